@@ -1,0 +1,69 @@
+//! Host memory behind a buffer.
+
+use std::{
+    alloc::{self, Layout},
+    ptr::NonNull,
+};
+
+use crate::{error::Result, host, ir::Buffer};
+
+const CACHE_LINE: usize = 64;
+
+/// From this size on, faulting in small pages would cost more than filling them.
+const HUGE: usize = 4 << 20;
+const HUGE_PAGE: usize = 2 << 20;
+
+pub(super) struct Memory {
+    start: Shared<u8>,
+    layout: Layout,
+}
+
+/// A pointer into a buffer, for the threads of one op.
+#[derive(Clone, Copy)]
+pub(super) struct Shared<T>(pub *mut T);
+
+// SAFETY: only the executor dereferences these, during a call that holds it exclusively, and the
+// threads of one op write disjoint elements.
+unsafe impl<T: Send> Send for Shared<T> {}
+// SAFETY: as above.
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl Memory {
+    /// `bytes` is not 0.
+    pub(super) fn new(bytes: usize) -> Result<Self> {
+        let alignment = if bytes >= HUGE { HUGE_PAGE } else { CACHE_LINE };
+        let layout = Layout::from_size_align(bytes, alignment).map_err(|_| host::exhausted::<u8>(bytes))?;
+        // SAFETY: the size is not 0.
+        let start = unsafe { alloc::alloc(layout) };
+        if start.is_null() {
+            return Err(host::exhausted::<u8>(bytes));
+        }
+        #[cfg(target_os = "linux")]
+        if bytes >= HUGE {
+            // SAFETY: the range is this allocation, and the advice changes no content. It may be refused.
+            unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
+        }
+        Ok(Self { start: Shared(start), layout })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated it with this layout, and no op outlives its operands.
+        unsafe { alloc::dealloc(self.start.0, self.layout) };
+    }
+}
+
+/// The buffer's first element. That of an empty buffer is aligned and must not be read.
+pub(super) fn start<T>(buffer: &Buffer) -> Shared<T> {
+    Shared(buffer.handle::<Memory>().map_or(NonNull::dangling().as_ptr(), |memory| memory.start.0.cast()))
+}
+
+/// The whole buffer as a slice.
+///
+/// # Safety
+/// All of it has been written, with valid `T`s, and nothing writes to it while the slice lives.
+pub(super) unsafe fn items<T>(buffer: &Buffer) -> &[T] {
+    // SAFETY: the caller's promise; buffers are aligned for every element type.
+    unsafe { std::slice::from_raw_parts(start(buffer).0, buffer.bytes() / size_of::<T>()) }
+}

@@ -1,0 +1,59 @@
+//! The CPU backend. An op runs at once, on the calling thread and on helpers from a private pool.
+
+mod copy;
+mod memory;
+mod pool;
+mod sparse;
+
+use self::{memory::Memory, pool::Pool};
+use crate::{
+    backend::{Backend, DeviceInfo, DeviceKind, Executor},
+    dtype::with_dtype,
+    error::Result,
+    ir::{Buffer, Op},
+};
+
+pub(super) struct Cpu {
+    pool: Pool,
+}
+
+pub(super) fn list() -> Result<Vec<DeviceInfo>> {
+    let name = format!("{} CPU", std::env::consts::ARCH);
+    let driver = format!("{} threads", pool::default_threads());
+    Ok(vec![DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver }])
+}
+
+pub(super) fn open() -> Result<Cpu> {
+    Ok(Cpu { pool: Pool::new(pool::default_threads())? })
+}
+
+impl Executor for Cpu {
+    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        Ok(Buffer::new(bytes, Memory::new(bytes)?))
+    }
+
+    fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
+        // SAFETY: the range is inside the buffer, and `&mut self` excludes every other access to it.
+        unsafe { memory::start::<u8>(buffer).0.add(offset).copy_from_nonoverlapping(data.as_ptr(), data.len()) };
+        Ok(())
+    }
+
+    fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
+        // SAFETY: as in `write`, and a tensor's elements are all written before it is handed out.
+        unsafe { memory::start::<u8>(buffer).0.add(offset).copy_to_nonoverlapping(data.as_mut_ptr(), data.len()) };
+        Ok(())
+    }
+
+    fn run(&mut self, op: &Op<'_>) -> Result<()> {
+        match op {
+            Op::Copy(op) if op.dtype.size() == 4 => copy::run::<u32>(op, &self.pool),
+            Op::Copy(op) => copy::run::<u64>(op, &self.pool),
+            Op::SparseProduct(op) => with_dtype!(op.matrix.dtype, T => sparse::run::<T>(op, &self.pool)),
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Compiled kernels on disk. The cache only saves time, so its failures are logged and passed over.
+
+use std::{env, fs, io::Write, path::PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::{error::Result, file};
+
+pub(super) struct Cache {
+    pub folder: Option<PathBuf>,
+}
+
+impl Cache {
+    /// Under `LOCKSTRIDE_CACHE`, or else under the user's cache folder.
+    pub(super) fn from_env() -> Self {
+        let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let user =
+            || folder("XDG_CACHE_HOME").or(folder("LOCALAPPDATA")).or(folder("HOME").map(|home| home.join(".cache")));
+        let root = folder("LOCKSTRIDE_CACHE").or_else(|| Some(user()?.join("lockstride")));
+        Self { folder: root.map(|root| root.join("cuda")) }
+    }
+
+    /// The image that `key` stands for, built if it is absent or damaged. `key` holds all that it depends on.
+    pub(super) fn get_or_build(&self, key: &[&str], build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        let Some(folder) = &self.folder else { return build() };
+        let name = format!("{:x}", Sha256::digest(key.join("\0")));
+        let path = folder.join(&name);
+        // An entry is a checksum, then the image. The name is in the sum, so a misplaced entry fails too.
+        let checksum = |image: &[u8]| Sha256::new_with_prefix(&name).chain_update(image).finalize();
+        if let Ok(entry) = fs::read(&path) {
+            match entry.split_at_checked(Sha256::output_size()) {
+                Some((sum, image)) if sum == &checksum(image)[..] => return Ok(image.into()),
+                _ => log::warn!("rebuilding the damaged cache entry {}", path.display()),
+            }
+        }
+        let image = build()?;
+        let stored = fs::create_dir_all(folder)
+            .and_then(|()| file::replace(&path, |file| file.write_all(&[&checksum(&image)[..], &image].concat())));
+        if let Err(why) = stored {
+            log::warn!("cannot cache a kernel in {}: {why}", folder.display());
+        }
+        Ok(image)
+    }
+}

@@ -1,0 +1,107 @@
+//! Finds an NVRTC that suits a GPU and its driver.
+
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use super::nvrtc::{Nvrtc, Target};
+use crate::error::{Result, bail, error};
+
+const SETTING: &str = "LOCKSTRIDE_NVRTC";
+
+const NAMES: &[&str] =
+    if cfg!(windows) { &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"] } else { &["libnvrtc.so.13", "libnvrtc.so.12"] };
+
+/// Where a toolkit, a conda environment or pip's `nvidia/*` package keeps its libraries.
+const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) { &["bin", "bin/x64", "bin/x86_64"] } else { &["lib64", "lib"] };
+
+/// `driver` is the driver's major CUDA version, and `gpu` the compute capability.
+pub(super) fn find(driver: u32, gpu: u32) -> Result<(Nvrtc, Target)> {
+    let setting = env::var_os(SETTING).filter(|value| !value.is_empty());
+    let mut refused = String::new();
+    for path in candidates(&|name| env::var_os(name).filter(|value| !value.is_empty())) {
+        match Nvrtc::open(&path).and_then(|nvrtc| suit(nvrtc, driver, gpu)) {
+            Ok(found) => return Ok(found),
+            Err(why) => refused += &format!("\n  {}: {}", path.display(), why.message()),
+        }
+    }
+    if let Some(setting) = setting {
+        bail!(
+            Unavailable,
+            "{SETTING}={} is not a usable NVRTC library, or a folder with one{refused}",
+            setting.display()
+        );
+    }
+    bail!(
+        Unavailable,
+        "CUDA needs NVIDIA's compiler library NVRTC, version 12 or 13. Install the CUDA toolkit, or run \
+         `pip install nvidia-cuda-nvrtc-cu12`, or set {SETTING} to the library or its folder. Tried:{refused}"
+    )
+}
+
+fn suit(nvrtc: Nvrtc, driver: u32, gpu: u32) -> Result<(Nvrtc, Target)> {
+    let (major, minor) = nvrtc.version;
+    if !(12..=driver).contains(&major) {
+        bail!(
+            Unavailable,
+            "version {major}.{minor} does not suit a CUDA {driver} driver, which takes 12 up to its own"
+        );
+    }
+    let target = Target::choose(&nvrtc.architectures, gpu);
+    Ok((nvrtc, target.ok_or_else(|| error!(Unavailable, "version {major}.{minor} cannot compile for sm_{gpu}"))?))
+}
+
+/// The libraries to try, in order. If the setting is given, nothing else is tried.
+pub(super) fn candidates(variable: &dyn Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
+    let folder = |name| variable(name).map(PathBuf::from);
+    let inside = |folder: PathBuf| NAMES.iter().map(move |name| folder.join(name)).filter(|file| file.is_file());
+    if let Some(setting) = folder(SETTING) {
+        let setting = std::path::absolute(&setting).unwrap_or(setting);
+        return if setting.is_dir() { inside(setting).collect() } else { vec![setting] };
+    }
+
+    let mut roots: Vec<_> =
+        ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CONDA_PREFIX"].into_iter().filter_map(folder).collect();
+    roots.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+    roots.extend(children(Path::new("/usr/local"), "cuda-"));
+
+    // pip installs under the prefix of a Python, which is usually the parent of a folder on the path.
+    let paths = |name| variable(name).map(|list| env::split_paths(&list).collect::<Vec<_>>()).unwrap_or_default();
+    let mut prefixes: Vec<_> = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(folder).collect();
+    prefixes.extend(paths("PATH").iter().filter_map(|bin| Some(bin.parent()?.to_owned())));
+    prefixes.extend(folder("HOME").map(|home| home.join(".local")));
+    prefixes.extend(folder("HOME").iter().flat_map(|home| children(&home.join(".pyenv/versions"), "")));
+    let mut sites = paths("PYTHONPATH");
+    for prefix in prefixes {
+        for python in children(&prefix.join("lib"), "python3").into_iter().chain([prefix.join("Lib")]) {
+            sites.extend([python.join("site-packages"), python.join("dist-packages")]);
+        }
+    }
+    roots.extend(sites.iter().flat_map(|site| ["nvidia/cu13", "nvidia/cuda_nvrtc"].map(|package| site.join(package))));
+
+    // A relative entry would load code from wherever the program happens to be started.
+    let folders = roots
+        .iter()
+        .filter(|root| root.is_absolute())
+        .flat_map(|root| LIBRARY_FOLDERS.iter().map(|lib| root.join(lib)));
+    let mut found: Vec<PathBuf> = NAMES.iter().map(PathBuf::from).collect();
+    for file in folders.flat_map(inside) {
+        if !found.contains(&file) {
+            found.push(file);
+        }
+    }
+    found
+}
+
+/// The entries of `folder` whose names start with `prefix`, last name first.
+fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort_by(|a, b| b.cmp(a));
+    paths
+}

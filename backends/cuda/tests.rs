@@ -1,0 +1,208 @@
+use std::{cell::Cell, collections::HashMap, ffi::OsString, fs, path::PathBuf, process::Command};
+
+use rayon::prelude::*;
+
+use super::{
+    Cuda,
+    cache::Cache,
+    locate,
+    nvrtc::{Nvrtc, Target},
+    open,
+    source::source,
+};
+use crate::{
+    DType, Device, ErrorKind, Result, SparseTensor, Tensor,
+    layout::Layout,
+    plan::gpu::{Kernel, tests::every_kernel_matches_the_cpu},
+    testing::optional,
+};
+
+const ARCHITECTURES: [u32; 4] = [75, 80, 89, 90];
+
+fn nvrtc() -> Option<Nvrtc> {
+    optional("nvrtc", locate::find(13, 90)).map(|(nvrtc, _)| nvrtc)
+}
+
+fn cuobjdump() -> Option<()> {
+    optional("cuobjdump", Command::new("cuobjdump").arg("--version").output()).map(drop)
+}
+
+/// What is wrong with the code that `source` compiles to. `wide` asks for 128-bit loads and stores.
+fn flaws(nvrtc: &Nvrtc, source: &str, arch: u32, edit: fn(&mut Vec<String>), wide: bool) -> Vec<String> {
+    let compile = |target: Target| {
+        let mut options = [target.options(), vec!["--ptxas-options=-v".into()]].concat();
+        edit(&mut options);
+        nvrtc.compile(source, target, &options).unwrap_or_else(|why| panic!("{why}"))
+    };
+    let (ptx, cubin) = (compile(Target::Ptx(arch)), compile(Target::Cubin(arch)));
+    let mut flaws: Vec<_> = String::from_utf8_lossy(&ptx.image).lines().filter_map(inexact).map(String::from).collect();
+    if !cubin.log.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") {
+        flaws.push(format!("local memory: {}", cubin.log));
+    }
+    if cubin.log.contains("warning") {
+        flaws.push(cubin.log);
+    }
+    if wide {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, cubin.image).unwrap();
+        let sass = String::from_utf8(Command::new("cuobjdump").arg("-sass").arg(file.path()).output().unwrap().stdout)
+            .unwrap();
+        let has = |name: &str| sass.split_whitespace().any(|word| word.starts_with(name) && word.contains(".128"));
+        flaws.extend(["LDG", "STG"].into_iter().filter(|name| !has(name)).map(|name| format!("no 128-bit {name}")));
+    }
+    flaws
+}
+
+/// The opcode on a line of PTX, if it is fused, approximate or flushing, or may become so.
+fn inexact(line: &str) -> Option<&str> {
+    let opcode = line.split_whitespace().find(|word| !word.starts_with('@'))?;
+    let parts: Vec<_> = opcode.split('.').collect();
+    let has = |modifier| parts.contains(&modifier);
+    // ptxas may still contract an `add` or `mul` that names no rounding mode.
+    let loose = matches!(parts[0], "add" | "sub" | "mul" | "div" | "sqrt" | "rcp") && !has("rn");
+    ((has("f32") || has("f64")) && (matches!(parts[0], "fma" | "mad") || has("approx") || has("ftz") || loose))
+        .then_some(opcode)
+}
+
+#[test]
+fn every_kernel_compiles_to_exact_code_without_spills() {
+    let Some(nvrtc) = nvrtc() else { return };
+    let disassemble = cuobjdump().is_some();
+    let jobs: Vec<_> = Kernel::all().into_iter().flat_map(|kernel| ARCHITECTURES.map(|arch| (kernel, arch))).collect();
+    jobs.into_par_iter().for_each(|(kernel, arch)| {
+        let flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), disassemble && kernel.unit() == 16);
+        assert!(flaws.is_empty(), "{kernel:?} for sm_{arch}: {flaws:?}");
+    });
+}
+
+#[test]
+fn the_checks_on_compiled_code_can_fail() {
+    let Some(nvrtc) = nvrtc() else { return };
+    let kernel = |body: &str| format!("extern \"C\" __global__ void k(float* x, int* at) {{ {body} }}");
+    let finds = |body, edit, wide, flaw: &str| flaws(&nvrtc, &kernel(body), 89, edit, wide).concat().contains(flaw);
+    assert!(!finds("x[0] = x[1] * x[2] + x[3];", |_| (), false, "f32"));
+    assert!(finds(
+        "x[0] = x[1] * x[2] + x[3];",
+        |options| options.retain(|option| option != "--fmad=false"),
+        false,
+        "fma.rn.f32"
+    ));
+    assert!(finds("x[0] = __expf(x[1]);", |_| (), false, "ex2.approx"));
+    assert!(finds(
+        "float a[64]; for (int i = 0; i < 64; i++) a[at[i]] = x[i]; x[0] = a[*at];",
+        |_| (),
+        false,
+        "local memory"
+    ));
+    if cuobjdump().is_some() {
+        assert!(finds("x[0] = x[1];", |_| (), true, "no 128-bit LDG"));
+    }
+}
+
+#[test]
+fn a_compile_error_shows_the_log() {
+    let Some(nvrtc) = nvrtc() else { return };
+    let error = nvrtc.compile("not C++", Target::Cubin(89), &[]).err().unwrap();
+    assert!(error.kind() == ErrorKind::Driver && error.to_string().contains("lockstride.cu(1)"), "{error}");
+}
+
+#[test]
+fn every_kernel_runs() {
+    if optional("cuda", open(0)).is_some() {
+        every_kernel_matches_the_cpu(|limits| Box::new(Cuda { limits, ..open(0).unwrap() }));
+    }
+}
+
+#[test]
+fn positions_past_32_bits() -> Result<()> {
+    let Some(device) = optional("cuda", Device::new(crate::Backend::Cuda)) else { return Ok(()) };
+    const FAR: usize = (1 << 32) + 8;
+    let Some(buffer) = optional("17 GB of CUDA memory", device.allocate(FAR + 32 * 32, 4)) else { return Ok(()) };
+    let (near, far): (Vec<i32>, Vec<i32>) = ((0..1024).collect(), (5000..6024).collect());
+    device.write(&buffer, 0, bytemuck::cast_slice(&near))?;
+    device.write(&buffer, FAR * 4, bytemuck::cast_slice(&far))?;
+    let both = Tensor::from_buffer(buffer, Layout::row_major(&[0])?, DType::I32, &device).as_strided(
+        [2, 1024],
+        [FAR, 1],
+        0,
+    )?;
+
+    assert_eq!(both.to_vec::<i32>()?, [near, far].concat());
+    assert_eq!(both.slice(0, None, None, -1)?.select(1, 3)?.to_vec::<i32>()?, [5003, 3]);
+    assert_eq!(both.view([2, 32, 32])?.transpose(1, 2)?.to_vec::<i32>()?[1024..1026], [5000, 5032]);
+    let sum_of_both = SparseTensor::from_host(&[0, 0, 0, 1], &[1i32, 1], &[1, 2], &device)?;
+    assert_eq!(sum_of_both.matmul(&both.select(1, 7)?)?.to_vec::<i32>()?, [5014]);
+    assert_eq!(sum_of_both.matmul(&both)?.to_vec::<i32>()?[1023], 7046);
+    Ok(())
+}
+
+#[test]
+fn a_gpu_gets_machine_code_where_the_compiler_knows_its_family() {
+    let known = [75, 80, 86, 90];
+    assert_eq!(Target::choose(&known, 86), Some(Target::Cubin(86)));
+    assert_eq!(Target::choose(&known, 89), Some(Target::Cubin(86)));
+    assert_eq!(Target::choose(&known, 120), Some(Target::Ptx(90)));
+    assert_eq!(Target::choose(&known, 61), None);
+}
+
+#[test]
+fn a_compiler_newer_than_the_driver_is_refused() {
+    let Some(nvrtc) = nvrtc() else { return };
+    let error = locate::find(11, 90).err().unwrap();
+    assert!(
+        error
+            .to_string()
+            .contains(&format!("version {}.{} does not suit a CUDA 11 driver", nvrtc.version.0, nvrtc.version.1))
+    );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn nvrtc_is_sought_in_toolkits_and_pip_packages() {
+    let root = tempfile::tempdir().unwrap();
+    let place = |file: &str| {
+        let path = root.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "").unwrap();
+        path
+    };
+    let toolkit = place("cuda/lib64/libnvrtc.so.12");
+    let pip_12 = place("venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
+    let pip_13 = place("usr/lib/python3.11/dist-packages/nvidia/cu13/lib/libnvrtc.so.13");
+    let mut variables = HashMap::from([("CUDA_HOME", "cuda"), ("VIRTUAL_ENV", "venv"), ("PATH", "usr/bin")]);
+    let found = |variables: &HashMap<_, &str>| {
+        let mut found =
+            locate::candidates(&|name| variables.get(name).map(|value| OsString::from(root.path().join(value))));
+        found.retain(|path| path.is_relative() || path.starts_with(root.path()));
+        found
+    };
+    let on_path = ["libnvrtc.so.13", "libnvrtc.so.12"].map(PathBuf::from);
+    assert_eq!(found(&variables), [&on_path[..], &[toolkit.clone(), pip_12, pip_13]].concat());
+    variables.insert("LOCKSTRIDE_NVRTC", "cuda/lib64");
+    assert_eq!(found(&variables), [toolkit]);
+}
+
+#[test]
+fn the_cache_rebuilds_what_is_damaged_and_works_without_a_folder() {
+    let root = tempfile::tempdir().unwrap();
+    let builds = Cell::new(0);
+    let get = |folder: PathBuf, key: &[&str]| {
+        let build = || {
+            builds.set(builds.get() + 1);
+            Ok(b"image".to_vec())
+        };
+        assert_eq!(Cache { folder: Some(folder) }.get_or_build(key, build).unwrap(), b"image");
+        builds.take()
+    };
+    let folder = root.path().join("cuda");
+    assert_eq!([get(folder.clone(), &["a", "b"]), get(folder.clone(), &["a", "b"])], [1, 0]);
+
+    let entry = folder.read_dir().unwrap().next().unwrap().unwrap().path();
+    let whole = fs::read(&entry).unwrap();
+    for damaged in [&whole[..whole.len() - 1], &[], &[&whole[..33], b"XXXX"].concat()] {
+        fs::write(&entry, damaged).unwrap();
+        assert_eq!([get(folder.clone(), &["a", "b"]), get(folder.clone(), &["a", "b"])], [1, 0]);
+    }
+    assert_eq!(get(folder, &["ab", ""]), 1);
+    assert_eq!(get(entry.join("below-a-file"), &["a", "b"]), 1);
+}

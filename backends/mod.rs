@@ -1,0 +1,37 @@
+//! The backends, one folder each. Each has a `list` and an `open`.
+
+mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+#[cfg(feature = "wgpu")]
+pub(crate) mod wgpu;
+
+use crate::{
+    backend::{Backend, DeviceInfo, Executor},
+    error::{Result, bail},
+};
+
+type List = fn() -> Result<Vec<DeviceInfo>>;
+type Open = fn(usize) -> Result<Box<dyn Executor>>;
+
+fn entry_points(backend: Backend) -> Result<(List, Open)> {
+    match backend {
+        Backend::Cpu => Ok((cpu::list, |_| Ok(Box::new(cpu::open()?)))),
+        #[cfg(feature = "wgpu")]
+        Backend::Wgpu => Ok((wgpu::list, |index| Ok(Box::new(wgpu::open(index)?)))),
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => Ok((cuda::list, |index| Ok(Box::new(cuda::open(index)?)))),
+        #[allow(unreachable_patterns, reason = "reached only when a feature is off")]
+        _ => bail!(Unavailable, "this build has no {backend} backend; enable lockstride's cargo feature `{backend}`"),
+    }
+}
+
+/// At least one device, or an error that says what to install.
+pub(crate) fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
+    entry_points(backend)?.0()
+}
+
+/// `index` is that of a device from [`list`].
+pub(crate) fn open(backend: Backend, index: usize) -> Result<Box<dyn Executor>> {
+    entry_points(backend)?.1(index)
+}

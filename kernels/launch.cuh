@@ -1,0 +1,19 @@
+// What every kernel shares. No header is included, so that NVRTC alone can compile it.
+//
+// A kernel takes one struct, whose size the driver checks: a pointer per window,
+// the number of its first workgroup, then the planner's parameters. Each field has 8 bytes, so
+// positions are 64-bit. Counts that the planner keeps small are narrowed before any division.
+
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using i32 = int;
+using i64 = long long;
+
+#define KERNEL extern "C" __global__ __launch_bounds__(GROUP) void NAME
+
+// One load or store. The planner has proved this alignment.
+template <typename T, int N> struct alignas(sizeof(T) * N) Pack {
+    T items[N];
+};
+
+using Unit = Pack<u32, UNIT / 4>;

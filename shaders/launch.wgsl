@@ -1,0 +1,12 @@
+// What every kernel is told about its launch. Each kernel declares its own `Params`.
+//
+// Positions are u32 and wrap, so a negative stride is its two's complement.
+
+struct Launch {
+    first_group: u32,
+    // Always 0, which the driver's compiler cannot know. See `number/f32.wgsl`.
+    zero: u32,
+    @align(16) params: Params,
+}
+
+@group(0) @binding(0) var<uniform> launch: Launch;

@@ -1,0 +1,40 @@
+// Sparse × dense with one thread per piece and pack of WIDTH columns.
+
+@compute @workgroup_size(GROUP)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let place = place_of(group.x, lane);
+    if !place.exists {
+        return;
+    }
+    let destination = target_of(place.piece);
+    let origin = origin_of(destination.row / launch.params.rows, place.pack);
+    let row_stride = launch.params.row_stride;
+    let end = starts[place.piece + 1u];
+
+    var sums: array<Number, WIDTH>;
+    for (var at = 0u; at < WIDTH; at++) {
+        sums[at] = zero();
+    }
+    for (var first = starts[place.piece]; first < end; first += BLOCK) {
+        var block: array<Number, WIDTH>;
+        for (var at = 0u; at < WIDTH; at++) {
+            block[at] = zero();
+        }
+        for (var entry = first; entry < min(first + BLOCK, end); entry++) {
+            let value = decode(values[entry]);
+            let words = to_words(dense[origin + columns[entry] * row_stride]);
+            for (var at = 0u; at < WIDTH; at++) {
+                block[at] = add(block[at], mul(value, decode(element(words, at))));
+            }
+        }
+        for (var at = 0u; at < WIDTH; at++) {
+            sums[at] = add(sums[at], block[at]);
+        }
+    }
+
+    var words = vec4(0u);
+    for (var at = 0u; at < WIDTH; at++) {
+        words = with_element(words, at, encode(sums[at]));
+    }
+    store(destination, place.pack, from_words(words));
+}

@@ -1,0 +1,105 @@
+//! Argument types that let callers mix `usize` sizes with negative literals.
+
+use smallvec::SmallVec;
+
+/// Integer arguments, widened so that checking them cannot overflow.
+pub(crate) type Wide = SmallVec<[i128; 8]>;
+
+/// A size, dimension or index of any common integer type.
+pub trait Int: sealed::Int {}
+
+/// A shape or a list of dimensions: an integer, array, slice, `Vec` or tuple.
+///
+/// A tuple may mix types, as in `(batches, -1)`. `()` is the shape of a scalar.
+pub trait Ints: sealed::Ints {}
+
+/// One end of a [`slice`](crate::Tensor::slice): an integer, or `None` for an open end.
+pub trait SliceBound: sealed::SliceBound {}
+
+impl<T: sealed::Int> Int for T {}
+impl<T: sealed::Ints> Ints for T {}
+impl<T: sealed::SliceBound> SliceBound for T {}
+
+mod sealed {
+    use super::Wide;
+
+    pub trait Int: Copy {
+        fn wide(self) -> i128;
+    }
+
+    pub trait Ints {
+        fn list(self) -> Wide;
+    }
+
+    pub trait SliceBound {
+        fn bound(self) -> Option<i128>;
+    }
+
+    macro_rules! ints {
+        ($($int:ty)+) => {$(
+            impl Int for $int {
+                fn wide(self) -> i128 {
+                    self as i128
+                }
+            }
+        )+};
+    }
+    ints!(i32 i64 isize u32 u64 usize);
+
+    impl<T: Int> Ints for T {
+        fn list(self) -> Wide {
+            [self].list()
+        }
+    }
+
+    macro_rules! lists {
+        ($([$($generics:tt)*] $list:ty;)+) => {$(
+            impl<T: Int, $($generics)*> Ints for $list {
+                fn list(self) -> Wide {
+                    self.iter().map(|int| int.wide()).collect()
+                }
+            }
+        )+};
+    }
+    lists! {
+        [] &[T];
+        [] Vec<T>;
+        [] &Vec<T>;
+        [const N: usize] [T; N];
+        [const N: usize] &[T; N];
+    }
+
+    macro_rules! tuples {
+        ($(($($name:ident $field:tt)*))+) => {$(
+            impl<$($name: Int),*> Ints for ($($name,)*) {
+                fn list(self) -> Wide {
+                    Wide::from_slice(&[$(self.$field.wide()),*])
+                }
+            }
+        )+};
+    }
+    tuples! {
+        ()
+        (A 0)
+        (A 0 B 1)
+        (A 0 B 1 C 2)
+        (A 0 B 1 C 2 D 3)
+        (A 0 B 1 C 2 D 3 E 4)
+        (A 0 B 1 C 2 D 3 E 4 F 5)
+        (A 0 B 1 C 2 D 3 E 4 F 5 G 6)
+        (A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7)
+    }
+
+    impl<T: Int> SliceBound for T {
+        fn bound(self) -> Option<i128> {
+            Some(self.wide())
+        }
+    }
+
+    // One `Option` type only, so that a bare `None` needs no annotation.
+    impl SliceBound for Option<isize> {
+        fn bound(self) -> Option<i128> {
+            self.map(Int::wide)
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! `lockstride devices`.
+
+use std::{io::Write, process::ExitCode};
+
+use lockstride::{Backend, Device};
+
+use crate::Fatal;
+
+pub fn print(out: &mut impl Write) -> Result<ExitCode, Fatal> {
+    for &backend in Backend::ALL {
+        let found = match Device::list(backend) {
+            Ok(found) => found,
+            Err(why) => {
+                writeln!(out, "{backend:<7} unavailable: {why}")?;
+                continue;
+            }
+        };
+        for info in found {
+            let id = format!("{backend}:{}", info.index);
+            // Only opening a device shows that it has all it needs, such as NVRTC.
+            match Device::with_index(backend, info.index) {
+                Ok(_) => writeln!(out, "{id:<7} {} [{}; {}]", info.name, info.kind, info.driver)?,
+                Err(why) => writeln!(out, "{id:<7} unavailable: {}: {why}", info.name)?,
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,46 @@
+//! The `lockstride` command.
+
+mod case;
+mod devices;
+mod json;
+mod run;
+mod step;
+
+use std::{io, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(version, about)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List each backend's devices, or what it needs
+    Devices,
+    /// Run the cases in a file and print one JSON line for each
+    ///
+    /// Exits with 0 if no case gave an error, 1 if some did, and 2 if the file or the device could not be opened.
+    Run(run::Args),
+}
+
+type Fatal = Box<dyn std::error::Error>;
+
+fn main() -> ExitCode {
+    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("lockstride=warn")).init();
+    let out = &mut io::stdout().lock();
+    let outcome = match Cli::parse().command {
+        Command::Devices => devices::print(out),
+        Command::Run(args) => run::run(&args, out),
+    };
+    outcome.unwrap_or_else(|why| {
+        // A reader that has seen enough, such as `head`, needs no message.
+        if why.downcast_ref::<io::Error>().is_none_or(|why| why.kind() != io::ErrorKind::BrokenPipe) {
+            eprintln!("lockstride: {why}");
+        }
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,120 @@
+//! The one error type.
+
+use std::fmt;
+
+/// The result of every call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A refused or failed call. It prints the operation and the values at fault.
+///
+/// Match on [`kind`](Self::kind): the wording of messages may change.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{op}: {message}")]
+pub struct Error {
+    kind: ErrorKind,
+    op: &'static str,
+    message: String,
+}
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A shape is malformed, or shapes do not fit together.
+    Shape,
+    /// A dimension does not exist or is named twice.
+    Dim,
+    /// An index or a range lies outside a dimension or the storage.
+    Index,
+    /// Another argument has a value that makes no sense, such as a step of 0.
+    Argument,
+    /// Strides cannot express the shape, so it would take a copy.
+    View,
+    /// Dtypes differ, or a value does not fit its dtype.
+    DType,
+    /// Operands are on different devices.
+    Device,
+    /// A backend or device is not present.
+    Unavailable,
+    /// The input is valid, but the library cannot handle it.
+    Unsupported,
+    /// A size passes a limit of the library or the device.
+    Limit,
+    /// The host or the device has no memory left.
+    OutOfMemory,
+    /// A driver or a kernel compiler failed.
+    Driver,
+    /// A file could not be read or written.
+    Io,
+    /// A file's content is malformed.
+    Format,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
+        Self { kind, op: "lockstride", message }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The public operation that was called, such as `"view"`.
+    pub fn op(&self) -> &str {
+        self.op
+    }
+
+    /// The message without the operation.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Puts `place`, such as a file or a line, before the message.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}
+
+/// Prints the short word that `lockstride run` reports.
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Shape => "shape",
+            Self::Dim => "dim",
+            Self::Index => "index",
+            Self::Argument => "argument",
+            Self::View => "view",
+            Self::DType => "dtype",
+            Self::Device => "device",
+            Self::Unavailable => "unavailable",
+            Self::Unsupported => "unsupported",
+            Self::Limit => "limit",
+            Self::OutOfMemory => "memory",
+            Self::Driver => "driver",
+            Self::Io => "io",
+            Self::Format => "format",
+        })
+    }
+}
+
+/// Runs the body of a public operation. The outermost name wins, since that is what the user called.
+pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|error| Error { op, ..error })
+}
+
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+macro_rules! bail {
+    ($($error:tt)+) => {
+        return Err($crate::error::error!($($error)+))
+    };
+}
+
+pub(crate) use {bail, error};

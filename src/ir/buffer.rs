@@ -1,0 +1,66 @@
+//! Device memory, and strided views of it.
+
+use std::any::Any;
+
+use crate::{dtype::DType, layout::Layout};
+
+/// An allocation on one device. Dropping it is safe while queued work still uses it.
+pub(crate) struct Buffer {
+    bytes: usize,
+    /// Drivers refuse empty allocations, so an empty buffer has no handle.
+    handle: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Buffer {
+    pub(crate) const EMPTY: Self = Self { bytes: 0, handle: None };
+
+    pub(crate) fn new(bytes: usize, handle: impl Any + Send + Sync) -> Self {
+        Self { bytes, handle: Some(Box::new(handle)) }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The backend's own object, unless the buffer is empty.
+    pub(crate) fn handle<H: Any>(&self) -> Option<&H> {
+        let handle = self.handle.as_ref()?;
+        Some(handle.downcast_ref().expect("operands were checked to be on one device"))
+    }
+}
+
+/// Elements that are known to lie inside a buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    buffer: &'a Buffer,
+    layout: &'a Layout,
+    dtype: DType,
+}
+
+impl<'a> View<'a> {
+    pub(crate) fn new(buffer: &'a Buffer, layout: &'a Layout, dtype: DType) -> Self {
+        // Kernels do not check bounds, so their safety rests on this.
+        assert!(layout.span().end <= buffer.bytes / dtype.size());
+        Self { buffer, layout, dtype }
+    }
+
+    pub(crate) fn buffer(&self) -> &'a Buffer {
+        self.buffer
+    }
+
+    pub(crate) fn layout(&self) -> &'a Layout {
+        self.layout
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Whether this can be an op's destination: it has elements, and fills a buffer that is no source.
+    pub(super) fn is_fresh(&self, sources: &[&Buffer]) -> bool {
+        let numel = self.layout.numel();
+        numel > 0
+            && self.layout.span() == (0..numel)
+            && !sources.iter().any(|&source| std::ptr::eq(source, self.buffer))
+    }
+}

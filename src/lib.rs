@@ -1,0 +1,64 @@
+//! Strided and sparse tensors that give the same bits on the CPU, on wgpu and on CUDA.
+//!
+//! Open a [`Device`], put a [`Tensor`] or a [`SparseTensor`] on it, and call methods that have
+//! PyTorch's names and meanings. Work is queued, and reading a result waits for it. There is no autograd.
+//!
+//! ```
+//! use lockstride::{Device, SparseTensor, Tensor};
+//!
+//! let device = Device::best()?;
+//! // [[0, 2], [3, 0]]
+//! let indices = Tensor::from_slice(&[0i64, 1, 1, 0], [2, 2], &device)?;
+//! let matrix = SparseTensor::from_coo(&indices, &Tensor::from_slice(&[2f32, 3.], 2, &device)?, [2, 2])?;
+//!
+//! let table = Tensor::from_slice(&[1f32, 10., 2., 20.], [2, 2], &device)?;
+//! let column = table.select(1, 1)?; // a strided view, read in place
+//! assert_eq!(matrix.matmul(&column)?.to_vec::<f32>()?, [40., 30.]);
+//! # Ok::<(), lockstride::Error>(())
+//! ```
+//!
+//! # Cargo features
+//!
+//! All are on by default, and none needs a toolkit or an SDK to build.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `wgpu` | [`Backend::Wgpu`] |
+//! | `cuda` | [`Backend::Cuda`] |
+//! | `cli` | the `lockstride` command |
+
+#![warn(missing_docs, missing_debug_implementations)]
+
+mod args;
+mod backend;
+#[path = "../backends/mod.rs"]
+mod backends;
+mod device;
+mod dtype;
+mod error;
+mod file;
+mod host;
+pub mod io;
+mod ir;
+mod layout;
+mod numerics;
+mod plan;
+mod sparse;
+mod tensor;
+#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
+#[path = "../tests/common.rs"]
+mod testing;
+
+pub use args::{Int, Ints, SliceBound};
+pub use backend::{Backend, DeviceInfo, DeviceKind};
+pub use device::Device;
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use layout::MAX_RANK;
+pub use sparse::SparseTensor;
+pub use tensor::Tensor;
+
+/// Runs the README's code as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

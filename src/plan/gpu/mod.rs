@@ -1,0 +1,107 @@
+//! What wgpu and CUDA share: the choice of kernel, the proof of alignment, and splitting for limits.
+//!
+//! A backend only compiles the [`Kernel`] and passes it the [`Launch`]'s windows and parameters.
+
+mod copy;
+mod kernel;
+mod sparse;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+pub(crate) use self::kernel::{GROUP, Kernel};
+use crate::{
+    error::{Result, bail},
+    ir::{Buffer, Op},
+};
+
+/// The widest load and store, in bytes. Buffers and windows start on a multiple of it.
+const WIDE: usize = 16;
+
+/// What the planner must know of a device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The most bytes in one window.
+    pub window_bytes: usize,
+    /// Windows start on a multiple of this many bytes, itself a multiple of [`WIDE`].
+    pub window_alignment: usize,
+    /// The most workgroups in one launch.
+    pub groups: u32,
+    /// A GPU gains from shared memory and coalesced loads. A software driver pays dearly for barriers.
+    pub gpu_shaped: bool,
+}
+
+/// The part of a buffer that a kernel sees. Positions in its parameters count from the window's start.
+#[derive(Clone)]
+pub(crate) struct Window<'a> {
+    pub buffer: &'a Buffer,
+    /// Empty if the kernel will not touch it.
+    pub bytes: Range<usize>,
+}
+
+/// One run of a kernel over `groups` workgroups of [`GROUP`] threads, numbered from `first_group`.
+#[derive(Clone)]
+pub(crate) struct Launch<'a> {
+    pub kernel: Kernel,
+    pub windows: SmallVec<[Window<'a>; 8]>,
+    /// The fields of the kernel's `Params`, in order. WGSL takes their low 32 bits.
+    pub params: SmallVec<[i64; 48]>,
+    pub first_group: u32,
+    pub groups: u32,
+}
+
+/// The launches that carry out `op`, in order. If any part is impossible, there are none.
+pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits) -> Result<Vec<Launch<'a>>> {
+    let mut planner = Planner { limits: *limits, launches: Vec::new() };
+    match op {
+        Op::Copy(copy) => planner.copy(copy)?,
+        Op::SparseProduct(product) => planner.sparse_product(product)?,
+    }
+    Ok(planner.launches)
+}
+
+struct Planner<'a> {
+    limits: Limits,
+    launches: Vec<Launch<'a>>,
+}
+
+impl<'a> Planner<'a> {
+    /// The bytes of the smallest window over a `span` of elements of `size` bytes.
+    fn cover(&self, span: Range<usize>, size: usize) -> Range<usize> {
+        let start = span.start * size;
+        start - start % self.limits.window_alignment..span.end * size
+    }
+
+    /// A window over `bytes`, for an operand that cannot be split.
+    fn window(&self, what: &str, buffer: &'a Buffer, bytes: Range<usize>) -> Result<Window<'a>> {
+        if bytes.len() > self.limits.window_bytes {
+            bail!(
+                Limit,
+                "{what} would span {} bytes, and this device binds at most {} bytes of a buffer at once",
+                bytes.len(),
+                self.limits.window_bytes
+            );
+        }
+        Ok(Window { buffer, bytes })
+    }
+
+    /// Adds as many launches as `groups` workgroups need.
+    fn launch(&mut self, kernel: Kernel, windows: &[Window<'a>], params: &[i64], groups: usize) -> Result<()> {
+        let Ok(groups) = u32::try_from(groups) else {
+            bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
+        };
+        for first_group in (0..groups).step_by(self.limits.groups as usize) {
+            let groups = self.limits.groups.min(groups - first_group);
+            self.launches.push(Launch { kernel, windows: windows.into(), params: params.into(), first_group, groups });
+        }
+        Ok(())
+    }
+}
+
+/// Whether every one of these counts of elements is a whole number of `width`s.
+fn aligned(width: usize, counts: impl IntoIterator<Item = isize>) -> bool {
+    counts.into_iter().all(|count| count.unsigned_abs().is_multiple_of(width))
+}

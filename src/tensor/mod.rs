@@ -1,0 +1,182 @@
+//! Dense tensors: the handle, what it tells about itself, and reading it.
+
+mod create;
+mod views;
+
+use std::{fmt, sync::Arc};
+
+use crate::{
+    device::Device,
+    dtype::{DType, Element},
+    error::{Result, bail, named},
+    ir::{Buffer, Op, View},
+    layout::Layout,
+};
+
+/// A strided view of elements on a device. Names and meanings are PyTorch's.
+///
+/// It is not `Clone`, which would mean a copy to a PyTorch user and a cheap handle to a Rust user.
+/// Call [`copy`](Self::copy) or [`alias`](Self::alias).
+///
+/// ```
+/// use lockstride::{Backend, Device, ErrorKind, Tensor};
+///
+/// let device = Device::new(Backend::Cpu)?;
+/// let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+/// let y = x.transpose(0, 1)?;
+/// assert_eq!(y.strides(), [1, 3]);
+/// assert_eq!(y.view([6]).unwrap_err().kind(), ErrorKind::View);
+///
+/// let z = y.reshape([-1])?;
+/// assert!(!z.shares_storage(&x)); // it had to copy
+/// assert_eq!(z.to_vec::<f32>()?, [1., 4., 2., 5., 3., 6.]);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+pub struct Tensor {
+    storage: Arc<Storage>,
+    layout: Layout,
+}
+
+struct Storage {
+    buffer: Buffer,
+    dtype: DType,
+    device: Device,
+}
+
+impl Tensor {
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// How many elements apart the neighbours along each dimension lie. May be 0 or negative.
+    pub fn strides(&self) -> &[isize] {
+        self.layout.strides()
+    }
+
+    /// Where the first element lies in the storage, in elements.
+    #[doc(alias = "storage_offset")]
+    pub fn offset(&self) -> usize {
+        self.layout.offset()
+    }
+
+    /// The number of dimensions.
+    #[doc(alias = "dim", alias = "ndim")]
+    pub fn rank(&self) -> usize {
+        self.layout.rank()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.layout.numel()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.storage.dtype
+    }
+
+    /// The device that holds the elements.
+    pub fn device(&self) -> &Device {
+        &self.storage.device
+    }
+
+    /// Whether the elements are adjacent and in row-major order.
+    ///
+    /// The offset and the strides of size-1 dimensions do not matter, and an empty tensor is contiguous.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout.is_contiguous()
+    }
+
+    /// Whether both are views of one storage, whether or not they have an element in common.
+    pub fn shares_storage(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+    }
+
+    /// Another handle to the same elements.
+    pub fn alias(&self) -> Self {
+        self.with_layout(self.layout.clone())
+    }
+
+    /// A copy in new storage, with no gaps and with its dimensions in the same order in memory.
+    ///
+    /// # Errors
+    /// If the device has no room for it.
+    #[doc(alias = "clone")]
+    pub fn copy(&self) -> Result<Self> {
+        named("copy", || self.copy_as(self.layout.to_dense()))
+    }
+
+    /// An alias if the tensor [is contiguous](Self::is_contiguous), and otherwise a row-major copy.
+    ///
+    /// # Errors
+    /// If the device has no room for the copy.
+    pub fn contiguous(&self) -> Result<Self> {
+        if self.is_contiguous() {
+            return Ok(self.alias());
+        }
+        named("contiguous", || self.copy_as(self.layout.to_row_major()))
+    }
+
+    /// The elements in row-major order. Waits for the device.
+    ///
+    /// A tensor that is not contiguous is packed on the device first, so only its elements travel.
+    ///
+    /// # Errors
+    /// [`DType`](crate::ErrorKind::DType) if `T` is not the tensor's dtype.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        named("to_vec", || {
+            if T::DTYPE != self.dtype() {
+                bail!(DType, "the tensor holds {}, not {}", self.dtype(), T::DTYPE);
+            }
+            T::filled(self.numel(), |bytes| {
+                let packed = self.contiguous()?;
+                self.device().read(&packed.storage.buffer, packed.layout.span().start * size_of::<T>(), bytes)
+            })
+        })
+    }
+
+    /// A tensor over `buffer`, which holds every element of `layout`.
+    pub(crate) fn from_buffer(buffer: Buffer, layout: Layout, dtype: DType, device: &Device) -> Self {
+        Self { storage: Arc::new(Storage { buffer, dtype, device: device.clone() }), layout }
+    }
+
+    /// A new tensor with a dense `layout`. Unless it is empty, `fill` must write all of it.
+    pub(crate) fn produce(
+        layout: Layout,
+        dtype: DType,
+        device: &Device,
+        fill: impl FnOnce(View<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        let tensor = Self::from_buffer(device.allocate(layout.numel(), dtype.size())?, layout, dtype, device);
+        if tensor.numel() > 0 {
+            fill(tensor.operand())?;
+        }
+        Ok(tensor)
+    }
+
+    pub(crate) fn operand(&self) -> View<'_> {
+        View::new(&self.storage.buffer, &self.layout, self.dtype())
+    }
+
+    fn with_layout(&self, layout: Layout) -> Self {
+        Self { storage: Arc::clone(&self.storage), layout }
+    }
+
+    fn copy_as(&self, layout: Layout) -> Result<Self> {
+        Self::produce(layout, self.dtype(), self.device(), |dst| self.device().run(&Op::copy(dst, self.operand())))
+    }
+}
+
+/// Shows the layout and not the elements, so it never waits for the device.
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tensor")
+            .field("dtype", &self.dtype())
+            .field("shape", &self.shape())
+            .field("strides", &self.strides())
+            .field("offset", &self.offset())
+            .field("device", self.device())
+            .finish()
+    }
+}
