@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# Installers for the scripts beside this file. They print only to standard error.
+
+tools=${LOCKSTRIDE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/lockstride/tools}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+need() {
+    command -v "$1" >/dev/null || {
+        echo "$(basename "$0"): this needs $1: $2" >&2
+        exit 2
+    }
+}
+
+apt_update() {
+    need apt-get "it installs Debian packages"
+    as_root apt-get update -qq >&2
+}
+
+# apt_install PACKAGE...: installs those that are missing.
+apt_install() {
+    local package missing=()
+    for package; do
+        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    echo "installing ${missing[*]}" >&2
+    apt_update
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# install_once NAME INSTALLER ARGUMENT...: calls `INSTALLER FOLDER ARGUMENT...` unless that has succeeded before.
+install_once() {
+    local folder=$tools/$1 installer=$2
+    shift 2
+    mkdir -p "$tools"
+    (
+        flock 9
+        [ "$(cat "$folder.done" 2>/dev/null)" != "$installer $*" ] || exit 0
+        echo "installing into $folder" >&2
+        rm -rf "$folder" "$folder.done"
+        mkdir "$folder"
+        "$installer" "$folder" "$@" >&2
+        echo "$installer $*" >"$folder.done"
+    ) 9>"$folder.lock"
+}
+
+pip_into() {
+    python3 -m pip --version >/dev/null 2>&1 || apt_install python3-pip
+    PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --target "$@"
+}
+
+conda_into() {
+    need micromamba "see https://mamba.readthedocs.io"
+    rmdir "$1"
+    micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
