@@ -1,0 +1,225 @@
+//! One simulated device. Handles are small numbers, and none is 0.
+
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
+
+use crate::{
+    Settings, exec,
+    fault::{Fault, Result, Status, bail, fault},
+    memory::{Clock, Memory},
+    ptx::{self, Image, Kernel, Module},
+};
+
+pub(crate) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+const MAX_THREADS: u32 = 1024;
+const MAX_SHARED: u64 = 48 << 10;
+
+/// A real queue is finite too: a caller that never waits is made to.
+const MAX_QUEUED: usize = 1024;
+
+pub struct Launch {
+    pub function: usize,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub params: Vec<u8>,
+}
+
+/// Work on a stream. None of it happens, and no host memory is touched, until something waits.
+pub enum Command {
+    Launch(Launch),
+    ToDevice { dst: u64, src: *const [u8] },
+    ToHost { dst: *mut [u8], src: u64 },
+    Free(u64),
+}
+
+// SAFETY: whoever queues a copy vouches for its host memory, on any thread, until it has run.
+unsafe impl Send for Command {}
+
+pub struct Gpu {
+    pub settings: Settings,
+    memory: Memory,
+    /// The allocations that have not been asked to be freed, and their total size.
+    live: HashSet<u64>,
+    used: u64,
+    modules: Vec<Module>,
+    functions: Vec<Arc<Kernel>>,
+    /// The first is the null stream.
+    streams: Vec<VecDeque<Command>>,
+    clock: Clock,
+    random: fastrand::Rng,
+    sticky: Option<Fault>,
+}
+
+impl Gpu {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            random: fastrand::Rng::with_seed(settings.seed),
+            settings,
+            memory: Memory::global(),
+            live: HashSet::new(),
+            used: 0,
+            modules: Vec::new(),
+            functions: Vec::new(),
+            streams: vec![VecDeque::new()],
+            clock: Clock::default(),
+            sticky: None,
+        }
+    }
+
+    /// Makes a call, unless an earlier one faulted. On hardware only a kernel's fault is sticky. Here
+    /// every misuse is, so that one in a destructor cannot pass unseen. Running out of memory is not.
+    pub fn call<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if let Some(fault) = &self.sticky {
+            return Err(fault.clone());
+        }
+        let result = call(self);
+        self.sticky = result.as_ref().err().filter(|fault| fault.status != Status::OutOfMemory).cloned();
+        result
+    }
+
+    pub fn allocate(&mut self, bytes: u64) -> Result<u64> {
+        if bytes == 0 {
+            bail!(InvalidValue, "an allocation of 0 bytes");
+        }
+        if bytes > self.settings.memory - self.used {
+            bail!(OutOfMemory, "{bytes} bytes were asked for, and {} are free", self.settings.memory - self.used);
+        }
+        let address = self.memory.allocate(bytes);
+        self.used += bytes;
+        self.live.insert(address);
+        Ok(address)
+    }
+
+    /// Frees at once. The documentation does not promise that queued work is waited for, so it is not.
+    pub fn free(&mut self, address: u64) -> Result<()> {
+        self.retire(address)?;
+        self.memory.free(address)
+    }
+
+    fn retire(&mut self, address: u64) -> Result<()> {
+        let bytes = self.memory.size_of(address)?;
+        if !self.live.remove(&address) {
+            bail!(InvalidValue, "use after free: {address:#x} is freed twice");
+        }
+        self.used -= bytes;
+        Ok(())
+    }
+
+    /// # Safety
+    /// `image` points to a whole cubin, or to PTX that ends in NUL.
+    pub unsafe fn load_module(&mut self, image: *const u8) -> Result<usize> {
+        // SAFETY: the caller's promise.
+        let image = unsafe { Image::read(image) }?;
+        let module = ptx::parse(&image.ptx)?;
+        let Settings { architecture, driver, .. } = self.settings;
+        if module.target > architecture || (image.is_cubin && module.target / 10 != architecture / 10) {
+            bail!(NoBinaryForGpu, "code for sm_{} cannot run on sm_{architecture}", module.target);
+        }
+        // CUDA 12 has PTX 8, and CUDA 13 has PTX 9. Their minor versions go nearly in step.
+        let (major, minor) = (module.version.0 + 4, module.version.1);
+        if major > driver / 1000 || (!image.is_cubin && major * 1000 + minor * 10 > driver) {
+            bail!(UnsupportedPtxVersion, "code from CUDA {major}.{minor} is too new for driver {driver}");
+        }
+        self.modules.push(module);
+        Ok(self.modules.len())
+    }
+
+    pub fn function(&mut self, module: usize, name: &str) -> Result<usize> {
+        let module = self.modules.get(module.wrapping_sub(1)).ok_or_else(|| fault!(InvalidHandle, "no such module"))?;
+        let kernel = module.kernels.iter().find(|kernel| kernel.name == name);
+        self.functions.push(Arc::clone(kernel.ok_or_else(|| fault!(NotFound, "the module has no kernel {name}"))?));
+        Ok(self.functions.len())
+    }
+
+    pub fn create_stream(&mut self) -> usize {
+        self.streams.push(VecDeque::new());
+        self.streams.len() - 1
+    }
+
+    /// # Safety
+    /// The host memory of a copy stays valid, and is not otherwise used, until the stream is waited for.
+    pub unsafe fn enqueue(&mut self, stream: usize, command: Command) -> Result<()> {
+        match &command {
+            Command::Launch(launch) => {
+                let kernel = self.kernel(launch)?;
+                check_limits(&kernel, launch).map_err(|fault| fault.at(format_args!("kernel {}", kernel.name)))?;
+            }
+            // Later allocations may count on this memory, as they can in a real pool.
+            Command::Free(address) => self.retire(*address)?,
+            Command::ToDevice { .. } | Command::ToHost { .. } => {}
+        }
+        let queue = self.queue(stream)?;
+        queue.push_back(command);
+        if queue.len() > MAX_QUEUED { self.synchronize(stream) } else { Ok(()) }
+    }
+
+    /// Runs one stream's work, and no other's.
+    pub fn synchronize(&mut self, stream: usize) -> Result<()> {
+        std::mem::take(self.queue(stream)?).into_iter().try_for_each(|command| self.execute(command))
+    }
+
+    fn queue(&mut self, stream: usize) -> Result<&mut VecDeque<Command>> {
+        self.streams.get_mut(stream).ok_or_else(|| fault!(InvalidHandle, "no such stream"))
+    }
+
+    fn kernel(&self, launch: &Launch) -> Result<Arc<Kernel>> {
+        self.functions
+            .get(launch.function.wrapping_sub(1))
+            .cloned()
+            .ok_or_else(|| fault!(InvalidHandle, "no such function"))
+    }
+
+    fn execute(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Launch(launch) => {
+                exec::run(&*self.kernel(&launch)?, &launch, &mut self.memory, &mut self.clock, &mut self.random)
+            }
+            Command::ToDevice { dst, src } => {
+                let copy = self.memory.locate(dst, src.len() as u64);
+                // SAFETY: promised to `enqueue`.
+                copy.and_then(|(region, at)| region.write(at, unsafe { &*src }, None))
+                    .map_err(|fault| fault.at("copy to the device"))
+            }
+            Command::ToHost { dst, src } => {
+                let copy = self.memory.locate(src, dst.len() as u64);
+                // SAFETY: promised to `enqueue`.
+                copy.and_then(|(region, at)| region.read(at, unsafe { &mut *dst }, None))
+                    .map_err(|fault| fault.at("copy to the host"))
+            }
+            Command::Free(address) => self.memory.free(address),
+        }
+    }
+}
+
+fn check_limits(kernel: &Kernel, launch: &Launch) -> Result<()> {
+    let Launch { grid, block, .. } = *launch;
+    let fits =
+        |sizes: [u32; 3], limits: [u32; 3]| sizes.iter().zip(limits).all(|(size, limit)| (1..=limit).contains(size));
+    if !fits(grid, MAX_GRID) {
+        bail!(InvalidValue, "launch limit: grid {grid:?} is not between 1 and {MAX_GRID:?}");
+    }
+    let max_threads = kernel.max_threads.unwrap_or(MAX_THREADS).min(MAX_THREADS);
+    if !fits(block, MAX_BLOCK) || block.iter().product::<u32>() > max_threads {
+        bail!(
+            InvalidValue,
+            "launch limit: block {block:?} is not between 1 and {MAX_BLOCK:?}, with at most {max_threads} threads"
+        );
+    }
+    let shared = kernel.shared.iter().map(|(_, bytes)| bytes).sum::<u64>() + u64::from(launch.dynamic_shared);
+    if shared > MAX_SHARED {
+        bail!(InvalidValue, "launch limit: {shared} bytes of shared memory are more than {MAX_SHARED}");
+    }
+    if launch.params.len() != kernel.param_bytes {
+        bail!(
+            LaunchOutOfResources,
+            "the parameter block has {} bytes, and the kernel takes {}",
+            launch.params.len(),
+            kernel.param_bytes
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Kernels in the form that the interpreter runs.
+
+mod convert;
+mod decode;
+mod float;
+mod image;
+mod integer;
+mod parse;
+mod scope;
+mod types;
+
+use std::sync::Arc;
+
+pub(crate) use self::{image::Image, parse::parse, types::Type};
+
+pub(crate) struct Module {
+    /// The PTX ISA version, as major and minor.
+    pub version: (u32, u32),
+    /// The compute capability that it was compiled for.
+    pub target: u32,
+    pub kernels: Vec<Arc<Kernel>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Kernel {
+    pub name: String,
+    pub param_bytes: usize,
+    /// From `__launch_bounds__`.
+    pub max_threads: Option<u32>,
+    /// The name and size of each shared variable.
+    pub shared: Vec<(String, u64)>,
+    /// A thread's slots as they start. Constants have slots too, so that every operand is one.
+    pub slots: Vec<u64>,
+    pub code: Vec<Instruction>,
+}
+
+/// An index into a thread's slots. A slot's bits beyond the type that wrote it are unspecified.
+pub(crate) type Slot = usize;
+
+/// The special registers, which take the first slots, with `.x`, `.y` and `.z` each.
+pub(crate) const SPECIAL: [&str; 4] = ["%tid", "%ntid", "%ctaid", "%nctaid"];
+
+pub(crate) struct Instruction {
+    /// A predicate, and the value that it must have.
+    pub guard: Option<(Slot, bool)>,
+    pub op: Op,
+    /// For reports.
+    pub text: String,
+}
+
+/// The meaning of an instruction that only reads and writes registers.
+pub(crate) type Function = Box<dyn Fn([u64; 4]) -> u64 + Send + Sync>;
+
+pub(crate) enum Op {
+    Compute {
+        dst: Slot,
+        src: [Slot; 4],
+        function: Function,
+    },
+    /// Splits a register into equal parts of `bits`, lowest first.
+    Unpack {
+        dst: Vec<Slot>,
+        src: Slot,
+        bits: u32,
+    },
+    Load(Access),
+    Store(Access),
+    Branch(usize),
+    Barrier,
+    Shuffle(Shuffle),
+    Exit,
+    Trap,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Space {
+    Param,
+    Global,
+    Shared,
+}
+
+pub(crate) struct Access {
+    pub space: Space,
+    pub ty: Type,
+    /// One per element of the vector.
+    pub values: Vec<Slot>,
+    pub base: Slot,
+    pub offset: i64,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ShuffleMode {
+    Up,
+    Down,
+    Butterfly,
+    Index,
+}
+
+pub(crate) struct Shuffle {
+    pub mode: ShuffleMode,
+    pub dst: Slot,
+    /// Told whether the source lane was in range.
+    pub in_range: Option<Slot>,
+    pub value: Slot,
+    pub lane: Slot,
+    pub clamp: Slot,
+    pub members: Slot,
+}
