@@ -9,7 +9,7 @@ pub fn optional<T>(what: &str, found: Result<T, impl Display>) -> Option<T> {
         .map_err(|why| {
             assert!(!required, "{what} is required, and absent: {why}");
             // Written directly, because the test harness hides what a passing test prints.
-            writeln!(std::io::stderr(), "SKIPPED, no {what}: {why}").unwrap();
+            std::io::stderr().write_all(format!("SKIPPED, no {what}: {why}\n").as_bytes()).unwrap();
         })
         .ok()
 }

@@ -21,7 +21,7 @@ Product = tuple[str, dict[str, Any], list[cases.Step], Any, Any]
 
 
 def matrix_products(path: Path) -> Iterator[Product]:
-    coo = scipy.io.mmread(path)
+    coo = scipy.io.mmread(path, spmatrix=False)
     for name, dtype in (("f32", np.float32), ("f64", np.float64)):
         for columns in (1, 3, 64):
             x = np.random.default_rng(columns).normal(size=(coo.shape[1], columns)).astype(dtype)

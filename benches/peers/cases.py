@@ -11,7 +11,9 @@ import numpy as np
 Step = dict[str, Any]
 
 
-def run(binary: str, backend: str, arrays: dict[str, Any], steps: list[Step]) -> tuple[Any, dict[str, float]]:
+def run(
+    binary: str, backend: str, arrays: dict[str, Any], steps: list[Step], device: int = 0
+) -> tuple[Any, dict[str, float]]:
     """Give `arrays` to `steps` by name. Return the value named `out`, and the seconds of timed steps."""
     with tempfile.TemporaryDirectory() as folder:
         for name, array in arrays.items():
@@ -19,7 +21,7 @@ def run(binary: str, backend: str, arrays: dict[str, Any], steps: list[Step]) ->
         loads = [{"let": name, "op": "load", "path": f"{name}.npy"} for name in arrays]
         case = Path(folder, "case.json")
         case.write_text(json.dumps({"name": "case", "steps": loads + steps, "show": ["out"]}))
-        command = [binary, "run", str(case), "--backend", backend, "--save", folder]
+        command = [binary, "run", str(case), "--backend", backend, "--device", str(device), "--save", folder]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise SystemExit(f"{backend}: {done.stdout}{done.stderr}")

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Time lockstride beside PyTorch's CPU backend, on the same inputs. Needs torch, numpy and scipy."""
+"""Time lockstride beside PyTorch, on the same inputs. Needs torch, numpy and scipy.
+
+PyTorch runs on CUDA if it can and the backend is not `cpu`, and otherwise on the CPU.
+"""
 
 import argparse
 import statistics
@@ -21,20 +24,25 @@ def median_seconds(work: Callable[[], Any]) -> float:
     times: list[float] = []
     while len(times) < 11 or sum(times) < 0.3:
         start = time.perf_counter()
-        work()
+        if work().is_cuda:
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
 class Bench:
-    def __init__(self, binary: str, backend: str) -> None:
-        self.binary, self.backend = binary, backend
+    def __init__(self, binary: str, backend: str, device: int) -> None:
+        self.binary, self.backend, self.device = binary, backend, device
+        self.peer = "cuda" if backend != "cpu" and torch.cuda.is_available() else "cpu"
         self.repeats = 300 if backend == "cpu" else 11
 
+    def tensor(self, array: Any) -> Any:
+        return torch.from_numpy(array).to(self.peer)
+
     def compare(self, name: str, arrays: dict[str, Any], steps: list[cases.Step], peers: dict[str, Any]) -> None:
-        out, seconds = cases.run(self.binary, self.backend, arrays, steps)
+        out, seconds = cases.run(self.binary, self.backend, arrays, steps, self.device)
         for peer, work in peers.items():
-            want = work().numpy().reshape(out.shape)
+            want = work().cpu().numpy().reshape(out.shape)
             np.testing.assert_allclose(out, want, rtol=0, atol=100 * np.finfo(out.dtype).eps * np.abs(want).max())
             ours, theirs = seconds["out"], median_seconds(work)
             print(f"| {name} | {ours * 1e3:.3f} | {peer} | {theirs * 1e3:.3f} | {theirs / ours:.2f} |", flush=True)
@@ -42,9 +50,9 @@ class Bench:
     def group_sums(self, batches: int, rows: int, groups: int) -> None:
         codes, table = RANDOM.integers(groups, size=(batches, rows)), RANDOM.normal(size=(rows, batches + 2))
         arrays, steps = cases.group_sums(codes, table, batches, self.repeats)
-        indices, ones = torch.from_numpy(arrays["indices"]), torch.from_numpy(arrays["ones"])
+        indices, ones = self.tensor(arrays["indices"]), self.tensor(arrays["ones"])
         g = torch.sparse_coo_tensor(indices, ones, (batches, rows, groups)).coalesce()
-        x = torch.from_numpy(table).narrow(1, batches, 1).expand(batches, -1, -1)
+        x = self.tensor(table).narrow(1, batches, 1).expand(batches, -1, -1)
         places = torch.stack([indices[0] * groups + indices[2], indices[0] * rows + indices[1]])
         blocks = torch.sparse_coo_tensor(places, ones, (batches * groups, batches * rows)).to_sparse_csr()
         packed = x.reshape(-1)
@@ -57,18 +65,18 @@ class Bench:
             {"let": "y", "op": "permute", "x": "x", "dims": dims},
             {"let": "out", "op": "contiguous", "x": "y", "time": 11},
         ]
-        peers = {"contiguous": torch.from_numpy(x).permute(dims).contiguous}
+        peers = {"contiguous": self.tensor(x).permute(dims).contiguous}
         self.compare(f"f32 {shape} permuted {dims}", {"x": x}, steps, peers)
 
     def matrix(self, path: Path, columns: int) -> None:
-        csr = scipy.io.mmread(path).tocsr().astype(np.float32)
+        csr = scipy.io.mmread(path, spmatrix=False).tocsr().astype(np.float32)
         x = RANDOM.normal(size=(csr.shape[1], columns)).astype(np.float32)
         steps: list[cases.Step] = [
             {"let": "a", "op": "load", "path": str(path.resolve()), "dtype": "f32"},
             {"let": "out", "op": "matmul", "x": "a", "y": "x", "time": self.repeats},
         ]
-        a = torch.sparse_csr_tensor(csr.indptr, csr.indices, csr.data, csr.shape)
-        dense = torch.from_numpy(x).squeeze(1)
+        a = torch.sparse_csr_tensor(csr.indptr, csr.indices, csr.data, csr.shape, device=self.peer)
+        dense = self.tensor(x).squeeze(1)
         self.compare(f"f32 {path.stem} × {columns}", {"x": x}, steps, {"CSR": lambda: a @ dense})
 
 
@@ -77,18 +85,20 @@ def main() -> None:
     parser.add_argument("binary", help="a release build of the lockstride command")
     parser.add_argument("matrices", nargs="*", type=Path, help="Matrix Market files to time as well")
     parser.add_argument("--backend", default="cpu")
+    parser.add_argument("--device", type=int, default=0)
     args = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")
-    print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads\n")
+    bench = Bench(args.binary, args.backend, args.device)
+    print(f"PyTorch {torch.__version__} on {bench.peer}, {torch.get_num_threads()} threads\n")
     print("| Work | Ours, ms | PyTorch | ms | Speed ratio |\n|---|---|---|---|---|")
-    bench = Bench(args.binary, args.backend)
-    bench.group_sums(50, 4125, 100)
-    bench.group_sums(50, 41250, 100)
     bench.copy([4096, 4096], [1, 0])
     bench.copy([16, 64, 128, 128], [0, 2, 3, 1])
     for path in args.matrices:
         for columns in (1, 64):
             bench.matrix(path, columns)
+    # Last, since PyTorch's CUDA kernel may fault on these, which ends the process.
+    bench.group_sums(50, 4125, 100)
+    bench.group_sums(50, 41250, 100)
 
 
 if __name__ == "__main__":

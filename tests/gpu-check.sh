@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Tests scripts/gpu-check. Run it with a software wgpu driver and the CUDA simulator.
+set -euo pipefail
+binary=$(realpath "$1")
+check=$(realpath "$(dirname "$0")/../scripts/gpu-check")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+# expect STATUS FOLDER BINARY PATTERN...
+expect() {
+    local status=0 pattern
+    "$check" "$3" "$2" >"$2.log" || status=$?
+    [ $status -eq "$1" ] || { cat "$2.log"; echo "$2: exit status $status, not $1"; exit 1; }
+    for pattern in "${@:4}"; do
+        grep -qE "$pattern" "$2/summary.txt" || { cat "$2.log"; echo "$2: no line matches $pattern"; exit 1; }
+    done
+}
+
+mock() {
+    printf '#!/usr/bin/env bash\nset -o pipefail\n%s\n' "$2" >"$1"
+    chmod +x "$1"
+}
+
+expect 0 honest "$binary" '^ok \(simulated\) .* cuda:0' '^ok \(software\) .* wgpu:0' '^SKIPPED timings'
+cat honest/summary.txt
+
+export WGPU_BACKEND=noop
+LOCKSTRIDE_NVRTC=absent expect 2 nothing "$binary" '^SKIPPED cuda:0' '^NOTHING CHECKED'
+
+# Plays a real GPU that gets one element wrong, and a sanitizer with one complaint.
+mock wrong "if [[ \$* == *cuda* ]]; then '$binary' \"\$@\" | sed '3s/\"data\":\[/&1/'; else '$binary' \"\$@\" | sed s/Simulated/Mock/; fi"
+mock compute-sanitizer "[ \"\$2\" != racecheck ]"
+mock python3 false
+PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck'
+
+echo "3 passed, 0 failed"
