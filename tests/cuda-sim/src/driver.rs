@@ -66,6 +66,22 @@ fn with_pools(call: impl FnOnce(&mut Gpu) -> Result<()>) -> u32 {
     )
 }
 
+unsafe extern "C" {
+    safe fn atexit(callback: extern "C" fn()) -> i32;
+    safe fn _exit(status: i32) -> !;
+}
+
+/// Runs the work that nothing waited for, so that a fault in it still fails the process.
+extern "C" fn finish() {
+    // Another thread may be in the middle of a call.
+    let Ok(mut gpu) = GPU.try_lock() else { return };
+    // A fault that was already sticky has been reported.
+    if let Some(Ok(Err(fault))) = gpu.as_mut().map(|gpu| gpu.call(|gpu| Ok(gpu.drain()))) {
+        eprintln!("cuda-sim: in work that nothing waited for: {}", fault.message);
+        _exit(70);
+    }
+}
+
 fn put<T>(output: &mut T, value: T) -> Result<()> {
     *output = value;
     Ok(())
@@ -96,7 +112,10 @@ pub extern "C" fn cuInit(flags: u32) -> u32 {
     }
     let mut gpu = GPU.lock().unwrap_or_else(PoisonError::into_inner);
     status(Settings::from_env().map(|settings| {
-        gpu.get_or_insert_with(|| Gpu::new(settings));
+        if gpu.is_none() {
+            *gpu = Some(Gpu::new(settings));
+            atexit(finish);
+        }
     }))
 }
 

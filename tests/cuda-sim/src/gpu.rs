@@ -162,6 +162,11 @@ impl Gpu {
         std::mem::take(self.queue(stream)?).into_iter().try_for_each(|command| self.execute(command))
     }
 
+    /// Runs the work of every stream.
+    pub fn drain(&mut self) -> Result<()> {
+        (0..self.streams.len()).try_for_each(|stream| self.synchronize(stream))
+    }
+
     fn queue(&mut self, stream: usize) -> Result<&mut VecDeque<Command>> {
         self.streams.get_mut(stream).ok_or_else(|| fault!(InvalidHandle, "no such stream"))
     }
@@ -209,7 +214,7 @@ fn check_limits(kernel: &Kernel, launch: &Launch) -> Result<()> {
             "launch limit: block {block:?} is not between 1 and {MAX_BLOCK:?}, with at most {max_threads} threads"
         );
     }
-    let shared = kernel.shared.iter().map(|(_, bytes)| bytes).sum::<u64>() + u64::from(launch.dynamic_shared);
+    let shared = kernel.shared.iter().map(|variable| variable.bytes).sum::<u64>() + u64::from(launch.dynamic_shared);
     if shared > MAX_SHARED {
         bail!(InvalidValue, "launch limit: {shared} bytes of shared memory are more than {MAX_SHARED}");
     }

@@ -107,7 +107,11 @@ impl Thread {
         } else {
             let memory = if access.space == Space::Shared { &mut machine.shared } else { &mut *machine.global };
             let (region, offset) = memory.locate(address, len as u64)?;
-            region.read(offset, &mut bytes[..len], Some(Accessor { clock: machine.clock, thread: self.index }))?;
+            region.read(
+                offset,
+                &mut bytes[..len],
+                Some(Accessor { clock: machine.clock, thread: self.index, non_coherent: access.non_coherent }),
+            )?;
         }
         for (at, &slot) in access.values.iter().enumerate() {
             let word = bytes[at * size..].first_chunk().expect("the spare bytes");
@@ -128,6 +132,10 @@ impl Thread {
             Space::Param => bail!(IllegalAddress, "a kernel cannot write its parameters"),
         };
         let (region, offset) = memory.locate(address, len as u64)?;
-        region.write(offset, &bytes[..len], Some(Accessor { clock: machine.clock, thread: self.index }))
+        region.write(
+            offset,
+            &bytes[..len],
+            Some(Accessor { clock: machine.clock, thread: self.index, non_coherent: access.non_coherent }),
+        )
     }
 }

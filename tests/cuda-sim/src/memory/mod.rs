@@ -8,11 +8,17 @@ pub(crate) use self::{
     races::{Accessor, Clock},
     region::Region,
 };
-use crate::fault::{Result, bail};
+use crate::{
+    fault::{Result, bail},
+    ptx::Shared,
+};
 
 /// How many address bits each allocation has to itself.
 const GLOBAL_BITS: u32 = 40;
 const SHARED_BITS: u32 = 24;
+
+/// What `cuMemAlloc` promises.
+const GLOBAL_ALIGNMENT: u64 = 256;
 
 /// Allocation `index` starts in the middle of its range, and no better aligned than `alignment`.
 const fn address(index: usize, bits: u32, alignment: u64) -> u64 {
@@ -20,33 +26,34 @@ const fn address(index: usize, bits: u32, alignment: u64) -> u64 {
 }
 
 /// The address of a kernel's shared variable. It fits 32 bits, as on hardware.
-pub(crate) const fn shared_address(index: usize) -> u64 {
-    address(index, SHARED_BITS, 16)
+pub(crate) const fn shared_address(index: usize, alignment: u64) -> u64 {
+    address(index, SHARED_BITS, alignment)
 }
 
 pub(crate) struct Memory {
     /// `None` once freed.
     regions: Vec<Option<Region>>,
     bits: u32,
-    alignment: u64,
 }
 
 impl Memory {
     pub(crate) fn global() -> Self {
-        Self { regions: Vec::new(), bits: GLOBAL_BITS, alignment: 256 }
+        Self { regions: Vec::new(), bits: GLOBAL_BITS }
     }
 
-    /// One block's shared variables, at their [`shared_address`]es.
-    pub(crate) fn shared(variables: &[(String, u64)]) -> Self {
-        let regions =
-            variables.iter().map(|(name, bytes)| Some(Region::new(format!("shared variable {name}"), *bytes)));
-        Self { regions: regions.collect(), bits: SHARED_BITS, alignment: 16 }
+    /// One block's shared variables, each at its [`shared_address`].
+    pub(crate) fn shared(variables: &[Shared]) -> Self {
+        let region = |Shared { name, address, bytes }: &Shared| {
+            Some(Region::new(format!("shared variable {name}"), *address, *bytes))
+        };
+        Self { regions: variables.iter().map(region).collect(), bits: SHARED_BITS }
     }
 
     pub(crate) fn allocate(&mut self, bytes: u64) -> u64 {
         let index = self.regions.len();
-        self.regions.push(Some(Region::new(format!("allocation {index}"), bytes)));
-        address(index, self.bits, self.alignment)
+        let start = address(index, self.bits, GLOBAL_ALIGNMENT);
+        self.regions.push(Some(Region::new(format!("allocation {index}"), start, bytes)));
+        start
     }
 
     pub(crate) fn free(&mut self, start: u64) -> Result<()> {
@@ -71,7 +78,7 @@ impl Memory {
             Some(None) => bail!(IllegalAddress, "use after free of allocation {index}"),
             None => bail!(IllegalAddress, "out of bounds: nothing was allocated near {at:#x}"),
         };
-        let offset = at.wrapping_sub(address(index, self.bits, self.alignment));
+        let offset = at.wrapping_sub(region.start);
         if offset.checked_add(len).is_none_or(|end| end > region.len) {
             bail!(
                 IllegalAddress,

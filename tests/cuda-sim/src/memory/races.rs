@@ -40,6 +40,8 @@ impl Clock {
 pub(crate) struct Accessor<'a> {
     pub clock: &'a Clock,
     pub thread: usize,
+    /// Whether it reads through `ld.global.nc`, which need not see any write of its own launch.
+    pub non_coherent: bool,
 }
 
 /// A time and a thread, packed. The default is before every launch.
@@ -93,6 +95,9 @@ impl History {
     pub(super) fn read(&mut self, bytes: Range<usize>, by: Accessor<'_>) -> Result<()> {
         for cell in self.cells(bytes) {
             by.check(cell.writer, "write")?;
+            if by.non_coherent && cell.writer.time() >= by.clock.launch_start {
+                bail!(LaunchFailed, "non-coherent read of what this launch wrote");
+            }
             // A reader that is unordered with this one must not be forgotten.
             cell.readers[usize::from(by.is_unordered_with(cell.readers[0]))] = by.stamp();
         }
@@ -112,7 +117,7 @@ impl History {
         if self.0.is_empty() {
             self.0 = vec![Cell::default(); PAGE / 4];
         }
-        if self.0.len() < PAGE && bytes.len() < 4 {
+        if self.0.len() < PAGE && (bytes.len() < 4 || !bytes.start.is_multiple_of(4)) {
             self.0 = self.0.iter().flat_map(|&cell| [cell; 4]).collect();
         }
         if self.0.len() == PAGE { &mut self.0[bytes] } else { &mut self.0[bytes.start / 4..bytes.end / 4] }

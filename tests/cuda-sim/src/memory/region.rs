@@ -9,6 +9,7 @@ pub(super) const PAGE: usize = 4096;
 
 pub(crate) struct Region {
     pub(super) name: String,
+    pub(super) start: u64,
     pub(super) len: u64,
     pages: Vec<Option<Box<Page>>>,
 }
@@ -20,8 +21,13 @@ struct Page {
 }
 
 impl Region {
-    pub(super) fn new(name: String, len: u64) -> Self {
-        Self { name, len, pages: std::iter::repeat_with(|| None).take(len.div_ceil(PAGE as u64) as usize).collect() }
+    pub(super) fn new(name: String, start: u64, len: u64) -> Self {
+        Self {
+            name,
+            start,
+            len,
+            pages: std::iter::repeat_with(|| None).take(len.div_ceil(PAGE as u64) as usize).collect(),
+        }
     }
 
     /// `by` is the thread that reads, or `None` for a copy to the host.

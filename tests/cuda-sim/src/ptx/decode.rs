@@ -115,5 +115,5 @@ fn access(modifiers: &[&str], values: &str, address: &str, scope: &mut Scope) ->
         _ => None,
     };
     let (base, offset) = scope.address(address)?;
-    Ok(ty.map(|ty| Access { space, ty, values, base, offset }))
+    Ok(ty.map(|ty| Access { space, non_coherent: modifiers.contains(&"nc"), ty, values, base, offset }))
 }

@@ -27,11 +27,16 @@ pub(crate) struct Kernel {
     pub param_bytes: usize,
     /// From `__launch_bounds__`.
     pub max_threads: Option<u32>,
-    /// The name and size of each shared variable.
-    pub shared: Vec<(String, u64)>,
+    pub shared: Vec<Shared>,
     /// A thread's slots as they start. Constants have slots too, so that every operand is one.
     pub slots: Vec<u64>,
     pub code: Vec<Instruction>,
+}
+
+pub(crate) struct Shared {
+    pub name: String,
+    pub address: u64,
+    pub bytes: u64,
 }
 
 /// An index into a thread's slots. A slot's bits beyond the type that wrote it are unspecified.
@@ -81,6 +86,7 @@ pub(crate) enum Space {
 
 pub(crate) struct Access {
     pub space: Space,
+    pub non_coherent: bool,
     pub ty: Type,
     /// One per element of the vector.
     pub values: Vec<Slot>,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Instruction, Kernel, Module, Type, decode::decode, scope::Scope};
+use super::{Instruction, Kernel, Module, Shared, Type, decode::decode, scope::Scope};
 use crate::fault::{Result, bail, fault};
 
 pub(crate) fn parse(text: &str) -> Result<Module> {
@@ -59,9 +59,10 @@ fn kernel<'a>(name: &str, lines: &mut impl Iterator<Item = &'a str>) -> Result<K
         } else if let Some(declaration) = statement.strip_prefix(".reg") {
             scope.declare_registers(declaration)?;
         } else if statement.starts_with(".shared") {
-            let Variable { name, bytes, .. } = variable(&statement)?;
-            scope.define_symbol(name, crate::memory::shared_address(kernel.shared.len()));
-            kernel.shared.push((name.into(), bytes));
+            let Variable { name, bytes, alignment } = variable(&statement)?;
+            let address = crate::memory::shared_address(kernel.shared.len(), alignment);
+            scope.define_symbol(name, address);
+            kernel.shared.push(Shared { name: name.into(), address, bytes });
         } else if !statement.starts_with(".pragma") {
             statements.push(statement);
         }

@@ -26,6 +26,19 @@ fn a_wide_load_from_a_batch_that_starts_8_bytes_off() {
 }
 
 #[test]
+fn a_shared_variable_has_only_its_declared_alignment() {
+    let body = "__shared__ __align__(FAULT) T a[64]; a[t] = x[t]; __syncthreads(); unsigned at = __cvta_generic_to_shared(a) + t / 2 * 16;
+        T u, v; asm(\"ld.shared.v2.f64 {%0, %1}, [%2];\" : \"=d\"(u), \"=d\"(v) : \"r\"(at) : \"memory\"); y[t] = u + v;";
+    caught(body, ["8", "16"], [1, 64], Status::MisalignedAddress, "16 bytes");
+}
+
+#[test]
+fn a_non_coherent_read_of_a_fresh_write() {
+    let body = "y[t] = 1; __syncthreads(); y[32 + t] = __ldg(FAULT + (t ^ 1));";
+    caught(body, ["y", "x"], [1, 32], Status::LaunchFailed, "non-coherent read");
+}
+
+#[test]
 fn out_of_bounds() {
     let status = Status::IllegalAddress;
     caught("y[t + FAULT] = 1;", ["1", "0"], [1, 256], status, "thread 255, at `st.global");

@@ -95,6 +95,9 @@ fn floats() {
         ("F(float(sqrt(fabs(double(f) / 3))))", |a, _| {
             ((f64::from(single(a)) / 3.).abs().sqrt() as f32).to_bits().into()
         }),
+        ("[&] { unsigned short h; asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(h) : \"f\"(f)); return h; }()", |a, _| {
+            half::f16::from_f32_const(single(a)).to_bits().into()
+        }),
         ("f < g", |a, b| (single(a) < single(b)).into()),
     ];
     check(cases, &singles);
