@@ -11,9 +11,11 @@ using i64 = long long;
 
 #define KERNEL extern "C" __global__ __launch_bounds__(GROUP) void NAME
 
+// The bits of an element of up to 4 bytes, and of one of 8.
+using word = u32;
+using dword = u64;
+
 // One load or store. The planner has proved this alignment.
 template <typename T, int N> struct alignas(sizeof(T) * N) Pack {
     T items[N];
 };
-
-using Unit = Pack<u32, UNIT / 4>;

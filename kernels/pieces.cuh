@@ -1,6 +1,6 @@
 // What the sparse kernels share: which piece and pack of columns a thread takes, and where its sum goes.
 
-using Columns = Pack<Number, UNIT / sizeof(Number)>;
+using Columns = Pack<Number, WIDTH>;
 
 enum : u32 { FINAL = 0xffffffffu };
 
@@ -15,7 +15,7 @@ struct Place {
 };
 
 // Neighbouring threads take neighbouring packs of one piece, so their loads and stores coalesce.
-template <typename Params> __device__ inline Place place_of(const Params& params) {
+template <typename Params> FUNCTION Place place_of(const Params& params) {
     u32 number = u32(params.first_group) + blockIdx.x, per_group = params.per_group, tiles = params.tiles;
     u32 lanes = GROUP / per_group;
     u32 piece = number / tiles * per_group + threadIdx.x / lanes;
@@ -23,7 +23,7 @@ template <typename Params> __device__ inline Place place_of(const Params& params
     return {piece, pack, threadIdx.x / lanes < per_group && piece < u32(params.pieces) && pack < params.packs};
 }
 
-template <typename Params> __device__ inline void store(const Params& params, Target target, i64 pack, Columns sums) {
+template <typename Params> FUNCTION void store(const Params& params, Target target, i64 pack, Columns sums) {
 #pragma unroll
     for (Number& sum : sums.items) sum = canonical(sum);
     if (target.slot == FINAL) {
@@ -33,14 +33,14 @@ template <typename Params> __device__ inline void store(const Params& params, Ta
     }
 }
 
-__device__ inline Columns add(Columns a, Columns b) {
+FUNCTION Columns add(Columns a, Columns b) {
 #pragma unroll
-    for (u32 at = 0; at < UNIT / sizeof(Number); at++) a.items[at] = add(a.items[at], b.items[at]);
+    for (u32 at = 0; at < WIDTH; at++) a.items[at] = plus(a.items[at], b.items[at]);
     return a;
 }
 
 // The sum of one piece's terms in the written order.
-template <typename Term> __device__ inline Columns sum_piece(const u32* starts, u32 piece, Term term) {
+template <typename Term> FUNCTION Columns sum_piece(const u32* starts, u32 piece, Term term) {
     Columns sum = {};
     u32 end = starts[piece + 1];
     for (u32 first = starts[piece]; first < end; first += BLOCK) {

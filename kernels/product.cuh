@@ -21,16 +21,16 @@ struct Params {
     i64 start, batch_stride, row_stride, pack_stride;
 };
 
-__device__ inline Target target_of(const Params& params, u32 piece) {
+FUNCTION Target target_of(const Params& params, u32 piece) {
     return params.split ? params.targets[piece] : Target{piece, FINAL};
 }
 
 // An entry's value times a pack of the dense row that it selects.
-__device__ inline Columns product(const Params& params, u32 entry, u32 batch, i64 pack) {
+FUNCTION Columns product(const Params& params, u32 entry, u32 batch, i64 pack) {
     i64 origin = params.start + batch * params.batch_stride + pack * params.pack_stride;
     Columns factors = params.dense[origin + params.columns[entry] * params.row_stride];
     Number value = params.values[entry];
 #pragma unroll
-    for (Number& factor : factors.items) factor = mul(value, factor);
+    for (Number& factor : factors.items) factor = times(value, factor);
     return factors;
 }

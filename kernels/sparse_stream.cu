@@ -2,10 +2,10 @@
 // too. All threads stage the products with coalesced loads, then each sums its own piece in order.
 
 // A gap every 32 products keeps rows of equal length off a single bank.
-__device__ inline u32 padded(u32 at) { return at + at / 32; }
+FUNCTION u32 padded(u32 at) { return at + at / 32; }
 
 // The batch of `entry`, which belongs to a piece from `low` to `high`.
-__device__ inline u32 batch_of(const Params& params, u32 entry, u32 low, u32 high) {
+FUNCTION u32 batch_of(const Params& params, u32 entry, u32 low, u32 high) {
     while (low < high) {
         u32 middle = high - (high - low) / 2;
         if (params.starts[middle] <= entry) low = middle; else high = middle - 1;

@@ -23,7 +23,8 @@ apt_update() {
 apt_install() {
     local package missing=()
     for package; do
-        [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+        dpkg-query -W -f '${db:Status-Status} ${Architecture}\n' "$package" 2>/dev/null | grep -xE 'installed (amd64|all)' >/dev/null ||
+            missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     echo "installing ${missing[*]}" >&2

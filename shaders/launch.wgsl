@@ -4,7 +4,7 @@
 
 struct Launch {
     first_group: u32,
-    // Always 0, which the driver's compiler cannot know. See `number/f32.wgsl`.
+    // Always 0, which the driver's compiler cannot know. See `arithmetic/native_f32.wgsl`.
     zero: u32,
     @align(16) params: Params,
 }

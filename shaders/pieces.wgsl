@@ -3,6 +3,8 @@
 
 const FINAL = 0xffffffffu;
 
+alias Unit = Unit$unit;
+
 struct Target {
     row: u32,
     slot: u32,

@@ -19,7 +19,7 @@ struct Params {
 }
 
 @group(0) @binding(5) var<storage, read> columns: array<u32>;
-@group(0) @binding(6) var<storage, read> values: array<Bits>;
+@group(0) @binding(6) var<storage, read> values: array<Number>;
 @group(0) @binding(7) var<storage, read> dense: array<Unit>;
 
 fn target_of(piece: u32) -> Target {

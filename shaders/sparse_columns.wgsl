@@ -11,30 +11,24 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let row_stride = launch.params.row_stride;
     let end = starts[place.piece + 1u];
 
-    var sums: array<Number, WIDTH>;
-    for (var at = 0u; at < WIDTH; at++) {
-        sums[at] = zero();
-    }
+    var sums = array<Number, WIDTH>();
     for (var first = starts[place.piece]; first < end; first += BLOCK) {
-        var block: array<Number, WIDTH>;
-        for (var at = 0u; at < WIDTH; at++) {
-            block[at] = zero();
-        }
+        var block = array<Number, WIDTH>();
         for (var entry = first; entry < min(first + BLOCK, end); entry++) {
-            let value = decode(values[entry]);
-            let words = to_words(dense[origin + columns[entry] * row_stride]);
+            let value = values[entry];
+            let words = words_of_$unit(dense[origin + columns[entry] * row_stride]);
             for (var at = 0u; at < WIDTH; at++) {
-                block[at] = add(block[at], mul(value, decode(element(words, at))));
+                block[at] = plus(block[at], times(value, extract_$number(words, at, $size)));
             }
         }
         for (var at = 0u; at < WIDTH; at++) {
-            sums[at] = add(sums[at], block[at]);
+            sums[at] = plus(sums[at], block[at]);
         }
     }
 
     var words = vec4(0u);
     for (var at = 0u; at < WIDTH; at++) {
-        words = with_element(words, at, encode(sums[at]));
+        words |= placed_$number(canonical(sums[at]), at, $size);
     }
-    store(destination, place.pack, from_words(words));
+    store(destination, place.pack, unit_of_$unit(words));
 }

@@ -14,13 +14,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let end = starts[place.piece + 1u];
-    var sum = zero();
+    var sum = Number();
     for (var first = starts[place.piece]; first < end; first += BLOCK) {
-        var block = zero();
+        var block = Number();
         for (var slot = first; slot < min(first + BLOCK, end); slot++) {
-            block = add(block, decode(partials[slot * launch.params.packs + place.pack]));
+            block = plus(block, partials[slot * launch.params.packs + place.pack]);
         }
-        sum = add(sum, block);
+        sum = plus(sum, block);
     }
-    store(targets[place.piece], place.pack, encode(sum));
+    store(targets[place.piece], place.pack, canonical(sum));
 }

@@ -35,8 +35,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         end = starts[piece + 1u];
     }
     var next = begin;
-    var sum = zero();
-    var block = zero();
+    var sum = Number();
+    var block = Number();
 
     let group_end = starts[last + 1u];
     for (var base = starts[first]; base < group_end; base += STAGE) {
@@ -46,20 +46,20 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 own_batch = batch_of(base + at, first, last);
             }
             let factor = dense[origin_of(own_batch, column) + columns[base + at] * params.row_stride];
-            staged[padded(at)] = mul(decode(values[base + at]), decode(factor));
+            staged[padded(at)] = times(values[base + at], factor);
         }
         workgroupBarrier();
         while next < min(end, base + STAGE) {
-            block = add(block, staged[padded(next - base)]);
+            block = plus(block, staged[padded(next - base)]);
             next++;
             if (next - begin) % BLOCK == 0u {
-                sum = add(sum, block);
-                block = zero();
+                sum = plus(sum, block);
+                block = Number();
             }
         }
         workgroupBarrier();
     }
     if piece <= last {
-        store(target_of(piece), column, encode(add(sum, block)));
+        store(target_of(piece), column, canonical(plus(sum, block)));
     }
 }

@@ -28,6 +28,9 @@ mod sealed {
     }
 
     pub trait Ints {
+        /// Whether this is `()`, and not a list that happens to be empty.
+        const IS_UNIT: bool = false;
+
         fn list(self) -> Wide;
     }
 
@@ -72,6 +75,8 @@ mod sealed {
     macro_rules! tuples {
         ($(($($name:ident $field:tt)*))+) => {$(
             impl<$($name: Int),*> Ints for ($($name,)*) {
+                const IS_UNIT: bool = <[u8]>::is_empty(&[$($field),*]);
+
                 fn list(self) -> Wide {
                     Wide::from_slice(&[$(self.$field.wide()),*])
                 }

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
+    dtype::DType,
     error::{Error, Result, error, named},
     ir::{Buffer, Op},
 };
@@ -68,6 +69,28 @@ impl fmt::Display for DeviceKind {
     }
 }
 
+/// How a device gets the exact results of floating-point arithmetic. The bits are the same in each case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Arithmetic {
+    /// Its own addition and multiplication are right for all values.
+    Native,
+    /// They are right for ordinary values. Integer code takes over for tiny, huge and non-finite ones.
+    Guarded,
+    /// It lacks the type, or gets it wrong, so integer code does everything.
+    Integer,
+}
+
+impl fmt::Display for Arithmetic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Native => "native",
+            Self::Guarded => "guarded",
+            Self::Integer => "integer",
+        })
+    }
+}
+
 /// A device that can be opened.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -95,9 +118,15 @@ impl fmt::Display for DeviceInfo {
 ///
 /// Sizes are never 0, ranges lie inside their buffers, and buffers come from this executor.
 pub(crate) trait Executor: Send {
+    /// How it computes in a float dtype.
+    fn arithmetic(&self, _dtype: DType) -> Arithmetic {
+        Arithmetic::Native
+    }
+
     /// A buffer of unspecified content, aligned to at least 16 bytes.
     fn allocate(&mut self, bytes: usize) -> Result<Buffer>;
 
+    /// Writes to a new buffer. The range starts on a multiple of 4 bytes, and ends on one or at the end.
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()>;
 
     /// Waits for queued work, then reads.

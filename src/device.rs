@@ -1,12 +1,13 @@
 //! Finding, opening and sharing devices.
 
-use std::{fmt, sync::Arc};
+use std::{cell::RefCell, fmt, sync::Arc};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind, Executor},
+    backend::{Arithmetic, Backend, DeviceInfo, DeviceKind, Executor},
     backends,
+    dtype::DType,
     error::{Result, bail, named},
     ir::{Buffer, Op},
 };
@@ -32,7 +33,7 @@ pub struct Device(Arc<Open>);
 struct Open {
     info: DeviceInfo,
     /// Never held while user code runs, or while the calling thread could steal rayon work.
-    executor: Mutex<Box<dyn Executor>>,
+    executor: ReentrantMutex<RefCell<Box<dyn Executor>>>,
 }
 
 static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
@@ -109,16 +110,30 @@ impl Device {
         &self.0.info
     }
 
+    /// How the device computes in `dtype`, as a self-test decided when it was opened.
+    ///
+    /// `LOCKSTRIDE_ARITHMETIC=integer` or `guarded` in the environment makes wgpu trust a device no
+    /// further than that. f16 and bf16 compute in f32, and integers are always native.
+    pub fn arithmetic(&self, dtype: DType) -> Arithmetic {
+        if dtype.is_float() { self.0.executor.lock().borrow().arithmetic(dtype) } else { Arithmetic::Native }
+    }
+
     /// Waits until all queued work is done.
     ///
     /// # Errors
     /// [`Driver`](crate::ErrorKind::Driver) if that work failed.
     pub fn synchronize(&self) -> Result<()> {
-        named("synchronize", || self.0.executor.lock().wait())
+        named("synchronize", || self.0.executor.lock().borrow_mut().wait())
     }
 
     pub(crate) fn from_executor(info: DeviceInfo, executor: Box<dyn Executor>) -> Self {
-        Self(Arc::new(Open { info, executor: Mutex::new(executor) }))
+        Self(Arc::new(Open { info, executor: ReentrantMutex::new(RefCell::new(executor)) }))
+    }
+
+    /// Runs the steps of one public op with no other thread's op between them.
+    pub(crate) fn atomically<T>(&self, steps: impl FnOnce() -> T) -> T {
+        let _held = self.0.executor.lock();
+        steps()
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
@@ -132,7 +147,7 @@ impl Device {
     pub(crate) fn allocate(&self, count: usize, size: usize) -> Result<Buffer> {
         match count.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
             Some(0) => Ok(Buffer::EMPTY),
-            Some(bytes) => self.0.executor.lock().allocate(bytes),
+            Some(bytes) => self.0.executor.lock().borrow_mut().allocate(bytes),
             None => bail!(Limit, "{count} elements of {size} bytes pass the limit of {} bytes", isize::MAX),
         }
     }
@@ -145,16 +160,16 @@ impl Device {
 
     pub(crate) fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         assert!(offset + data.len() <= buffer.bytes());
-        if data.is_empty() { Ok(()) } else { self.0.executor.lock().write(buffer, offset, data) }
+        if data.is_empty() { Ok(()) } else { self.0.executor.lock().borrow_mut().write(buffer, offset, data) }
     }
 
     pub(crate) fn read(&self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
         assert!(offset + data.len() <= buffer.bytes());
-        if data.is_empty() { Ok(()) } else { self.0.executor.lock().read(buffer, offset, data) }
+        if data.is_empty() { Ok(()) } else { self.0.executor.lock().borrow_mut().read(buffer, offset, data) }
     }
 
     pub(crate) fn run(&self, op: &Op<'_>) -> Result<()> {
-        self.0.executor.lock().run(op)
+        self.0.executor.lock().borrow_mut().run(op)
     }
 }
 

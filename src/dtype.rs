@@ -8,10 +8,18 @@ use crate::error::{Error, Result, error, named};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DType {
+    /// `true` or `false`, one byte each.
+    Bool,
+    /// 8-bit unsigned integers, which wrap.
+    U8,
     /// 32-bit signed integers, which wrap.
     I32,
     /// 64-bit signed integers, which wrap.
     I64,
+    /// IEEE 754 half precision. It computes in f32.
+    F16,
+    /// The upper half of an f32. It computes in f32.
+    BF16,
     /// IEEE 754 single precision.
     F32,
     /// IEEE 754 double precision.
@@ -20,7 +28,7 @@ pub enum DType {
 
 impl DType {
     /// Every dtype.
-    pub const ALL: &[Self] = &[Self::I32, Self::I64, Self::F32, Self::F64];
+    pub const ALL: &[Self] = &[Self::Bool, Self::U8, Self::I32, Self::I64, Self::F16, Self::BF16, Self::F32, Self::F64];
 
     /// The size of one element in bytes.
     pub fn size(self) -> usize {
@@ -29,13 +37,26 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// The dtype that this one computes in. Backends have arithmetic for these four alone.
+    pub(crate) fn working(self) -> Self {
+        match self {
+            Self::Bool | Self::U8 => Self::I32,
+            Self::F16 | Self::BF16 => Self::F32,
+            other => other,
+        }
     }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::Bool => "bool",
+            Self::U8 => "u8",
             Self::I32 => "i32",
             Self::I64 => "i64",
+            Self::F16 => "f16",
+            Self::BF16 => "bf16",
             Self::F32 => "f32",
             Self::F64 => "f64",
         }
@@ -96,20 +117,44 @@ macro_rules! elements {
         }
     )+};
 }
-elements!(i32 => I32, i64 => I64, f32 => F32, f64 => F64);
+elements!(u8 => U8, i32 => I32, i64 => I64, half::f16 => F16, half::bf16 => BF16, f32 => F32, f64 => F64);
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}
+
+impl sealed::Bytes for bool {
+    fn bytes(items: &[Self]) -> &[u8] {
+        bytemuck::cast_slice(items)
+    }
+
+    fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Vec<Self>> {
+        Ok(u8::filled(len, fill)?.into_iter().map(|byte| byte != 0).collect())
+    }
+}
 
 /// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.
 macro_rules! with_dtype {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_dtype!(@arms $dtype, $T, $body, I32 i32, I64 i64, F32 f32, F64 f64)
+        with_dtype!($dtype, $T => $body; Bool bool, U8 u8, I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64)
     };
-    (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
-        match $dtype {$(
-            $crate::dtype::DType::$variant => {
+    ($dtype:expr, $T:ident => $body:expr; $($variant:ident $type:ty),+) => {
+        match $dtype {
+            $($crate::dtype::DType::$variant => {
                 type $T = $type;
                 $body
-            }
-        )+}
+            })+
+            #[allow(unreachable_patterns, reason = "the list may be complete")]
+            other => unreachable!("{other} was ruled out"),
+        }
     };
 }
-pub(crate) use with_dtype;
+
+/// As [`with_dtype`], for a dtype that is its own [`working`](DType::working) one.
+macro_rules! with_number {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::dtype::with_dtype!($dtype, $T => $body; I32 i32, I64 i64, F32 f32, F64 f64)
+    };
+}
+
+pub(crate) use {with_dtype, with_number};

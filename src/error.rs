@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Argument,
     /// Strides cannot express the shape, so it would take a copy.
     View,
+    /// The destination of a write has two indices that share an element.
+    Overlap,
     /// Dtypes differ, or a value does not fit its dtype.
     DType,
     /// Operands are on different devices.
@@ -71,6 +73,13 @@ impl Error {
         &self.message
     }
 
+    /// Adds a sentence.
+    #[cfg(any(feature = "wgpu", feature = "cuda"))]
+    pub(crate) fn and(mut self, advice: &str) -> Self {
+        self.message = format!("{}. {advice}", self.message);
+        self
+    }
+
     /// Puts `place`, such as a file or a line, before the message.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
@@ -87,6 +96,7 @@ impl fmt::Display for ErrorKind {
             Self::Index => "index",
             Self::Argument => "argument",
             Self::View => "view",
+            Self::Overlap => "overlap",
             Self::DType => "dtype",
             Self::Device => "device",
             Self::Unavailable => "unavailable",

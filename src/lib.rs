@@ -29,6 +29,9 @@
 
 #![warn(missing_docs, missing_debug_implementations)]
 
+// Elements pass between the host and GPUs as bytes.
+const _: () = assert!(cfg!(target_endian = "little"), "lockstride needs a little-endian target");
+
 mod args;
 mod backend;
 #[path = "../backends/mod.rs"]
@@ -36,13 +39,16 @@ mod backends;
 mod device;
 mod dtype;
 mod error;
+mod expr;
 mod file;
 mod host;
 pub mod io;
 mod ir;
 mod layout;
+mod literal;
 mod numerics;
 mod plan;
+mod random;
 mod sparse;
 mod tensor;
 #[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
@@ -50,15 +56,19 @@ mod tensor;
 mod testing;
 
 pub use args::{Int, Ints, SliceBound};
-pub use backend::{Backend, DeviceInfo, DeviceKind};
+pub use backend::{Arithmetic, Backend, DeviceInfo, DeviceKind};
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use expr::Expr;
+pub use half::{bf16, f16};
 pub use layout::MAX_RANK;
+pub use random::Generator;
 pub use sparse::SparseTensor;
 pub use tensor::Tensor;
 
-/// Runs the README's code as a test.
+/// Runs the manual's code as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/tensors.md")]
+struct Manual;

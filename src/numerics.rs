@@ -1,4 +1,4 @@
-//! The arithmetic and the summation order of `docs/numerics.md`, on the host.
+//! The arithmetic, the summation orders and the random numbers of `docs/numerics.md`, on the host.
 
 use crate::dtype::Element;
 
@@ -8,64 +8,88 @@ pub(crate) const BLOCK: usize = 16;
 /// The most terms that one thread sums: two levels of the tree, so two accumulators.
 pub(crate) const PIECE: usize = BLOCK * BLOCK;
 
-/// An element with the arithmetic that every backend must match.
-pub(crate) trait Number: Element + bytemuck::Pod {
+/// A reduction deals the terms of a chunk out to this many lanes.
+pub(crate) const LANES: usize = 32;
+
+/// How many terms of a reduction give one partial result.
+pub(crate) const CHUNK: usize = LANES * LANES;
+
+/// How many terms of a scan are added from left to right. They are at most one to a lane, so that a
+/// reduction in chunks of this size gives their total.
+pub(crate) const SCAN_BLOCK: usize = LANES;
+
+/// How many terms of a dense product are added from left to right.
+pub(crate) const MATMUL_BLOCK: usize = 64;
+
+/// How many terms of a dense product give one partial sum.
+pub(crate) const MATMUL_CHUNK: usize = MATMUL_BLOCK * MATMUL_BLOCK;
+
+/// A dtype that backends compute in, with the arithmetic that they must match.
+///
+/// The bits of a NaN result are unspecified until it is made [`canonical`](Self::canonical).
+pub(crate) trait Number: Element + bytemuck::Pod + PartialOrd {
     const ZERO: Self;
 
     fn add(self, other: Self) -> Self;
 
+    fn sub(self, other: Self) -> Self;
+
     fn mul(self, other: Self) -> Self;
+
+    /// NaN if either is, and -0 is less than +0.
+    fn least(self, other: Self) -> Self;
+
+    fn greatest(self, other: Self) -> Self;
 
     /// The value as it is stored after arithmetic: processors disagree on the bits of a NaN.
     fn canonical(self) -> Self;
-
-    /// Rust's `as`.
-    fn from_i64(value: i64) -> Self;
-
-    /// Rust's `as`.
-    fn from_f64(value: f64) -> Self;
 }
 
 macro_rules! number {
-    ($type:ty, $add:path, $mul:path, |$value:ident| $canonical:expr) => {
+    ($type:ty, $($name:ident($($argument:ident),+) $body:expr;)+) => {
         impl Number for $type {
             const ZERO: Self = 0 as Self;
-
-            #[inline(always)]
-            fn add(self, other: Self) -> Self {
-                $add(self, other)
-            }
-
-            #[inline(always)]
-            fn mul(self, other: Self) -> Self {
-                $mul(self, other)
-            }
-
-            #[inline(always)]
-            fn canonical(self) -> Self {
-                let $value = self;
-                $canonical
-            }
-
-            fn from_i64(value: i64) -> Self {
-                value as Self
-            }
-
-            fn from_f64(value: f64) -> Self {
-                value as Self
-            }
+            $(number!(@method $name($($argument),+) $body);)+
+        }
+    };
+    (@method $name:ident($this:ident $(, $other:ident)?) $body:expr) => {
+        #[inline(always)]
+        fn $name(self $(, $other: Self)?) -> Self {
+            let $this = self;
+            $body
         }
     };
 }
-number!(i32, i32::wrapping_add, i32::wrapping_mul, |x| x);
-number!(i64, i64::wrapping_add, i64::wrapping_mul, |x| x);
-// The choice is made between integers: an optimiser may treat all NaN floats as one value.
-number!(f32, std::ops::Add::add, std::ops::Mul::mul, |x| {
-    f32::from_bits(if x.is_nan() { 0x7fc0_0000 } else { x.to_bits() })
-});
-number!(f64, std::ops::Add::add, std::ops::Mul::mul, |x| {
-    f64::from_bits(if x.is_nan() { 0x7ff8_0000_0000_0000 } else { x.to_bits() })
-});
+
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        number! { $type,
+            add(a, b) a.wrapping_add(b);
+            sub(a, b) a.wrapping_sub(b);
+            mul(a, b) a.wrapping_mul(b);
+            least(a, b) a.min(b);
+            greatest(a, b) a.max(b);
+            canonical(a) a;
+        }
+    )+};
+}
+integers!(i32, i64);
+
+macro_rules! floats {
+    ($($type:ty, $nan:literal);+) => {$(
+        number! { $type,
+            add(a, b) a + b;
+            sub(a, b) a - b;
+            mul(a, b) a * b;
+            // The two choices differ only for a NaN or for zeros, and ORing their bits settles both.
+            least(a, b) Self::from_bits(if a < b { a } else { b }.to_bits() | if b < a { b } else { a }.to_bits());
+            greatest(a, b) -(-a).least(-b);
+            // The choice is made between integers: an optimiser may treat all NaN floats as one value.
+            canonical(a) Self::from_bits(if a.is_nan() { $nan } else { a.to_bits() });
+        }
+    )+};
+}
+floats!(f32, 0x7fc0_0000; f64, 0x7ff8_0000_0000_0000);
 
 /// Sums `terms` in the sparse order, using them as scratch space.
 pub(crate) fn sparse_sum<T: Number>(mut terms: &mut [T]) -> T {
@@ -78,4 +102,50 @@ pub(crate) fn sparse_sum<T: Number>(mut terms: &mut [T]) -> T {
         terms = &mut terms[..blocks];
     }
     in_order(terms).canonical()
+}
+
+/// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+#[inline(always)]
+fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+    for _ in 0..10 {
+        let (first, second) = (u64::from(counter[0]) * 0xd251_1f53, u64::from(counter[2]) * 0xcd9e_8d57);
+        counter = [
+            (second >> 32) as u32 ^ counter[1] ^ key[0],
+            second as u32,
+            (first >> 32) as u32 ^ counter[3] ^ key[1],
+            first as u32,
+        ];
+        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+    }
+    counter
+}
+
+/// A number below `range`: Philox's 128 bits as a fraction of it, so the bias is under 2^-64.
+#[inline(always)]
+pub(crate) fn random_below(index: u64, draw: u64, seed: u64, range: u64) -> u64 {
+    let words = philox(
+        [index as u32, (index >> 32) as u32, draw as u32, (draw >> 32) as u32],
+        [seed as u32, (seed >> 32) as u32],
+    );
+    let scaled = |low: u32, high: u32| (u128::from(high) << 32 | u128::from(low)) * u128::from(range);
+    ((scaled(words[2], words[3]) + (scaled(words[0], words[1]) >> 64)) >> 64) as u64
+}
+
+/// The known answers for philox4x32-10 that Random123 publishes: counter, key and result.
+#[cfg(test)]
+pub(crate) const PHILOX_VECTORS: [([u32; 4], [u32; 2], [u32; 4]); 3] = [
+    ([0; 4], [0; 2], [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]),
+    ([u32::MAX; 4], [u32::MAX; 2], [0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd]),
+    (
+        [0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344],
+        [0xa4093822, 0x299f31d0],
+        [0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1],
+    ),
+];
+
+#[test]
+fn philox_gives_its_published_answers() {
+    for (counter, key, result) in PHILOX_VECTORS {
+        assert_eq!(philox(counter, key), result);
+    }
 }

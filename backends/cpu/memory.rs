@@ -67,3 +67,19 @@ pub(super) unsafe fn items<T>(buffer: &Buffer) -> &[T] {
     // SAFETY: the caller's promise; buffers are aligned for every element type.
     unsafe { std::slice::from_raw_parts(start(buffer).0, buffer.bytes() / size_of::<T>()) }
 }
+
+/// Evaluates `$body` with `$T` naming the unsigned integer of `$size` bytes, for code that only moves bits.
+macro_rules! with_size {
+    ($size:expr, $T:ident => $body:expr) => {
+        with_size!($size, $T => $body; 1 u8, 2 u16, 4 u32, _ u64)
+    };
+    ($size:expr, $T:ident => $body:expr; $($pattern:tt $type:ty),+) => {
+        match $size {$(
+            $pattern => {
+                type $T = $type;
+                $body
+            }
+        )+}
+    };
+}
+pub(super) use with_size;

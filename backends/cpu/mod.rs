@@ -1,14 +1,20 @@
 //! The CPU backend. An op runs at once, on the calling thread and on helpers from a private pool.
 
-mod copy;
+mod blocks;
+mod fold;
+mod machine;
+mod map;
+mod matmul;
 mod memory;
 mod pool;
+mod primitives;
+mod simd;
 mod sparse;
 
 use self::{memory::Memory, pool::Pool};
 use crate::{
     backend::{Backend, DeviceInfo, DeviceKind, Executor},
-    dtype::with_dtype,
+    dtype::with_number,
     error::Result,
     ir::{Buffer, Op},
 };
@@ -46,9 +52,13 @@ impl Executor for Cpu {
 
     fn run(&mut self, op: &Op<'_>) -> Result<()> {
         match op {
-            Op::Copy(op) if op.dtype.size() == 4 => copy::run::<u32>(op, &self.pool),
-            Op::Copy(op) => copy::run::<u64>(op, &self.pool),
-            Op::SparseProduct(op) => with_dtype!(op.matrix.dtype, T => sparse::run::<T>(op, &self.pool)),
+            Op::Map(op) => map::run(op, &self.pool),
+            Op::Reduce(op) => {
+                with_number!(op.fold.terms.function.program.result(), T => fold::reduce::<T>(op, &self.pool))
+            }
+            Op::Scan(op) => with_number!(op.fold.terms.function.program.result(), T => fold::scan::<T>(op, &self.pool)),
+            Op::Matmul(op) => with_number!(op.widen.program.result(), T => matmul::run::<T>(op, &self.pool)),
+            Op::SparseProduct(op) => with_number!(op.matrix.dtype, T => sparse::run::<T>(op, &self.pool)),
         }
         Ok(())
     }

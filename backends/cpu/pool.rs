@@ -6,6 +6,7 @@
 
 use std::{
     num::NonZero,
+    ops::Range,
     panic::{self, AssertUnwindSafe},
     sync::{
         Arc,
@@ -15,6 +16,9 @@ use std::{
 };
 
 use crate::error::{Result, error};
+
+/// Elements in one task: enough to hide the cost of handing it out and setting it up.
+pub(super) const TASK: usize = 1 << 16;
 
 /// How often the caller looks for the last tasks to end before it sleeps.
 const SPINS: usize = 4096;
@@ -37,6 +41,12 @@ impl Pool {
         let builder = rayon::ThreadPoolBuilder::new().thread_name(|at| format!("lockstride-{at}"));
         let helpers = (threads > 1).then(|| builder.num_threads(threads - 1).build()).transpose();
         Ok(Self { helpers: helpers.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))? })
+    }
+
+    /// Shares `items` of `cost` elements each among the threads, in ranges that are worth handing out.
+    pub(super) fn share(&self, items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
+        let per_task = TASK.div_ceil(cost);
+        self.run(items.div_ceil(per_task), &|at| task(at * per_task..items.min((at + 1) * per_task)));
     }
 
     /// Calls `task` once with each number below `tasks`, and returns when all calls have.

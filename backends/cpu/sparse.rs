@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use pulp::{Arch, Simd, WithSimd};
-
 use super::{
     memory::{self, Shared},
     pool::Pool,
+    simd::vectorised,
 };
 use crate::{
     ir::{Pieces, SparseProduct, Target},
@@ -154,7 +153,11 @@ fn round<T: Number, S: Terms<T>>(op: &SparseProduct<'_>, pieces: &Pieces, terms:
     };
     pool.run(tasks, &|task| {
         let pieces = first_piece(task)..first_piece(task + 1);
-        Arch::new().dispatch(Task { terms, starts, targets, out, partials, columns, pieces });
+        let task = Task { terms, starts, targets, out, partials, columns, pieces };
+        vectorised(
+            #[inline(always)]
+            move || task.run(),
+        );
     });
 }
 
@@ -168,12 +171,9 @@ struct Task<'a, T, S> {
     pieces: Range<usize>,
 }
 
-impl<T: Number, S: Terms<T>> WithSimd for Task<'_, T, S> {
-    type Output = ();
-
-    /// Inlined into a function that is compiled for the processor's widest vectors.
+impl<T: Number, S: Terms<T>> Task<'_, T, S> {
     #[inline(always)]
-    fn with_simd<V: Simd>(self, _: V) {
+    fn run(self) {
         let mut column = 0;
         while column < self.columns {
             // The widest strip fills eight 256-bit registers.
@@ -189,9 +189,7 @@ impl<T: Number, S: Terms<T>> WithSimd for Task<'_, T, S> {
             };
         }
     }
-}
 
-impl<T: Number, S: Terms<T>> Task<'_, T, S> {
     /// Sums this task's pieces for `W` columns from `column`, which all exist. Returns `W`.
     #[inline(always)]
     fn strip<const W: usize>(&self, column: usize) -> usize {

@@ -46,8 +46,8 @@ impl Launcher {
         Self { context: Arc::clone(context), nvrtc, target, cache: Cache::from_env(), loaded: HashMap::new() }
     }
 
-    fn function(&mut self, kernel: Kernel) -> Result<Function> {
-        if let Some(&function) = self.loaded.get(&kernel) {
+    fn function(&mut self, kernel: &Kernel) -> Result<Function> {
+        if let Some(&function) = self.loaded.get(kernel) {
             return Ok(function);
         }
         let (source, options) = (source(kernel), self.target.options());
@@ -61,15 +61,15 @@ impl Launcher {
         let function = self.context.enter("cuModuleLoadData", || unsafe {
             result::module::get_function(result::module::load_data(image.as_ptr().cast())?, name).map(Function)
         })?;
-        self.loaded.insert(kernel, function);
+        self.loaded.insert(kernel.clone(), function);
         Ok(function)
     }
 
     pub(super) fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let Function(function) = self.function(launch.kernel)?;
+        let Function(function) = self.function(&launch.kernel)?;
         let pointers = launch.windows.iter().map(|window| address(window.buffer, window.bytes.start));
         let params = launch.params.iter().map(|&value| value as u64);
-        let mut block: SmallVec<[u64; 64]> = pointers.chain([launch.first_group.into()]).chain(params).collect();
+        let mut block: SmallVec<[u64; 256]> = pointers.chain([launch.first_group.into()]).chain(params).collect();
         let mut size = size_of_val(block.as_slice());
         let mut extra =
             [PARAM_BUFFER_POINTER, block.as_mut_ptr().cast(), PARAM_BUFFER_SIZE, (&raw mut size).cast(), PARAM_END];

@@ -1,6 +1,9 @@
 //! Puts a kernel's CUDA C++ together from the files in `kernels/`.
 
-use crate::plan::gpu::Kernel;
+use crate::plan::gpu::{
+    Dense, Kernel, Operand, Pattern,
+    emit::{self, Dialect, bits},
+};
 
 /// `#line` makes compiler errors, profilers and sanitizers name the real file and line.
 macro_rules! kernels {
@@ -9,22 +12,54 @@ macro_rules! kernels {
     };
 }
 
+const CUDA: Dialect = Dialect {
+    head: |name, parameters, result| {
+        let parameters: String = parameters.iter().map(|(name, kind)| format!(", {kind} {name}")).collect();
+        format!("FUNCTION {result} {name}(const Params& params{parameters})")
+    },
+    bind: "auto",
+    context: "params, ",
+    lanes: |kind, items| format!("{kind}{{{{{items}}}}}"),
+};
+
 /// The source, whose entry point has the name of the kernel's family.
-pub(super) fn source(kernel: Kernel) -> String {
-    let constants = kernel.constants().into_iter().chain([("UNIT", kernel.unit())]);
-    let mut source: String = constants.map(|(name, value)| format!("#define {name} {value}u\n")).collect();
+pub(super) fn source(kernel: &Kernel) -> String {
+    let mut source: String =
+        kernel.constants().iter().map(|(name, value)| format!("#define {name} {value}u\n")).collect();
     source += &format!("#define NAME {}\n", kernel.family());
-    source += kernels!("launch.cuh");
-    if let Some(dtype) = kernel.dtype() {
-        source += &format!("#define DTYPE {dtype}\n");
+    source += kernels!("launch.cuh", "arithmetic.cuh");
+    if let Some(dtype) = kernel.number() {
+        source += &format!("#define DTYPE {dtype}\nusing Number = {};\n", bits(dtype.size()));
         source += kernels!("number.cuh");
     }
-    source += match kernel {
-        Kernel::Copy { .. } => kernels!("strided.cuh", "copy.cu"),
-        Kernel::Transpose { .. } => kernels!("strided.cuh", "transpose.cu"),
-        Kernel::SparseColumns { .. } => kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
-        Kernel::SparseStream { .. } => kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
-        Kernel::SparseMerge { .. } => kernels!("pieces.cuh", "sparse_merge.cu"),
+    match kernel {
+        Kernel::Dense(dense) => source + &dense_body(dense),
+        Kernel::SparseColumns { .. } => source + kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
+        Kernel::SparseStream { .. } => source + kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
+        Kernel::SparseMerge { .. } => source + kernels!("pieces.cuh", "sparse_merge.cu"),
+    }
+}
+
+fn dense_body(dense: &Dense) -> String {
+    let operand = |place: usize, operand: Option<Operand>| match operand {
+        Some(Operand { size, packed, window, .. }) => format!("Operand<{place}, {window}, {size}, {packed}>"),
+        None => format!("Position<{place}>"),
     };
-    source
+    let mut body =
+        format!("using Term = {};\nusing Result = {};\n", bits(dense.term.result().size()), bits(dense.dst.size));
+    body += kernels!("dense.cuh");
+    body += &format!("#line 1 \"generated\"\n#define store {}::store\n", operand(0, Some(dense.dst)));
+    for (at, &source) in dense.sources.iter().enumerate() {
+        body += &format!("#define load_in{at} {}::load\n", operand(1 + at, source));
+    }
+    body += &emit::functions(dense, &CUDA);
+    body + match dense.pattern {
+        Pattern::Map { .. } => kernels!("map.cu"),
+        Pattern::Transpose => kernels!("transpose.cu"),
+        Pattern::ReduceSerial(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_serial.cu"),
+        Pattern::ReduceLanes(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_lanes.cu"),
+        Pattern::Scan => kernels!("fold.cuh", "scan.cu"),
+        Pattern::MatmulDirect => kernels!("matmul.cuh", "matmul_direct.cu"),
+        Pattern::MatmulTiled => kernels!("matmul.cuh", "matmul_tiled.cu"),
+    }
 }

@@ -1,4 +1,11 @@
-use std::{cell::Cell, collections::HashMap, ffi::OsString, fs, path::PathBuf, process::Command};
+use std::{
+    cell::Cell,
+    collections::{HashMap, HashSet},
+    ffi::OsString,
+    fs,
+    path::PathBuf,
+    process::Command,
+};
 
 use rayon::prelude::*;
 
@@ -13,7 +20,10 @@ use super::{
 use crate::{
     DType, Device, ErrorKind, Result, SparseTensor, Tensor,
     layout::Layout,
-    plan::gpu::{Kernel, tests::every_kernel_matches_the_cpu},
+    plan::gpu::{
+        Kernel, Operand,
+        tests::{all_kernels, workload_matches_the_cpu},
+    },
     testing::optional,
 };
 
@@ -27,10 +37,12 @@ fn cuobjdump() -> Option<()> {
     optional("cuobjdump", Command::new("cuobjdump").arg("--version").output()).map(drop)
 }
 
-/// What is wrong with the code that `source` compiles to. `wide` asks for 128-bit loads and stores.
-fn flaws(nvrtc: &Nvrtc, source: &str, arch: u32, edit: fn(&mut Vec<String>), wide: bool) -> Vec<String> {
+/// What is wrong with the code that `source` compiles to. `wide` names instructions that must move 128 bits.
+fn flaws(nvrtc: &Nvrtc, source: &str, arch: u32, edit: fn(&mut Vec<String>), wide: &[&str]) -> Vec<String> {
     let compile = |target: Target| {
         let mut options = [target.options(), vec!["--ptxas-options=-v".into()]].concat();
+        // From 12.9 on, NVRTC may answer from the driver's cache, without ptxas's report.
+        options.extend((nvrtc.version >= (12, 9)).then(|| "--no-cache".into()));
         edit(&mut options);
         nvrtc.compile(source, target, &options).unwrap_or_else(|why| panic!("{why}"))
     };
@@ -42,13 +54,13 @@ fn flaws(nvrtc: &Nvrtc, source: &str, arch: u32, edit: fn(&mut Vec<String>), wid
     if cubin.log.contains("warning") {
         flaws.push(cubin.log);
     }
-    if wide {
+    if !wide.is_empty() {
         let file = tempfile::NamedTempFile::new().unwrap();
         fs::write(&file, cubin.image).unwrap();
         let sass = String::from_utf8(Command::new("cuobjdump").arg("-sass").arg(file.path()).output().unwrap().stdout)
             .unwrap();
         let has = |name: &str| sass.split_whitespace().any(|word| word.starts_with(name) && word.contains(".128"));
-        flaws.extend(["LDG", "STG"].into_iter().filter(|name| !has(name)).map(|name| format!("no 128-bit {name}")));
+        flaws.extend(wide.iter().filter(|name| !has(name)).map(|name| format!("no 128-bit {name}")));
     }
     flaws
 }
@@ -68,34 +80,60 @@ fn inexact(line: &str) -> Option<&str> {
 fn every_kernel_compiles_to_exact_code_without_spills() {
     let Some(nvrtc) = nvrtc() else { return };
     let disassemble = cuobjdump().is_some();
-    let jobs: Vec<_> = Kernel::all().into_iter().flat_map(|kernel| ARCHITECTURES.map(|arch| (kernel, arch))).collect();
+    // Each kernel for every architecture would take minutes, so only one of each kind gets that.
+    let mut kernels: Vec<_> = all_kernels(true).into_iter().collect();
+    kernels.sort_by_cached_key(source);
+    let mut kinds = HashSet::new();
+    let mut jobs = Vec::new();
+    for (at, kernel) in kernels.iter().enumerate() {
+        let is_new = kinds.insert((kernel.family(), kernel.number(), wide_accesses(kernel)));
+        jobs.extend(
+            ARCHITECTURES
+                .into_iter()
+                .enumerate()
+                .filter(|(turn, _)| is_new || *turn == at % 4)
+                .map(|(_, arch)| (kernel, arch)),
+        );
+    }
     jobs.into_par_iter().for_each(|(kernel, arch)| {
-        let flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), disassemble && kernel.unit() == 16);
+        let wide = if disassemble { wide_accesses(kernel) } else { Vec::new() };
+        let flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), &wide);
         assert!(flaws.is_empty(), "{kernel:?} for sm_{arch}: {flaws:?}");
     });
+}
+
+/// The instructions that the planner expects to move 128 bits.
+fn wide_accesses(kernel: &Kernel) -> Vec<&'static str> {
+    let is_wide = |operand: &Operand| operand.packed && operand.size * kernel.width() == 16;
+    let (load, store) = match kernel {
+        Kernel::Dense(dense) => (dense.sources.iter().flatten().any(is_wide), is_wide(&dense.dst)),
+        _ => (kernel.width() > 1, kernel.width() > 1),
+    };
+    [("LDG", load), ("STG", store)].into_iter().filter_map(|(name, wide)| wide.then_some(name)).collect()
 }
 
 #[test]
 fn the_checks_on_compiled_code_can_fail() {
     let Some(nvrtc) = nvrtc() else { return };
     let kernel = |body: &str| format!("extern \"C\" __global__ void k(float* x, int* at) {{ {body} }}");
-    let finds = |body, edit, wide, flaw: &str| flaws(&nvrtc, &kernel(body), 89, edit, wide).concat().contains(flaw);
-    assert!(!finds("x[0] = x[1] * x[2] + x[3];", |_| (), false, "f32"));
+    let finds =
+        |body, edit, wide: &[&str], flaw: &str| flaws(&nvrtc, &kernel(body), 89, edit, wide).concat().contains(flaw);
+    assert!(!finds("x[0] = x[1] * x[2] + x[3];", |_| (), &[], "f32"));
     assert!(finds(
         "x[0] = x[1] * x[2] + x[3];",
         |options| options.retain(|option| option != "--fmad=false"),
-        false,
+        &[],
         "fma.rn.f32"
     ));
-    assert!(finds("x[0] = __expf(x[1]);", |_| (), false, "ex2.approx"));
+    assert!(finds("x[0] = __expf(x[1]);", |_| (), &[], "ex2.approx"));
     assert!(finds(
         "float a[64]; for (int i = 0; i < 64; i++) a[at[i]] = x[i]; x[0] = a[*at];",
         |_| (),
-        false,
+        &[],
         "local memory"
     ));
     if cuobjdump().is_some() {
-        assert!(finds("x[0] = x[1];", |_| (), true, "no 128-bit LDG"));
+        assert!(finds("x[0] = x[1];", |_| (), &["LDG"], "no 128-bit LDG"));
     }
 }
 
@@ -109,7 +147,7 @@ fn a_compile_error_shows_the_log() {
 #[test]
 fn every_kernel_runs() {
     if optional("cuda", open(0)).is_some() {
-        every_kernel_matches_the_cpu(|limits| Box::new(Cuda { limits, ..open(0).unwrap() }));
+        workload_matches_the_cpu(DType::ALL, |limits| Box::new(Cuda { limits, ..open(0).unwrap() }));
     }
 }
 
@@ -130,6 +168,9 @@ fn positions_past_32_bits() -> Result<()> {
     assert_eq!(both.to_vec::<i32>()?, [near, far].concat());
     assert_eq!(both.slice(0, None, None, -1)?.select(1, 3)?.to_vec::<i32>()?, [5003, 3]);
     assert_eq!(both.view([2, 32, 32])?.transpose(1, 2)?.to_vec::<i32>()?[1024..1026], [5000, 5032]);
+    assert_eq!(both.sum(0, false)?.to_vec::<i64>()?[2], 5004);
+    both.select(0, 1)?.sub_(both.select(0, 0)?)?;
+    both.select(0, 1)?.add_(both.select(0, 0)?)?;
     let sum_of_both = SparseTensor::from_host(&[0, 0, 0, 1], &[1i32, 1], &[1, 2], &device)?;
     assert_eq!(sum_of_both.matmul(&both.select(1, 7)?)?.to_vec::<i32>()?, [5014]);
     assert_eq!(sum_of_both.matmul(&both)?.to_vec::<i32>()?[1023], 7046);

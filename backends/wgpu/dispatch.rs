@@ -2,21 +2,22 @@
 
 use std::{collections::HashMap, num::NonZero};
 
-use super::{create_buffer, faults::Faults, raw, source::source};
+use super::{
+    WORD, create_buffer,
+    faults::Faults,
+    raw,
+    source::{Trust, source},
+};
 use crate::{
-    dtype::DType,
-    error::{Result, bail},
+    error::Result,
     plan::gpu::{Kernel, Launch, Window},
 };
-
-/// f64 bitcasts only to u64, so it needs both.
-pub(super) const F64_FEATURES: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
 
 /// The most launches in one submission.
 pub(super) const BATCH: usize = 64;
 
-/// Words for one `Launch` of `launch.wgsl`. No device asks for a coarser alignment of uniforms.
-const SLOT: usize = 64;
+/// Words for one `Launch` of `launch.wgsl`: a multiple of any device's alignment for uniforms.
+const SLOT: usize = 256;
 
 /// Words before its `params`.
 const HEADER: usize = 4;
@@ -24,6 +25,10 @@ const HEADER: usize = 4;
 pub(super) struct Dispatcher {
     device: wgpu::Device,
     pipelines: HashMap<Kernel, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
+    trust: Trust,
+    /// Lets a test plant a fault in the shaders.
+    #[cfg(test)]
+    pub edit: fn(String) -> String,
     /// Writes to it are ordered with submissions, so each submission can reuse it.
     uniforms: wgpu::Buffer,
     /// Stand-ins for empty windows. One per binding, since a buffer cannot be both writable and read-only.
@@ -35,6 +40,9 @@ impl Dispatcher {
         Self {
             device: device.clone(),
             pipelines: HashMap::new(),
+            trust: Trust::NONE,
+            #[cfg(test)]
+            edit: |source| source,
             uniforms: create_buffer(
                 device,
                 BATCH * SLOT * 4,
@@ -44,18 +52,26 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn compile(&mut self, kernel: Kernel, faults: &Faults) -> Result<()> {
-        if self.pipelines.contains_key(&kernel) {
+    pub(super) fn trust(&self) -> Trust {
+        self.trust
+    }
+
+    pub(super) fn set_trust(&mut self, trust: Trust) {
+        self.trust = trust;
+        self.pipelines.clear();
+    }
+
+    pub(super) fn compile(&mut self, kernel: &Kernel, faults: &Faults) -> Result<()> {
+        if self.pipelines.contains_key(kernel) {
             return Ok(());
         }
-        if kernel.dtype() == Some(DType::F64) && !self.device.features().contains(F64_FEATURES) {
-            bail!(Unsupported, "this wgpu device has no f64 arithmetic; use f32, or the cpu or cuda backend");
-        }
+        let source = source(kernel, self.trust);
+        #[cfg(test)]
+        let source = (self.edit)(source);
         log::debug!("compiling {kernel:?}");
         let compiled = faults.catch(|| {
             let label = Some(kernel.family());
-            let descriptor =
-                wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source(kernel).into()) };
+            let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
             // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
             let checks =
                 wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
@@ -76,7 +92,7 @@ impl Dispatcher {
             let layout = pipeline.get_bind_group_layout(0);
             Ok((pipeline, layout))
         })?;
-        self.pipelines.insert(kernel, compiled);
+        self.pipelines.insert(kernel.clone(), compiled);
         Ok(())
     }
 
@@ -95,7 +111,7 @@ impl Dispatcher {
                     if bytes.is_empty() {
                         placeholder.as_entire_binding()
                     } else {
-                        binding(raw(buffer), bytes.start, bytes.len())
+                        binding(raw(buffer), bytes.start, bytes.len().next_multiple_of(WORD))
                     }
                 });
             let entries: Vec<_> = (0..)

@@ -3,6 +3,7 @@
 mod adapters;
 mod dispatch;
 mod faults;
+mod self_test;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,8 @@ use std::{collections::VecDeque, sync::mpsc};
 pub(super) use self::adapters::list;
 use self::{dispatch::Dispatcher, faults::Faults};
 use crate::{
-    backend::Executor,
+    backend::{Arithmetic, Executor},
+    dtype::DType,
     error::{Result, bail, error},
     ir::{Buffer, Op},
     plan::gpu::{self, Limits},
@@ -20,6 +22,9 @@ use crate::{
 
 /// Transfers go through staging buffers of at most this many bytes.
 const STAGING: usize = 32 << 20;
+
+/// Buffers, bindings and transfers come in whole words of this many bytes.
+const WORD: usize = 4;
 
 /// A caller that never reads is made to wait once this many submissions are queued.
 const MAX_QUEUED: usize = 32;
@@ -35,9 +40,14 @@ pub(crate) struct Wgpu {
 
 pub(crate) fn open(index: usize) -> Result<Wgpu> {
     let adapter = &adapters::ADAPTERS[index];
+    // f64 bitcasts only to u64, so it needs both, and naga translates that for Vulkan alone.
+    let mut f64_features = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64;
+    if !adapter.features().contains(f64_features) || adapter.get_info().backend != wgpu::Backend::Vulkan {
+        f64_features = wgpu::Features::empty();
+    }
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("lockstride"),
-        required_features: adapter.features() & dispatch::F64_FEATURES,
+        required_features: f64_features,
         required_limits: adapter.limits(),
         ..Default::default()
     };
@@ -54,7 +64,9 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
     };
     let faults = Faults::watch(&device);
     let dispatcher = faults.catch(|| Ok(Dispatcher::new(&device)))?;
-    Ok(Wgpu { device, queue, faults, dispatcher, queued: VecDeque::new(), limits })
+    let mut wgpu = Wgpu { device, queue, faults, dispatcher, queued: VecDeque::new(), limits };
+    self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
+    Ok(wgpu)
 }
 
 fn create_buffer(device: &wgpu::Device, bytes: usize, usage: wgpu::BufferUsages) -> wgpu::Buffer {
@@ -92,13 +104,19 @@ impl Wgpu {
 }
 
 impl Executor for Wgpu {
+    fn arithmetic(&self, dtype: DType) -> Arithmetic {
+        self.dispatcher.trust().of(dtype)
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        let limit = self.device.limits().max_buffer_size;
-        if bytes as u64 > limit {
+        let (padded, limit) = (bytes.next_multiple_of(WORD), self.device.limits().max_buffer_size);
+        if padded as u64 > limit {
             bail!(Limit, "a buffer of {bytes} bytes passes this device's limit of {limit} bytes");
         }
         let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
-        let buffer = self.faults.catch(|| Ok(create_buffer(&self.device, bytes, usage)));
+        let create = |this: &Self| this.faults.catch(|| Ok(create_buffer(&this.device, padded, usage)));
+        // Queued work keeps dropped buffers alive, so waiting for it may make room.
+        let buffer = create(self).or_else(|_| self.wait().and_then(|()| create(self)));
         Ok(Buffer::new(bytes, buffer.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))?))
     }
 
@@ -107,8 +125,12 @@ impl Executor for Wgpu {
             if at > 0 {
                 self.wait()?; // frees the staging buffer of the part before
             }
+            let (words, rest) = part.as_chunks::<WORD>();
+            let last: Vec<_> = rest.iter().copied().chain([0; WORD]).take(rest.len().next_multiple_of(WORD)).collect();
             self.submit(|this, _| {
-                this.queue.write_buffer(raw(buffer), (offset + at * STAGING) as u64, part);
+                for (skip, bytes) in [(0, words.as_flattened()), (words.len() * WORD, &last)] {
+                    this.queue.write_buffer(raw(buffer), (offset + at * STAGING + skip) as u64, bytes);
+                }
                 Ok(())
             })?;
         }
@@ -116,13 +138,15 @@ impl Executor for Wgpu {
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
+        let skip = offset % WORD;
+        let padded = |len: usize| (skip + len).next_multiple_of(WORD);
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let staging = self.faults.catch(|| Ok(create_buffer(&self.device, data.len().min(STAGING), usage)))?;
+        let staging = self.faults.catch(|| Ok(create_buffer(&self.device, padded(data.len().min(STAGING)), usage)))?;
         for (at, part) in data.chunks_mut(STAGING).enumerate() {
-            let len = part.len() as u64;
+            let len = padded(part.len()) as u64;
             let (sender, mapped) = mpsc::channel();
             self.submit(|_, encoder| {
-                encoder.copy_buffer_to_buffer(raw(buffer), (offset + at * STAGING) as u64, &staging, 0, len);
+                encoder.copy_buffer_to_buffer(raw(buffer), (offset - skip + at * STAGING) as u64, &staging, 0, len);
                 encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, ..len, move |result| {
                     drop(sender.send(result))
                 });
@@ -131,10 +155,11 @@ impl Executor for Wgpu {
             self.wait()?;
             self.faults.catch(|| {
                 let view = mapped.recv().ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..len).ok());
-                part.copy_from_slice(&view.ok_or_else(|| error!(Driver, "wgpu could not map a buffer for reading"))?);
-                staging.unmap();
+                let view = view.ok_or_else(|| error!(Driver, "wgpu could not map a buffer for reading"))?;
+                part.copy_from_slice(&view[skip..][..part.len()]);
                 Ok(())
             })?;
+            staging.unmap();
         }
         Ok(())
     }
@@ -142,7 +167,7 @@ impl Executor for Wgpu {
     fn run(&mut self, op: &Op<'_>) -> Result<()> {
         let launches = gpu::plan(op, &self.limits)?;
         for launch in &launches {
-            self.dispatcher.compile(launch.kernel, &self.faults)?;
+            self.dispatcher.compile(&launch.kernel, &self.faults)?;
         }
         for batch in launches.chunks(dispatch::BATCH) {
             self.submit(|this, encoder| {

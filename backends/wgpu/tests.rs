@@ -1,43 +1,184 @@
 use naga::{
+    BinaryOperator, Expression, Handle, Module, ScalarKind,
     back::{hlsl, msl, spv},
-    valid::{Capabilities, ValidationFlags, Validator},
+    valid::{Capabilities, ModuleInfo, ValidationFlags, Validator},
 };
+use rayon::prelude::*;
 
-use super::{list, open, source::source};
+use super::{
+    Wgpu, list, open, self_test,
+    source::{Trust, source},
+};
 use crate::{
+    Arithmetic::{self, Guarded, Integer, Native},
     Backend, DType, Device, ErrorKind, Tensor,
     backend::Executor,
-    plan::gpu::{Kernel, tests::every_kernel_matches_the_cpu},
+    plan::gpu::tests::{all_kernels, workload_matches_the_cpu},
     testing::optional,
 };
 
+fn validated(source: &str) -> (Module, ModuleInfo) {
+    let module = naga::front::wgsl::parse_str(source).unwrap_or_else(|why| panic!("{}", why.emit_to_string(source)));
+    let has_f64 = source.starts_with("enable wgpu_f64");
+    let capabilities = if has_f64 { Capabilities::FLOAT64 | Capabilities::SHADER_INT64 } else { Capabilities::empty() };
+    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module).unwrap();
+    (module, info)
+}
+
+/// The functions in which a float sum or product goes anywhere but through a barrier or to an integer.
+fn unbarred(module: &Module, info: &ModuleInfo) -> Vec<String> {
+    let entry_points =
+        module.entry_points.iter().enumerate().map(|(at, entry)| (&entry.function, info.get_entry_point(at)));
+    let functions = module.functions.iter().map(|(handle, function)| (function, &info[handle])).chain(entry_points);
+    let is_faulty = |&(function, info): &(&naga::Function, &naga::valid::FunctionInfo)| {
+        let all = || function.expressions.iter();
+        let is_float =
+            |at: Handle<Expression>| info[at].ty.inner_with(&module.types).scalar_kind() == Some(ScalarKind::Float);
+        let is_ored = |bits| {
+            all().any(|(_, user)| match *user {
+                Expression::Binary { op: BinaryOperator::InclusiveOr, left, right } => {
+                    left == bits
+                        && matches!(function.expressions[right], Expression::Load { .. } | Expression::CallResult(_))
+                }
+                _ => false,
+            })
+        };
+        let is_barred = |result| {
+            let barrier = all().any(|(bits, user)| match *user {
+                Expression::As { expr, .. } => expr == result && !is_float(bits),
+                Expression::Bitcast { expr, .. } => expr == result && info[bits].ref_count == 1 && is_ored(bits),
+                _ => false,
+            });
+            barrier && info[result].ref_count == 1
+        };
+        all().any(|(at, expression)| match expression {
+            Expression::Binary {
+                op: BinaryOperator::Add | BinaryOperator::Subtract | BinaryOperator::Multiply,
+                ..
+            } => is_float(at) && !is_barred(at),
+            Expression::Math { fun, .. } => {
+                is_float(at) && !matches!(fun, naga::MathFunction::Sqrt | naga::MathFunction::Floor)
+            }
+            _ => false,
+        })
+    };
+    functions.filter(is_faulty).filter_map(|(function, _)| function.name.clone()).collect()
+}
+
 #[test]
-fn every_shader_validates_and_translates() {
-    for kernel in Kernel::all() {
-        let source = source(kernel);
-        let module =
-            naga::front::wgsl::parse_str(&source).unwrap_or_else(|why| panic!("{}", why.emit_to_string(&source)));
-        let native_f64 = kernel.dtype() == Some(DType::F64);
-        let capabilities =
-            if native_f64 { Capabilities::FLOAT64 | Capabilities::SHADER_INT64 } else { Capabilities::empty() };
-        let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module).unwrap();
-        spv::write_vec(&module, &info, &Default::default(), None).unwrap();
-        // wgpu has f64 on Vulkan alone.
-        if !native_f64 {
-            hlsl::Writer::new(&mut String::new(), &Default::default(), &Default::default())
-                .write(&module, &info, None)
-                .unwrap();
-            let options = msl::Options { lang_version: (2, 4), ..Default::default() };
-            msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+fn every_shader_validates_translates_and_has_its_barriers() {
+    all_kernels(false).into_par_iter().for_each(|kernel| {
+        // The levels of trust in f32 differ only in a constant.
+        for trust in [Trust { f32: Guarded, f64: Integer }, Trust { f32: Native, f64: Native }] {
+            let source = source(&kernel, trust);
+            let has_f64 = source.starts_with("enable wgpu_f64");
+            if trust.f64 == Native && !has_f64 {
+                continue;
+            }
+            let (module, info) = validated(&source);
+            assert_eq!(unbarred(&module, &info), [""; 0]);
+            spv::write_vec(&module, &info, &Default::default(), None).unwrap();
+            // Only Vulkan gets the device's own f64.
+            if !has_f64 {
+                hlsl::Writer::new(&mut String::new(), &Default::default(), &Default::default())
+                    .write(&module, &info, None)
+                    .unwrap();
+                let options = msl::Options { lang_version: (2, 4), ..Default::default() };
+                msl::write_string(&module, &info, &options, &Default::default()).unwrap();
+            }
         }
+    });
+}
+
+#[test]
+fn a_product_without_a_barrier_is_found() {
+    let found = |body: &str| {
+        let (module, info) =
+            validated(&format!("var<private> zero: u32; fn f(a: f32, b: f32) -> u32 {{ return {body}; }}"));
+        !unbarred(&module, &info).is_empty()
+    };
+    assert!(!found("bitcast<u32>(a * b) | zero"));
+    for body in [
+        "bitcast<u32>(a * b + a) | zero",
+        "bitcast<u32>(a * b)",
+        "bitcast<u32>(a * b) | 0u",
+        "bitcast<u32>(fma(a, b, a)) | zero",
+    ] {
+        assert!(found(body), "{body}");
     }
+}
+
+fn opened(most: Arithmetic, edit: fn(String) -> String) -> crate::Result<Wgpu> {
+    let mut wgpu = open(0)?;
+    wgpu.dispatcher.edit = edit;
+    self_test::decide(&mut wgpu, most).map(|()| wgpu)
 }
 
 #[test]
 fn every_kernel_runs() {
     if optional("wgpu", list()).is_some() {
-        every_kernel_matches_the_cpu(|limits| Box::new(super::Wgpu { limits, ..open(0).unwrap() }));
+        workload_matches_the_cpu(DType::ALL, |limits| Box::new(Wgpu { limits, ..open(0).unwrap() }));
     }
+}
+
+fn replaced(source: String, from: &str, to: &str) -> String {
+    assert!(source.contains(from), "the shaders no longer say `{from}`");
+    source.replace(from, to)
+}
+
+#[test]
+fn the_self_test_distrusts_a_device_as_far_as_it_must() {
+    const PRODUCT: &str = "bitcast<u32>(hidden_f32(a) * hidden_f32(b)) | launch.zero";
+    if optional("wgpu", list()).is_none() {
+        return;
+    }
+    let verdict = |edit| opened(Native, edit).map(|wgpu| wgpu.arithmetic(DType::F32));
+    let flushes = |source| {
+        replaced(source, PRODUCT, &format!("select({PRODUCT}, (a ^ b) & SIGN, (({PRODUCT}) & INFINITY_F32) == 0u)"))
+    };
+    assert_eq!(verdict(flushes).unwrap(), Guarded);
+    let truncates = |source| replaced(source, PRODUCT, &format!("({PRODUCT}) & ~1u"));
+    assert_eq!(verdict(truncates).unwrap(), Integer);
+    let miscounts = |source| replaced(source, "countLeadingZeros(x.mantissa) & 31u", "0u");
+    assert_eq!(verdict(miscounts).unwrap_err().kind(), ErrorKind::Unavailable);
+}
+
+/// No driver here fuses, so this plays one: the sum sees the product's exact value.
+#[test]
+fn the_self_test_sees_contraction() {
+    let fuses = |source: String| {
+        let exact = "f64_to_f32(soft_add_f64(soft_mul_f64(f32_to_f64(x1), f32_to_f64(x2)), f32_to_f64(x3)))";
+        let fused = format!("if f32_trust != trust_integer && x0 == 0u {{ return {exact}; }}");
+        let head = "fn term(x0: word, x1: word, x2: word, x3: word) -> word {";
+        source.replace(head, &format!("{head} {fused}"))
+    };
+    if optional("wgpu", list()).is_some() {
+        assert_ne!(opened(Native, |source| source).unwrap().arithmetic(DType::F32), Integer);
+        assert_eq!(opened(Native, fuses).unwrap().arithmetic(DType::F32), Integer);
+    }
+}
+
+/// The drivers here divide and take roots exactly, so these play devices that are as far off as WGSL allows.
+#[test]
+fn division_and_roots_need_no_accurate_guess() -> crate::Result<()> {
+    fn off_by(source: String, ulp: &str) -> String {
+        let off = |value| format!("return select(bitcast<f32>(bitcast<u32>({value}) {ulp}), 0.0, a == 0.0);");
+        replaced(replaced(source, "return a / b;", &off("a / b")), "return sqrt(a);", &off("sqrt(a)"))
+    }
+    let Some(infos) = optional("wgpu", list()) else { return Ok(()) };
+    let results = |device: &Device| {
+        let x = Tensor::rand([2, 1 << 17], DType::F32, &mut crate::Generator::new(1), device)?;
+        let (a, b) = (x.select(0, 0)? * 7.0, x.select(0, 1)?);
+        Ok::<_, crate::Error>([(a.clone() / b).eval()?.to_vec::<f32>()?, a.sqrt().eval()?.to_vec()?])
+    };
+    for edit in [|source| off_by(source, "+ 5u"), |source| off_by(source, "- 5u")] {
+        let wgpu = opened(Native, edit)?;
+        assert_ne!(wgpu.arithmetic(DType::F32), Integer);
+        assert!(
+            results(&Device::from_executor(infos[0].clone(), Box::new(wgpu)))? == results(&Device::new(Backend::Cpu)?)?
+        );
+    }
+    Ok(())
 }
 
 #[test]
@@ -55,8 +196,8 @@ fn a_lost_device_is_an_error() {
 #[test]
 fn a_buffer_larger_than_one_binding() -> crate::Result<()> {
     let Some(device) = optional("wgpu", Device::new(Backend::Wgpu)) else { return Ok(()) };
-    let x = Tensor::arange(40_000_000, DType::I32, &device)?;
+    let x = Tensor::from_slice(&Vec::from_iter(0..40_000_000), 40_000_000, &device)?;
     assert_eq!(x.slice(0, None, None, -13_000_000)?.to_vec::<i32>()?, [39_999_999, 26_999_999, 13_999_999, 999_999]);
-    assert!(x.copy()?.to_vec::<i32>()?.into_iter().eq(0..40_000_000));
+    assert!(x.add(1)?.to_vec::<i32>()?.into_iter().eq(1..=40_000_000));
     Ok(())
 }

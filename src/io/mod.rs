@@ -14,7 +14,7 @@ mod content;
 mod mtx;
 mod npy;
 
-use std::path::Path;
+use std::{io::Write, path::Path};
 
 use crate::{
     device::Device,
@@ -94,7 +94,8 @@ impl LoadOptions {
                 _ => bail!(Unsupported, "only .mtx and .npy files can be read"),
             };
             let content = parse(&std::fs::read(path).map_err(|why| error!(Io, "{why}"))?)?;
-            content.upload(self.dtype, device)
+            let dtype = self.dtype.unwrap_or(content.dtype);
+            content.convert(dtype)?.upload(device)
         };
         named("load", || load().map_err(|error| error.at(path.display())))
     }
@@ -112,10 +113,11 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Loaded> {
 ///
 /// # Errors
 /// [`Io`](crate::ErrorKind::Io) if the file cannot be written. An existing one is then left whole.
+/// [`Unsupported`](crate::ErrorKind::Unsupported) for bf16, which NumPy lacks.
 pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     fn save<T: Element>(path: &Path, tensor: &Tensor) -> Result<()> {
-        let data = tensor.to_vec::<T>()?;
-        file::replace(path, |file| npy::write(file, T::DTYPE, tensor.shape(), T::bytes(&data)))
+        let (preamble, data) = (npy::preamble(T::DTYPE, tensor.shape())?, tensor.to_vec::<T>()?);
+        file::replace(path, |file| file.write_all(&preamble).and_then(|()| file.write_all(T::bytes(&data))))
             .map_err(|why| error!(Io, "{}: {why}", path.display()))
     }
     named("save_npy", || with_dtype!(tensor.dtype(), T => save::<T>(path.as_ref(), tensor)))

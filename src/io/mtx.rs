@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::content::{Arrangement, Content, Values};
+use super::content::{Arrangement, Content};
 use crate::{
     error::{Error, Result, bail, error},
     host,
@@ -35,8 +35,8 @@ pub(super) fn parse(file: &[u8]) -> Result<Content> {
     let mut lines =
         Lines { rest: text.trim_start_matches('\u{feff}').split(['\n', '\r']), number: 0, bytes: text.len() };
     let content = lines.banner().and_then(|banner| match banner.field {
-        Field::Integer => lines.body(&banner, Values::I64, integer, i64::checked_neg),
-        Field::Real | Field::Pattern => lines.body(&banner, Values::F64, real, |value| Some(-value)),
+        Field::Integer => lines.body(&banner, integer, i64::checked_neg),
+        Field::Real | Field::Pattern => lines.body(&banner, real, |value| Some(-value)),
     });
     content.map_err(|error| error.at(format_args!("line {}", lines.number)))
 }
@@ -134,7 +134,6 @@ impl<'a> Lines<'a> {
     fn body<T: Number>(
         &mut self,
         banner: &Banner,
-        wrap: fn(Vec<T>) -> Values,
         parse: fn(&str) -> Result<T>,
         negate: fn(T) -> Option<T>,
     ) -> Result<Content> {
@@ -158,7 +157,7 @@ impl<'a> Lines<'a> {
             for read in 0..count {
                 let [row, column, value] = next(read, names)?;
                 let (row, column) = (index(row, "row", shape[0])?, index(column, "column", shape[1])?);
-                let value = if is_pattern { T::from_i64(1) } else { parse(value)? };
+                let value = parse(if is_pattern { "1" } else { value })?;
                 let mirrored = if row == column { None } else { mirror(value)?.map(|value| (column, row, value)) };
                 for (row, column, value) in [(row, column, value)].into_iter().chain(mirrored) {
                     rows.push(row);
@@ -189,7 +188,7 @@ impl<'a> Lines<'a> {
         if let Some(line) = self.next_data() {
             bail!(Format, "{} follows the {count} entries that the sizes promise", quoted(line));
         }
-        Ok(Content { shape, arrangement, values: wrap(values) })
+        Ok(Content { shape, arrangement, dtype: T::DTYPE, values: host::collect(T::bytes(&values).iter().copied())? })
     }
 }
 

@@ -3,9 +3,7 @@
 //! The header is read here because npyz trusts it: it allocates the claimed length and multiplies the
 //! claimed sizes unchecked.
 
-use std::io::{self, Write};
-
-use super::content::{Arrangement, Content, Values};
+use super::content::{Arrangement, Content};
 use crate::{
     dtype::DType,
     error::{Result, bail, error},
@@ -15,15 +13,16 @@ use crate::{
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// NumPy's name for a dtype, without the byte order.
-fn code(dtype: DType) -> &'static str {
-    match dtype {
-        DType::I32 => "i4",
-        DType::I64 => "i8",
-        DType::F32 => "f4",
-        DType::F64 => "f8",
-    }
-}
+/// NumPy's names for dtypes, without the byte order. It has none for bf16.
+const CODES: [(DType, &str); 7] = [
+    (DType::Bool, "b1"),
+    (DType::U8, "u1"),
+    (DType::I32, "i4"),
+    (DType::I64, "i8"),
+    (DType::F16, "f2"),
+    (DType::F32, "f4"),
+    (DType::F64, "f8"),
+];
 
 pub(super) fn parse(file: &[u8]) -> Result<Content> {
     let (header, data) = split(file)?;
@@ -40,11 +39,14 @@ pub(super) fn parse(file: &[u8]) -> Result<Content> {
     }
     let quoted = descr.strip_prefix(['\'', '"']).and_then(|rest| rest.split_once(['\'', '"']));
     let (descr, _) = quoted.ok_or_else(|| malformed("descr"))?;
-    let Some(&dtype) = DType::ALL.iter().find(|&&dtype| code(dtype) == descr.trim_start_matches(['<', '>', '=', '|']))
+    let Some(&(dtype, _)) = CODES.iter().find(|(_, code)| *code == descr.trim_start_matches(['<', '>', '=', '|']))
     else {
         let kind = if descr.contains('c') { "complex " } else { "" };
-        let known: Vec<_> = DType::ALL.iter().map(|&dtype| code(dtype)).collect();
-        bail!(Unsupported, "the {kind}dtype {descr:?} is unsupported; these can be read: {}", known.join(", "));
+        bail!(
+            Unsupported,
+            "the {kind}dtype {descr:?} is unsupported; these can be read: {}",
+            CODES.map(|(_, code)| code).join(", ")
+        );
     };
     let arrangement = match after("fortran_order") {
         Some(value) if value.starts_with("True") => Arrangement::ColumnMajor,
@@ -57,14 +59,14 @@ pub(super) fn parse(file: &[u8]) -> Result<Content> {
     let Some(data) = layout.numel().checked_mul(dtype.size()).and_then(|bytes| data.get(..bytes)) else {
         bail!(Format, "the file ends early: {} bytes do not hold {dtype} of shape {:?}", data.len(), layout.shape());
     };
-    let swapped = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
-    let values = match dtype {
-        DType::I32 => Values::I32(elements(data, swapped)?),
-        DType::I64 => Values::I64(elements(data, swapped)?),
-        DType::F32 => Values::F32(elements(data, swapped)?),
-        DType::F64 => Values::F64(elements(data, swapped)?),
-    };
-    Ok(Content { shape: layout.shape().into(), arrangement, values })
+    if let Some(at) = data.iter().position(|&byte| dtype == DType::Bool && byte > 1) {
+        bail!(Format, "element {at} is the byte {}, which is no bool", data[at]);
+    }
+    let mut values = host::collect(data.iter().copied())?;
+    if descr.starts_with('>') {
+        values.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    Ok(Content { shape: layout.shape().into(), arrangement, dtype, values })
 }
 
 /// The header's text, and what follows it.
@@ -87,24 +89,16 @@ fn tuple(text: &str) -> Option<Vec<i128>> {
     items.trim().split_terminator(',').map(|item| item.trim().trim_end_matches('L').parse().ok()).collect()
 }
 
-fn elements<T: bytemuck::Pod>(data: &[u8], swapped: bool) -> Result<Vec<T>> {
-    let mut elements = host::zeroed(data.len() / size_of::<T>())?;
-    let bytes = bytemuck::cast_slice_mut(&mut elements);
-    bytes.copy_from_slice(data);
-    if swapped {
-        bytes.chunks_exact_mut(size_of::<T>()).for_each(<[u8]>::reverse);
-    }
-    Ok(elements)
-}
-
-pub(super) fn write(file: &mut impl Write, dtype: DType, shape: &[usize], data: &[u8]) -> io::Result<()> {
-    let order = if cfg!(target_endian = "little") { '<' } else { '>' };
+/// What comes before the row-major elements in a file.
+pub(super) fn preamble(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
+    let Some((_, code)) = CODES.iter().find(|(known, _)| *known == dtype) else {
+        bail!(Unsupported, "NumPy has no {dtype}; f32 holds its values exactly");
+    };
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
-    let header = format!("{{'descr': '{order}{}', 'fortran_order': False, 'shape': ({sizes})}}", code(dtype));
+    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
     // The format pads the header so that the data starts on a multiple of 64.
     let before = MAGIC.len() + 4;
     let width = (before + header.len() + 1).next_multiple_of(64) - before - 1;
     let header = format!("{header:width$}\n");
-    file.write_all(&[MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat())?;
-    file.write_all(data)
+    Ok([MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat())
 }

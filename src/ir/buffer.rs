@@ -56,11 +56,14 @@ impl<'a> View<'a> {
         self.dtype
     }
 
-    /// Whether this can be an op's destination: it has elements, and fills a buffer that is no source.
-    pub(super) fn is_fresh(&self, sources: &[&Buffer]) -> bool {
+    pub(crate) fn shares_buffer(&self, other: &Buffer) -> bool {
+        std::ptr::eq(self.buffer, other)
+    }
+
+    /// Whether this is a whole new tensor: it has elements, and fills a buffer that is no source.
+    pub(super) fn is_fresh<'b>(&self, sources: impl IntoIterator<Item = &'b Buffer>) -> bool {
         let numel = self.layout.numel();
-        numel > 0
-            && self.layout.span() == (0..numel)
-            && !sources.iter().any(|&source| std::ptr::eq(source, self.buffer))
+        let is_packed = numel > 0 && self.layout.is_contiguous() && self.layout.offset() == 0;
+        is_packed && !sources.into_iter().any(|source| self.shares_buffer(source))
     }
 }

@@ -73,7 +73,7 @@ impl<'a> Op<'a> {
         let columns = dense.layout().shape()[2];
         assert!(dense.dtype() == matrix.dtype && dense.layout().shape() == [batches, inner, columns]);
         assert!(out.dtype() == matrix.dtype && out.layout().numel() == batches * rows * columns);
-        assert!(out.layout().is_contiguous() && out.is_fresh(&[dense.buffer(), partials]));
+        assert!(out.is_fresh([dense.buffer(), partials]));
         assert_eq!(partials.bytes(), matrix.slots * columns * matrix.dtype.size());
         Self::SparseProduct(SparseProduct { matrix, dense, out: out.buffer(), partials })
     }

@@ -1,5 +1,6 @@
 //! Where a tensor's elements lie in its storage. Pure arithmetic that knows no device.
 
+mod overlap;
 mod reshape;
 #[cfg(test)]
 mod tests;
@@ -52,6 +53,9 @@ impl Layout {
 
     /// A layout with no gaps that keeps this one's order of dimensions, as PyTorch's `clone` does.
     pub(crate) fn to_dense(&self) -> Self {
+        if self.numel() == 0 {
+            return Self { offset: 0, ..self.clone() };
+        }
         let mut order: PerDim<usize> = (0..self.rank()).rev().collect();
         let key = |dim: usize| (self.strides[dim].unsigned_abs(), self.shape[dim]);
         // A broadcast dimension says nothing about order, so it stays where it is.
@@ -62,6 +66,21 @@ impl Layout {
             order[at] = dim;
         }
         Self::packed(self.shape.clone(), order.into_iter())
+    }
+
+    /// The row-major layout of a shape whose sizes came from other tensors.
+    pub(crate) fn of(shape: &[usize]) -> Result<Self> {
+        Self::row_major(&widened(shape))
+    }
+
+    /// Repeats the elements over `shape`.
+    pub(crate) fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape { Ok(self.clone()) } else { self.expand(&widened(shape)) }
+    }
+
+    /// Whether some dimension repeats its elements.
+    pub(crate) fn is_expanded(&self) -> bool {
+        self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)
     }
 
     /// Builds a view from `(size, stride)` pairs.
@@ -132,6 +151,28 @@ pub(crate) fn span(offset: isize, dims: impl Iterator<Item = (usize, isize)>) ->
         (low + reach.min(0), high + reach.max(0))
     });
     low as usize..high as usize + 1
+}
+
+fn widened(shape: &[usize]) -> PerDim<i128> {
+    shape.iter().map(|&size| size as i128).collect()
+}
+
+/// The shape that both broadcast to.
+pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<PerDim<usize>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = PerDim::from_slice(long);
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *size == 1 {
+            *size = other;
+        } else if other != 1 && other != *size {
+            bail!(
+                Shape,
+                "shapes {a:?} and {b:?} do not broadcast: from the last dimension on, sizes must be equal or 1, \
+                 but {size} meets {other}. `unsqueeze` lines dimensions up"
+            );
+        }
+    }
+    Ok(shape)
 }
 
 /// Checks the rank and each size of a shape. Sparse tensors need no more.

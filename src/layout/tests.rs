@@ -1,5 +1,7 @@
 //! Each rule is checked against the positions of the elements, found one by one.
 
+use std::collections::BTreeSet;
+
 use proptest::prelude::*;
 
 use super::Layout;
@@ -89,6 +91,23 @@ proptest! {
         let mut all = positions(&layout.to_dense());
         all.sort_unstable();
         prop_assert_eq!(all, (0..layout.numel() as i128).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn overlap_follows_from_the_positions(
+        dims in prop::collection::vec((1..5i128, -7..8i128), 0..4),
+        others in prop::collection::vec((1..5i128, -7..8i128), 0..3),
+        offset in 90..110i128,
+    ) {
+        let (layout, other) = (Layout::from_dims(&dims, 100)?, Layout::from_dims(&others, offset)?);
+        let distinct: BTreeSet<_> = positions(&layout).into_iter().collect();
+        prop_assert_eq!(layout.overlaps_itself()?, distinct.len() < layout.numel());
+        prop_assert!(layout.may_overlap(&other) || !positions(&other).iter().any(|at| distinct.contains(at)));
+
+        let (untangled, mask) = layout.untangled()?;
+        let kept = positions(&untangled).into_iter().zip(mask.unwrap_or(vec![true]).into_iter().cycle());
+        prop_assert!(!untangled.overlaps_itself()?);
+        prop_assert_eq!(kept.filter_map(|(at, kept)| kept.then_some(at)).collect::<BTreeSet<_>>(), distinct);
     }
 
     #[test]

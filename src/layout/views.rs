@@ -17,7 +17,7 @@ impl Layout {
         Ok((dim, self.shape[dim] as i128))
     }
 
-    fn distinct_dims(&self, dims: &[i128]) -> Result<PerDim<usize>> {
+    pub(crate) fn distinct_dims(&self, dims: &[i128]) -> Result<PerDim<usize>> {
         let mut found = PerDim::new();
         for &dim in dims {
             let dim = self.dim(dim)?;
@@ -97,6 +97,10 @@ impl Layout {
                 1 => (wanted, 0),
                 _ => return refuse(format!("dimension {dim} has size {size}, and only size 1 expands")),
             });
+        }
+        // As in PyTorch, a new dimension that stays 1 steps over the next.
+        for dim in (0..added).rev().filter(|&dim| shape[dim] == 1 && self.rank() > 0) {
+            dims[dim].1 = dims[dim + 1].0.saturating_mul(dims[dim + 1].1);
         }
         Self::from_dims(&dims, self.offset as i128)
     }

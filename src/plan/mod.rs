@@ -1,7 +1,7 @@
-//! From ops to the work that backends do. [`Loops`] serves every backend; `gpu` serves wgpu and CUDA.
+//! From ops to the work that backends do. [`Nest`] serves every backend; `gpu` serves wgpu and CUDA.
 
 #[cfg(any(feature = "wgpu", feature = "cuda"))]
 pub(crate) mod gpu;
-mod loops;
+mod nest;
 
-pub(crate) use loops::{Axis, Loops};
+pub(crate) use nest::{Axis, Cursor, DST, EXTRA, Nest, count};

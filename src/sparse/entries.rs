@@ -2,7 +2,7 @@
 
 use super::MAX_COUNT;
 use crate::{
-    dtype::{DType, with_dtype},
+    dtype::{DType, with_number},
     error::{Result, bail},
     host,
     layout::PerDim,
@@ -21,6 +21,13 @@ pub(super) struct Entries {
 pub(super) fn check_count(count: usize) -> Result<()> {
     if count > MAX_COUNT {
         bail!(Limit, "{count} entries pass the limit of {MAX_COUNT}");
+    }
+    Ok(())
+}
+
+pub(crate) fn check_dtype(dtype: DType) -> Result<()> {
+    if dtype != dtype.working() {
+        bail!(Unsupported, "a sparse tensor cannot hold {dtype}; use {}", dtype.working());
     }
     Ok(())
 }
@@ -82,7 +89,7 @@ impl Entries {
 
     /// The bytes of the given entries' values.
     pub(super) fn values_of(&self, entries: &[u32]) -> Result<Vec<u8>> {
-        with_dtype!(self.dtype, T => {
+        with_number!(self.dtype, T => {
             let (values, _) = self.values.as_chunks::<{ size_of::<T>() }>();
             Ok(host::collect(entries.iter().map(|&entry| values[entry as usize]))?.into_flattened())
         })

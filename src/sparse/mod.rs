@@ -9,10 +9,11 @@ use std::{fmt, sync::Arc};
 use parking_lot::Mutex;
 
 use self::entries::Entries;
+pub(crate) use self::entries::check_dtype;
 use crate::{
     args::{Int, Ints},
     device::Device,
-    dtype::{DType, with_dtype},
+    dtype::{DType, with_number},
     error::{Result, bail, named},
     host,
     ir::Compressed,
@@ -58,7 +59,7 @@ struct Shared {
 
 impl SparseTensor {
     /// Builds a tensor from coordinates: `indices` is `[rank, entries]`, i32 or i64, and `values` is
-    /// `[entries]`. Entries come in any order, and duplicates add up.
+    /// `[entries]`, i32, i64, f32 or f64. Entries come in any order, and duplicates add up.
     ///
     /// This waits for the device, because the entries are checked and sorted on the host.
     ///
@@ -79,12 +80,13 @@ impl SparseTensor {
                 );
             }
             entries::check_count(values.numel())?;
+            check_dtype(values.dtype())?;
             let coordinates = match indices.dtype() {
                 DType::I64 => indices.to_vec()?,
                 DType::I32 => host::collect(indices.to_vec::<i32>()?.into_iter().map(i64::from))?,
                 other => bail!(DType, "indices must be i32 or i64, not {other}"),
             };
-            with_dtype!(values.dtype(), T => Self::from_host(&coordinates, &values.to_vec::<T>()?, &shape, values.device()))
+            with_number!(values.dtype(), T => Self::from_host(&coordinates, &values.to_vec::<T>()?, &shape, values.device()))
         })
     }
 
@@ -166,7 +168,7 @@ impl SparseTensor {
         named("values", || {
             let entries = &self.shared.entries;
             let buffer = self.device().upload(&entries.values_of(&entries.sorted_by(&self.order)?)?)?;
-            Ok(Tensor::from_buffer(buffer, Layout::row_major(&[self.nnz() as i128])?, self.dtype(), self.device()))
+            Ok(Tensor::from_buffer(buffer, Layout::of(&[self.nnz()])?, self.dtype(), self.device()))
         })
     }
 

@@ -78,8 +78,7 @@ impl SparseTensor {
             (1, right) => bail!(Unsupported, "the sparse operand {sparse:?} cannot be broadcast over {right} batches"),
             _ => bail!(Shape, "shapes {sparse:?} and {dense:?} differ in their number of batches"),
         }
-        let shape: PerDim<_> =
-            [left.or(right), Some(rows), columns].into_iter().flatten().map(|size| size as i128).collect();
-        Ok((left.unwrap_or(1), Layout::row_major(&shape)?))
+        let shape: PerDim<_> = [left.or(right), Some(rows), columns].into_iter().flatten().collect();
+        Ok((left.unwrap_or(1), Layout::of(&shape)?))
     }
 }

@@ -4,11 +4,10 @@ use super::Tensor;
 use crate::{
     args::{Int, Ints},
     device::Device,
-    dtype::{DType, Element, with_dtype},
+    dtype::{DType, Element},
     error::{Result, bail, named},
-    host,
+    expr::Expr,
     layout::Layout,
-    numerics::Number,
 };
 
 /// Each of these fails if the shape has a negative size or passes a limit, or if memory runs out.
@@ -29,31 +28,31 @@ impl Tensor {
 
     /// A contiguous tensor with `value` everywhere. The type of `value` is its dtype.
     pub fn full<T: Element>(shape: impl Ints, value: T, device: &Device) -> Result<Self> {
-        named("full", || {
-            let shape = shape.list();
-            let layout = Layout::row_major(&shape)?;
-            let one = Self::from_slice(&[value], (), device)?;
-            one.with_layout(one.layout.expand(&shape)?).copy_as(layout)
-        })
+        named("full", || Self::generate(shape, device, |_| Ok(Expr::element(value))))
     }
 
     /// A contiguous tensor of zeros.
     pub fn zeros(shape: impl Ints, dtype: DType, device: &Device) -> Result<Self> {
-        named("zeros", || with_dtype!(dtype, T => Self::full(shape, T::ZERO, device)))
+        named("zeros", || Self::generate(shape, device, |_| Ok(Expr::from(0).to_dtype(dtype))))
     }
 
     /// A contiguous tensor of ones.
     pub fn ones(shape: impl Ints, dtype: DType, device: &Device) -> Result<Self> {
-        named("ones", || with_dtype!(dtype, T => Self::full(shape, T::from_i64(1), device)))
+        named("ones", || Self::generate(shape, device, |_| Ok(Expr::from(1).to_dtype(dtype))))
     }
 
-    /// The integers from 0 up to but not including `end`, each cast to `dtype`.
+    /// The integers from 0 up to but not including `end`, each [cast](Self::to_dtype) to `dtype`.
     pub fn arange(end: impl Int, dtype: DType, device: &Device) -> Result<Self> {
-        named("arange", || {
-            let len = Layout::row_major(&[end.wide()])?.numel();
-            with_dtype!(dtype, T => {
-                Self::from_slice(&host::collect((0..len).map(|at| T::from_i64(at as i64)))?, len, device)
-            })
-        })
+        named("arange", || Self::generate(end, device, |index| Ok(index.to_dtype(dtype))))
+    }
+
+    /// A contiguous tensor whose elements are a function of their row-major index.
+    pub(crate) fn generate(
+        shape: impl Ints,
+        device: &Device,
+        element: impl FnOnce(Expr) -> Result<Expr>,
+    ) -> Result<Self> {
+        let layout = Layout::row_major(&shape.list())?;
+        element(Expr::position(layout.clone()))?.compile(None)?.produce(layout, device)
     }
 }

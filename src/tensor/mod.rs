@@ -1,7 +1,10 @@
 //! Dense tensors: the handle, what it tells about itself, and reading it.
 
 mod create;
+mod elementwise;
+mod matmul;
 mod views;
+mod write;
 
 use std::{fmt, sync::Arc};
 
@@ -9,7 +12,8 @@ use crate::{
     device::Device,
     dtype::{DType, Element},
     error::{Result, bail, named},
-    ir::{Buffer, Op, View},
+    expr::Expr,
+    ir::{Buffer, View},
     layout::Layout,
 };
 
@@ -159,12 +163,16 @@ impl Tensor {
         View::new(&self.storage.buffer, &self.layout, self.dtype())
     }
 
-    fn with_layout(&self, layout: Layout) -> Self {
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub(crate) fn with_layout(&self, layout: Layout) -> Self {
         Self { storage: Arc::clone(&self.storage), layout }
     }
 
     fn copy_as(&self, layout: Layout) -> Result<Self> {
-        Self::produce(layout, self.dtype(), self.device(), |dst| self.device().run(&Op::copy(dst, self.operand())))
+        Expr::from(self).compile(None)?.produce(layout, self.device())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use lockstride::{Backend, Device};
+use lockstride::{Backend, DType, Device};
 use serde_json::{Value, json};
 
 use crate::Outcome;
@@ -39,7 +39,10 @@ fn devices_lists_it(device: &Device) -> Outcome {
     let listing = String::from_utf8(lockstride().arg("devices").output()?.stdout)?;
     let line =
         listing.lines().find(|line| line.starts_with(&format!("{}:0", device.backend()))).ok_or(listing.clone())?;
-    assert!(line.contains(&device.info().name) && !line.contains("unavailable"), "{line}");
+    assert!(
+        line.contains(&device.info().name) && line.contains(&format!("f32 {}", device.arithmetic(DType::F32))),
+        "{line}"
+    );
     Ok(())
 }
 
@@ -65,6 +68,8 @@ fn a_failed_step_ends_only_its_case(device: &Device) -> Outcome {
         (json!({"let": "y", "op": "conjure", "x": "x"}), "case"),
         (json!({"let": "y", "op": "view", "x": "x"}), "case"),
         (json!({"let": "y", "op": "clone", "x": "absent"}), "case"),
+        (json!({"let": "y", "op": "slice", "x": "x", "dim": 0, "stop": 1}), "case"),
+        (json!({"op": "add_", "x": "a", "y": "x"}), "shape"),
         (json!({"let": "../y", "op": "clone", "x": "x"}), "case"),
         (json!({"let": "y", "op": "full", "dtype": "i32", "shape": [1], "value": 0.5}), "dtype"),
     ];
@@ -103,9 +108,12 @@ fn files_and_times(device: &Device) -> Outcome {
 fn fatal_errors(device: &Device) -> Outcome {
     let folder = tempfile::tempdir()?;
     let good = r#"{"name": "c", "steps": []}"#;
-    for (cases, flags, mentions) in
-        [(&format!("{good}\n{{oops")[..], &[][..], "line 2"), ("", &[], "no case"), (good, &["--device", "99"], ":99")]
-    {
+    for (cases, flags, mentions) in [
+        (&format!("{good}\n{{oops")[..], &[][..], "line 2"),
+        ("", &[], "no case"),
+        ("{\"name\": NaN}", &[], "as strings"),
+        (good, &["--device", "99"], ":99"),
+    ] {
         let (status, lines, message) = run(device, folder.path(), cases, flags);
         assert!(status == 2 && lines.is_empty() && message.contains(mentions), "{status}: {message}");
     }

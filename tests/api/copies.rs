@@ -1,6 +1,6 @@
 //! Views are read back, and copied, with every bit in place.
 
-use lockstride::{DType, Device, Result, Tensor};
+use lockstride::{DType, Device, Result, Tensor, f16};
 
 use crate::{
     Outcome,
@@ -57,6 +57,8 @@ fn random_views(device: &Device) -> Outcome {
         }
         Ok(views)
     };
+    check::<u8>(device, &[4, 9, 20], &mut views)?;
+    check::<f16>(device, &[4, 9, 20], &mut views)?;
     each_dtype!(check(device, &[4, 9, 20], &mut views))
 }
 
@@ -67,6 +69,7 @@ fn transposes_around_tile_edges(device: &Device) -> Outcome {
     for shape in [[27, 31, 31], [1, 32, 64], [2, 33, 65], [3, 7, 130], [2, 129, 8], [1, 300, 257], [1, 3, 5000]] {
         check::<f32>(device, &shape, &mut views)?;
         check::<f64>(device, &shape, &mut views)?;
+        check::<u8>(device, &shape, &mut views)?;
     }
     Ok(())
 }
@@ -81,6 +84,8 @@ fn rows_at_every_misalignment(device: &Device) -> Outcome {
         }
         Ok(views)
     };
+    check::<u8>(device, &[70_004], &mut views)?;
+    check::<f16>(device, &[70_004], &mut views)?;
     check::<f32>(device, &[70_004], &mut views)?;
     check::<i64>(device, &[70_004], &mut views)
 }
@@ -117,6 +122,8 @@ fn constructors(device: &Device) -> Outcome {
     assert_eq!(Tensor::arange(4, DType::F64, device)?.to_vec::<f64>()?, [0., 1., 2., 3.]);
     assert_eq!(Tensor::ones([3, 347], DType::I32, device)?.to_vec::<i32>()?, [1; 1041]);
     assert_same_bits(&Tensor::full(5, -0f32, device)?.to_vec()?, &[-0f32; 5], "full");
+    assert_eq!(Tensor::arange(3, DType::Bool, device)?.to_vec::<bool>()?, [false, true, true]);
+    assert_eq!(Tensor::full(2, f32::from_bits(0xffc1_2345), device)?.to_vec::<f32>()?[1].to_bits(), 0xffc1_2345);
     let scalar = Tensor::full((), i64::MIN, device)?;
     assert_eq!((scalar.rank(), scalar.to_vec::<i64>()?), (0, vec![i64::MIN]));
     Ok(())

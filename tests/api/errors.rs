@@ -6,7 +6,7 @@ use lockstride::{Backend, DType, Device, ErrorKind as Kind, Result, SparseTensor
 
 use crate::Outcome;
 
-crate::tests![views, sizes, sparse_input, products, devices];
+crate::tests![views, sizes, arithmetic, reductions, sparse_input, products, devices];
 
 #[track_caller]
 pub fn refused(result: Result<impl Debug>, kind: Kind, op: &str, mentions: &str) {
@@ -41,13 +41,45 @@ fn sizes(device: &Device) -> Outcome {
     refused(Tensor::from_slice(&[1f32; 3], [2, 2], device), Kind::Shape, "from_slice", "4 elements, not 3");
     refused(Tensor::zeros([1u64 << 40; 2], DType::F32, device), Kind::Limit, "zeros", "1099511627776");
     refused(Tensor::ones(1u64 << 62, DType::F64, device), Kind::Limit, "ones", "elements of 8 bytes");
-    refused(Tensor::arange(1u64 << 60, DType::I32, device), Kind::OutOfMemory, "arange", "bytes");
 
     let huge = Tensor::full(1, 7i32, device)?.expand(1u64 << 58)?;
     let kind = if device.backend() == Backend::Wgpu { Kind::Limit } else { Kind::OutOfMemory };
     refused(huge.contiguous(), kind, "contiguous", "1152921504606846976 bytes");
     refused(huge.to_vec::<i32>(), Kind::OutOfMemory, "to_vec", "1152921504606846976 bytes");
     assert_eq!(huge.narrow(0, -2, 2)?.to_vec::<i32>()?, [7, 7], "the device stays usable");
+    Ok(())
+}
+
+fn arithmetic(device: &Device) -> Outcome {
+    let (x, n) = (Tensor::ones([2, 3], DType::F32, device)?, Tensor::ones(3, DType::U8, device)?);
+    refused(x.add(&n), Kind::DType, "add", "f32 and u8, and nothing is promoted silently; cast one with `to_dtype`");
+    refused(x.mul(x.transpose(0, 1)?), Kind::Shape, "mul", "[2, 3] and [3, 2] do not broadcast");
+    refused(n.add(300), Kind::DType, "add", "u8 cannot hold 300");
+    refused(n.mul(0.5), Kind::DType, "mul", "u8 cannot hold 0.5");
+    refused(n.div(2), Kind::DType, "div", "takes floats, not u8");
+    refused((&n * 2).sqrt().eval(), Kind::DType, "eval", "`sqrt` takes floats");
+    refused(n.gt(0)?.neg(), Kind::DType, "neg", "logical_not");
+    refused(x.where_cond(&x, 0), Kind::DType, "where_cond", "the mask is f32");
+    refused(x.gt(0)?.where_cond(1, 0), Kind::DType, "where_cond", "nothing tells the dtype of 1");
+    refused(x.matmul(&x), Kind::Shape, "matmul", "3 columns meet 2 rows");
+    refused(x.matmul(&n), Kind::DType, "matmul", "f32 and u8");
+    refused(x.bmm(&x), Kind::Shape, "bmm", "`matmul` broadcasts");
+    refused(x.expand([2, 2, 3])?.matmul(&x.transpose(0, 1)?.expand([3, 3, 2])?), Kind::Shape, "matmul", "batch");
+    let huge = x.narrow(0, 0, 1)?.narrow(1, 0, 1)?;
+    refused(huge.expand((1u64 << 40, 1))?.add(huge.expand((1, 1u64 << 40))?), Kind::Limit, "add", "multiply to more");
+    Ok(())
+}
+
+fn reductions(device: &Device) -> Outcome {
+    let (none, n) = (Tensor::ones([2, 0], DType::F32, device)?, Tensor::ones([2, 2], DType::I32, device)?);
+    refused(none.amax(1, false), Kind::Shape, "amax", "hold no element");
+    refused(none.argmin((), false), Kind::Shape, "argmin", "[2, 0]");
+    refused(n.mean((), false), Kind::DType, "mean", "cast with `to_dtype`");
+    refused(n.var(0, 1, false), Kind::DType, "var", "not i32");
+    refused(n.sum([0, -2], false), Kind::Dim, "sum", "twice");
+    refused(n.sum(Vec::<usize>::new(), false), Kind::Dim, "sum", "pass `()`");
+    refused(n.cumsum(2), Kind::Dim, "cumsum", "dimension 2");
+    refused(none.norm(3., 0, false), Kind::Unsupported, "norm", "p is 3");
     Ok(())
 }
 
@@ -65,6 +97,7 @@ fn sparse_input(device: &Device) -> Outcome {
     refused(coo(&indices, &values, &[2, 3, 4]), Kind::Shape, "from_coo", "[3, n]");
     refused(coo(&indices, &values.narrow(0, 0, 1)?, &[2, 3]), Kind::Shape, "from_coo", "[2, 2] and [1]");
     refused(coo(&values.view([1, 2])?, &values, &[2]), Kind::DType, "from_coo", "not f32");
+    refused(coo(&indices, &values.to_dtype(DType::F16)?, &[2, 3]), Kind::Unsupported, "from_coo", "f16");
     let many = |tensor: &Tensor| tensor.narrow(-1, 0, 1)?.expand((tensor.shape()[0], 1u64 << 31));
     refused(
         coo(&many(&indices)?, &many(&values)?.select(0, 0)?, &[2, 3]),
@@ -99,6 +132,9 @@ fn devices(device: &Device) -> Outcome {
         let cpu = Device::new(Backend::Cpu)?;
         let (indices, values) = (Tensor::zeros([2, 1], DType::I64, device)?, Tensor::full(1, 2f32, device)?);
         let elsewhere = Tensor::full(1, 2f32, &cpu)?;
+        refused(values.add(&elsewhere), Kind::Device, "add", "cpu:0");
+        refused(values.copy_(&elsewhere), Kind::Device, "copy_", "cpu:0");
+        refused(values.matmul(&elsewhere), Kind::Device, "matmul", "cpu:0");
         refused(SparseTensor::from_coo(&indices, &elsewhere, [1, 1]), Kind::Device, "from_coo", "cpu:0");
         refused(
             SparseTensor::from_coo(&indices, &values, [1, 1])?.matmul(&elsewhere),

@@ -106,7 +106,7 @@ fn dtype_conversion(device: &Device) -> Outcome {
         |dtype, text: &str| load_as(LoadOptions::new().dtype(dtype), "m.mtx", text, device)?.into_sparse()?.values();
     assert_eq!(load(DType::F32, CLEAN)?.to_vec::<f32>()?, [-2., 150.25]);
     assert_eq!(load(DType::I32, &CLEAN.replace(".25", "4"))?.to_vec::<i32>()?, [-2, 154]);
-    refused(load(DType::I64, CLEAN), Kind::DType, "load", "0.25, which i64 cannot hold");
+    refused(load(DType::I64, CLEAN), Kind::DType, "load", "value 2: i64 cannot hold 0.25");
     refused(load(DType::I32, &CLEAN.replace(".25", "2147483648")), Kind::DType, "load", "2147483648");
     Ok(())
 }
@@ -125,6 +125,12 @@ fn npy_round_trip(device: &Device) -> Outcome {
         assert_eq!((back.shape(), back.to_vec::<f32>()?), (view.shape(), view.to_vec()?));
         assert_eq!((path.metadata()?.len() as usize - 4 * view.numel()) % 64, 0);
     }
+    for dtype in [DType::Bool, DType::U8, DType::F16, DType::I64] {
+        io::save_npy(&path, &x.narrow(0, 0, 2)?.to_dtype(dtype)?)?;
+        let back = io::load(&path, device)?.into_dense()?;
+        assert_eq!((back.dtype(), back.to_dtype(DType::F32)?.to_vec::<f32>()?), (dtype, vec![0., 1.]));
+    }
+    refused(io::save_npy(&path, &x.to_dtype(DType::BF16)?), Kind::Unsupported, "save_npy", "bf16");
     refused(io::save_npy(folder.path().join("absent/x.npy"), &x), Kind::Io, "save_npy", "absent");
     assert_eq!(folder.path().read_dir()?.count(), 1);
     Ok(())
@@ -145,6 +151,8 @@ fn npy_faults(device: &Device) -> Outcome {
     refused(with("'<f8'", "(2,)"), Kind::Format, "load", "ends early");
     refused(with("'<f8'", "(4294967296, 4294967296)"), Kind::Limit, "load", "4294967296");
     refused(with("'<f8'", "(x,)"), Kind::Format, "load", "'shape'");
+    let bad_bool = npy("{'descr': '|b1', 'fortran_order': False, 'shape': (2,)}", &[1, 2]);
+    refused(load("x.npy", bad_bool, device), Kind::Format, "load", "element 1 is the byte 2");
     refused(with("'<c8'", "(1,)"), Kind::Unsupported, "load", "complex");
     refused(with("[('a', '<f8')]", "(1,)"), Kind::Unsupported, "load", "structured");
     refused(load("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff", device), Kind::Format, "load", "inside its header");

@@ -1,15 +1,22 @@
 //! Tests of the public API and the command. Most run once on the first device of each backend.
 
+mod arithmetic;
+mod casts;
 mod cli;
 #[path = "../common.rs"]
 mod common;
 mod copies;
 mod errors;
+mod expressions;
 mod files;
+mod matmul;
 mod products;
+mod random;
+mod reductions;
 mod sparse;
 mod support;
 mod threads;
+mod writes;
 
 use libtest_mimic::{Arguments, Trial};
 use lockstride::{Backend, Device};
@@ -27,8 +34,22 @@ use tests;
 
 fn main() {
     env_logger::init();
-    let everywhere =
-        [cli::TESTS, copies::TESTS, errors::TESTS, products::TESTS, sparse::TESTS, threads::TESTS].concat();
+    let everywhere = [
+        arithmetic::TESTS,
+        casts::TESTS,
+        expressions::TESTS,
+        matmul::TESTS,
+        random::TESTS,
+        reductions::TESTS,
+        writes::TESTS,
+        cli::TESTS,
+        copies::TESTS,
+        errors::TESTS,
+        products::TESTS,
+        sparse::TESTS,
+        threads::TESTS,
+    ]
+    .concat();
     let mut trials = Vec::new();
     for &backend in Backend::ALL {
         let device = common::optional(&backend.to_string(), Device::new(backend));

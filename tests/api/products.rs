@@ -5,7 +5,7 @@ use lockstride::{DType, Device, Result, SparseTensor, Tensor};
 use crate::{
     Outcome,
     common::Random,
-    support::{Coo, Sample, assert_same_bits, each_dtype, gather},
+    support::{Coo, Float, Sample, assert_same_bits, each_dtype, gather},
 };
 
 crate::tests![
@@ -19,6 +19,7 @@ crate::tests![
     absent_entries_ignore_nan,
     special_values,
     products_are_not_fused,
+    terms_that_become_subnormal,
     matmul_takes_vectors_and_broadcasts,
 ];
 
@@ -153,6 +154,16 @@ fn products_are_not_fused(device: &Device) -> Outcome {
     assert_eq!(row_times(device, &[(0, -1f32), (1, 1. + f32::EPSILON)], &[1., 1. - f32::EPSILON])?, 0.);
     assert_eq!(row_times(device, &[(0, -1f64), (1, 1. + f64::EPSILON)], &[1., 1. - f64::EPSILON])?, 0.);
     Ok(())
+}
+
+fn terms_that_become_subnormal(device: &Device) -> Outcome {
+    fn scaled<T: Float>(device: &Device, scale: f64) -> Outcome {
+        let mut coo = Coo::<T>::with_rows([2, 20, 600], &mut Random(10), |row| row * row / 3);
+        coo.entries.iter_mut().for_each(|(_, value)| *value = T::nearest(value.exact() * scale));
+        [1, 8].into_iter().try_for_each(|columns| check(device, &coo, &coo.upload(device)?, columns, PACKED, 1))
+    }
+    scaled::<f32>(device, 1e-41)?;
+    scaled::<f64>(device, 1e-311)
 }
 
 fn matmul_takes_vectors_and_broadcasts(device: &Device) -> Outcome {

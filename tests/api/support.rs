@@ -1,42 +1,106 @@
 //! Inputs, and plain scalar readings of the rules to compare with.
 
-use lockstride::{Device, Element, Result, SparseTensor, Tensor};
+use lockstride::{Device, Element, Expr, Result, SparseTensor, Tensor, bf16, f16};
 
 use crate::common::Random;
 
-pub trait Sample: Element + Default {
+/// Plain Rust's arithmetic on an element, with NaN made canonical.
+pub trait Sample: Element + Default + PartialOrd + Into<Expr> {
     fn random(random: &mut Random) -> Self;
     fn from_bits(bits: u64) -> Self;
     fn bits(self) -> u64;
     fn plus(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
 }
 
-macro_rules! samples {
-    ($($float:ty, $int:ty, $unsigned:ty, $nan:literal;)+) => {$(
+pub trait Float: Sample {
+    const PRECISION: u32;
+    fn exact(self) -> f64;
+    /// Rounds, with f16 and bf16 going through f32.
+    fn nearest(value: f64) -> Self;
+    fn over(self, other: Self) -> Self;
+    fn root(self) -> Self;
+}
+
+macro_rules! floats {
+    ($($float:ty: $working:ty, $unsigned:ty, $nan:literal, $narrow:expr;)+) => {$(
         impl Sample for $float {
-            fn random(random: &mut Random) -> Self { random.real() as Self }
+            fn random(random: &mut Random) -> Self { Self::nearest(random.real()) }
             fn from_bits(bits: u64) -> Self { Self::from_bits(bits as $unsigned) }
             fn bits(self) -> u64 { self.to_bits() as u64 }
-            fn plus(self, other: Self) -> Self {
-                let sum = self + other;
-                Self::from_bits(if sum.is_nan() { $nan } else { sum.to_bits() })
-            }
-            fn times(self, other: Self) -> Self { self * other }
+            fn plus(self, other: Self) -> Self { Self::nearest((<$working>::from(self) + <$working>::from(other)).into()) }
+            fn minus(self, other: Self) -> Self { Self::nearest((<$working>::from(self) - <$working>::from(other)).into()) }
+            fn times(self, other: Self) -> Self { Self::nearest((<$working>::from(self) * <$working>::from(other)).into()) }
         }
 
+        impl Float for $float {
+            const PRECISION: u32 = Self::MANTISSA_DIGITS;
+            fn exact(self) -> f64 { self.into() }
+            fn nearest(value: f64) -> Self { Self::from_bits(if value.is_nan() { $nan } else { $narrow(value).to_bits() }) }
+            fn over(self, other: Self) -> Self { Self::nearest((<$working>::from(self) / <$working>::from(other)).into()) }
+            // LLVM would fold the test for NaN into a square root that it can see.
+            fn root(self) -> Self { Self::nearest(std::hint::black_box(<$working>::from(self).sqrt()).into()) }
+        }
+    )+};
+}
+floats! {
+    f16: f32, u16, 0x7e00, |value| f16::from_f32_const(value as f32);
+    bf16: f32, u16, 0x7fc0, |value| bf16::from_f32_const(value as f32);
+    f32: f32, u32, 0x7fc0_0000, |value| value as f32;
+    f64: f64, u64, 0x7ff8_0000_0000_0000, f64::from;
+}
+
+macro_rules! integers {
+    ($($int:ty),+) => {$(
         impl Sample for $int {
             fn random(random: &mut Random) -> Self { random.bits() as Self }
             fn from_bits(bits: u64) -> Self { bits as Self }
             fn bits(self) -> u64 { self as u64 }
             fn plus(self, other: Self) -> Self { self.wrapping_add(other) }
+            fn minus(self, other: Self) -> Self { self.wrapping_sub(other) }
             fn times(self, other: Self) -> Self { self.wrapping_mul(other) }
         }
     )+};
 }
-samples! {
-    f32, i32, u32, 0x7fc0_0000;
-    f64, i64, u64, 0x7ff8_0000_0000_0000;
+integers!(u8, i32, i64);
+
+pub fn random_values<T: Sample>(len: usize, seed: u64) -> Vec<T> {
+    let mut random = Random(seed);
+    (0..len).map(|_| T::random(&mut random)).collect()
+}
+
+pub fn vector<T: Element>(values: &[T], device: &Device) -> Result<Tensor> {
+    Tensor::from_slice(values, values.len(), device)
+}
+
+/// Zeros, subnormals, the ends of the normal range, neighbours of 1, halves, infinities and NaNs, of both signs.
+pub fn special_values<T: Float>() -> Vec<T> {
+    let (unit, sign) = (1 << (T::PRECISION - 1), 1u64 << (8 * size_of::<T>() - 1));
+    let edges = [0, unit, T::nearest(1.).bits(), T::nearest(0.5).bits(), T::nearest(unit as f64).bits(), sign - unit];
+    let halves = [1.5, 2.5, 3., 1e8, 0.5 / unit as f64].map(|value| T::nearest(value).bits());
+    let magnitudes = edges.into_iter().flat_map(|edge| [edge.wrapping_sub(1) % sign, edge, edge + 1]).chain(halves);
+    magnitudes.flat_map(|bits| [bits, bits | sign]).map(T::from_bits).collect()
+}
+
+/// The reduction order, as `docs/numerics.md` words it.
+pub fn reduction<T: Sample>(terms: &[T], neutral: T, combine: fn(T, T) -> T) -> T {
+    if terms.len() > 1024 {
+        return reduction(
+            &terms.chunks(1024).map(|chunk| reduction(chunk, neutral, combine)).collect::<Vec<_>>(),
+            neutral,
+            combine,
+        );
+    }
+    (0..32).map(|lane| terms.iter().copied().skip(lane).step_by(32).fold(neutral, combine)).fold(neutral, combine)
+}
+
+pub fn sum<T: Sample>(terms: &[T]) -> T {
+    reduction(terms, T::default(), T::plus)
+}
+
+pub fn left_to_right<T: Sample>(terms: &[T]) -> T {
+    terms.iter().copied().fold(T::default(), T::plus)
 }
 
 #[track_caller]
@@ -60,7 +124,7 @@ pub fn gather<T: Copy>(storage: &[T], view: &Tensor) -> Vec<T> {
 /// The sparse order, as `docs/numerics.md` words it.
 pub fn sparse_sum<T: Sample>(terms: &[T]) -> T {
     if terms.len() <= 16 {
-        return terms.iter().fold(T::default(), |sum, &term| sum.plus(term));
+        return left_to_right(terms);
     }
     sparse_sum(&terms.chunks(16).map(sparse_sum).collect::<Vec<_>>())
 }
@@ -121,7 +185,7 @@ impl<T: Sample> Coo<T> {
     }
 }
 
-/// Calls a generic test function once per dtype.
+/// Calls a generic test function once for each dtype that backends compute in.
 macro_rules! each_dtype {
     ($test:ident $arguments:tt) => {{
         $test::<f32> $arguments?;

@@ -11,7 +11,7 @@ use crate::{
     support::{Coo, Sample, assert_same_bits},
 };
 
-crate::tests![eight_threads, inside_par_iter, tensors_move_between_threads];
+crate::tests![eight_threads, inside_par_iter, tensors_move_between_threads, writes_are_atomic];
 
 type Job = Box<dyn Fn(usize) -> Outcome + Send + Sync>;
 
@@ -63,4 +63,23 @@ fn tensors_move_between_threads(device: &Device) -> Outcome {
     let copy = std::thread::spawn(move || source.transpose(0, 1)?.contiguous()).join().unwrap()?;
     assert_eq!(std::thread::spawn(move || copy.to_vec::<i64>()).join().unwrap()?, [1, 3, 2, 4]);
     Ok(())
+}
+
+/// Each write swaps the halves through a temporary, and `var` reads twice. Neither may be seen half done.
+fn writes_are_atomic(device: &Device) -> Outcome {
+    let x = Tensor::from_slice(&[[0f32; 256], [2.; 256]].concat(), 512, device)?;
+    without_deadlock(move || {
+        let work = || {
+            (0..10).try_for_each(|_| -> Outcome {
+                x.assign(x.slice(0, None, None, -1)? + 1)?;
+                assert_eq!(x.var((), 0, false)?.to_vec::<f32>()?, [1.]);
+                Ok(())
+            })
+        };
+        std::thread::scope(|scope| {
+            [(); 4].map(|()| scope.spawn(work)).into_iter().try_for_each(|thread| thread.join().unwrap())
+        })?;
+        assert_eq!(x.amin((), false)?.to_vec::<f32>()?, [40.]);
+        Ok(())
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Fatal;
@@ -25,10 +25,13 @@ pub fn read(path: &Path) -> Result<Vec<Case>, Fatal> {
         return Err(located(&"the file is UTF-16; save it as UTF-8").into());
     }
     let text = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
-    let cases: Vec<Case> = serde_json::Deserializer::from_slice(text)
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .map_err(|why| located(&why))?;
+    let cases: Result<Vec<Case>, _> = serde_json::Deserializer::from_slice(text).into_iter().collect();
+    let cases = cases.map_err(|why| {
+        // Python's `json` writes these words bare, which JSON does not allow.
+        let line = text.split(|&byte| byte == b'\n').nth(why.line().saturating_sub(1)).map(String::from_utf8_lossy);
+        let is_bare = why.is_syntax() && line.is_some_and(|line| line.contains("NaN") || line.contains("Infinity"));
+        located(&format_args!("{why}{}", if is_bare { r#"; write "nan", "inf" and "-inf" as strings"# } else { "" }))
+    })?;
     if cases.is_empty() {
         return Err(located(&"the file holds no case").into());
     }
@@ -36,6 +39,7 @@ pub fn read(path: &Path) -> Result<Vec<Case>, Fatal> {
 }
 
 /// Why a step failed.
+#[derive(Serialize)]
 pub struct Failure {
     pub kind: String,
     pub message: String,

@@ -2,7 +2,7 @@
 
 use std::{io::Write, process::ExitCode};
 
-use lockstride::{Backend, Device};
+use lockstride::{Backend, DType, Device};
 
 use crate::Fatal;
 
@@ -19,7 +19,14 @@ pub fn print(out: &mut impl Write) -> Result<ExitCode, Fatal> {
             let id = format!("{backend}:{}", info.index);
             // Only opening a device shows that it has all it needs, such as NVRTC.
             match Device::with_index(backend, info.index) {
-                Ok(_) => writeln!(out, "{id:<7} {} [{}; {}]", info.name, info.kind, info.driver)?,
+                Ok(device) => {
+                    let [single, double] = [DType::F32, DType::F64].map(|dtype| device.arithmetic(dtype));
+                    writeln!(
+                        out,
+                        "{id:<7} {} [{}; {}; f32 {single}, f64 {double}]",
+                        info.name, info.kind, info.driver
+                    )?;
+                }
                 Err(why) => writeln!(out, "{id:<7} unavailable: {}: {why}", info.name)?,
             }
         }

@@ -1,6 +1,7 @@
 //! Elements to and from JSON, without loss.
 
-use lockstride::{DType, Device, Element, ErrorKind, Tensor};
+use lockstride::{DType, Device, Element, ErrorKind, Expr, Tensor, bf16, f16};
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::case::Failure;
@@ -49,20 +50,32 @@ impl JsonElement for i64 {
     }
 }
 
-impl JsonElement for i32 {
-    fn read(value: &Value) -> Option<Self> {
-        i64::read(value)?.try_into().ok()
-    }
+macro_rules! through {
+    ($($type:ty: |$wide:ident: $via:ty| $narrow:expr, |$this:ident| $print:expr;)+) => {$(
+        impl JsonElement for $type {
+            fn read(value: &Value) -> Option<Self> {
+                <$via>::read(value).and_then(|$wide| $narrow)
+            }
 
-    fn print(self) -> Value {
-        self.into()
-    }
+            fn print(self) -> Value {
+                let $this = self;
+                $print
+            }
+        }
+    )+};
+}
+through! {
+    bool: |wide: i64| matches!(wide, 0 | 1).then_some(wide == 1), |this| this.into();
+    u8: |wide: i64| wide.try_into().ok(), |this| this.into();
+    i32: |wide: i64| wide.try_into().ok(), |this| this.into();
+    f16: |wide: f32| Some(f16::from_f32(wide)), |this| this.to_f32().print();
+    bf16: |wide: f32| Some(bf16::from_f32(wide)), |this| this.to_f32().print();
 }
 
 /// Evaluates `$body` with `$T` naming the Rust type of `$dtype`.
 macro_rules! with_dtype {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_dtype!(@arms $dtype, $T, $body, I32 i32, I64 i64, F32 f32, F64 f64)
+        with_dtype!(@arms $dtype, $T, $body, Bool bool, U8 u8, I32 i32, I64 i64, F16 f16, BF16 bf16, F32 f32, F64 f64)
     };
     (@arms $dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),+) => {
         match $dtype {
@@ -82,7 +95,8 @@ fn element<T: JsonElement>(value: &Value) -> Result<T, Failure> {
     })
 }
 
-pub fn tensor(data: &[Value], shape: &[i64], dtype: DType, device: &Device) -> Result<Tensor, Failure> {
+pub fn tensor(data: &Value, shape: &[i64], dtype: DType, device: &Device) -> Result<Tensor, Failure> {
+    let data = data.as_array().ok_or_else(|| Failure::case("the field `data` must be a list"))?;
     with_dtype!(dtype, T => {
         let data: Vec<T> = data.iter().map(element).collect::<Result<_, _>>()?;
         Ok(Tensor::from_slice(&data, shape, device)?)
@@ -93,7 +107,32 @@ pub fn full(value: &Value, shape: &[i64], dtype: DType, device: &Device) -> Resu
     with_dtype!(dtype, T => Ok(Tensor::full(shape, element::<T>(value)?, device)?))
 }
 
-/// The elements in row-major order.
-pub fn data(tensor: &Tensor) -> Result<Value, Failure> {
-    with_dtype!(tensor.dtype(), T => Ok(tensor.to_vec::<T>()?.into_iter().map(T::print).collect()))
+pub fn float(value: &Value) -> Result<f64, Failure> {
+    element(value)
+}
+
+/// A number that meets a tensor of `dtype`.
+pub fn scalar(value: &Value, dtype: DType) -> Result<Expr, Failure> {
+    with_dtype!(dtype, T => Ok(element::<T>(value)?.into()))
+}
+
+/// A tensor's elements in row-major order. They become text one at a time, as they are written.
+pub struct Data {
+    len: usize,
+    element: Box<dyn Fn(usize) -> Value>,
+}
+
+impl Data {
+    pub fn of(tensor: &Tensor) -> Result<Self, Failure> {
+        with_dtype!(tensor.dtype(), T => {
+            let elements = tensor.to_vec::<T>()?;
+            Ok(Self { len: elements.len(), element: Box::new(move |at| elements[at].print()) })
+        })
+    }
+}
+
+impl Serialize for Data {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq((0..self.len).map(&self.element))
+    }
 }

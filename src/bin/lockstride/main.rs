@@ -2,6 +2,7 @@
 
 mod case;
 mod devices;
+mod fields;
 mod json;
 mod run;
 mod step;

@@ -1,63 +1,13 @@
 //! The ops of the case format, each mapped to the public API.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use lockstride::{
-    DType, Device, SparseTensor, Tensor,
+    Device, Expr, Generator, SparseTensor, Tensor,
     io::{LoadOptions, Loaded},
 };
-use serde::Deserialize;
-use serde_json::Value;
 
-use crate::{case::Failure, json};
-
-#[derive(Deserialize)]
-#[serde(tag = "op", rename_all = "snake_case")]
-pub enum Op {
-    Tensor { dtype: String, shape: Vec<i64>, data: Vec<Value> },
-    Full { dtype: String, shape: Vec<i64>, value: Value },
-    Arange { dtype: String, end: i64 },
-    Load { path: PathBuf, dtype: Option<String>, key: Option<String> },
-    View { x: String, shape: Vec<i64> },
-    Reshape { x: String, shape: Vec<i64> },
-    Expand { x: String, shape: Vec<i64> },
-    Contiguous { x: String },
-    Clone { x: String },
-    Transpose { x: String, dim0: i64, dim1: i64 },
-    Permute { x: String, dims: Vec<i64> },
-    Movedim { x: String, source: Dims, destination: Dims },
-    Narrow { x: String, dim: i64, start: i64, length: i64 },
-    Slice { x: String, dim: i64, start: Option<isize>, end: Option<isize>, step: Option<i64> },
-    Select { x: String, dim: i64, at: i64 },
-    Squeeze { x: String, dim: Dims },
-    Unsqueeze { x: String, dim: i64 },
-    Flatten { x: String, start_dim: i64, end_dim: i64 },
-    Diagonal { x: String, offset: i64, dim1: i64, dim2: i64 },
-    Unfold { x: String, dim: i64, size: i64, step: i64 },
-    AsStrided { x: String, shape: Vec<i64>, strides: Vec<i64>, offset: i64 },
-    SparseCoo { indices: String, values: String, shape: Vec<i64> },
-    Coalesce { x: String },
-    Indices { x: String },
-    Values { x: String },
-    Bmm { x: String, y: String },
-    Matmul { x: String, y: String },
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a dimension or a list of dimensions")]
-pub enum Dims {
-    One(i64),
-    Many(Vec<i64>),
-}
-
-impl Dims {
-    fn list(&self) -> &[i64] {
-        match self {
-            Self::One(dim) => std::slice::from_ref(dim),
-            Self::Many(dims) => dims,
-        }
-    }
-}
+use crate::{case::Failure, fields::Fields, json};
 
 pub enum Item {
     Dense(Tensor),
@@ -85,63 +35,161 @@ impl Scope<'_> {
         }
     }
 
-    fn sparse(&self, name: &str) -> Result<&SparseTensor, Failure> {
-        match self.item(name)? {
-            Item::Sparse(tensor) => Ok(tensor),
-            Item::Dense(_) => Err(Failure::case(format!("`{name}` is dense, and a sparse tensor is needed"))),
+    /// Runs one step. An op whose name ends in `_` writes into `x` and gives nothing.
+    pub fn apply(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+        let Some(x) = step.optional::<&str>("x")? else { return self.create(op, step).map(Some) };
+        match self.item(x)? {
+            Item::Sparse(x) => self.on_sparse(op, x, step).map(Some),
+            Item::Dense(x) if op.ends_with('_') => self.write(op, x, step).map(|()| None),
+            Item::Dense(x) => Ok(Some(Item::Dense(self.on_dense(op, x, step)?))),
         }
     }
 
-    pub fn apply(&self, op: &Op) -> Result<Item, Failure> {
-        let device = self.device;
+    fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
+        self.dense(step.get(field)?)
+    }
+
+    /// The tensor `y`, or else the number `value`.
+    fn other(&self, x: &Tensor, step: &Fields<'_>) -> Result<Expr, Failure> {
+        match step.optional_value("value") {
+            Some(value) => json::scalar(value, x.dtype()),
+            None => Ok(self.tensor(step, "y")?.into()),
+        }
+    }
+
+    fn create(&self, op: &str, step: &Fields<'_>) -> Result<Item, Failure> {
+        let (device, shape) = (self.device, || step.ints("shape"));
+        let generator = || step.get("seed").map(Generator::new);
         Ok(Item::Dense(match op {
-            Op::Tensor { dtype, shape, data } => json::tensor(data, shape, dtype.parse()?, device)?,
-            Op::Full { dtype, shape, value } => json::full(value, shape, dtype.parse()?, device)?,
-            Op::Arange { dtype, end } => Tensor::arange(*end, dtype.parse()?, device)?,
-            Op::Load { path, dtype, key } => return self.load(path, dtype.as_deref(), key.as_deref()),
-            Op::View { x, shape } => self.dense(x)?.view(shape)?,
-            Op::Reshape { x, shape } => self.dense(x)?.reshape(shape)?,
-            Op::Expand { x, shape } => self.dense(x)?.expand(shape)?,
-            Op::Contiguous { x } => self.dense(x)?.contiguous()?,
-            Op::Clone { x } => self.dense(x)?.copy()?,
-            Op::Transpose { x, dim0, dim1 } => match self.item(x)? {
-                Item::Dense(x) => x.transpose(*dim0, *dim1)?,
-                Item::Sparse(x) => return Ok(Item::Sparse(x.transpose(*dim0, *dim1)?)),
-            },
-            Op::Permute { x, dims } => self.dense(x)?.permute(dims)?,
-            Op::Movedim { x, source, destination } => self.dense(x)?.movedim(source.list(), destination.list())?,
-            Op::Narrow { x, dim, start, length } => self.dense(x)?.narrow(*dim, *start, *length)?,
-            Op::Slice { x, dim, start, end, step } => self.dense(x)?.slice(*dim, *start, *end, step.unwrap_or(1))?,
-            Op::Select { x, dim, at } => self.dense(x)?.select(*dim, *at)?,
-            Op::Squeeze { x, dim } => self.dense(x)?.squeeze(dim.list())?,
-            Op::Unsqueeze { x, dim } => self.dense(x)?.unsqueeze(*dim)?,
-            Op::Flatten { x, start_dim, end_dim } => self.dense(x)?.flatten(*start_dim, *end_dim)?,
-            Op::Diagonal { x, offset, dim1, dim2 } => self.dense(x)?.diagonal(*offset, *dim1, *dim2)?,
-            Op::Unfold { x, dim, size, step } => self.dense(x)?.unfold(*dim, *size, *step)?,
-            Op::AsStrided { x, shape, strides, offset } => self.dense(x)?.as_strided(shape, strides, *offset)?,
-            Op::SparseCoo { indices, values, shape } => {
-                return Ok(Item::Sparse(SparseTensor::from_coo(self.dense(indices)?, self.dense(values)?, shape)?));
+            "tensor" => json::tensor(step.value("data")?, &shape()?, step.dtype()?, device)?,
+            "full" => json::full(step.value("value")?, &shape()?, step.dtype()?, device)?,
+            "arange" => Tensor::arange(step.int("end")?, step.dtype()?, device)?,
+            "rand" => Tensor::rand(shape()?, step.dtype()?, &mut generator()?, device)?,
+            "randint" => Tensor::randint(
+                step.int("low")?,
+                step.int("high")?,
+                shape()?,
+                step.dtype()?,
+                &mut generator()?,
+                device,
+            )?,
+            "sparse_coo" => {
+                return Ok(Item::Sparse(SparseTensor::from_coo(
+                    self.tensor(step, "indices")?,
+                    self.tensor(step, "values")?,
+                    shape()?,
+                )?));
             }
-            // A sparse tensor is coalesced when it is built.
-            Op::Coalesce { x } => return Ok(Item::Sparse(self.sparse(x)?.clone())),
-            Op::Indices { x } => self.sparse(x)?.indices()?,
-            Op::Values { x } => self.sparse(x)?.values()?,
-            Op::Bmm { x, y } => self.sparse(x)?.bmm(self.dense(y)?)?,
-            Op::Matmul { x, y } => self.sparse(x)?.matmul(self.dense(y)?)?,
+            "load" => {
+                let dtype = step.optional_value("dtype").map(|_| step.dtype()).transpose()?;
+                let options = dtype.map_or(LoadOptions::new(), |dtype| LoadOptions::new().dtype(dtype));
+                match options.load(self.folder.join(step.get::<&str>("path")?), device)? {
+                    Loaded::Sparse(tensor) => return Ok(Item::Sparse(tensor)),
+                    other => other.into_dense()?,
+                }
+            }
+            _ => return Err(Failure::case(format!("either {op:?} is no op, or the field `x` is missing"))),
         }))
     }
 
-    fn load(&self, path: &Path, dtype: Option<&str>, key: Option<&str>) -> Result<Item, Failure> {
-        let mut options = LoadOptions::new();
-        if let Some(dtype) = dtype {
-            options = options.dtype(dtype.parse::<DType>()?);
-        }
-        match (options.load(self.folder.join(path), self.device)?, key) {
-            (_, Some(key)) => {
-                Err(Failure::case(format!("{} holds one tensor, so it has no key `{key}`", path.display())))
+    fn on_sparse(&self, op: &str, x: &SparseTensor, step: &Fields<'_>) -> Result<Item, Failure> {
+        Ok(match op {
+            "transpose" => Item::Sparse(x.transpose(step.int("dim0")?, step.int("dim1")?)?),
+            // A sparse tensor is coalesced when it is built.
+            "coalesce" => Item::Sparse(x.clone()),
+            "indices" => Item::Dense(x.indices()?),
+            "values" => Item::Dense(x.values()?),
+            "bmm" => Item::Dense(x.bmm(self.tensor(step, "y")?)?),
+            "matmul" => Item::Dense(x.matmul(self.tensor(step, "y")?)?),
+            _ => return Err(Failure::case(format!("there is no op {op:?} on a sparse tensor"))),
+        })
+    }
+
+    fn write(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<(), Failure> {
+        let other = || self.other(x, step);
+        Ok(match op {
+            "copy_" => x.assign(other()?),
+            "fill_" => x.fill_(other()?),
+            "masked_fill_" => x.masked_fill_(self.tensor(step, "mask")?, other()?),
+            "add_" => x.add_(other()?),
+            "sub_" => x.sub_(other()?),
+            "mul_" => x.mul_(other()?),
+            "div_" => x.div_(other()?),
+            _ => return Err(Failure::case(format!("there is no op {op:?}"))),
+        }?)
+    }
+
+    fn on_dense(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<Tensor, Failure> {
+        let (int, ints, other) = (|name| step.int(name), |name| step.ints(name), || self.other(x, step));
+        // In a case, as in PyTorch, no dimension means all.
+        let or_all = |dims: Vec<i64>| if dims.is_empty() { (0..x.rank() as i64).collect() } else { dims };
+        let (dims, dim) =
+            (|| ints("dims").map(or_all), || step.optional::<i64>("dim").map(|dim| or_all(Vec::from_iter(dim))));
+        let keepdim = || step.get::<bool>("keepdim");
+        Ok(match op {
+            "view" => x.view(ints("shape")?),
+            "reshape" => x.reshape(ints("shape")?),
+            "expand" => x.expand(ints("shape")?),
+            "contiguous" => x.contiguous(),
+            "clone" => x.copy(),
+            "transpose" => x.transpose(int("dim0")?, int("dim1")?),
+            "permute" => x.permute(ints("dims")?),
+            "movedim" => x.movedim(ints("source")?, ints("destination")?),
+            "narrow" => x.narrow(int("dim")?, int("start")?, int("length")?),
+            "slice" => {
+                let (start, end) = (step.optional::<isize>("start")?, step.optional::<isize>("end")?);
+                x.slice(int("dim")?, start, end, step.optional("step")?.unwrap_or(1i64))
             }
-            (Loaded::Sparse(tensor), None) => Ok(Item::Sparse(tensor)),
-            (other, None) => Ok(Item::Dense(other.into_dense()?)),
-        }
+            "select" => x.select(int("dim")?, int("at")?),
+            "squeeze" => x.squeeze(ints("dim")?),
+            "unsqueeze" => x.unsqueeze(int("dim")?),
+            "flatten" => x.flatten(int("start_dim")?, int("end_dim")?),
+            "diagonal" => x.diagonal(int("offset")?, int("dim1")?, int("dim2")?),
+            "unfold" => x.unfold(int("dim")?, int("size")?, int("step")?),
+            "as_strided" => x.as_strided(ints("shape")?, ints("strides")?, int("offset")?),
+
+            "add" => x.add(other()?),
+            "sub" => x.sub(other()?),
+            "mul" => x.mul(other()?),
+            "div" => x.div(other()?),
+            "minimum" => x.minimum(other()?),
+            "maximum" => x.maximum(other()?),
+            "eq" => x.eq(other()?),
+            "ne" => x.ne(other()?),
+            "lt" => x.lt(other()?),
+            "le" => x.le(other()?),
+            "gt" => x.gt(other()?),
+            "ge" => x.ge(other()?),
+            "logical_and" => x.logical_and(other()?),
+            "logical_or" => x.logical_or(other()?),
+            "logical_not" => x.logical_not(),
+            "neg" => x.neg(),
+            "abs" => x.abs(),
+            "sign" => x.sign(),
+            "sqrt" => x.sqrt(),
+            "floor" => x.floor(),
+            "ceil" => x.ceil(),
+            "round" => x.round(),
+            "isnan" => x.isnan(),
+            "where" => self.tensor(step, "mask")?.where_cond(x, other()?),
+            "to_dtype" => x.to_dtype(step.dtype()?),
+
+            "sum" => x.sum(dims()?, keepdim()?),
+            "prod" => x.prod(dims()?, keepdim()?),
+            "mean" => x.mean(dims()?, keepdim()?),
+            "amax" => x.amax(dims()?, keepdim()?),
+            "amin" => x.amin(dims()?, keepdim()?),
+            "any" => x.any(dims()?, keepdim()?),
+            "all" => x.all(dims()?, keepdim()?),
+            "var" => x.var(dims()?, step.get("correction")?, keepdim()?),
+            "std" => x.std(dims()?, step.get("correction")?, keepdim()?),
+            "norm" => x.norm(json::float(step.value("p")?)?, dims()?, keepdim()?),
+            "argmax" => x.argmax(dim()?, keepdim()?),
+            "argmin" => x.argmin(dim()?, keepdim()?),
+            "cumsum" => x.cumsum(int("dim")?),
+            "bmm" => x.bmm(self.tensor(step, "y")?),
+            "matmul" => x.matmul(self.tensor(step, "y")?),
+            _ => return Err(Failure::case(format!("there is no op {op:?} on a dense tensor"))),
+        }?)
     }
 }

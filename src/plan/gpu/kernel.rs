@@ -1,6 +1,14 @@
 //! The kernels, each of which exists under the same name in `shaders/` and in `kernels/`.
 
-use crate::{dtype::DType, numerics::BLOCK};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{
+    dtype::DType,
+    ir::{Primitive, Program},
+    numerics::{BLOCK, LANES, MATMUL_BLOCK},
+};
 
 /// Threads in a workgroup: the most that every WebGPU device has.
 pub(crate) const GROUP: usize = 256;
@@ -8,79 +16,148 @@ pub(crate) const GROUP: usize = 256;
 /// The side of a transposed tile.
 pub(super) const TILE: usize = 32;
 
+/// The side of the square of a dense product that one thread computes, and that one workgroup does.
+pub(super) const PATCH: usize = 4;
+pub(super) const MATMUL_TILE: usize = PATCH * GROUP.isqrt();
+
 /// How many products a workgroup of `sparse_stream` stages at a time.
 pub(super) const STAGE: usize = 1024;
 
-/// How many units one thread copies on a GPU, and on a software driver.
-pub(super) const RUNS: [usize; 2] = [4, 16];
+/// The scalars that come before those of a dense kernel's programs: the neutral element, and what to
+/// add to a position.
+pub(crate) const OWN_SCALARS: usize = 2;
 
-/// A kernel with everything that it is compiled for. Sizes and strides are never among that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A kernel with everything that it is compiled for. Sizes, strides and scalars are never among that.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kernel {
-    /// Any strided copy. Each thread moves up to `run` units of `unit` bytes.
-    Copy { unit: usize, run: usize },
-    /// A transpose through tiles of shared memory, so that loads and stores both coalesce.
-    Transpose { unit: usize },
+    Dense(Arc<Dense>),
     /// Sparse product with threads spread over the dense columns, `width` columns each.
-    SparseColumns { dtype: DType, width: usize },
+    SparseColumns {
+        dtype: DType,
+        width: usize,
+    },
     /// Sparse product with threads spread over the entries, for few columns.
-    SparseStream { dtype: DType },
+    SparseStream {
+        dtype: DType,
+    },
     /// Sums the partial sums of long rows.
-    SparseMerge { dtype: DType },
+    SparseMerge {
+        dtype: DType,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Dense {
+    pub pattern: Pattern,
+    /// Of the sources. A dense product applies it to each of its two in turn.
+    pub term: Arc<Program>,
+    /// Of each sum, if there are any.
+    pub finish: Option<Arc<Program>>,
+    /// How many neighbouring elements a thread takes at once.
+    pub width: usize,
+    pub dst: Operand,
+    /// `None` for a position, which has no buffer.
+    pub sources: SmallVec<[Option<Operand>; 6]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Pattern {
+    /// Any elementwise op or copy. Each thread takes up to `run` packs of the innermost loop.
+    Map {
+        run: usize,
+    },
+    /// The same through tiles of shared memory, so that loads and stores both coalesce.
+    Transpose,
+    /// One thread per chunk of a reduction.
+    ReduceSerial(Primitive),
+    /// One thread per lane of a chunk.
+    ReduceLanes(Primitive),
+    Scan,
+    /// One thread per patch, which reads its operands from global memory.
+    MatmulDirect,
+    /// One workgroup per tile, which stages them in shared memory.
+    MatmulTiled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Operand {
+    /// Of an element, in bytes.
+    pub size: usize,
+    /// Whether a thread's elements are one aligned load or store.
+    pub packed: bool,
+    /// Whether the kernel writes to its buffer.
+    pub written: bool,
+    /// Which of the launch's windows it lies in. A source that is the destination itself shares window 0,
+    /// since Metal forbids two writable bindings of the same elements.
+    pub window: usize,
+}
+
+impl Dense {
+    pub(crate) fn scalars(&self) -> usize {
+        OWN_SCALARS + self.term.scalars + self.finish.as_ref().map_or(0, |finish| finish.scalars)
+    }
+
+    /// The number of windows. A scan's carries have the last.
+    pub(crate) fn windows(&self) -> usize {
+        let last = self.sources.iter().flatten().map(|source| source.window).max().unwrap_or(0);
+        1 + last + usize::from(self.pattern == Pattern::Scan)
+    }
 }
 
 impl Kernel {
     /// The name of its source files.
-    pub(crate) fn family(self) -> &'static str {
+    pub(crate) fn family(&self) -> &'static str {
         match self {
-            Self::Copy { .. } => "copy",
-            Self::Transpose { .. } => "transpose",
+            Self::Dense(dense) => match dense.pattern {
+                Pattern::Map { .. } => "map",
+                Pattern::Transpose => "transpose",
+                Pattern::ReduceSerial(_) => "reduce_serial",
+                Pattern::ReduceLanes(_) => "reduce_lanes",
+                Pattern::Scan => "scan",
+                Pattern::MatmulDirect => "matmul_direct",
+                Pattern::MatmulTiled => "matmul_tiled",
+            },
             Self::SparseColumns { .. } => "sparse_columns",
             Self::SparseStream { .. } => "sparse_stream",
             Self::SparseMerge { .. } => "sparse_merge",
         }
     }
 
-    /// The dtype it computes in, if it does more than move bits.
-    pub(crate) fn dtype(self) -> Option<DType> {
+    /// The working dtype that it sums in, if it sums.
+    pub(crate) fn number(&self) -> Option<DType> {
         match self {
-            Self::Copy { .. } | Self::Transpose { .. } => None,
+            Self::Dense(dense) => dense.finish.as_ref().map(|_| dense.term.result()),
             Self::SparseColumns { dtype, .. } | Self::SparseStream { dtype } | Self::SparseMerge { dtype } => {
-                Some(dtype)
+                Some(*dtype)
             }
         }
     }
 
-    /// The bytes in one load or store of a dense operand.
-    pub(crate) fn unit(self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         match self {
-            Self::Copy { unit, .. } | Self::Transpose { unit } => unit,
-            Self::SparseColumns { dtype, width } => dtype.size() * width,
-            Self::SparseStream { dtype } | Self::SparseMerge { dtype } => dtype.size(),
+            Self::Dense(dense) => dense.width,
+            Self::SparseColumns { width, .. } => *width,
+            Self::SparseStream { .. } | Self::SparseMerge { .. } => 1,
         }
     }
 
     /// The constants that its source expects.
-    pub(crate) fn constants(self) -> Vec<(&'static str, usize)> {
-        let own: &[_] = match self {
-            Self::Copy { run, .. } => &[("RUN", run)],
-            Self::Transpose { .. } => &[("TILE", TILE)],
-            Self::SparseColumns { width, .. } => &[("BLOCK", BLOCK), ("WIDTH", width)],
-            Self::SparseStream { .. } => &[("BLOCK", BLOCK), ("STAGE", STAGE)],
-            Self::SparseMerge { .. } => &[("BLOCK", BLOCK)],
+    pub(crate) fn constants(&self) -> Vec<(&'static str, usize)> {
+        let mut constants = vec![("GROUP", GROUP), ("WIDTH", self.width())];
+        let Self::Dense(dense) = self else {
+            return [constants, vec![("BLOCK", BLOCK), ("STAGE", STAGE)]].concat();
         };
-        [&[("GROUP", GROUP)], own].concat()
-    }
-
-    /// Every kernel that the planner can choose.
-    #[cfg(test)]
-    pub(crate) fn all() -> Vec<Self> {
-        let mut all: Vec<_> = [4, 8, 16].iter().flat_map(|&unit| RUNS.map(|run| Self::Copy { unit, run })).collect();
-        all.extend([4, 8].map(|unit| Self::Transpose { unit }));
-        for &dtype in DType::ALL {
-            all.extend([1, super::WIDE / dtype.size()].map(|width| Self::SparseColumns { dtype, width }));
-            all.extend([Self::SparseStream { dtype }, Self::SparseMerge { dtype }]);
+        constants.extend([("SCALARS", dense.scalars()), ("WINDOWS", dense.windows())]);
+        match dense.pattern {
+            Pattern::Map { run } => constants.push(("RUN", run)),
+            Pattern::Transpose => constants.push(("TILE", TILE)),
+            Pattern::ReduceSerial(_) | Pattern::ReduceLanes(_) | Pattern::Scan => constants.push(("LANES", LANES)),
+            Pattern::MatmulDirect | Pattern::MatmulTiled => {
+                // Two staged tiles must fit the 16 KiB that every WebGPU device has.
+                let depth = 64 / dense.term.result().size();
+                constants.extend([("BLOCK", MATMUL_BLOCK), ("PATCH", PATCH), ("TILE", MATMUL_TILE), ("DEPTH", depth)]);
+            }
         }
-        all
+        constants
     }
 }

@@ -2,17 +2,22 @@
 //!
 //! A backend only compiles the [`Kernel`] and passes it the [`Launch`]'s windows and parameters.
 
-mod copy;
+pub(crate) mod emit;
 mod kernel;
+mod map;
+mod parts;
 mod sparse;
+mod sums;
 #[cfg(test)]
 pub(crate) mod tests;
+#[cfg(test)]
+mod workload;
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::kernel::{GROUP, Kernel};
+pub(crate) use self::kernel::{Dense, GROUP, Kernel, OWN_SCALARS, Operand, Pattern};
 use crate::{
     error::{Result, bail},
     ir::{Buffer, Op},
@@ -48,7 +53,7 @@ pub(crate) struct Launch<'a> {
     pub kernel: Kernel,
     pub windows: SmallVec<[Window<'a>; 8]>,
     /// The fields of the kernel's `Params`, in order. WGSL takes their low 32 bits.
-    pub params: SmallVec<[i64; 48]>,
+    pub params: Vec<i64>,
     pub first_group: u32,
     pub groups: u32,
 }
@@ -57,7 +62,10 @@ pub(crate) struct Launch<'a> {
 pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits) -> Result<Vec<Launch<'a>>> {
     let mut planner = Planner { limits: *limits, launches: Vec::new() };
     match op {
-        Op::Copy(copy) => planner.copy(copy)?,
+        Op::Map(map) => planner.map(map)?,
+        Op::Reduce(reduce) => planner.reduce(reduce)?,
+        Op::Scan(scan) => planner.scan(scan)?,
+        Op::Matmul(matmul) => planner.matmul(matmul)?,
         Op::SparseProduct(product) => planner.sparse_product(product)?,
     }
     Ok(planner.launches)
@@ -89,13 +97,19 @@ impl<'a> Planner<'a> {
     }
 
     /// Adds as many launches as `groups` workgroups need.
-    fn launch(&mut self, kernel: Kernel, windows: &[Window<'a>], params: &[i64], groups: usize) -> Result<()> {
+    fn launch(&mut self, kernel: &Kernel, windows: &[Window<'a>], params: &[i64], groups: usize) -> Result<()> {
         let Ok(groups) = u32::try_from(groups) else {
             bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
         };
         for first_group in (0..groups).step_by(self.limits.groups as usize) {
             let groups = self.limits.groups.min(groups - first_group);
-            self.launches.push(Launch { kernel, windows: windows.into(), params: params.into(), first_group, groups });
+            self.launches.push(Launch {
+                kernel: kernel.clone(),
+                windows: windows.into(),
+                params: params.into(),
+                first_group,
+                groups,
+            });
         }
         Ok(())
     }

@@ -16,8 +16,9 @@ impl<'a> Planner<'a> {
         let whole = |planner: &Self, what, buffer: &'a Buffer| planner.window(what, buffer, 0..buffer.bytes());
         let out = whole(self, "the result", product.out)?;
         let partials = whole(self, "the partial sums", product.partials)?;
-        let dense =
-            self.window("the dense operand", product.dense.buffer(), self.cover(product.dense.layout().span(), size))?;
+        let dense = self
+            .window("the dense operand", product.dense.buffer(), self.cover(product.dense.layout().span(), size))
+            .map_err(|error| error.and("A strided view spans less after `contiguous`, called before any `expand`"))?;
 
         let start = if dense.bytes.is_empty() {
             0
@@ -54,7 +55,7 @@ impl<'a> Planner<'a> {
             .chain([start, batch_stride, row_stride].map(|stride| stride as i64 / width as i64))
             .chain([column_stride as i64])
             .collect();
-        self.launch(kernel, &windows, &params, pieces.div_ceil(per_group) * tiles)?;
+        self.launch(&kernel, &windows, &params, pieces.div_ceil(per_group) * tiles)?;
 
         let (per_group, tiles) = spread(columns);
         for round in &matrix.merges {
@@ -63,7 +64,7 @@ impl<'a> Planner<'a> {
             let params = [round.count, per_group, tiles, columns].map(|count| count as i64);
             let groups = round.count.div_ceil(per_group) * tiles;
             self.launch(
-                Kernel::SparseMerge { dtype },
+                &Kernel::SparseMerge { dtype },
                 &[out.clone(), partials.clone(), starts, targets],
                 &params,
                 groups,

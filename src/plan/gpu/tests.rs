@@ -1,18 +1,18 @@
-//! The planner's choices, and every kernel that it can choose, run against the CPU backend.
+//! The planner's choices, and every kind of kernel that it can choose, run against the CPU backend.
 
 use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Kernel, Limits, plan};
+use super::{
+    Kernel, Limits, Pattern, plan,
+    workload::{banded, workload},
+};
 use crate::{
-    Backend, DType, Device, ErrorKind, Result, SparseTensor, Tensor,
+    Backend, DType, Device, ErrorKind, Result, Tensor,
     backend::Executor,
     backends,
-    dtype::with_dtype,
     ir::{Buffer, Op},
-    numerics::Number,
-    testing::Random,
 };
 
 const ROOMY: Limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped: true };
@@ -21,11 +21,18 @@ const ROOMY: Limits = Limits { window_bytes: 1 << 27, window_alignment: 256, gro
 struct Watched {
     inner: Box<dyn Executor>,
     limits: Limits,
-    log: Arc<Mutex<Vec<Kernel>>>,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    kernels: Vec<Kernel>,
+    allocations: usize,
 }
 
 impl Executor for Watched {
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        self.log.lock().allocations += 1;
         let buffer = self.inner.allocate(bytes)?;
         self.inner.write(&buffer, 0, &vec![0xff; bytes])?;
         Ok(buffer)
@@ -46,7 +53,7 @@ impl Executor for Watched {
                 assert!(window.bytes.len() <= self.limits.window_bytes && window.bytes.end <= window.buffer.bytes());
                 assert!(window.bytes.start.is_multiple_of(self.limits.window_alignment));
             }
-            self.log.lock().push(launch.kernel);
+            self.log.lock().kernels.push(launch.kernel);
         }
         self.inner.run(op)
     }
@@ -56,131 +63,156 @@ impl Executor for Watched {
     }
 }
 
-fn watch(inner: Box<dyn Executor>, limits: Limits) -> (Device, Arc<Mutex<Vec<Kernel>>>) {
+fn watch(inner: Box<dyn Executor>, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
     let log = Arc::default();
     let info = Device::list(Backend::Cpu).unwrap().remove(0);
     (Device::from_executor(info, Box::new(Watched { inner, limits, log: Arc::clone(&log) })), log)
 }
 
-/// The kernels that `work` would launch within `limits`. The CPU does the work.
-fn planned(limits: Limits, work: impl FnOnce(&Device) -> Result<Tensor>) -> Result<Vec<Kernel>> {
+/// What `work` would launch and allocate within `limits`, given `len` elements. The CPU does the work.
+fn planned<T>(limits: Limits, dtype: DType, len: usize, work: impl FnOnce(Tensor) -> Result<T>) -> Result<Log> {
     let (device, log) = watch(backends::open(Backend::Cpu, 0)?, limits);
-    work(&device)?;
-    Ok(log.lock().clone())
+    let flat = Tensor::arange(len, dtype, &device)?;
+    *log.lock() = Log::default();
+    work(flat)?;
+    Ok(std::mem::take(&mut log.lock()))
 }
 
-fn banded<T: Number>(lengths: &[usize], batches: usize, inner: usize, device: &Device) -> Result<SparseTensor> {
-    let rows = lengths.len() / batches;
-    let entries = || {
-        lengths
-            .iter()
-            .enumerate()
-            .flat_map(|(row, &length)| (0..length).map(move |at| [row / rows, row % rows, (row + at) % inner]))
-    };
-    let coordinates: Vec<_> = (0..3).flat_map(|dim| entries().map(move |at| at[dim] as i64)).collect();
-    SparseTensor::from_host(&coordinates, &random::<T>(coordinates.len() / 3), &[batches, rows, inner], device)
+fn families(log: &Log) -> Vec<&str> {
+    log.kernels.iter().map(Kernel::family).collect()
 }
 
-fn random<T: Number>(len: usize) -> Vec<T> {
-    let mut random = Random(len as u64);
-    (0..len).map(|_| T::from_f64(random.real() * 1e3)).collect()
+/// Tight limits make small tensors split, and both shapes of kernel run whatever the device is.
+fn tight_limits() -> [Limits; 2] {
+    [true, false].map(|gpu_shaped| Limits { window_bytes: 1 << 16, groups: 3, gpu_shaped, ..ROOMY })
 }
 
-/// The bytes of results that, together, take every kernel.
-fn workload<T: Number>(device: &Device) -> Result<Vec<Vec<u8>>> {
-    let flat = Tensor::from_slice(&random::<T>(40_000), 40_000, device)?;
-    let mut results = vec![
-        flat.narrow(0, 400, 39_000)?.copy()?,
-        flat.as_strided([9, 22], [30, 1], 2)?.contiguous()?,
-        flat.slice(0, None, None, -7)?.contiguous()?,
-        flat.view([2, 125, 160])?.permute([0, 2, 1])?.contiguous()?,
-        flat.view([100, 400])?.select(1, 399)?.expand([300, 100])?.contiguous()?,
-    ];
-    let lengths: Vec<_> = (0..600).map(|row| if row % 200 == 77 { 300 + row } else { row % 4 }).collect();
-    for sparse in [banded::<T>(&lengths, 3, 800, device)?, banded::<T>(&[40, 0, 17, 256, 1, 0], 3, 800, device)?] {
-        for (columns, offset) in [(1, 333), (3, 0), (8, 400), (8, 401)] {
-            results.push(sparse.bmm(&flat.as_strided([3, 800, columns], [4, columns, 1], offset)?)?);
-        }
-    }
-    results.iter().map(|result| Ok(T::bytes(&result.to_vec()?).to_vec())).collect()
-}
-
-/// Runs every kernel on executors that `open` holds to the given limits, and compares with the CPU.
-pub(crate) fn every_kernel_matches_the_cpu(open: impl Fn(Limits) -> Box<dyn Executor>) {
+/// Runs the workload on executors that `open` holds to the given limits, and compares with the CPU.
+pub(crate) fn workload_matches_the_cpu(dtypes: &[DType], open: impl Fn(Limits) -> Box<dyn Executor>) {
     let cpu = Device::new(Backend::Cpu).unwrap();
-    let mut reached = HashSet::<Kernel>::new();
-    // Tight limits make small tensors split, and both shapes of kernel run whatever the device is.
-    for gpu_shaped in [true, false] {
-        let limits = Limits { window_bytes: 1 << 16, groups: 3, gpu_shaped, ..ROOMY };
-        let (device, log) = watch(open(limits), limits);
-        for &dtype in DType::ALL {
-            let results = |device| with_dtype!(dtype, T => workload::<T>(device)).unwrap();
-            for (at, (got, want)) in results(&device).iter().zip(results(&cpu)).enumerate() {
+    for limits in tight_limits() {
+        let (device, _) = watch(open(limits), limits);
+        for &dtype in dtypes {
+            for (at, (got, want)) in
+                workload(dtype, &device).unwrap().iter().zip(workload(dtype, &cpu).unwrap()).enumerate()
+            {
                 assert!(*got == want, "result {at} differs in {dtype} with {limits:?}");
             }
         }
-        reached.extend(log.lock().iter());
     }
-    assert_eq!(reached, HashSet::from_iter(Kernel::all()));
+}
+
+/// The kernels of the workload, in every dtype. `gpu_only` leaves out those for software drivers alone.
+pub(crate) fn all_kernels(gpu_only: bool) -> HashSet<Kernel> {
+    let kernels = |limits| {
+        let run = |flat: Tensor| DType::ALL.iter().try_for_each(|&dtype| workload(dtype, flat.device()).map(drop));
+        planned(limits, DType::U8, 0, run).unwrap().kernels
+    };
+    tight_limits().into_iter().filter(|limits| limits.gpu_shaped || !gpu_only).flat_map(kernels).collect()
+}
+
+#[test]
+fn the_workload_takes_every_kernel_in_every_dtype_that_it_sums_in() {
+    let reached: HashSet<_> = all_kernels(true).iter().map(|kernel| (kernel.family(), kernel.number())).collect();
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
+    for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
+        // A running sum of i32 is an i64.
+        let dtypes = [DType::I32, DType::I64, DType::F32, DType::F64].into_iter().skip(usize::from(family == "scan"));
+        let sums = dtypes.into_iter().all(|dtype| reached.contains(&(&family, Some(dtype))));
+        assert!(sums || reached.contains(&(&family, None)), "{family}");
+    }
+}
+
+/// The bytes in one load of each kernel's first source.
+fn load_sizes(log: &Log) -> Vec<usize> {
+    let size = |kernel: &Kernel| match kernel {
+        Kernel::Dense(dense) => {
+            dense.sources[0].map(|source| if source.packed { source.size * dense.width } else { source.size })
+        }
+        _ => None,
+    };
+    log.kernels.iter().filter_map(size).collect()
 }
 
 #[test]
 fn loads_are_wide_only_where_every_row_is_aligned() {
     let unit = |dtype, shape: [usize; 2], stride, offset| {
-        let copy =
-            |device: &Device| Tensor::arange(9000, dtype, device)?.as_strided(shape, [stride, 1], offset)?.copy();
-        planned(ROOMY, copy).unwrap().iter().map(|kernel| kernel.unit()).collect::<Vec<_>>()
+        load_sizes(&planned(ROOMY, dtype, 200_000, |flat| flat.as_strided(shape, [stride, 1], offset)?.copy()).unwrap())
     };
     assert_eq!(unit(DType::F32, [3, 8], 12, 4), [16]);
-    assert_eq!(unit(DType::F32, [3, 8], 12, 2), [8]);
+    assert_eq!(unit(DType::F32, [3, 8], 12, 2), [4]);
     assert_eq!(unit(DType::F32, [3, 8], 13, 0), [4]);
     assert_eq!(unit(DType::F32, [4, 7], 7, 0), [16], "merged rows are one run");
+    assert_eq!(unit(DType::U8, [3, 32], 48, 16), [16]);
     assert_eq!(unit(DType::F64, [3, 2778], 2780, 0), [16]);
     assert_eq!(unit(DType::F64, [3, 2778], 2779, 0), [8], "the second row starts 8 bytes off");
-}
-
-#[test]
-fn a_long_copy_of_odd_length_is_wide_up_to_its_tail() {
-    let kernels = planned(ROOMY, |device| Tensor::arange(100_001, DType::F32, device)?.copy()).unwrap();
-    assert_eq!(kernels, [Kernel::Copy { unit: 16, run: 4 }, Kernel::Copy { unit: 4, run: 4 }]);
+    assert_eq!(unit(DType::F32, [1, 100_001], 0, 0), [16, 4], "a long run is wide up to its tail");
 }
 
 #[test]
 fn transposes_are_tiled_on_gpus() {
     let copy =
-        |device: &Device| Tensor::arange(4096, DType::F32, device)?.view([64, 64])?.transpose(0, 1)?.contiguous();
-    assert_eq!(planned(ROOMY, copy).unwrap(), [Kernel::Transpose { unit: 4 }]);
-    assert_eq!(planned(Limits { gpu_shaped: false, ..ROOMY }, copy).unwrap(), [Kernel::Copy { unit: 4, run: 16 }]);
+        |limits| planned(limits, DType::F32, 4096, |flat| flat.view([64, 64])?.transpose(0, 1)?.contiguous()).unwrap();
+    assert_eq!(families(&copy(ROOMY)), ["transpose"]);
+    assert_eq!(families(&copy(Limits { gpu_shaped: false, ..ROOMY })), ["map"]);
 }
 
 #[test]
-fn a_whole_batch_is_one_launch_sequence_with_no_copy() {
-    let dtype = DType::F64;
-    let kernels =
-        |lengths: &[usize], columns: usize| {
-            let product =
-                |device: &Device| {
-                    let table = Tensor::arange(70_000 * 8, dtype, device)?.view([70_000, 8])?;
-                    banded::<f64>(lengths, lengths.len(), 70_000, device)?
-                        .bmm(&table.narrow(1, 0, columns)?.expand((lengths.len(), -1, -1))?)
-                };
-            planned(ROOMY, product).unwrap()
-        };
-    let merge = Kernel::SparseMerge { dtype };
-    assert_eq!(kernels(&[256; 50], 1), [Kernel::SparseStream { dtype }]);
-    assert_eq!(kernels(&[257; 50], 6), [Kernel::SparseColumns { dtype, width: 2 }, merge]);
-    assert_eq!(kernels(&[65_537, 0], 5), [Kernel::SparseColumns { dtype, width: 1 }, merge, merge]);
-}
-
-#[test]
-fn a_product_past_the_window_limit_names_it() {
-    let product = |device: &Device| {
-        let column = Tensor::arange(4000, DType::F32, device)?.view([1, 2, 2000])?.narrow(2, 0, 1)?;
-        banded::<f32>(&[2], 1, 2, device)?.bmm(&column)
+fn an_expression_is_one_kernel_with_no_temporary() {
+    let run = |work: fn(&Tensor) -> Result<()>| {
+        let log = planned(ROOMY, DType::F32, 60_000, |flat| work(&flat.view([3, 50, 20, 20])?)).unwrap();
+        (families(&log).join(" "), log.allocations)
     };
-    let error = planned(Limits { window_bytes: 4096, ..ROOMY }, product).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Limit);
-    assert!(
-        error.to_string().contains("the dense operand would span 8004 bytes") && error.to_string().contains("4096")
+    assert_eq!(run(|all| all.select(0, 0)?.assign(all.select(0, 1)? * 2.0 + all.select(0, 2)?)), ("map".into(), 0));
+    assert_eq!(run(|all| all.mul_(all)), ("map".into(), 0));
+    assert_eq!(
+        run(|all| all.narrow(3, 0, 10)?.add_(all.narrow(3, 10, 10)?)),
+        ("map".into(), 0),
+        "interleaved, yet disjoint"
     );
+    assert_eq!(run(|all| all.add_(all.transpose(2, 3)?)), ("map map".into(), 1), "overlapping, so copied first");
+    let inner_products = |all: &Tensor| {
+        let corner = all.select(0, 0)?.narrow(1, 0, 13)?.narrow(2, 0, 7)?;
+        (corner * all.as_strided([50, 1, 1], [1, 0, 0], 0)?).sum(0, false).map(drop)
+    };
+    assert_eq!(run(inner_products), ("reduce_lanes".into(), 1));
+    assert_eq!(run(|all| all.transpose(2, 3)?.matmul(&all.select(0, 1)?).map(drop)), ("matmul_tiled".into(), 1));
+}
+
+#[test]
+fn a_new_size_or_scalar_is_the_same_kernel() {
+    let kernels = |len, factor: f64| planned(ROOMY, DType::F32, len, |flat| flat.mul(factor)).unwrap().kernels;
+    assert_eq!(kernels(8, 2.), kernels(4000, -0.1));
+    assert!(matches!(&kernels(8, 2.)[..], [Kernel::Dense(dense)] if matches!(dense.pattern, Pattern::Map { .. })));
+}
+
+#[test]
+fn a_whole_sparse_batch_is_one_launch_sequence_with_no_copy() {
+    let dtype = DType::F64;
+    let kernels = |lengths: &[usize], columns: usize| {
+        let product = |flat: Tensor| {
+            let dense = flat.view([70_000, 8])?.narrow(1, 0, columns)?.expand((lengths.len(), -1, -1))?;
+            banded(lengths, lengths.len(), 70_000, &flat)?.bmm(&dense)
+        };
+        planned(ROOMY, dtype, 70_000 * 8, product).unwrap().kernels
+    };
+    let merge = || Kernel::SparseMerge { dtype };
+    assert_eq!(kernels(&[256; 50], 1), [Kernel::SparseStream { dtype }]);
+    assert_eq!(kernels(&[257; 50], 6), [Kernel::SparseColumns { dtype, width: 2 }, merge()]);
+    assert_eq!(kernels(&[65_537, 0], 5), [Kernel::SparseColumns { dtype, width: 1 }, merge(), merge()]);
+}
+
+#[test]
+fn work_that_cannot_be_split_names_the_window_limit() {
+    let refused = |work: fn(Tensor) -> Result<Tensor>, what: &str| {
+        let column = |flat: Tensor| work(flat.view([1, 2, 2000])?.narrow(2, 0, 1)?);
+        let error = planned(Limits { window_bytes: 4096, ..ROOMY }, DType::F32, 4000, column).err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Limit);
+        assert!(
+            error.to_string().contains(&format!("{what} would span 8004 bytes")) && error.to_string().contains("4096"),
+            "{error}"
+        );
+    };
+    refused(|column| banded(&[2], 1, 2, &column.as_strided(2, 1, 0)?)?.bmm(&column), "the dense operand");
+    refused(|column| column.sum(1, false), "the terms of one result");
 }

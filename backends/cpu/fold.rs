@@ -1,0 +1,194 @@
+//! Reductions and scans. SIMD lanes take neighbouring terms of one output, or one term of neighbouring
+//! outputs, whichever lie closer together. The order of the arithmetic is the same either way.
+
+use std::{ops::Range, slice};
+
+use super::{
+    blocks::locate,
+    machine::{Reader, Writer},
+    memory,
+    pool::{Pool, TASK},
+    simd::vectorised,
+};
+use crate::{
+    ir::{Fold, Primitive, Reduce, Scan},
+    numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
+    plan::{Cursor, EXTRA, Nest, count},
+};
+
+/// With fewer outputs than this, lanes are never spread over them.
+const MIN_ACROSS: usize = 16;
+
+/// Some neighbouring outputs and some of their terms, at most [`CHUNK`] of each.
+struct Piece<'a, 'b> {
+    nest: &'a Nest,
+    reader: &'a mut Reader<'b>,
+    writer: &'a mut Writer<'b>,
+    outputs: Range<usize>,
+    terms: Range<usize>,
+}
+
+impl Piece<'_, '_> {
+    /// One term of every output.
+    #[inline(always)]
+    fn across<T>(&mut self, term: usize) -> &[T] {
+        let start = locate(&self.nest.inner, self.nest.start, term);
+        // SAFETY: the piece lies inside the sources, which nothing writes, and `T` is the terms' dtype.
+        unsafe {
+            slice::from_raw_parts(
+                self.reader.read(&self.nest.outer, start, self.outputs.clone()).cast(),
+                self.outputs.len(),
+            )
+        }
+    }
+
+    /// Every term of one output.
+    #[inline(always)]
+    fn along<T>(&mut self, output: usize) -> &[T] {
+        let start = self.start_of(output);
+        // SAFETY: as above.
+        unsafe {
+            slice::from_raw_parts(
+                self.reader.read(&self.nest.inner, start, self.terms.clone()).cast(),
+                self.terms.len(),
+            )
+        }
+    }
+
+    fn start_of(&self, output: usize) -> Cursor {
+        locate(&self.nest.outer, self.nest.start, output)
+    }
+}
+
+fn goes_across(nest: &Nest) -> bool {
+    count(&nest.outer) >= MIN_ACROSS && (nest.outputs_are_closer() || count(&nest.inner) <= LANES)
+}
+
+/// Cuts the work into pieces of `depth` terms, and gives each to `work` with two buffers of `T`.
+fn share<T: Number>(
+    fold: &Fold<'_>,
+    nest: &Nest,
+    depth: usize,
+    pool: &Pool,
+    work: impl Fn(Piece<'_, '_>, [&mut [T]; 2]) + Sync,
+) {
+    let (outputs, terms) = (count(&nest.outer), count(&nest.inner));
+    let depth = depth.min(terms);
+    let width = outputs.min(CHUNK).min(if goes_across(nest) { CHUNK } else { TASK / depth });
+    let (deep, capacity) = (terms.div_ceil(depth), width.max(depth));
+    pool.share(outputs.div_ceil(width) * deep, width * depth, &|pieces| {
+        let mut reader = Reader::new(fold.terms.function, fold.terms.sources, 1, capacity);
+        let mut writer = Writer::new(fold.finish, fold.dst, capacity);
+        let mut buffers = [(); 2].map(|()| vec![T::ZERO; capacity]);
+        for piece in pieces {
+            let (output, term) = (piece / deep * width, piece % deep * depth);
+            let (outputs, terms) = (output..outputs.min(output + width), term..terms.min(term + depth));
+            work(
+                Piece { nest, reader: &mut reader, writer: &mut writer, outputs, terms },
+                buffers.each_mut().map(|buffer| &mut buffer[..]),
+            );
+        }
+    });
+}
+
+pub(super) fn reduce<T: Number>(op: &Reduce<'_>, pool: &Pool) {
+    match op.combine {
+        Primitive::Add => reduce_with(op, pool, T::add),
+        Primitive::Mul => reduce_with(op, pool, T::mul),
+        Primitive::Min => reduce_with(op, pool, T::least),
+        _ => reduce_with(op, pool, T::greatest),
+    }
+}
+
+fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -> T + Copy + Sync) {
+    let nest = Nest::of_reduce(op);
+    let (neutral, across) =
+        (bytemuck::pod_read_unaligned::<T>(&op.neutral.to_le_bytes()[..size_of::<T>()]), goes_across(&nest));
+    share(&op.fold, &nest, op.chunk, pool, |mut piece, [totals, lane]| {
+        let (totals, terms) = (&mut totals[..piece.outputs.len()], piece.terms.clone());
+        vectorised(
+            #[inline(always)]
+            || {
+                if across {
+                    totals.fill(neutral);
+                    for first in terms.clone().take(LANES) {
+                        lane.fill(neutral);
+                        for term in (first..terms.end).step_by(LANES) {
+                            accumulate(lane, piece.across(term), combine);
+                        }
+                        accumulate(totals, lane, combine);
+                    }
+                    return;
+                }
+                for (total, output) in totals.iter_mut().zip(piece.outputs.clone()) {
+                    let mut lanes = [neutral; LANES];
+                    let (rounds, rest) = piece.along(output).as_chunks::<LANES>();
+                    for round in rounds {
+                        accumulate(&mut lanes, round, combine);
+                    }
+                    accumulate(&mut lanes, rest, combine);
+                    *total = lanes.into_iter().fold(neutral, combine);
+                }
+            },
+        );
+        let start = nest.start.step(nest.per_chunk, terms.start / op.chunk);
+        // SAFETY: these outputs of this chunk are this piece's alone.
+        unsafe { piece.writer.write(&nest.outer, start, piece.outputs.start, totals) };
+    });
+}
+
+#[inline(always)]
+fn accumulate<T: Copy>(totals: &mut [T], terms: &[T], combine: impl Fn(T, T) -> T) {
+    for (total, &term) in totals.iter_mut().zip(terms) {
+        *total = combine(*total, term);
+    }
+}
+
+pub(super) fn scan<T: Number>(op: &Scan<'_>, pool: &Pool) {
+    let nest = Nest::of_scan(op);
+    // SAFETY: an earlier op wrote all of them.
+    let carries = unsafe { memory::items::<T>(op.carries) };
+    let carry = |output: Cursor, term: usize| {
+        carries
+            .get((output.0[EXTRA] + nest.per_chunk.0[EXTRA] * (term / SCAN_BLOCK) as isize) as usize)
+            .copied()
+            .unwrap_or(T::ZERO)
+    };
+    let advance = |running: &mut T, carry: T, term: T| {
+        let before = std::mem::replace(running, running.add(term));
+        carry.add(if op.exclusive { before } else { *running })
+    };
+    if goes_across(&nest) {
+        return share(&op.fold, &nest, SCAN_BLOCK, pool, |mut piece, [results, running]| {
+            let carries: Vec<_> =
+                piece.outputs.clone().map(|output| carry(piece.start_of(output), piece.terms.start)).collect();
+            let results = &mut results[..carries.len()];
+            running.fill(T::ZERO);
+            for term in piece.terms.clone() {
+                for (((result, running), &carry), &term) in
+                    results.iter_mut().zip(&mut *running).zip(&carries).zip(piece.across(term))
+                {
+                    *result = advance(running, carry, term);
+                }
+                // SAFETY: this term of these outputs is this piece's alone.
+                unsafe {
+                    piece.writer.write(&nest.outer, locate(&nest.inner, nest.start, term), piece.outputs.start, results)
+                };
+            }
+        });
+    }
+    share(&op.fold, &nest, CHUNK, pool, |mut piece, [results, _]| {
+        let (results, first) = (&mut results[..piece.terms.len()], piece.terms.start);
+        for output in piece.outputs.clone() {
+            let start = piece.start_of(output);
+            for (block, (results, terms)) in
+                results.chunks_mut(SCAN_BLOCK).zip(piece.along(output).chunks(SCAN_BLOCK)).enumerate()
+            {
+                let (mut running, carry) = (T::ZERO, carry(start, first + block * SCAN_BLOCK));
+                results.iter_mut().zip(terms).for_each(|(result, &term)| *result = advance(&mut running, carry, term));
+            }
+            // SAFETY: these terms of this output are this piece's alone.
+            unsafe { piece.writer.write(&nest.inner, start, first, results) };
+        }
+    });
+}

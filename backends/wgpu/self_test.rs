@@ -1,0 +1,150 @@
+//! Decides, when a device opens, how much of its float arithmetic to trust.
+//!
+//! WGSL lets a device flush subnormals, round either way, fuse and rewrite. So a probe runs through the
+//! production kernel and helpers at each level of trust, and the first level with no wrong bit is kept.
+
+use std::ops::{Div, Neg};
+
+use super::{Wgpu, source::Trust};
+use crate::{
+    backend::{Arithmetic, Executor},
+    dtype::DType,
+    error::{Result, bail},
+    ir::{Buffer, Builder, Elementwise, Func, Function, Op, Source, View},
+    layout::Layout,
+    numerics::{Number, random_below},
+};
+
+const LEVELS: [Arithmetic; 3] = [Arithmetic::Native, Arithmetic::Guarded, Arithmetic::Integer];
+
+/// The most trust that `LOCKSTRIDE_ARITHMETIC` allows.
+pub(super) fn most_from_env() -> Result<Arithmetic> {
+    let Some(name) = std::env::var_os("LOCKSTRIDE_ARITHMETIC").filter(|name| !name.is_empty()) else {
+        return Ok(LEVELS[0]);
+    };
+    match LEVELS.into_iter().find(|level| name == *level.to_string()) {
+        Some(level) => Ok(level),
+        None => bail!(Argument, "LOCKSTRIDE_ARITHMETIC is {name:?}, and must be native, guarded or integer"),
+    }
+}
+
+pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
+    let f32 = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt).first_exact_level(wgpu, most)?;
+    let most = if wgpu.device.features().contains(wgpu::Features::SHADER_F64) { most } else { Arithmetic::Integer };
+    let f64 = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
+    wgpu.dispatcher.set_trust(Trust { f32, f64 });
+    Ok(())
+}
+
+/// Columns of inputs to [`function`], and what it must give.
+struct Probe<T> {
+    kinds: Vec<i32>,
+    operands: [Vec<T>; 3],
+    expected: Vec<T>,
+}
+
+/// By its first input: `a * b + c`, which a device may fuse; `(a + b) - a`, which it may simplify; `a / b`; `sqrt(a)`.
+fn function(dtype: DType) -> Result<Function> {
+    let mut builder = Builder::default();
+    let [kind, a, b, c] = [DType::I32, dtype, dtype, dtype].map(|dtype| builder.input(dtype));
+    let (product, sum) = (builder.apply(Func::Mul, &[a, b])?, builder.apply(Func::Add, &[a, b])?);
+    let mut result = builder.apply(Func::Sqrt, &[a])?;
+    for (number, (func, operands)) in (0..).zip([(Func::Add, [product, c]), (Func::Sub, [sum, a]), (Func::Div, [a, b])])
+    {
+        let (number, value) = (builder.scalar(number, DType::I32), builder.apply(func, &operands)?);
+        let chosen = builder.apply(Func::Eq, &[kind, number])?;
+        result = builder.apply(Func::Where, &[chosen, value, result])?;
+    }
+    builder.finish(result)
+}
+
+impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
+    fn new(precision: u32, sqrt: fn(T) -> T) -> Self {
+        let from_bits = |bits: u64| bytemuck::pod_read_unaligned::<T>(&bits.to_le_bytes()[..size_of::<T>()]);
+        let (unit, sign) = (1 << (precision - 1), 1u64 << (8 * size_of::<T>() - 1));
+        let (infinity, one) = (sign - unit, sign / 2 - unit);
+        // Zero, subnormals, the ends of the normal range, half an ulp of 1 for ties, neighbours of 1, and NaN.
+        let half_ulp = one - u64::from(precision) * unit;
+        let special = [
+            0,
+            1,
+            unit - 1,
+            unit,
+            unit + 1,
+            half_ulp,
+            one - unit,
+            one - 1,
+            one,
+            one + 1,
+            infinity - 1,
+            infinity,
+            infinity + 1,
+        ];
+        let ordinary = (0..8).map(|at| one - 4 * unit + random_below(at, 0, 0, 8 * unit));
+        let values: Vec<_> =
+            special.into_iter().chain(ordinary).map(from_bits).flat_map(|value| [value, -value]).collect();
+
+        let mut probe = Self { kinds: Vec::new(), operands: Default::default(), expected: Vec::new() };
+        for (a, b) in values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b))) {
+            // The product's rounding error, the product alone, and the sum alone.
+            let fused = [[a, b, -a.mul(b)], [a, b, -T::ZERO], [a, from_bits(one), b]]
+                .map(|[a, b, c]| (0, [a, b, c], a.mul(b).add(c)));
+            let others =
+                [(1, a.add(b).sub(a)), (2, a / b), (3, sqrt(a))].map(|(kind, result)| (kind, [a, b, b], result));
+            for (kind, operands, result) in fused.into_iter().chain(others) {
+                probe.kinds.push(kind);
+                probe.operands.iter_mut().zip(operands).for_each(|(column, operand)| column.push(operand));
+                // LLVM would fold the test for NaN into a square root that it can see.
+                probe.expected.push(std::hint::black_box(result).canonical());
+            }
+        }
+        // An odd count keeps the kernel one element wide, which compiles faster.
+        probe.expected.pop();
+        probe
+    }
+
+    fn describe(&self, row: usize) -> String {
+        let [a, b, c] = self.operands.each_ref().map(|column| column[row]);
+        let formula = ["a * b + c", "(a + b) - a", "a / b", "sqrt(a)"][self.kinds[row] as usize];
+        format!("{formula} is not {:?} for a = {a:?}, b = {b:?}, c = {c:?}", self.expected[row])
+    }
+
+    fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<Arithmetic> {
+        let mut upload = |bytes: &[u8]| -> Result<Buffer> {
+            let buffer = wgpu.allocate(bytes.len())?;
+            wgpu.write(&buffer, 0, bytes).map(|()| buffer)
+        };
+        let kinds = upload(bytemuck::cast_slice(&self.kinds))?;
+        let operands = self.operands.iter().map(|column| upload(T::bytes(column))).collect::<Result<Vec<_>>>()?;
+        let (layout, function, expected) =
+            (Layout::of(&[self.expected.len()])?, function(T::DTYPE)?, T::bytes(&self.expected));
+        let views = operands.iter().map(|buffer| View::new(buffer, &layout, T::DTYPE));
+        let sources: Vec<_> =
+            [View::new(&kinds, &layout, DType::I32)].into_iter().chain(views).map(Source::View).collect();
+
+        for level in LEVELS.into_iter().skip_while(|&level| level != most) {
+            wgpu.dispatcher.set_trust(Trust { f32: level, f64: level });
+            let (out, mut found) = (wgpu.allocate(expected.len())?, vec![0; expected.len()]);
+            let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
+            match wgpu.run(&op).and_then(|()| wgpu.read(&out, 0, &mut found)) {
+                Ok(()) => match found.iter().zip(expected).position(|(found, expected)| found != expected) {
+                    Some(byte) => log::info!(
+                        "{level} {} arithmetic is wrong here: {}",
+                        T::DTYPE,
+                        self.describe(byte / size_of::<T>())
+                    ),
+                    None => return Ok(level),
+                },
+                Err(why) if level != Arithmetic::Integer => {
+                    log::info!("{level} {} arithmetic fails on this device: {why}", T::DTYPE)
+                }
+                Err(why) => return Err(why),
+            }
+        }
+        bail!(
+            Unavailable,
+            "the device gets {} wrong even in integer arithmetic, so its driver is faulty; try another",
+            T::DTYPE
+        )
+    }
+}

@@ -1,0 +1,88 @@
+// The f32 primitives. Comparing and rounding are done on the bits, since devices differ on NaN, on
+// zeros and on subnormals.
+//
+// Each function has one exit: SwiftShader's compile time doubles with every early return that it inlines.
+
+// Hidden, or lavapipe 26 would turn this test of the bits into a float comparison, which flushes.
+fn is_zero_f32(x: word) -> bool { return ((x << 1u) | launch.zero) == 0u; }
+
+// Whether the magnitude is at least 2^low and below 2^high.
+fn is_within_f32(x: word, low: i32, high: i32) -> bool { return (x & ~SIGN) - (u32(low + 127) << 23u) < u32(high - low) << 23u; }
+fn is_zero_or_within_f32(x: word, low: i32, high: i32) -> bool { return is_zero_f32(x) | is_within_f32(x, low, high); }
+
+// No sum of up to 2^12 products of two such values is subnormal or overflows.
+fn is_middling_f32(x: word) -> bool { return is_zero_or_within_f32(x, -51, 51); }
+
+fn is_nan_f32(x: word) -> bool { return (x & ~SIGN) > INFINITY_F32; }
+fn canonical_f32(x: word) -> word { return select(x, NAN_F32, is_nan_f32(x)); }
+
+fn add_f32(a: word, b: word) -> word {
+    // Such values are multiples of 2^-126, and so is their sum.
+    let is_ordinary = is_zero_or_within_f32(a, -103, 127) & is_zero_or_within_f32(b, -103, 127);
+    var result = a;
+    if f32_trust != trust_integer {
+        result = native_add_f32(a, b);
+    }
+    if needs_integers(f32_trust, is_ordinary) {
+        result = soft_add_f32(a, b);
+    }
+    return result;
+}
+
+fn sub_f32(a: word, b: word) -> word { return add_f32(a, b ^ SIGN); }
+
+fn mul_f32(a: word, b: word) -> word {
+    let is_ordinary = is_zero_or_within_f32(a, -63, 63) & is_zero_or_within_f32(b, -63, 63);
+    var result = a;
+    if f32_trust != trust_integer {
+        result = native_mul_f32(a, b);
+    }
+    if needs_integers(f32_trust, is_ordinary) {
+        result = soft_mul_f32(a, b);
+    }
+    return result;
+}
+
+// f64 has more than twice the precision, so rounding to it first changes no f32 quotient or root.
+
+fn div_f32(a: word, b: word) -> word {
+    var result = select(corrected_div_f32(a, b), (a ^ b) & SIGN, is_zero_f32(a));
+    if (f32_trust == trust_integer) | !is_zero_or_within_f32(a, -62, 62) | !is_within_f32(b, -62, 62) {
+        result = f64_to_f32(div_f64(f32_to_f64(a), f32_to_f64(b)));
+    }
+    return result;
+}
+
+fn sqrt_f32(a: word) -> word {
+    var result = select(corrected_sqrt_f32(max(a, 1u << 23u)), 0u, is_zero_f32(a));
+    if (f32_trust == trust_integer) | (a >= SIGN) | !is_zero_or_within_f32(a, -126, 128) {
+        result = f64_to_f32(sqrt_f64(f32_to_f64(a)));
+    }
+    return result;
+}
+
+// An i32 that is ordered as the float is, with both zeros equal.
+fn rank_f32(x: word) -> word { return select(x, SIGN - x, x >= SIGN); }
+fn are_ordered_f32(a: word, b: word) -> word { return u32(!(is_nan_f32(a) | is_nan_f32(b))); }
+
+fn eq_f32(a: word, b: word) -> word { return are_ordered_f32(a, b) & eq_i32(rank_f32(a), rank_f32(b)); }
+fn lt_f32(a: word, b: word) -> word { return are_ordered_f32(a, b) & lt_i32(rank_f32(a), rank_f32(b)); }
+fn le_f32(a: word, b: word) -> word { return are_ordered_f32(a, b) & le_i32(rank_f32(a), rank_f32(b)); }
+
+// The two choices differ only for a NaN or for zeros, and ORing their bits settles both.
+fn min_f32(a: word, b: word) -> word { return select_word(lt_f32(a, b), a, b) | select_word(lt_f32(b, a), b, a); }
+fn max_f32(a: word, b: word) -> word { return min_f32(a ^ SIGN, b ^ SIGN) ^ SIGN; }
+
+// The magnitude goes up to a whole number if `away`, to the nearest if `nearest`, and otherwise down.
+fn whole_f32(x: word, away: bool, nearest: bool) -> word {
+    let exponent = i32(x << 1u >> 24u) - 127;
+    let fraction_bits = u32(clamp(23 - exponent, 0, 23));
+    let fraction = (1u << fraction_bits) - 1u;
+    let nudge = select(select(0u, fraction, away), ((fraction >> 1u) + ((x >> fraction_bits) & 1u)) & fraction, nearest);
+    let becomes_one = select(away & !is_zero_f32(x), (x & ~SIGN) > 0x3f000000u, nearest);
+    return select((x + nudge) & ~fraction, (x & SIGN) | select(0u, 0x3f800000u, becomes_one), exponent < 0);
+}
+
+fn floor_f32(x: word) -> word { return whole_f32(x, x >= SIGN, false); }
+fn ceil_f32(x: word) -> word { return whole_f32(x, x < SIGN, false); }
+fn round_f32(x: word) -> word { return whole_f32(x, false, true); }

@@ -1,0 +1,12 @@
+// The dtype that a kernel sums in, if it is an integer. See `number_float.wgsl`.
+
+alias Number = $number;
+
+fn plus(a: Number, b: Number) -> Number { return add_$dtype(a, b); }
+fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
+fn canonical(x: Number) -> Number { return x; }
+
+fn screened(x: Number) -> Number { return x; }
+fn needs_redoing(sum: Number) -> bool { return false; }
+fn quick_plus(a: Number, b: Number) -> Number { return plus(a, b); }
+fn quick_times(a: Number, b: Number) -> Number { return times(a, b); }

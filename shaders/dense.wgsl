@@ -1,0 +1,77 @@
+// The parameters and loops of every dense kernel. `term`, `evaluate` and `finish` come from the op's
+// scalar programs, and `load_in0` and `store` from `operand/`.
+
+// A position or a stride for each operand: the destination, six sources, and an extra one.
+struct Cursor {
+    low: vec4<u32>,
+    high: vec4<u32>,
+}
+
+const EXTRA = 7u;
+
+// Nested loops, the fastest first.
+struct Loops {
+    sizes: array<vec4<u32>, 2>,
+    strides: array<Cursor, 8>,
+}
+
+// The loops over outputs, and those over the terms of one output.
+const OUTER = 0u;
+const INNER = 1u;
+
+struct Params {
+    // What threads or workgroups are numbered over.
+    items: u32,
+    outputs: u32,
+    terms: u32,
+    chunk: u32,
+    chunks: u32,
+    flags: u32,
+    ranks: vec2<u32>,
+    start: Cursor,
+    // What moves from one chunk to the next, besides the terms.
+    step: Cursor,
+    loops: array<Loops, 2>,
+    scalars: array<vec4<u32>, (SCALARS + 1u) / 2u>,
+}
+
+// The scalars that come before the programs' own.
+const NEUTRAL = 0u;
+const FIRST_POSITION = 1u;
+
+alias Terms = array<$term, WIDTH>;
+alias Result = $result;
+alias Results = array<Result, WIDTH>;
+
+fn scalar_dword(at: u32) -> dword { return extract_dword(launch.params.scalars[at / 2u], at % 2u, 8u); }
+fn scalar_word(at: u32) -> word { return scalar_dword(at).x; }
+
+fn size_of(loops: u32, axis: u32) -> u32 { return launch.params.loops[loops].sizes[axis / 4u][axis % 4u]; }
+fn strides_of(loops: u32, axis: u32) -> Cursor { return launch.params.loops[loops].strides[axis]; }
+
+fn advance(at: Cursor, strides: Cursor, times: u32) -> Cursor {
+    return Cursor(at.low + strides.low * times, at.high + strides.high * times);
+}
+
+// An operand's position for one of a thread's WIDTH elements, which lie along the first inner loop.
+fn position(at: Cursor, place: u32, lane: u32) -> u32 {
+    let own = advance(at, strides_of(INNER, 0u), lane);
+    return select(own.low, own.high, place >= 4u)[place % 4u];
+}
+
+// Moves to element `number` of the loops from `first` outwards.
+fn locate(start: Cursor, loops: u32, first: u32, number: u32) -> Cursor {
+    let rank = launch.params.ranks[loops];
+    // Division is slow, and the outermost loop needs none.
+    if first + 1u >= rank {
+        return advance(start, strides_of(loops, first), number);
+    }
+    var at = start;
+    var rest = number;
+    for (var axis = first; axis + 1u < rank; axis++) {
+        let beyond = rest / size_of(loops, axis);
+        at = advance(at, strides_of(loops, axis), rest - beyond * size_of(loops, axis));
+        rest = beyond;
+    }
+    return advance(at, strides_of(loops, rank - 1u), rest);
+}

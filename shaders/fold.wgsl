@@ -1,0 +1,25 @@
+// What reductions and scans share: an item is one chunk of one output's terms.
+
+// Neighbouring items are neighbouring outputs; a running sum stops before its own term; there are carries.
+const ACROSS = 1u;
+const EXCLUSIVE = 2u;
+const CARRIED = 4u;
+
+fn has(flag: u32) -> bool { return (launch.params.flags & flag) != 0u; }
+
+struct Chunk {
+    // The output's place, with the operand that has one element per chunk moved to this chunk's.
+    at: Cursor,
+    first: u32,
+    end: u32,
+}
+
+fn chunk_of(item: u32) -> Chunk {
+    let fast = select(launch.params.chunks, launch.params.outputs, has(ACROSS));
+    let pair = vec2(item / fast, item % fast);
+    let output = select(pair.x, pair.y, has(ACROSS));
+    let number = select(pair.y, pair.x, has(ACROSS));
+    let first = number * launch.params.chunk;
+    let at = advance(locate(launch.params.start, OUTER, 0u, output), launch.params.step, number);
+    return Chunk(at, first, min(first + launch.params.chunk, launch.params.terms));
+}

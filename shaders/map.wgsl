@@ -1,0 +1,18 @@
+// Any elementwise op or copy. A thread finds its place once, then takes up to RUN packs of the innermost
+// loop, which the extra position counts.
+
+@compute @workgroup_size(GROUP)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let thread = (launch.first_group + group.x) * GROUP + lane;
+    if thread >= launch.params.items {
+        return;
+    }
+    var at = locate(launch.params.start, OUTER, 0u, thread);
+    for (var taken = 0u; taken < RUN; taken++) {
+        if position(at, EXTRA, 0u) >= launch.params.terms {
+            break;
+        }
+        store(at, evaluate(at));
+        at = advance(at, launch.params.step, 1u);
+    }
+}

@@ -1,0 +1,15 @@
+// A reduction with one thread per chunk: for few terms, and for software drivers.
+
+@compute @workgroup_size(GROUP)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let item = (launch.first_group + group.x) * GROUP + thread;
+    if item >= launch.params.items {
+        return;
+    }
+    let chunk = chunk_of(item);
+    var total = scalar_$number(NEUTRAL);
+    for (var lane = 0u; lane < min(LANES, chunk.end - chunk.first); lane++) {
+        total = combine(total, lane_total(chunk, lane));
+    }
+    store(chunk.at, Results(finish(total)));
+}

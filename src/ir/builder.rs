@@ -1,0 +1,277 @@
+//! What each elementwise function means, in primitives. This is the one place that a new one touches.
+
+use std::sync::Arc;
+
+use super::{Function, Node, Primitive, Program};
+use crate::{
+    dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+    error::{Result, bail},
+    literal::{self, Literal},
+};
+
+/// Limits that keep compile times, and the parameters of a launch, small.
+const MAX_NODES: usize = 512;
+const MAX_SCALARS: usize = 32;
+
+/// An elementwise function as users know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Func {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Minimum,
+    Maximum,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    LogicalAnd,
+    LogicalOr,
+    LogicalNot,
+    Neg,
+    Abs,
+    Sign,
+    Sqrt,
+    Floor,
+    Ceil,
+    Round,
+    IsNan,
+    /// A bool, then the values for true and for false.
+    Where,
+    To(DType),
+    Canonical,
+    Random,
+}
+
+/// Values are the numbers of nodes.
+#[derive(Default)]
+pub(crate) struct Builder {
+    inputs: smallvec::SmallVec<[DType; 8]>,
+    scalars: Vec<u64>,
+    nodes: Vec<(Node, DType)>,
+}
+
+impl Builder {
+    pub(crate) fn dtype(&self, value: usize) -> DType {
+        self.nodes[value].1
+    }
+
+    pub(crate) fn input(&mut self, dtype: DType) -> usize {
+        self.inputs.push(dtype);
+        self.node(Node::Input(self.inputs.len() - 1), dtype)
+    }
+
+    pub(crate) fn scalar(&mut self, bits: u64, dtype: DType) -> usize {
+        self.scalars.push(bits);
+        self.node(Node::Scalar(self.scalars.len() - 1), dtype)
+    }
+
+    /// Checks the operands' dtypes, and applies `func`.
+    pub(crate) fn apply(&mut self, func: Func, operands: &[usize]) -> Result<usize> {
+        let alike = if func == Func::Where { &operands[1..] } else { operands };
+        let (a, b, dtype) = (alike[0], alike[alike.len() - 1], self.dtype(alike[0]));
+        let name = || format!("{func:?}").to_lowercase();
+        if self.dtype(b) != dtype {
+            bail!(
+                DType,
+                "the operands are {dtype} and {}, and nothing is promoted silently; cast one with `to_dtype`",
+                self.dtype(b)
+            );
+        }
+        let sign_bit = 1 << (8 * dtype.size() - 1);
+        Ok(match func {
+            Func::Div | Func::Sqrt if !dtype.is_float() => {
+                bail!(DType, "`{}` takes floats, not {dtype}; cast with `to_dtype`", name())
+            }
+            Func::Sub | Func::Neg if dtype == Bool => {
+                bail!(DType, "`{}` does not take bool; use `logical_not` or `ne`, or cast with `to_dtype`", name())
+            }
+            Func::Where if self.dtype(operands[0]) != Bool => bail!(
+                DType,
+                "the mask is {}, not bool; make one by comparing, as with `ne(0)`",
+                self.dtype(operands[0])
+            ),
+            Func::Where => self.primitive(Primitive::Select, operands, dtype),
+            Func::Add => self.arithmetic(Primitive::Add, operands),
+            Func::Sub => self.arithmetic(Primitive::Sub, operands),
+            Func::Mul => self.arithmetic(Primitive::Mul, operands),
+            Func::Div => self.arithmetic(Primitive::Div, operands),
+            Func::Minimum => self.arithmetic(Primitive::Min, operands),
+            Func::Maximum => self.arithmetic(Primitive::Max, operands),
+            Func::Sqrt => self.arithmetic(Primitive::Sqrt, operands),
+            Func::Floor | Func::Ceil | Func::Round | Func::Canonical if !dtype.is_float() => a,
+            Func::Floor => self.arithmetic(Primitive::Floor, operands),
+            Func::Ceil => self.arithmetic(Primitive::Ceil, operands),
+            Func::Round => self.arithmetic(Primitive::Round, operands),
+            Func::Canonical => self.primitive(Primitive::Canonical, operands, dtype),
+            Func::Eq => self.compare(Primitive::Eq, a, b),
+            Func::Lt => self.compare(Primitive::Lt, a, b),
+            Func::Le => self.compare(Primitive::Le, a, b),
+            Func::Gt => self.compare(Primitive::Lt, b, a),
+            Func::Ge => self.compare(Primitive::Le, b, a),
+            Func::Ne | Func::IsNan => self.differ(a, b),
+            Func::LogicalNot => self.not(a),
+            Func::LogicalAnd => {
+                let both = [self.cast(a, Bool), self.cast(b, Bool)];
+                self.primitive(Primitive::And, &both, Bool)
+            }
+            Func::LogicalOr => {
+                let (a, b) = (self.cast(a, Bool), self.cast(b, Bool));
+                self.primitive(Primitive::Select, &[a, a, b], Bool)
+            }
+            // On the bits, so that a NaN keeps its payload.
+            Func::Neg if dtype.is_float() => self.with_bits(Primitive::Xor, a, sign_bit),
+            Func::Abs if dtype.is_float() => self.with_bits(Primitive::And, a, sign_bit - 1),
+            Func::Abs | Func::Sign if dtype == Bool => a,
+            Func::Abs if dtype == U8 => a,
+            Func::Neg => {
+                let zero = self.constant(0, dtype);
+                self.arithmetic(Primitive::Sub, &[zero, a])
+            }
+            Func::Abs => {
+                let negated = self.apply(Func::Neg, operands)?;
+                self.arithmetic(Primitive::Max, &[a, negated])
+            }
+            Func::Sign => {
+                let [minus, zero, plus] = [-1, 0, 1].map(|value| self.constant(value, dtype.working()));
+                let a = self.cast(a, dtype.working());
+                let (below, above) = (self.compare(Primitive::Lt, a, zero), self.compare(Primitive::Lt, zero, a));
+                let rest = self.primitive(Primitive::Select, &[below, minus, zero], dtype.working());
+                let sign = self.primitive(Primitive::Select, &[above, plus, rest], dtype.working());
+                self.cast(sign, dtype)
+            }
+            Func::To(to) => self.cast(a, to),
+            Func::Random => self.primitive(Primitive::Random, operands, I64),
+        })
+    }
+
+    /// The function that gives `result`, without the nodes that do not lead to it.
+    pub(crate) fn finish(self, result: usize) -> Result<Function> {
+        let mut needed = vec![false; result + 1];
+        needed[result] = true;
+        for at in (0..=result).rev() {
+            if let (true, Node::Apply(_, operands)) = (needed[at], &self.nodes[at].0) {
+                operands.iter().for_each(|&operand| needed[operand] = true);
+            }
+        }
+        let (mut nodes, mut renumbered) = (Vec::new(), Vec::new());
+        for ((mut node, dtype), needed) in self.nodes.into_iter().zip(needed) {
+            renumbered.push(nodes.len());
+            if let Node::Apply(_, operands) = &mut node {
+                operands.iter_mut().for_each(|operand| *operand = renumbered[*operand]);
+            }
+            nodes.extend(needed.then_some((node, dtype)));
+        }
+        for (count, limit, what) in
+            [(nodes.len(), MAX_NODES, "primitive steps"), (self.scalars.len(), MAX_SCALARS, "scalars")]
+        {
+            if count > limit {
+                bail!(
+                    Limit,
+                    "the expression has {count} {what}, and the limit is {limit}; call `eval` on a part of it"
+                );
+            }
+        }
+        Ok(Function {
+            program: Arc::new(Program { inputs: self.inputs, scalars: self.scalars.len(), nodes }),
+            scalars: self.scalars,
+        })
+    }
+
+    /// Adds a node, unless an equal one exists.
+    fn node(&mut self, node: Node, dtype: DType) -> usize {
+        let node = (node, dtype);
+        self.nodes.iter().rposition(|known| *known == node).unwrap_or_else(|| {
+            self.nodes.push(node);
+            self.nodes.len() - 1
+        })
+    }
+
+    fn primitive(&mut self, primitive: Primitive, operands: &[usize], dtype: DType) -> usize {
+        self.node(Node::Apply(primitive, operands.into()), dtype)
+    }
+
+    fn constant(&mut self, value: i128, dtype: DType) -> usize {
+        self.node(Node::Constant(Literal::Integer(value).to_bits(dtype).expect("a constant fits its dtype")), dtype)
+    }
+
+    fn with_bits(&mut self, primitive: Primitive, value: usize, bits: u64) -> usize {
+        let dtype = self.dtype(value);
+        let bits = self.node(Node::Constant(bits), dtype);
+        self.primitive(primitive, &[value, bits], dtype)
+    }
+
+    /// `value` in its working dtype, for a use to which the bits of a NaN do not matter.
+    fn working(&mut self, value: usize) -> usize {
+        match &self.nodes[value] {
+            (Node::Apply(Primitive::Canonical, operands), _) => operands[0],
+            &(_, dtype) if dtype != dtype.working() => self.primitive(Primitive::Cast, &[value], dtype.working()),
+            _ => value,
+        }
+    }
+
+    /// Computes in the working dtype, then rounds or wraps to the operands' own.
+    fn arithmetic(&mut self, primitive: Primitive, operands: &[usize]) -> usize {
+        let dtype = self.dtype(operands[0]);
+        let operands: smallvec::SmallVec<[_; 4]> = operands.iter().map(|&operand| self.working(operand)).collect();
+        let result = self.primitive(primitive, &operands, dtype.working());
+        if matches!(dtype, F32 | F64) {
+            self.primitive(Primitive::Canonical, &[result], dtype)
+        } else {
+            self.cast(result, dtype)
+        }
+    }
+
+    fn compare(&mut self, primitive: Primitive, a: usize, b: usize) -> usize {
+        let operands = [self.working(a), self.working(b)];
+        self.primitive(primitive, &operands, Bool)
+    }
+
+    fn differ(&mut self, a: usize, b: usize) -> usize {
+        let equal = self.compare(Primitive::Eq, a, b);
+        self.not(equal)
+    }
+
+    fn not(&mut self, value: usize) -> usize {
+        let truth = self.cast(value, Bool);
+        self.with_bits(Primitive::Xor, truth, 1)
+    }
+
+    /// Routes each cast through those that backends have, without rounding twice, except that f16 and
+    /// bf16 go through f32 by definition.
+    fn cast(&mut self, value: usize, to: DType) -> usize {
+        if self.dtype(value) == to {
+            return value;
+        }
+        let value = self.working(value);
+        let via = match (self.dtype(value), to) {
+            (from, _) if from == to => return value,
+            (from, Bool) => {
+                let zero = self.constant(0, from);
+                return self.differ(value, zero);
+            }
+            (I32, U8 | I64 | F32) | (I64, I32 | F32 | F64) | (F32, I32 | F16 | BF16 | F64) | (F64, I64 | F32) => {
+                return self.primitive(Primitive::Cast, &[value], to);
+            }
+            (F32, U8) => self.saturate(value, I32, to),
+            (F64, U8 | I32) => self.saturate(value, I64, to),
+            (_, F16 | BF16) => self.cast(value, F32),
+            (F32, _) => self.cast(value, F64),
+            (I32, _) => self.cast(value, I64),
+            _ => self.cast(value, I32),
+        };
+        self.cast(via, to)
+    }
+
+    /// A float as a `wide` integer that lies within the range of `narrow`.
+    fn saturate(&mut self, value: usize, wide: DType, narrow: DType) -> usize {
+        let (lowest, highest) = literal::range(narrow);
+        let (value, lowest, highest) =
+            (self.cast(value, wide), self.constant(lowest, wide), self.constant(highest, wide));
+        let raised = self.primitive(Primitive::Max, &[value, lowest], wide);
+        self.primitive(Primitive::Min, &[raised, highest], wide)
+    }
+}

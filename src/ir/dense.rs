@@ -1,0 +1,153 @@
+//! The ops over dense tensors.
+//!
+//! An op that sums cuts its terms into chunks and writes one result per chunk, as row-major
+//! `[chunks, outputs]`. Its caller sums those in turn, so the work of one thread is bounded.
+
+use super::{Buffer, Function, Op, Primitive, View};
+use crate::{
+    dtype::DType,
+    layout::Layout,
+    numerics::{MATMUL_CHUNK, SCAN_BLOCK},
+};
+
+/// With a destination and one more operand, this fills the 8 bindings that every WebGPU device has.
+pub(crate) const MAX_SOURCES: usize = 6;
+
+/// Where an input of a function comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    View(View<'a>),
+    /// Each element's position in this layout, as an i64. A function has at most one such input.
+    Position(&'a Layout),
+}
+
+impl<'a> Source<'a> {
+    pub(crate) fn layout(&self) -> &'a Layout {
+        match self {
+            Self::View(view) => view.layout(),
+            Self::Position(layout) => layout,
+        }
+    }
+
+    pub(crate) fn view(&self) -> Option<View<'a>> {
+        match self {
+            Self::View(view) => Some(*view),
+            Self::Position(_) => None,
+        }
+    }
+}
+
+/// A function of sources that all have `shape`, which has elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Elementwise<'a> {
+    pub function: &'a Function,
+    pub sources: &'a [Source<'a>],
+    pub shape: &'a [usize],
+}
+
+impl<'a> Elementwise<'a> {
+    pub(crate) fn new(function: &'a Function, sources: &'a [Source<'a>], shape: &'a [usize]) -> Self {
+        let dtypes = sources.iter().map(|source| source.view().map_or(DType::I64, |view| view.dtype()));
+        assert!(dtypes.eq(function.program.inputs.iter().copied()) && sources.len() <= MAX_SOURCES);
+        assert!(sources.iter().all(|source| source.layout().shape() == shape) && !shape.contains(&0));
+        assert!(sources.iter().filter(|source| source.view().is_none()).count() <= 1);
+        Self { function, sources, shape }
+    }
+
+    fn buffers(&self) -> impl Iterator<Item = &'a Buffer> {
+        self.sources.iter().filter_map(|source| Some(source.view()?.buffer()))
+    }
+}
+
+/// `dst = values`. No two indices of `dst` share an element, and a source in its buffer either coincides
+/// with it or has no element in common with it.
+pub(crate) struct Map<'a> {
+    pub dst: View<'a>,
+    pub values: Elementwise<'a>,
+}
+
+/// What a reduction and a scan share.
+pub(crate) struct Fold<'a> {
+    pub dst: View<'a>,
+    /// In a working dtype, and numbered row-major over `dims`.
+    pub terms: Elementwise<'a>,
+    pub dims: &'a [usize],
+    /// Takes each result to the destination's dtype.
+    pub finish: &'a Function,
+}
+
+/// Combines each chunk of terms in the reduction order.
+pub(crate) struct Reduce<'a> {
+    pub fold: Fold<'a>,
+    /// `Add`, `Mul`, `Min` or `Max`, and the bits of its neutral element.
+    pub combine: Primitive,
+    pub neutral: u64,
+    pub chunk: usize,
+}
+
+/// Adds each block's running sums to its carry. The destination has the terms' shape.
+pub(crate) struct Scan<'a> {
+    pub fold: Fold<'a>,
+    /// `[blocks, outputs]`, or empty if there is one block, whose carry is 0.
+    pub carries: &'a Buffer,
+    /// Whether a running sum stops before its own term.
+    pub exclusive: bool,
+}
+
+/// `[.., M, K] × [.., K, N]`, with equal batch dimensions, for each chunk of `K`.
+pub(crate) struct Matmul<'a> {
+    pub dst: View<'a>,
+    pub operands: [View<'a>; 2],
+    /// Takes an operand's element to the working dtype.
+    pub widen: &'a Function,
+    pub finish: &'a Function,
+}
+
+impl Fold<'_> {
+    /// The number of results that `chunk` leaves.
+    fn checked(&self, chunk: usize) -> usize {
+        let dtype = self.terms.function.program.result();
+        assert!(dtype == dtype.working() && self.finish.program.inputs[..] == [dtype]);
+        assert!(self.finish.program.result() == self.dst.dtype() && self.dst.is_fresh(self.terms.buffers()));
+        let count: usize = self.dims.iter().map(|&dim| self.terms.shape[dim]).product();
+        self.terms.shape.iter().product::<usize>() / count * count.div_ceil(chunk)
+    }
+}
+
+impl<'a> Op<'a> {
+    pub(crate) fn map(dst: View<'a>, values: Elementwise<'a>) -> Self {
+        assert!(dst.layout().shape() == values.shape && dst.dtype() == values.function.program.result());
+        let shared = values.sources.iter().filter_map(Source::view).filter(|source| source.shares_buffer(dst.buffer()));
+        assert!(
+            shared
+                .map(|source| source.layout())
+                .all(|at| at.coincides_with(dst.layout()) || !at.may_overlap(dst.layout()))
+        );
+        Self::Map(Map { dst, values })
+    }
+
+    pub(crate) fn reduce(fold: Fold<'a>, combine: Primitive, neutral: u64, chunk: usize) -> Self {
+        assert_eq!(fold.dst.layout().numel(), fold.checked(chunk));
+        Self::Reduce(Reduce { fold, combine, neutral, chunk })
+    }
+
+    pub(crate) fn scan(fold: Fold<'a>, carries: &'a Buffer, exclusive: bool) -> Self {
+        let size = fold.terms.function.program.result().size();
+        let bytes = fold.checked(SCAN_BLOCK) * size;
+        assert!(fold.dims.len() == 1 && fold.dst.layout().shape() == fold.terms.shape);
+        assert_eq!(carries.bytes(), if fold.terms.shape[fold.dims[0]] > SCAN_BLOCK { bytes } else { 0 });
+        Self::Scan(Scan { fold, carries, exclusive })
+    }
+
+    pub(crate) fn matmul(dst: View<'a>, operands: [View<'a>; 2], widen: &'a Function, finish: &'a Function) -> Self {
+        let [[batch @ .., m, k], [other_batch @ .., other_k, n]] = operands.map(|operand| operand.layout().shape())
+        else {
+            unreachable!("operands are made matrices first");
+        };
+        assert!(batch == other_batch && k == other_k && dst.is_fresh(operands.map(|operand| operand.buffer())));
+        assert_eq!(dst.layout().numel(), k.div_ceil(MATMUL_CHUNK) * batch.iter().product::<usize>() * m * n);
+        assert!(operands.iter().all(|operand| widen.program.inputs[..] == [operand.dtype()]));
+        assert!(finish.program.inputs[..] == [widen.program.result()] && finish.program.result() == dst.dtype());
+        Self::Matmul(Matmul { dst, operands, widen, finish })
+    }
+}

@@ -1,0 +1,77 @@
+//! The scalar language: straight-line programs of a few primitives, which every backend has.
+//!
+//! Values are bit patterns. Arithmetic exists for the [working](DType::working) dtypes alone, and
+//! [`Builder`](super::Builder) lowers everything else to it.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::dtype::DType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Primitive {
+    // In a working dtype. A NaN result has unspecified bits until `Canonical`.
+    Add,
+    Sub,
+    Mul,
+    Min,
+    Max,
+    // Likewise, for floats alone.
+    Div,
+    Sqrt,
+    Floor,
+    Ceil,
+    Round,
+    Canonical,
+    // From a working dtype to bool.
+    Eq,
+    Lt,
+    Le,
+    // On the bits of any dtype.
+    And,
+    Xor,
+    Select,
+    /// To the node's dtype, for the pairs that [`Builder`](super::Builder) uses. A NaN comes out canonical.
+    Cast,
+    /// [`random_below`](crate::numerics::random_below), on four i64s.
+    Random,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Node {
+    Input(usize),
+    /// A value that arrives at run time, so that a new one compiles nothing.
+    Scalar(usize),
+    Constant(u64),
+    /// The operands are earlier nodes.
+    Apply(Primitive, SmallVec<[usize; 4]>),
+}
+
+/// The last node is the result, and every node leads to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Program {
+    pub inputs: SmallVec<[DType; 8]>,
+    pub scalars: usize,
+    pub nodes: Vec<(Node, DType)>,
+}
+
+impl Program {
+    pub(crate) fn result(&self) -> DType {
+        self.nodes[self.nodes.len() - 1].1
+    }
+}
+
+/// A program with the values of its scalars.
+#[derive(Clone, Debug)]
+pub(crate) struct Function {
+    pub program: Arc<Program>,
+    pub scalars: Vec<u64>,
+}
+
+impl Function {
+    pub(crate) fn identity(dtype: DType) -> Self {
+        let program = Program { inputs: [dtype][..].into(), scalars: 0, nodes: vec![(Node::Input(0), dtype)] };
+        Self { program: Arc::new(program), scalars: Vec::new() }
+    }
+}

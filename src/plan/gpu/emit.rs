@@ -1,0 +1,87 @@
+//! Writes a dense kernel's scalar programs as functions, in WGSL or CUDA C++.
+//!
+//! Each step is one call, to a function that both languages' `arithmetic` files define under one name.
+
+use super::{Dense, OWN_SCALARS, Pattern};
+use crate::{
+    dtype::DType,
+    ir::{Node, Primitive, Program},
+};
+
+/// What differs between the languages.
+pub(crate) struct Dialect {
+    /// A function's head, from its name, its parameters as `(name, type)`, and its result's type.
+    pub head: fn(&str, &[(String, &str)], &str) -> String,
+    /// The keyword that names a value.
+    pub bind: &'static str,
+    /// What goes before the arguments of a function from `head`, or of a load.
+    pub context: &'static str,
+    /// An array of one value per lane, from its type and its items.
+    pub lanes: fn(&str, &str) -> String,
+}
+
+/// The type that holds the bits of an element of `size` bytes.
+pub(crate) fn bits(size: usize) -> &'static str {
+    if size == 8 { "dword" } else { "word" }
+}
+
+/// Defines `term`, and of `evaluate`, `finish` and `combine` those that the kernel's pattern calls.
+pub(crate) fn functions(dense: &Dense, dialect: &Dialect) -> String {
+    let mut code = function("term", &dense.term, OWN_SCALARS, dialect);
+    if let Some(finish) = &dense.finish {
+        code += &function("finish", finish, OWN_SCALARS + dense.term.scalars, dialect);
+    }
+    if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = dense.pattern {
+        let dtype = dense.term.result();
+        let nodes = [Node::Input(0), Node::Input(1), Node::Apply(combine, [0, 1][..].into())];
+        let program =
+            Program { inputs: [dtype; 2][..].into(), scalars: 0, nodes: nodes.map(|node| (node, dtype)).into() };
+        code += &function("combine", &program, 0, dialect);
+    }
+    if !matches!(dense.pattern, Pattern::MatmulDirect | Pattern::MatmulTiled) {
+        let Dialect { bind, context, .. } = dialect;
+        let sources = 0..dense.sources.len();
+        let loads: String =
+            sources.clone().map(|at| format!("    {bind} x{at} = load_in{at}({context}at);\n")).collect();
+        let call = |lane| {
+            let arguments = sources.clone().map(|at| format!("x{at}[{lane}]")).collect::<Vec<_>>().join(", ");
+            format!("term({})", format!("{context}{arguments}").trim_end_matches([',', ' ']))
+        };
+        let values = (dialect.lanes)("Terms", &(0..dense.width).map(call).collect::<Vec<_>>().join(", "));
+        code += &format!(
+            "{} {{\n{loads}    return {values};\n}}\n",
+            (dialect.head)("evaluate", &[("at".into(), "Cursor")], "Terms")
+        );
+    }
+    code
+}
+
+fn function(name: &str, program: &Program, first_scalar: usize, dialect: &Dialect) -> String {
+    let parameters: Vec<_> =
+        program.inputs.iter().enumerate().map(|(at, dtype)| (format!("x{at}"), bits(dtype.size()))).collect();
+    let mut code = (dialect.head)(name, &parameters, bits(program.result().size())) + " {\n";
+    for (at, (node, dtype)) in program.nodes.iter().enumerate() {
+        let kind = bits(dtype.size());
+        let value = match node {
+            Node::Input(input) => format!("x{input}"),
+            Node::Scalar(scalar) => format!("scalar_{kind}({}{}u)", dialect.context, first_scalar + scalar),
+            Node::Constant(value) => format!("constant_{kind}({:#x}u, {:#x}u)", *value as u32, value >> 32),
+            Node::Apply(primitive, operands) => {
+                let arguments: Vec<_> = operands.iter().map(|operand| format!("v{operand}")).collect();
+                format!("{}({})", callee(*primitive, program.nodes[operands[0]].1, *dtype), arguments.join(", "))
+            }
+        };
+        code += &format!("    {} v{at} = {value};\n", dialect.bind);
+    }
+    code + &format!("    return v{};\n}}\n", program.nodes.len() - 1)
+}
+
+/// `from` is the dtype of the first operand, and `to` that of the result.
+pub(crate) fn callee(primitive: Primitive, from: DType, to: DType) -> String {
+    let name = format!("{primitive:?}").to_lowercase();
+    match primitive {
+        Primitive::Cast => format!("{from}_to_{to}"),
+        Primitive::And | Primitive::Xor | Primitive::Select => format!("{name}_{}", bits(to.size())),
+        _ => format!("{name}_{from}"),
+    }
+}

@@ -1,0 +1,116 @@
+//! Plans an elementwise op or a copy.
+
+use super::{
+    GROUP, Pattern, Planner, WIDE, aligned,
+    kernel::TILE,
+    parts::{Operands, Work, split},
+};
+use crate::{
+    error::Result,
+    ir::Map,
+    plan::{Axis, EXTRA, Nest, count},
+};
+
+/// How many packs one thread takes: on a GPU, enough loads in flight; on a CPU, enough to pay for the thread.
+const GPU_RUN: usize = 4;
+const SOFTWARE_RUN: usize = 16;
+
+/// A GPU unrolls its run, which a longer program than this neither needs nor has the registers for.
+const MAX_UNROLLED_NODES: usize = 24;
+
+/// A narrower transpose would leave most of a tile idle.
+const MIN_TILED: usize = 8;
+
+/// A shorter run of adjacent elements is not worth a second launch for its last few.
+const MIN_PEELED: usize = 1 << 16;
+
+impl<'a> Planner<'a> {
+    pub(super) fn map(&mut self, map: &Map<'a>) -> Result<()> {
+        let operands = Operands {
+            dst: map.dst,
+            sources: map.values.sources,
+            carries: None,
+            term: map.values.function,
+            finish: None,
+            neutral: 0,
+        };
+        let (nest, gpu_shaped) = (Nest::of_map(map), self.limits.gpu_shaped);
+        let arrange = |nest: Nest| match tiled_axis(&operands, &nest).filter(|_| gpu_shaped) {
+            Some(axis) => tiles(&operands, nest, axis),
+            None => runs(&operands, nest, gpu_shaped),
+        };
+        let (Axis { size, strides }, width) = (nest.outer[0], widest(&operands));
+        if size >= MIN_PEELED && !size.is_multiple_of(width) && packed(&operands, &nest, width).contains(&true) {
+            return split(&nest, 0, size - size % width, strides)
+                .into_iter()
+                .try_for_each(|part| self.dense(&operands, part, &arrange));
+        }
+        self.dense(&operands, nest, &arrange)
+    }
+}
+
+/// The most elements that a thread takes at once. A copy of small elements has little to unroll.
+fn widest(operands: &Operands<'_, '_>) -> usize {
+    let smallest =
+        operands.places().filter(|(_, buffer, _)| buffer.is_some()).map(|(.., size)| size).min().unwrap_or(1);
+    if operands.term.program.nodes.len() == 1 { WIDE / smallest } else { (WIDE / smallest).min(4) }
+}
+
+/// By place, whether each pass of the innermost loop is over adjacent elements from a multiple of
+/// `width`. Every outer stride counts: an aligned first batch says nothing about the second.
+fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTRA] {
+    let mut packed = [false; EXTRA];
+    for (place, buffer, size) in operands.places() {
+        let starts = nest.outer[1..].iter().map(|axis| axis.strides.0[place]).chain([nest.start.0[place]]);
+        packed[place] = buffer.is_some()
+            && (4..=WIDE).contains(&(size * width))
+            && nest.outer[0].strides.0[place] == 1
+            && aligned(width, starts);
+    }
+    packed
+}
+
+/// The loop along which every source is closest together or constant, if that is not the destination's.
+fn tiled_axis(operands: &Operands<'_, '_>, nest: &Nest) -> Option<usize> {
+    let places = 1..=operands.sources.len();
+    let axis = places.clone().find_map(|place| nest.transposed_axis(place))?;
+    let is_constant = |place: usize| nest.outer[0].strides.0[place] == 0 || nest.outer[axis].strides.0[place] == 0;
+    let agree = places.into_iter().all(|place| nest.transposed_axis(place) == Some(axis) || is_constant(place));
+    (agree && nest.outer[0].size.min(nest.outer[axis].size) >= MIN_TILED).then_some(axis)
+}
+
+/// Plans `map`. Its inner loop is the innermost one, in packs but with the strides of one element.
+fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
+    let Axis { size, strides } = nest.outer[0];
+    let is_worthwhile = |&width: &usize| size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true);
+    let width =
+        [widest(operands), 4].into_iter().filter(|&width| width <= widest(operands)).find(is_worthwhile).unwrap_or(1);
+    let packed = packed(operands, &nest, width);
+    let run = match gpu_shaped {
+        true if operands.term.program.nodes.len() > MAX_UNROLLED_NODES => 1,
+        true => GPU_RUN,
+        false => SOFTWARE_RUN,
+    };
+    let transposed = (1..=operands.sources.len()).find_map(|place| nest.transposed_axis(place));
+
+    let (packs, per_pack) = (size / width, strides.times(width).with(EXTRA, 1));
+    let threads = packs.div_ceil(run);
+    // On a GPU neighbouring threads take neighbouring packs. On a CPU each thread takes its own stretch.
+    let (per_thread, per_step) = if gpu_shaped { (1, threads) } else { (run, 1) };
+    nest.outer[0] = Axis { size: threads, strides: per_pack.times(per_thread) };
+    nest.inner[0] = Axis { size: packs, strides };
+    nest.per_chunk = per_pack.times(per_step);
+    if let Some(axis) = transposed.filter(|_| !gpu_shaped) {
+        // Threads then read side by side while each writes a stretch: a tile without a barrier.
+        nest.outer[..=axis].rotate_right(1);
+    }
+    let kernel = operands.kernel(Pattern::Map { run }, width, |place| width > 1 && packed[place]);
+    Work { kernel, items: count(&nest.outer), per_group: GROUP, nest, flags: 0 }
+}
+
+/// Plans `transpose`, where each workgroup takes a tile of the first two outer loops.
+fn tiles(operands: &Operands<'_, '_>, mut nest: Nest, axis: usize) -> Work {
+    nest.outer[1..=axis].rotate_right(1);
+    let items = nest.outer[0].size.div_ceil(TILE) * nest.outer[1].size.div_ceil(TILE) * count(&nest.outer[2..]);
+    Work { kernel: operands.kernel(Pattern::Transpose, 1, |_| false), nest, items, per_group: 1, flags: 0 }
+}

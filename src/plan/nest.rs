@@ -1,0 +1,181 @@
+//! The fewest nested loops that visit a dense op's elements.
+
+use crate::{
+    ir::{Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source},
+    layout::{Layout, PerDim},
+    numerics::{MATMUL_CHUNK, SCAN_BLOCK},
+};
+
+/// The destination's place in a [`Cursor`]. Source `i` has place `1 + i`.
+pub(crate) const DST: usize = 0;
+
+/// The last place in a [`Cursor`]: a scan's carries, or a counter for a kernel's own use.
+pub(crate) const EXTRA: usize = 1 + MAX_SOURCES;
+
+/// A position, or a stride, for each operand of an op.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursor(pub [isize; EXTRA + 1]);
+
+impl Cursor {
+    /// It wraps, since a step past a loop's end may be formed and never used.
+    #[inline]
+    pub(crate) fn step(self, strides: Self, times: usize) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].wrapping_add(strides.0[at].wrapping_mul(times as isize))))
+    }
+
+    pub(crate) fn times(self, times: usize) -> Self {
+        Self::default().step(self, times)
+    }
+
+    pub(crate) fn with(mut self, place: usize, value: isize) -> Self {
+        self.0[place] = value;
+        self
+    }
+
+    fn of_sources<'a>(layouts: impl IntoIterator<Item = &'a Layout>, value: impl Fn(&Layout) -> isize) -> Self {
+        (1..).zip(layouts).fold(Self::default(), |cursor, (place, layout)| cursor.with(place, value(layout)))
+    }
+
+    /// How far apart neighbours lie in the first source that moves at all.
+    fn distance(&self) -> usize {
+        self.0[1..EXTRA].iter().find(|&&stride| stride != 0).map_or(usize::MAX, |stride| stride.unsigned_abs())
+    }
+}
+
+/// One loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Axis {
+    pub size: usize,
+    pub strides: Cursor,
+}
+
+impl Axis {
+    pub(crate) const ONCE: Self = Self { size: 1, strides: Cursor([0; EXTRA + 1]) };
+}
+
+pub(crate) fn count(axes: &[Axis]) -> usize {
+    axes.iter().map(|axis| axis.size).product()
+}
+
+/// Each list of loops starts with the fastest, and has at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Nest {
+    pub start: Cursor,
+    /// Over the outputs.
+    pub outer: PerDim<Axis>,
+    /// Over the terms of one output, in their logical order.
+    pub inner: PerDim<Axis>,
+    /// The terms in one chunk, and what moves from one chunk to the next besides them.
+    pub chunk: usize,
+    pub per_chunk: Cursor,
+}
+
+impl Nest {
+    /// Follows the destination's order in memory.
+    pub(crate) fn of_map(map: &Map<'_>) -> Self {
+        let dst = map.dst.layout();
+        let mut start = starts(map.values.sources).with(DST, dst.offset() as isize);
+        let mut outer: PerDim<_> =
+            (0..dst.rank()).map(|dim| axis(map.values.sources, dim, dst.shape()[dim], dst.strides()[dim])).collect();
+        for axis in outer.iter_mut().filter(|axis| axis.strides.0[DST] < 0) {
+            start = start.step(axis.strides, axis.size - 1);
+            axis.strides = Cursor(axis.strides.0.map(isize::wrapping_neg));
+        }
+        outer.sort_by_key(|axis| axis.strides.0[DST]);
+        Self { start, outer: merged(outer), inner: merged([]), chunk: 1, per_chunk: Cursor::default() }
+    }
+
+    pub(crate) fn of_reduce(reduce: &Reduce<'_>) -> Self {
+        Self::of_fold(&reduce.fold, reduce.chunk, DST, |_| 0)
+    }
+
+    pub(crate) fn of_scan(scan: &Scan<'_>) -> Self {
+        Self::of_fold(&scan.fold, SCAN_BLOCK, EXTRA, |dim| scan.fold.dst.layout().strides()[dim])
+    }
+
+    /// The operand at `chunked` is row-major `[chunks, outputs]`. Outputs follow the sources' order in memory.
+    fn of_fold(fold: &Fold<'_>, chunk: usize, chunked: usize, dst_stride: impl Fn(usize) -> isize) -> Self {
+        let (mut outer, mut inner) = (PerDim::new(), PerDim::new());
+        for (dim, &size) in fold.terms.shape.iter().enumerate().rev() {
+            let axis = axis(fold.terms.sources, dim, size, dst_stride(dim));
+            if fold.dims.contains(&dim) {
+                inner.push(axis);
+            } else {
+                outer.push(Axis { strides: axis.strides.with(chunked, count(&outer) as isize), ..axis });
+            }
+        }
+        let per_chunk = Cursor::default().with(chunked, count(&outer) as isize);
+        outer.sort_by_key(|axis| axis.strides.distance());
+        Self { start: starts(fold.terms.sources), outer: merged(outer), inner: merged(inner), chunk, per_chunk }
+    }
+
+    /// The outer loops are the result's columns, its rows, and then its batches.
+    pub(crate) fn of_matmul(matmul: &Matmul<'_>) -> Self {
+        let layouts = matmul.operands.map(|operand| operand.layout());
+        let ([a, b], last) = (layouts, layouts[0].rank() - 1);
+        let (m, k, n) = (a.shape()[last - 1], a.shape()[last], b.shape()[last]);
+        let axis = |size, dst: usize, a, b| {
+            if size > 1 {
+                Axis { size, strides: Cursor::default().with(DST, dst as isize).with(1, a).with(2, b) }
+            } else {
+                Axis::ONCE
+            }
+        };
+        let mut outer = PerDim::from_slice(&[axis(n, 1, 0, b.strides()[last]), axis(m, n, a.strides()[last - 1], 0)]);
+        for dim in (0..last - 1).rev() {
+            outer.push(axis(a.shape()[dim], count(&outer), a.strides()[dim], b.strides()[dim]));
+        }
+        let batches = merged(outer.drain(2..));
+        outer.extend(batches);
+        Self {
+            start: Cursor::of_sources(layouts, |layout| layout.offset() as isize),
+            inner: merged([axis(k, 0, a.strides()[last], b.strides()[last - 1])]),
+            chunk: MATMUL_CHUNK,
+            per_chunk: Cursor::default().with(DST, count(&outer) as isize),
+            outer,
+        }
+    }
+
+    pub(crate) fn chunks(&self) -> usize {
+        count(&self.inner).div_ceil(self.chunk)
+    }
+
+    /// Whether neighbouring outputs lie closer together in the sources than neighbouring terms do.
+    pub(crate) fn outputs_are_closer(&self) -> bool {
+        self.outer[0].strides.distance() < self.inner[0].strides.distance()
+    }
+
+    /// The outer loop along which an operand is closest together, if it is closer than along the first.
+    pub(crate) fn transposed_axis(&self, place: usize) -> Option<usize> {
+        let distance = |axis: usize| self.outer[axis].strides.0[place].unsigned_abs();
+        (1..self.outer.len())
+            .filter(|&axis| (1..distance(0)).contains(&distance(axis)))
+            .min_by_key(|&axis| distance(axis))
+    }
+}
+
+fn starts(sources: &[Source<'_>]) -> Cursor {
+    Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.offset() as isize)
+}
+
+fn axis(sources: &[Source<'_>], dim: usize, size: usize, dst: isize) -> Axis {
+    Axis {
+        size,
+        strides: Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.strides()[dim]).with(DST, dst),
+    }
+}
+
+/// Drops loops that run once, and joins neighbours that step as one.
+fn merged(axes: impl IntoIterator<Item = Axis>) -> PerDim<Axis> {
+    let mut merged = PerDim::<Axis>::new();
+    for axis in axes.into_iter().filter(|axis| axis.size > 1) {
+        match merged.last_mut() {
+            Some(faster) if faster.strides.times(faster.size) == axis.strides => faster.size *= axis.size,
+            _ => merged.push(axis),
+        }
+    }
+    if merged.is_empty() {
+        merged.push(Axis::ONCE);
+    }
+    merged
+}

@@ -1,0 +1,135 @@
+//! Seeded random numbers, made on the device.
+
+use crate::{
+    args::{Int, Ints},
+    device::Device,
+    dtype::DType,
+    error::{Result, bail, named},
+    expr::Expr,
+    ir::Func,
+    literal::{self, Literal},
+    tensor::Tensor,
+};
+
+/// A source of random numbers that are the same on every backend and in every layout.
+///
+/// It is counter-based (Philox4x32-10): an element depends only on the seed, on how many calls have
+/// drawn from the generator before, and on its row-major index. It is not for cryptography.
+///
+/// ```
+/// use lockstride::{Backend, DType, Device, Generator, Tensor};
+///
+/// let device = Device::new(Backend::Cpu)?;
+/// let packed = Tensor::rand([2, 3], DType::F32, &mut Generator::new(7), &device)?;
+///
+/// let strided = Tensor::zeros([3, 2], DType::F32, &device)?.transpose(0, 1)?;
+/// strided.uniform_(0.0, 1.0, &mut Generator::new(7))?;
+/// assert_eq!(strided.to_vec::<f32>()?, packed.to_vec::<f32>()?);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Generator {
+    seed: u64,
+    draws: u64,
+}
+
+impl Generator {
+    /// A generator that nothing has drawn from.
+    pub fn new(seed: u64) -> Self {
+        Self { seed, draws: 0 }
+    }
+
+    /// Counts a call as a draw, unless it fails.
+    fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        named(op, || call(self)).inspect(|_| self.draws += 1)
+    }
+
+    fn below(&self, index: Expr, range: u64) -> Expr {
+        index.apply(Func::Random, [self.draws, self.seed, range].map(|word| Expr::element(word as i64)))
+    }
+
+    /// Multiples of 2^-p in [0, 1), in the working dtype, where `dtype` has p bits of precision.
+    fn unit(&self, index: Expr, dtype: DType) -> Result<Expr> {
+        let steps: u64 = match dtype {
+            DType::BF16 => 1 << 8,
+            DType::F16 => 1 << 11,
+            DType::F32 => 1 << 24,
+            DType::F64 => 1 << 53,
+            _ => bail!(DType, "this makes floats, not {dtype}; `randint` and `random_` make integers"),
+        };
+        Ok(self.below(index, steps).to_dtype(dtype.working()) * (1.0 / steps as f64))
+    }
+
+    fn integers(&self, index: Expr, low: i128, high: i128, dtype: DType) -> Result<Expr> {
+        if dtype.is_float() {
+            bail!(DType, "this makes integers, not {dtype}; `rand` and `uniform_` make floats");
+        }
+        let (lowest, highest) = literal::range(dtype);
+        match u64::try_from(high - low) {
+            Ok(range @ 1..) if low >= lowest && high - 1 <= highest => {
+                Ok((self.below(index, range) + low as i64).to_dtype(dtype))
+            }
+            _ => bail!(Argument, "[{low}, {high}) must hold from 1 to 2^64 - 1 values, all within {dtype}"),
+        }
+    }
+}
+
+/// Random numbers. Each call that succeeds advances the [`Generator`] by one draw.
+impl Tensor {
+    /// A contiguous tensor of floats, uniform in [0, 1).
+    pub fn rand(shape: impl Ints, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
+        generator.draw("rand", |generator| {
+            Self::generate(shape, device, |index| Ok(generator.unit(index, dtype)?.to_dtype(dtype)))
+        })
+    }
+
+    /// A contiguous tensor of integers, uniform from `low` up to but not including `high`.
+    pub fn randint(
+        low: impl Int,
+        high: impl Int,
+        shape: impl Ints,
+        dtype: DType,
+        generator: &mut Generator,
+        device: &Device,
+    ) -> Result<Self> {
+        generator.draw("randint", |generator| {
+            Self::generate(shape, device, |index| generator.integers(index, low.wide(), high.wide(), dtype))
+        })
+    }
+
+    /// Fills this view with floats, uniform from `low` up to but not including `high`.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) unless the dtype has a finite, positive distance from
+    /// `low` to `high`. Otherwise as [`assign`](Self::assign).
+    pub fn uniform_(&self, low: f64, high: f64, generator: &mut Generator) -> Result<()> {
+        generator.draw("uniform_", |generator| {
+            let (dtype, unit) = (self.dtype(), generator.unit(self.indices(), self.dtype())?);
+            let rounded =
+                |value: f64, dtype| Ok(Literal::from_bits(Literal::Float(value).to_bits(dtype)?, dtype).to_f64());
+            let (from, to) = (rounded(low, dtype)?, rounded(high, dtype)?);
+            let width: f64 = rounded(to - from, dtype.working())?;
+            if !(width > 0.0 && width.is_finite()) {
+                bail!(Argument, "[{low:?}, {high:?}) must have a finite, positive width in {dtype}");
+            }
+            // Rounding can reach `high`, which then wraps round to `low`.
+            let value = (unit * width + from).to_dtype(dtype);
+            self.assign(value.clone().lt(to).where_cond(value, from))
+        })
+    }
+
+    /// Fills this view with integers, uniform from `low` up to but not including `high`.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) if the range is empty or passes the dtype's. Otherwise
+    /// as [`assign`](Self::assign).
+    pub fn random_(&self, low: impl Int, high: impl Int, generator: &mut Generator) -> Result<()> {
+        generator.draw("random_", |generator| {
+            self.assign(generator.integers(self.indices(), low.wide(), high.wide(), self.dtype())?)
+        })
+    }
+
+    fn indices(&self) -> Expr {
+        Expr::position(self.layout().to_row_major())
+    }
+}

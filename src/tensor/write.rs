@@ -1,0 +1,104 @@
+//! Writing through a view.
+
+use super::Tensor;
+use crate::{
+    error::{Result, bail, named},
+    expr::Expr,
+    ir::Func,
+    layout,
+};
+
+macro_rules! updates {
+    ($($name:ident $func:ident $operator:literal;)+) => {$(
+        #[doc = concat!("`self = self ", $operator, " other`.")]
+        pub fn $name(&self, other: impl Into<Expr>) -> Result<()> {
+            named(stringify!($name), || self.assign(self.expr().apply(Func::$func, [other.into()])))
+        }
+    )+};
+}
+
+/// Writes. They go through any view, show in every view of the storage, and are atomic to other threads.
+///
+/// The source broadcasts to this tensor's shape and must have its dtype. If it overlaps this tensor, the
+/// result is as if it had been copied first, and it is, unless each element is read just where it is written.
+///
+/// A tensor in which two indices share an element, as after `expand`, gives an
+/// [`Overlap`](crate::ErrorKind::Overlap) error, except from `fill_`. A refused write changes nothing.
+impl Tensor {
+    /// Writes an expression's values, as one kernel with no temporary.
+    pub fn assign(&self, source: impl Into<Expr>) -> Result<()> {
+        let source = source.into();
+        named("assign", || {
+            let mut values = source.compile(Some(self.dtype()))?;
+            values.tensors().try_for_each(|tensor| self.device().check_same(tensor.device()))?;
+            if values.dtype() != self.dtype() {
+                bail!(
+                    DType,
+                    "the source is {} and the destination {}; cast the source with `to_dtype`",
+                    values.dtype(),
+                    self.dtype()
+                );
+            }
+            if layout::broadcast(self.shape(), &values.shape)?[..] != *self.shape() {
+                bail!(Shape, "values of shape {:?} do not fit a destination of shape {:?}", values.shape, self.shape());
+            }
+            if self.layout.overlaps_itself()? {
+                bail!(
+                    Overlap,
+                    "the destination, {}, has indices that share an element; write to a `copy` of it",
+                    self.layout
+                );
+            }
+            if self.numel() == 0 {
+                return Ok(());
+            }
+            self.device().atomically(|| {
+                values.replace(|source| {
+                    let read = source.layout.broadcast_to(self.shape())?;
+                    let clashes = source.shares_storage(self)
+                        && !read.coincides_with(&self.layout)
+                        && read.may_overlap(&self.layout);
+                    clashes.then(|| source.copy()).transpose()
+                })?;
+                values.write(self.operand(), self.device())
+            })
+        })
+    }
+
+    /// Writes a tensor's elements, with all their bits.
+    pub fn copy_(&self, source: &Self) -> Result<()> {
+        named("copy_", || self.assign(source))
+    }
+
+    /// Writes a Rust number to every element. Indices may share elements.
+    pub fn fill_(&self, value: impl Into<Expr>) -> Result<()> {
+        let value = value.into();
+        named("fill_", || {
+            if !value.is_literal() {
+                bail!(Argument, "the value must be a Rust number; `assign` takes tensors and expressions");
+            }
+            if self.numel() == 0 {
+                return self.assign(value);
+            }
+            // Through a view that does not overlap itself, so that no two threads write one element.
+            match self.layout.untangled()? {
+                (layout, None) => self.with_layout(layout).assign(value),
+                (layout, Some(mask)) => {
+                    self.with_layout(layout).masked_fill_(Self::from_slice(&mask, mask.len(), self.device())?, value)
+                }
+            }
+        })
+    }
+
+    /// Writes `value` where the bool `mask` is true.
+    pub fn masked_fill_(&self, mask: impl Into<Expr>, value: impl Into<Expr>) -> Result<()> {
+        named("masked_fill_", || self.assign(mask.into().where_cond(value, self)))
+    }
+
+    updates! {
+        add_ Add "+";
+        sub_ Sub "-";
+        mul_ Mul "*";
+        div_ Div "/";
+    }
+}

@@ -1,0 +1,119 @@
+//! Dense products follow their written order in every layout.
+
+use lockstride::{DType, Device, Tensor, f16};
+
+use crate::{
+    Outcome,
+    support::{Float, Sample, assert_same_bits, each_dtype, gather, left_to_right, random_values, sum, vector},
+};
+
+crate::tests![sizes_around_every_edge, every_layout, tiny_and_non_finite_values, small_dtypes, vectors_and_batches];
+
+/// The dense order, as `docs/numerics.md` words it.
+fn dense_sum<T: Sample>(terms: &[T]) -> T {
+    sum(&Vec::from_iter(
+        terms.chunks(4096).map(|chunk| left_to_right(&Vec::from_iter(chunk.chunks(64).map(left_to_right)))),
+    ))
+}
+
+/// Both are `[B, ., .]` views of `storage`.
+fn check<T: Sample>(storage: &[T], a: &Tensor, b: &Tensor) -> Outcome {
+    let (m, k, n) = (a.shape()[1], a.shape()[2], b.shape()[2]);
+    let (rows, columns) = (gather(storage, a), gather(storage, &b.transpose(1, 2)?));
+    let mut want = Vec::new();
+    for (at, row) in rows.chunks(k).enumerate() {
+        for column in columns[at / m * n * k..].chunks(k).take(n) {
+            want.push(dense_sum(&Vec::from_iter(row.iter().zip(column).map(|(&a, &b)| a.times(b)))));
+        }
+    }
+    assert_same_bits(&a.bmm(b)?.to_vec()?, &want, (a, b));
+    Ok(())
+}
+
+fn check_sizes<T: Sample>(storage: &[T], device: &Device, sizes: &[[usize; 3]]) -> Outcome {
+    let flat = vector(storage, device)?;
+    sizes.iter().try_for_each(|&[m, k, n]| {
+        check(storage, &flat.as_strided([1, m, k], [0, k, 1], 0)?, &flat.as_strided([1, k, n], [0, n, 1], 5)?)
+    })
+}
+
+fn sizes_around_every_edge(device: &Device) -> Outcome {
+    let sizes = [
+        [1, 1, 1],
+        [3, 63, 5],
+        [4, 64, 4],
+        [7, 65, 29],
+        [16, 17, 16],
+        [65, 130, 63],
+        [97, 3, 257],
+        [5, 4096, 2],
+        [2, 4097, 3],
+        [1, 140_000, 1],
+    ];
+    check_sizes(&random_values::<f32>(140_005, 1), device, &sizes)
+}
+
+fn every_layout(device: &Device) -> Outcome {
+    fn layouts<T: Sample>(device: &Device) -> Outcome {
+        let storage = random_values::<T>(3000, 2);
+        let flat = vector(&storage, device)?;
+        for side in [5, 18] {
+            let views = [
+                flat.as_strided([2, side, side], [700, side + 1, 1], 1)?,
+                flat.as_strided([2, side, side], [0, 1, side], 2)?,
+                flat.as_strided([2, side, side], [1, 0, 3], 3)?.slice(2, None, None, -1)?,
+            ];
+            views.iter().try_for_each(|a| views.iter().try_for_each(|b| check(&storage, a, b)))?;
+        }
+        Ok(())
+    }
+    each_dtype!(layouts(device))
+}
+
+/// 4,096 terms are the most that one thread takes, here with every sum done a second time on a guarded device.
+fn tiny_and_non_finite_values(device: &Device) -> Outcome {
+    fn scaled<T: Float>(device: &Device, scale: f64) -> Outcome {
+        let mut storage: Vec<_> =
+            random_values::<f64>(17_000, 3).into_iter().map(|value| T::nearest(value * scale)).collect();
+        check_sizes(&storage, device, &[[4, 4096, 4], [17, 70, 18]])?;
+        (storage[3], storage[100], storage[200]) =
+            (T::nearest(f64::INFINITY), T::nearest(f64::NAN), T::nearest(1. / scale));
+        check_sizes(&storage, device, &[[3, 70, 2], [17, 20, 18]])
+    }
+    scaled::<f32>(device, 1e-22)?;
+    scaled::<f64>(device, 1e-157)
+}
+
+fn small_dtypes(device: &Device) -> Outcome {
+    check_sizes(&random_values::<u8>(700, 4), device, &[[3, 9, 5], [17, 20, 19]])?;
+    let halves = vector(&random_values::<f16>(5000, 5), device)?.mul(0.01)?;
+    for (a, b) in [(halves.view([50, 100])?, halves.view([100, 50])?), (halves.alias(), halves.alias())] {
+        let through_f32 = a.to_dtype(DType::F32)?.matmul(&b.to_dtype(DType::F32)?)?.to_dtype(DType::F16)?;
+        assert_same_bits(&a.matmul(&b)?.to_vec::<f16>()?, &through_f32.to_vec()?, "f16");
+    }
+    Ok(())
+}
+
+fn vectors_and_batches(device: &Device) -> Outcome {
+    let x = Tensor::arange(8, DType::I32, device)?.view([2, 2, 2])?;
+    let v = vector(&[1, 10], device)?;
+    for (a, b, shape, want) in [
+        (&v, &v, &[][..], &[101][..]),
+        (&x, &v, &[2, 2], &[10, 32, 54, 76]),
+        (&v, &x, &[2, 2], &[20, 31, 64, 75]),
+        (
+            &x.view([2, 2, 1, 1, 2])?.narrow(1, 0, 1)?,
+            &x.view([4, 2, 1])?,
+            &[2, 1, 4, 1, 1],
+            &[1, 3, 5, 7, 5, 23, 41, 59],
+        ),
+        (&x.narrow(2, 0, 0)?, &x.narrow(1, 0, 0)?, &[2, 2, 2], &[0; 8]),
+        (&x.narrow(1, 0, 0)?, &x, &[2, 0, 2], &[]),
+    ] {
+        let out = a.matmul(b)?;
+        assert_eq!((out.shape(), &out.to_vec::<i32>()?[..]), (shape, want));
+    }
+    let storage = random_values::<f32>(65_536 * 12, 6);
+    let many = vector(&storage, device)?.view([65_536, 3, 4])?;
+    check(&storage, &many, &many.narrow(1, 1, 1)?.transpose(1, 2)?)
+}
