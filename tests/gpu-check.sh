@@ -26,12 +26,13 @@ expect 0 honest "$binary" '^ok \(simulated\) .* cuda:0' '^ok \(software\) .* wgp
 cat honest/summary.txt
 
 export WGPU_BACKEND=noop
-LOCKSTRIDE_NVRTC=absent expect 2 nothing "$binary" '^SKIPPED cuda:0' '^NOTHING CHECKED'
+LOCKSTRIDE_NVRTC=absent expect 1 closed "$binary" '^FAILED to open cuda:0'
+CUDA_SIM_DRIVER=11080 expect 2 nothing "$binary" '^SKIPPED cuda .*Update it' '^NOTHING CHECKED'
 
-# Plays a real GPU that gets one element wrong, and a sanitizer with one complaint.
-mock wrong "if [[ \$* == *cuda* ]]; then '$binary' \"\$@\" | sed '3s/\"data\":\[/&1/'; else '$binary' \"\$@\" | sed s/Simulated/Mock/; fi"
+# Plays a real GPU that gets one result wrong, and a sanitizer with one complaint.
+mock wrong "'$binary' \"\$@\" | sed s/Simulated/Mock/ && if [[ \$* == *cuda* ]]; then printf x >>caught/cuda-0/3-out.npy; fi"
 mock compute-sanitizer "[ \"\$2\" != racecheck ]"
 mock python3 false
 PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck'
 
-echo "3 passed, 0 failed"
+echo "4 passed, 0 failed"
