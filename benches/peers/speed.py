@@ -65,8 +65,17 @@ class Bench:
             {"let": "y", "op": "permute", "x": "x", "dims": dims},
             {"let": "out", "op": "contiguous", "x": "y", "time": 11},
         ]
-        peers = {"contiguous": self.tensor(x).permute(dims).contiguous}
+        peers = {"the same": self.tensor(x).permute(dims).contiguous}
         self.compare(f"f32 {shape} permuted {dims}", {"x": x}, steps, peers)
+
+    def dense(self, name: str, side: int, step: cases.Step, peer: Callable[[Any], Any]) -> None:
+        x = RANDOM.random((side, side), dtype=np.float32)
+        steps: list[cases.Step] = [
+            {"let": "xt", "op": "transpose", "x": "x", "dim0": 0, "dim1": 1},
+            {"let": "out", "x": "x", "time": 11, **step},
+        ]
+        theirs = self.tensor(x)
+        self.compare(f"f32 {side}² {name}", {"x": x}, steps, {"the same": lambda: peer(theirs)})
 
     def matrix(self, path: Path, columns: int) -> None:
         csr = scipy.io.mmread(path, spmatrix=False).tocsr().astype(np.float32)
@@ -93,6 +102,11 @@ def main() -> None:
     print("| Work | Ours, ms | PyTorch | ms | Speed ratio |\n|---|---|---|---|---|")
     bench.copy([4096, 4096], [1, 0])
     bench.copy([16, 64, 128, 128], [0, 2, 3, 1])
+    bench.dense("x + x", 4096, {"op": "add", "y": "x"}, lambda x: x + x)
+    bench.dense("x + x.t()", 4096, {"op": "add", "y": "xt"}, lambda x: x + x.t())
+    bench.dense("row sums", 4096, {"op": "sum", "dims": [1], "keepdim": False}, lambda x: x.sum(1))
+    bench.dense("column sums", 4096, {"op": "sum", "dims": [0], "keepdim": False}, lambda x: x.sum(0))
+    bench.dense("x @ x", 512, {"op": "matmul", "y": "x"}, lambda x: x @ x)
     for path in args.matrices:
         for columns in (1, 64):
             bench.matrix(path, columns)
