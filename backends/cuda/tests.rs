@@ -1,11 +1,4 @@
-use std::{
-    cell::Cell,
-    collections::{HashMap, HashSet},
-    ffi::OsString,
-    fs,
-    path::PathBuf,
-    process::Command,
-};
+use std::{cell::Cell, collections::HashMap, ffi::OsString, fs, path::PathBuf, process::Command};
 
 use rayon::prelude::*;
 
@@ -80,21 +73,8 @@ fn inexact(line: &str) -> Option<&str> {
 fn every_kernel_compiles_to_exact_code_without_spills() {
     let Some(nvrtc) = nvrtc() else { return };
     let disassemble = cuobjdump().is_some();
-    // Each kernel for every architecture would take minutes, so only one of each kind gets that.
-    let mut kernels: Vec<_> = all_kernels(true).into_iter().collect();
-    kernels.sort_by_cached_key(source);
-    let mut kinds = HashSet::new();
-    let mut jobs = Vec::new();
-    for (at, kernel) in kernels.iter().enumerate() {
-        let is_new = kinds.insert((kernel.family(), kernel.number(), wide_accesses(kernel)));
-        jobs.extend(
-            ARCHITECTURES
-                .into_iter()
-                .enumerate()
-                .filter(|(turn, _)| is_new || *turn == at % 4)
-                .map(|(_, arch)| (kernel, arch)),
-        );
-    }
+    let kernels = all_kernels(true);
+    let jobs: Vec<_> = kernels.iter().flat_map(|kernel| ARCHITECTURES.map(|arch| (kernel, arch))).collect();
     jobs.into_par_iter().for_each(|(kernel, arch)| {
         let wide = if disassemble { wide_accesses(kernel) } else { Vec::new() };
         let flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), &wide);
