@@ -34,7 +34,9 @@ struct Params {
 enum { NEUTRAL, FIRST_POSITION };
 
 FUNCTION word scalar_word(const Params& params, u32 at) { return params.scalars[at][0]; }
-FUNCTION dword scalar_dword(const Params& params, u32 at) { return constant_dword(params.scalars[at][0], params.scalars[at][1]); }
+FUNCTION dword scalar_dword(const Params& params, u32 at) {
+    return constant_dword(params.scalars[at][0], params.scalars[at][1]);
+}
 
 FUNCTION Cursor advance(Cursor at, const Cursor& strides, u32 times) {
 #pragma unroll

@@ -27,8 +27,12 @@ fn along(at: Cursor, axis: u32, index: u32) -> Cursor {
     return advance(at, strides_of(OUTER, axis), min(index, size_of(OUTER, axis) - 1u));
 }
 
-fn left(at: Cursor, row: u32, k: u32) -> Number { return term(load_in0(advance(along(at, 1u, row), strides_of(INNER, 0u), k))[0]); }
-fn right(at: Cursor, column: u32, k: u32) -> Number { return term(load_in1(advance(along(at, 0u, column), strides_of(INNER, 0u), k))[0]); }
+fn left(at: Cursor, row: u32, k: u32) -> Number {
+    return term(load_in0(advance(along(at, 1u, row), strides_of(INNER, 0u), k))[0]);
+}
+fn right(at: Cursor, column: u32, k: u32) -> Number {
+    return term(load_in1(advance(along(at, 0u, column), strides_of(INNER, 0u), k))[0]);
+}
 
 fn right_row(at: Cursor, columns: vec4<u32>, k: u32) -> Row {
     return Row(right(at, columns.x, k), right(at, columns.y, k), right(at, columns.z, k), right(at, columns.w, k));
@@ -42,7 +46,9 @@ fn quick_row_times(a: Number, b: Row) -> Row {
     return Row(quick_times(a, b[0]), quick_times(a, b[1]), quick_times(a, b[2]), quick_times(a, b[3]));
 }
 
-fn row_plus(a: Row, b: Row) -> Row { return Row(plus(a[0], b[0]), plus(a[1], b[1]), plus(a[2], b[2]), plus(a[3], b[3])); }
+fn row_plus(a: Row, b: Row) -> Row {
+    return Row(plus(a[0], b[0]), plus(a[1], b[1]), plus(a[2], b[2]), plus(a[3], b[3]));
+}
 
 // One row of a patch, with every operation checked.
 fn exact_row(square: Square, row: u32, columns: vec4<u32>) -> Row {

@@ -40,7 +40,9 @@ fn f32_to_f64(x: word) -> dword {
     return select(with_sign(magnitude, x), NAN_F64, is_nan_f32(x));
 }
 
-fn f64_to_f32(x: dword) -> word { return select((x.y & SIGN) | nearest_f32(narrowed(unpack_f64(x))), NAN_F32, is_nan_f64(x)); }
+fn f64_to_f32(x: dword) -> word {
+    return select((x.y & SIGN) | nearest_f32(narrowed(unpack_f64(x))), NAN_F32, is_nan_f64(x));
+}
 
 fn f16_to_f32(x: word) -> word {
     let magnitude = x & 0x7fffu;
@@ -48,7 +50,9 @@ fn f16_to_f32(x: word) -> word {
     return select(((x << 16u) & SIGN) | widened, NAN_F32, magnitude > 0x7c00u);
 }
 
-fn f32_to_f16(x: word) -> word { return select(((x & SIGN) >> 16u) | round_narrow(unpack_f32(x), 10u, 15), 0x7e00u, is_nan_f32(x)); }
+fn f32_to_f16(x: word) -> word {
+    return select(((x & SIGN) >> 16u) | round_narrow(unpack_f32(x), 10u, 15), 0x7e00u, is_nan_f32(x));
+}
 
 fn bf16_to_f32(x: word) -> word { return canonical_f32(x << 16u); }
 fn f32_to_bf16(x: word) -> word { return (canonical_f32(x) + 0x7fffu + ((x >> 16u) & 1u)) >> 16u; }

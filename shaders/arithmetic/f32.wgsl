@@ -7,7 +7,9 @@
 fn is_zero_f32(x: word) -> bool { return ((x << 1u) | launch.zero) == 0u; }
 
 // Whether the magnitude is at least 2^low and below 2^high.
-fn is_within_f32(x: word, low: i32, high: i32) -> bool { return (x & ~SIGN) - (u32(low + 127) << 23u) < u32(high - low) << 23u; }
+fn is_within_f32(x: word, low: i32, high: i32) -> bool {
+    return (x & ~SIGN) - (u32(low + 127) << 23u) < u32(high - low) << 23u;
+}
 fn is_zero_or_within_f32(x: word, low: i32, high: i32) -> bool { return is_zero_f32(x) | is_within_f32(x, low, high); }
 
 // No sum of up to 2^12 products of two such values is subnormal or overflows.

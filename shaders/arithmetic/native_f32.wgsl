@@ -8,7 +8,9 @@ const trust_integer = 0u;
 const trust_guarded = 1u;
 const trust_native = 2u;
 
-fn needs_integers(trust: u32, is_ordinary: bool) -> bool { return (trust == trust_integer) | ((trust == trust_guarded) & !is_ordinary); }
+fn needs_integers(trust: u32, is_ordinary: bool) -> bool {
+    return (trust == trust_integer) | ((trust == trust_guarded) & !is_ordinary);
+}
 
 fn hidden_f32(bits: word) -> f32 { return bitcast<f32>(bits | launch.zero); }
 
