@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 LEVELS = ("native", "guarded", "integer")
+ROUNDS = 5
 Step = dict[str, Any]
 
 
@@ -50,7 +51,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "cases.jsonl")
         path.write_text("".join(json.dumps({"name": name, "steps": steps}) + "\n" for name, steps in cases.items()))
-        times = [seconds(binary, path, level) for level in LEVELS]
+        # The levels take turns, and the best round counts, so that a busy moment favours none of them.
+        rounds = [[seconds(binary, path, level) for level in LEVELS] for _ in range(ROUNDS)]
+    times = [[min(tries) for tries in zip(*level, strict=True)] for level in zip(*rounds, strict=True)]
     print("| Work | Native, ms | Guarded | Integer |\n|---|---|---|---|")
     for name, native, guarded, integer in zip(cases, *times, strict=True):
         print(f"| {name} | {native * 1e3:.1f} | {guarded / native:.1f}× | {integer / native:.1f}× |")
