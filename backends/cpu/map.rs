@@ -26,7 +26,7 @@ pub(super) fn run(op: &Map<'_>, pool: &Pool) {
         }
     };
 
-    let Some(axis) = (1..=op.values.sources.len()).find_map(|place| nest.transposed_axis(place)) else {
+    let Some(axis) = nest.first_transposed_axis() else {
         return pool.share(total.div_ceil(RUN), RUN, &|pieces| {
             let mut reader = reader(RUN);
             pieces.for_each(|at| piece(&mut reader, &nest.outer, nest.start, at * RUN..total.min((at + 1) * RUN)));

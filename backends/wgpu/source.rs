@@ -51,8 +51,7 @@ pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
     let native_f64 = trust.f64 != Arithmetic::Integer && computes_in_f64(kernel);
     let mut source = String::from(if native_f64 { "enable wgpu_f64;\n" } else { "" });
     source.extend(kernel.constants().iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
-    source +=
-        &format!("const f32_trust = {};\nconst f64_trust = {};\n", trust.f32, trust.f64).replace("= ", "= trust_");
+    source += &format!("const f32_trust = trust_{};\nconst f64_trust = trust_{};\n", trust.f32, trust.f64);
     source += shaders!("launch", "units", "arithmetic/integer", "arithmetic/random", "arithmetic/casts");
     source += shaders!(
         "arithmetic/soft_f32",

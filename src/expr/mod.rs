@@ -8,7 +8,7 @@ mod statistics;
 
 use std::{fmt, sync::Arc};
 
-pub(crate) use self::reduce::Reduction;
+pub(crate) use self::reduce::{Reduction, finishing};
 use crate::{
     dtype::{DType, Element},
     error::{Result, named},

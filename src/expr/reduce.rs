@@ -78,7 +78,7 @@ impl Reduction {
                 .compile(None)?
                 .produce(layout, &self.device);
         }
-        let finish = finish(Expr::argument(dtype).apply(Func::Canonical, [])).compile(None)?.function;
+        let finish = finishing(dtype, finish)?;
         let (mut terms, mut dims, mut count) = (compiled, self.dims.clone(), self.count());
         while count > CHUNK && layout.numel() > 0 {
             count = count.div_ceil(CHUNK);
@@ -88,6 +88,11 @@ impl Reduction {
         }
         chunks(&terms, &dims, combine, CHUNK, &finish, layout)
     }
+}
+
+/// The last step of an op that sums in `dtype`: it makes a NaN canonical, then applies `finish`.
+pub(crate) fn finishing(dtype: DType, finish: impl FnOnce(Expr) -> Expr) -> Result<Function> {
+    Ok(finish(Expr::argument(dtype).apply(Func::Canonical, [])).compile(None)?.function)
 }
 
 /// A new tensor with one result per chunk and output.

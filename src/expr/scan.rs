@@ -1,10 +1,10 @@
 //! Running sums: the totals of short blocks are scanned, then carried into the blocks.
 
-use super::{Expr, Reduction, compile::Compiled, reduce::chunks, statistics::summed};
+use super::{Expr, Reduction, compile::Compiled, finishing, reduce::chunks, statistics::summed};
 use crate::{
     args::Int,
     error::{Result, named},
-    ir::{Buffer, Fold, Func, Function, Op, Primitive},
+    ir::{Buffer, Fold, Function, Op, Primitive},
     layout::Layout,
     numerics::SCAN_BLOCK,
     tensor::Tensor,
@@ -17,9 +17,8 @@ impl Expr {
             let Reduction { expr, dtype, dims, device, .. } = Reduction::new(self, dim, true)?;
             let result = summed(dtype);
             let terms = expr.to_dtype(result.working());
-            let finish = |sum: Self| sum.apply(Func::Canonical, []).to_dtype(result);
-            let Some(&dim) = dims.first() else { return finish(terms + 0).eval() };
-            let finish = finish(Self::argument(result.working())).compile(None)?.function;
+            let Some(&dim) = dims.first() else { return (terms + 0).to_dtype(result).eval() };
+            let finish = finishing(result.working(), |sum| sum.to_dtype(result))?;
             device.atomically(|| scan(&terms.compile(None)?, dim, &finish, false))
         })
     }

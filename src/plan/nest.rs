@@ -145,6 +145,11 @@ impl Nest {
         self.outer[0].strides.distance() < self.inner[0].strides.distance()
     }
 
+    /// The [`transposed_axis`](Self::transposed_axis) of the first source that has one.
+    pub(crate) fn first_transposed_axis(&self) -> Option<usize> {
+        (1..EXTRA).find_map(|place| self.transposed_axis(place))
+    }
+
     /// The outer loop along which an operand is closest together, if it is closer than along the first.
     pub(crate) fn transposed_axis(&self, place: usize) -> Option<usize> {
         let distance = |axis: usize| self.outer[axis].strides.0[place].unsigned_abs();

@@ -4,8 +4,8 @@ use super::Tensor;
 use crate::{
     dtype::DType,
     error::{Result, bail, named},
-    expr::{Expr, Reduction},
-    ir::{Func, Function, Op, Primitive},
+    expr::{Expr, Reduction, finishing},
+    ir::{Function, Op, Primitive},
     layout::{self, Layout, PerDim},
     numerics::MATMUL_CHUNK,
 };
@@ -74,10 +74,7 @@ impl Tensor {
             };
             let narrow = |sum: Expr| sum.to_dtype(dtype);
             if k <= MATMUL_CHUNK {
-                return product(
-                    layout,
-                    &narrow(Expr::argument(dtype.working()).apply(Func::Canonical, [])).compile(None)?.function,
-                );
+                return product(layout, &finishing(dtype.working(), narrow)?);
             }
             let partials = Layout::of(&[k.div_ceil(MATMUL_CHUNK), layout.numel()])?;
             let partials = product(partials, &Function::identity(dtype.working()))?.expr();

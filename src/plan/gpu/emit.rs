@@ -77,7 +77,7 @@ fn function(name: &str, program: &Program, first_scalar: usize, dialect: &Dialec
 }
 
 /// `from` is the dtype of the first operand, and `to` that of the result.
-pub(crate) fn callee(primitive: Primitive, from: DType, to: DType) -> String {
+fn callee(primitive: Primitive, from: DType, to: DType) -> String {
     let name = format!("{primitive:?}").to_lowercase();
     match primitive {
         Primitive::Cast => format!("{from}_to_{to}"),

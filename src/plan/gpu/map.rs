@@ -72,10 +72,10 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
 
 /// The loop along which every source is closest together or constant, if that is not the destination's.
 fn tiled_axis(operands: &Operands<'_, '_>, nest: &Nest) -> Option<usize> {
-    let places = 1..=operands.sources.len();
-    let axis = places.clone().find_map(|place| nest.transposed_axis(place))?;
+    let axis = nest.first_transposed_axis()?;
     let is_constant = |place: usize| nest.outer[0].strides.0[place] == 0 || nest.outer[axis].strides.0[place] == 0;
-    let agree = places.into_iter().all(|place| nest.transposed_axis(place) == Some(axis) || is_constant(place));
+    let agree =
+        (1..=operands.sources.len()).all(|place| nest.transposed_axis(place) == Some(axis) || is_constant(place));
     (agree && nest.outer[0].size.min(nest.outer[axis].size) >= MIN_TILED).then_some(axis)
 }
 
@@ -91,7 +91,7 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
         true => GPU_RUN,
         false => SOFTWARE_RUN,
     };
-    let transposed = (1..=operands.sources.len()).find_map(|place| nest.transposed_axis(place));
+    let transposed = nest.first_transposed_axis();
 
     let (packs, per_pack) = (size / width, strides.times(width).with(EXTRA, 1));
     let threads = packs.div_ceil(run);
