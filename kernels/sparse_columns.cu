@@ -6,5 +6,5 @@ KERNEL(const Params params) {
     Target target = target_of(params, place.piece);
     u32 batch = target.row / u32(params.rows);
     auto term = [&](u32 entry) { return product(params, entry, batch, place.pack); };
-    store(params, target, place.pack, sum_piece(params.starts, place.piece, term));
+    store(params, target, place.pack, sum_piece(params, place.piece, term));
 }

@@ -9,10 +9,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let destination = target_of(place.piece);
     let origin = origin_of(destination.row / launch.params.rows, place.pack);
     let row_stride = launch.params.row_stride;
-    let end = starts[place.piece + 1u];
+    let end = start_of(place.piece + 1u);
 
     var sums = array<Number, WIDTH>();
-    for (var first = starts[place.piece]; first < end; first += BLOCK) {
+    for (var first = start_of(place.piece); first < end; first += BLOCK) {
         var block = array<Number, WIDTH>();
         for (var entry = first; entry < min(first + BLOCK, end); entry++) {
             let value = values[entry];

@@ -12,7 +12,7 @@ fn batch_of(entry: u32, first: u32, last: u32) -> u32 {
     var high = last;
     while low < high {
         let middle = high - (high - low) / 2u;
-        if starts[middle] <= entry { low = middle; } else { high = middle - 1u; }
+        if start_of(middle) <= entry { low = middle; } else { high = middle - 1u; }
     }
     return target_of(low).row / launch.params.rows;
 }
@@ -22,8 +22,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let params = launch.params;
     let number = launch.first_group + group.x;
     let column = number % params.tiles;
-    let first = number / params.tiles * params.per_group;
-    let last = min(first + params.per_group, params.pieces) - 1u;
+    let first = params.first + number / params.tiles * params.per_group;
+    let last = min(first + params.per_group, params.end) - 1u;
     let batch = target_of(first).row / params.rows;
     let one_origin = params.batch_stride == 0u || batch == target_of(last).row / params.rows;
 
@@ -31,15 +31,15 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var begin = 0u;
     var end = 0u;
     if piece <= last {
-        begin = starts[piece];
-        end = starts[piece + 1u];
+        begin = start_of(piece);
+        end = start_of(piece + 1u);
     }
     var next = begin;
     var sum = Number();
     var block = Number();
 
-    let group_end = starts[last + 1u];
-    for (var base = starts[first]; base < group_end; base += STAGE) {
+    let group_end = start_of(last + 1u);
+    for (var base = start_of(first); base < group_end; base += STAGE) {
         for (var at = lane; at < min(STAGE, group_end - base); at += GROUP) {
             var own_batch = batch;
             if !one_origin {

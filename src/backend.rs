@@ -1,11 +1,13 @@
 //! What a backend is: its name, its devices, and the trait that runs the IR on one of them.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, ops::Range, str::FromStr};
 
 use crate::{
     dtype::DType,
     error::{Error, Result, error, named},
+    host,
     ir::{Buffer, Op},
+    plan::gpu::{Launch, Limits},
 };
 
 /// A way to run ops. Every variant exists whatever the cargo features.
@@ -114,6 +116,15 @@ impl fmt::Display for DeviceInfo {
     }
 }
 
+/// wgpu moves memory in whole words of this many bytes.
+pub(crate) const WORD: usize = 4;
+
+/// A long transfer goes through host memory in pieces of this many bytes.
+pub(crate) const TRANSFER: usize = 16 << 20;
+
+/// Takes each piece of a transfer, with the number of bytes before it.
+pub(crate) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]) -> Result<()>;
+
 /// One open device. Calls take effect in the order in which they are made.
 ///
 /// Sizes are never 0, ranges lie inside their buffers, and buffers come from this executor.
@@ -123,17 +134,32 @@ pub(crate) trait Executor: Send {
         Arithmetic::Native
     }
 
+    /// What the planner must know of it, if it runs kernels.
+    fn limits(&self) -> Option<Limits> {
+        None
+    }
+
     /// A buffer of unspecified content, aligned to at least 16 bytes.
     fn allocate(&mut self, bytes: usize) -> Result<Buffer>;
 
-    /// Writes to a new buffer. The range starts on a multiple of 4 bytes, and ends on one or at the end.
+    /// Queues a write. The range starts on a [`WORD`], and ends on one or at the end of the buffer.
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()>;
 
     /// Waits for queued work, then reads.
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()>;
 
-    /// Queues an op.
-    fn run(&mut self, op: &Op<'_>) -> Result<()>;
+    /// As `read`, in pieces of whole words but for the last. A backend can then lend its own memory.
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        let mut piece = host::zeroed(bytes.len().min(TRANSFER))?;
+        (0..bytes.len()).step_by(TRANSFER).try_for_each(|done| {
+            let piece = &mut piece[..TRANSFER.min(bytes.len() - done)];
+            self.read(buffer, bytes.start + done, piece)?;
+            sink(done, piece)
+        })
+    }
+
+    /// Queues an op. A backend that has `limits` gets the launches that carry it out.
+    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()>;
 
     /// Waits for queued work, and reports any fault in it.
     fn wait(&mut self) -> Result<()>;

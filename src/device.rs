@@ -1,6 +1,11 @@
 //! Finding, opening and sharing devices.
 
-use std::{cell::RefCell, fmt, sync::Arc};
+use std::{
+    cell::{OnceCell, RefCell},
+    fmt,
+    ops::Range,
+    sync::Arc,
+};
 
 use parking_lot::{Mutex, ReentrantMutex};
 
@@ -10,6 +15,8 @@ use crate::{
     dtype::DType,
     error::{Result, bail, named},
     ir::{Buffer, Op},
+    memory::{self, Allocator, MemoryStats},
+    plan::gpu,
 };
 
 /// Where tensors live and ops run: a cheap handle that threads can share.
@@ -34,6 +41,7 @@ struct Open {
     info: DeviceInfo,
     /// Never held while user code runs, or while the calling thread could steal rayon work.
     executor: ReentrantMutex<RefCell<Box<dyn Executor>>>,
+    allocator: Allocator,
 }
 
 static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
@@ -62,7 +70,9 @@ impl Device {
                 let found: Vec<_> = found.iter().map(DeviceInfo::to_string).collect();
                 bail!(Unavailable, "there is no device {backend}:{index}, only {}", found.join(", "));
             };
+            let cache_limit = memory::default_cache_limit(info.kind)?;
             let device = Self::from_executor(info.clone(), backends::open(backend, index)?);
+            device.set_cache_limit(cache_limit);
             opened.push(device.clone());
             Ok(device)
         })
@@ -115,7 +125,7 @@ impl Device {
     /// `LOCKSTRIDE_ARITHMETIC=integer` or `guarded` in the environment makes wgpu trust a device no
     /// further than that. f16 and bf16 compute in f32, and integers are always native.
     pub fn arithmetic(&self, dtype: DType) -> Arithmetic {
-        if dtype.is_float() { self.0.executor.lock().borrow().arithmetic(dtype) } else { Arithmetic::Native }
+        if dtype.is_float() { self.executing(|executor| executor.arithmetic(dtype)) } else { Arithmetic::Native }
     }
 
     /// Waits until all queued work is done.
@@ -123,11 +133,74 @@ impl Device {
     /// # Errors
     /// [`Driver`](crate::ErrorKind::Driver) if that work failed.
     pub fn synchronize(&self) -> Result<()> {
-        named("synchronize", || self.0.executor.lock().borrow_mut().wait())
+        named("synchronize", || self.executing(|executor| executor.wait()))
+    }
+}
+
+/// Memory. A dropped tensor's memory goes to a cache, from which later tensors take theirs at once.
+///
+/// When the device has no room, the cache is released and the allocation is tried once more.
+///
+/// ```
+/// use lockstride::{Backend, DType, Device, Tensor};
+///
+/// let device = Device::new(Backend::Cpu)?;
+/// let x = Tensor::ones(1000, DType::F32, &device)?;
+/// drop(x.add(1)?);
+/// let warm = device.memory_stats();
+/// for len in 1..=1000 {
+///     x.narrow(0, 0, len)?.add(1)?;
+/// }
+/// assert_eq!(device.memory_stats().device_allocations, warm.device_allocations);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+impl Device {
+    /// What all threads have allocated and transferred on this device. It does not wait.
+    pub fn memory_stats(&self) -> MemoryStats {
+        self.0.allocator.with(|state| state.stats)
     }
 
+    /// Lets the [`peak`](MemoryStats::peak) start again from what is live now.
+    pub fn reset_peak_memory(&self) {
+        self.0.allocator.with(|state| state.stats.peak = state.stats.live);
+    }
+
+    /// Caps the [`reserved`](MemoryStats::reserved) bytes, of which there is no cap at first.
+    ///
+    /// The cache yields to it. An allocation that still passes it gives [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    pub fn set_memory_limit(&self, bytes: Option<usize>) {
+        self.atomically(|| self.0.allocator.with(|state| state.limit = bytes));
+    }
+
+    /// Caps the [`cached`](MemoryStats::cached) bytes. `Some(0)` turns the cache off, and makes every block exact.
+    ///
+    /// At first it is `LOCKSTRIDE_MEMORY_CACHE` from the environment, or else `None` on a GPU and 1 GiB elsewhere.
+    pub fn set_cache_limit(&self, bytes: Option<usize>) {
+        self.0.allocator.with(|state| state.cache_limit = bytes);
+    }
+
+    /// Gives all cached memory back to the driver. Waits for the device.
+    ///
+    /// # Errors
+    /// As for [`synchronize`](Self::synchronize).
+    #[doc(alias = "empty_cache")]
+    pub fn release_cache(&self) -> Result<()> {
+        named("release_cache", || self.executing(|executor| self.0.allocator.release(executor)))
+    }
+}
+
+impl Device {
+    /// A device of its own, with no limit on its cache.
     pub(crate) fn from_executor(info: DeviceInfo, executor: Box<dyn Executor>) -> Self {
-        Self(Arc::new(Open { info, executor: ReentrantMutex::new(RefCell::new(executor)) }))
+        Self(Arc::new(Open {
+            info,
+            executor: ReentrantMutex::new(RefCell::new(executor)),
+            allocator: Allocator::default(),
+        }))
+    }
+
+    pub(crate) fn executing<T>(&self, call: impl FnOnce(&mut dyn Executor) -> T) -> T {
+        call(&mut **self.0.executor.lock().borrow_mut())
     }
 
     /// Runs the steps of one public op with no other thread's op between them.
@@ -138,7 +211,7 @@ impl Device {
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
         if self != other {
-            bail!(Device, "the operands are on {self} and on {other}; create both on one device");
+            bail!(Device, "the operands are on {self} and on {other}; `to_device` moves one");
         }
         Ok(())
     }
@@ -147,7 +220,7 @@ impl Device {
     pub(crate) fn allocate(&self, count: usize, size: usize) -> Result<Buffer> {
         match count.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
             Some(0) => Ok(Buffer::EMPTY),
-            Some(bytes) => self.0.executor.lock().borrow_mut().allocate(bytes),
+            Some(bytes) => self.executing(|executor| self.0.allocator.allocate(bytes, executor)),
             None => bail!(Limit, "{count} elements of {size} bytes pass the limit of {} bytes", isize::MAX),
         }
     }
@@ -160,16 +233,55 @@ impl Device {
 
     pub(crate) fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         assert!(offset + data.len() <= buffer.bytes());
-        if data.is_empty() { Ok(()) } else { self.0.executor.lock().borrow_mut().write(buffer, offset, data) }
+        if !data.is_empty() {
+            self.executing(|executor| executor.write(buffer, offset, data))?;
+            self.0.allocator.with(|state| state.stats.uploaded += data.len() as u64);
+        }
+        Ok(())
     }
 
     pub(crate) fn read(&self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
-        assert!(offset + data.len() <= buffer.bytes());
-        if data.is_empty() { Ok(()) } else { self.0.executor.lock().borrow_mut().read(buffer, offset, data) }
+        self.download(buffer, offset..offset + data.len(), |executor| executor.read(buffer, offset, data))
+    }
+
+    /// Moves `bytes` of `buffer` to `offset` in `target`, which is on another `device`.
+    pub(crate) fn send(
+        &self,
+        buffer: &Buffer,
+        bytes: Range<usize>,
+        device: &Self,
+        target: &Buffer,
+        offset: usize,
+    ) -> Result<()> {
+        // Locked in one order, so that transfers in opposite directions cannot deadlock.
+        let mut both = [self, device];
+        both.sort_by_key(|device| Arc::as_ptr(&device.0));
+        let _held = both.map(|device| device.0.executor.lock());
+        self.download(buffer, bytes.clone(), |executor| {
+            executor.stream(buffer, bytes, &mut |done, piece| device.write(target, offset + done, piece))
+        })
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        bytes: Range<usize>,
+        read: impl FnOnce(&mut dyn Executor) -> Result<()>,
+    ) -> Result<()> {
+        assert!(bytes.end <= buffer.bytes());
+        if !bytes.is_empty() {
+            self.executing(read)?;
+            self.0.allocator.with(|state| state.stats.downloaded += bytes.len() as u64);
+        }
+        Ok(())
     }
 
     pub(crate) fn run(&self, op: &Op<'_>) -> Result<()> {
-        self.0.executor.lock().borrow_mut().run(op)
+        let scratch = OnceCell::new();
+        let allocate = |bytes| self.allocate(bytes, 1).map(|buffer| scratch.get_or_init(|| buffer));
+        let launches = self.executing(|executor| executor.limits()).map(|limits| gpu::plan(op, &limits, &allocate));
+        let launches = launches.transpose()?.unwrap_or_default();
+        self.executing(|executor| executor.run(op, &launches))
     }
 }
 

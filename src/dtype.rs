@@ -93,8 +93,10 @@ mod sealed {
     pub trait Bytes: Sized {
         fn bytes(items: &[Self]) -> &[u8];
 
-        /// A vector of `len` items whose bytes `fill` writes.
-        fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> crate::Result<()>) -> crate::Result<Vec<Self>>;
+        fn zeroed(len: usize) -> crate::Result<Vec<Self>>;
+
+        /// Lets `write` overwrite the items' bytes.
+        fn fill(items: &mut [Self], write: impl FnOnce(&mut [u8]) -> crate::Result<()>) -> crate::Result<()>;
     }
 }
 
@@ -109,10 +111,12 @@ macro_rules! elements {
                 bytemuck::cast_slice(items)
             }
 
-            fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Vec<Self>> {
-                let mut items = crate::host::zeroed(len)?;
-                fill(bytemuck::cast_slice_mut(&mut items))?;
-                Ok(items)
+            fn zeroed(len: usize) -> Result<Vec<Self>> {
+                crate::host::zeroed(len)
+            }
+
+            fn fill(items: &mut [Self], write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+                write(bytemuck::cast_slice_mut(items))
             }
         }
     )+};
@@ -128,8 +132,16 @@ impl sealed::Bytes for bool {
         bytemuck::cast_slice(items)
     }
 
-    fn filled(len: usize, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Vec<Self>> {
-        Ok(u8::filled(len, fill)?.into_iter().map(|byte| byte != 0).collect())
+    fn zeroed(len: usize) -> Result<Vec<Self>> {
+        crate::host::zeroed(len)
+    }
+
+    fn fill(items: &mut [Self], write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
+        // SAFETY: a bool is one byte, and each is made 0 or 1 again before the caller can see it.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(items.as_mut_ptr().cast::<u8>(), items.len()) };
+        let written = write(bytes);
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        written
     }
 }
 

@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt;
+use std::{fmt, panic::Location};
 
 /// The result of every call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,6 +32,10 @@ pub enum ErrorKind {
     View,
     /// The destination of a write has two indices that share an element.
     Overlap,
+    /// The call would copy, inside [`copies::forbid`](crate::copies::forbid).
+    Copy,
+    /// A tensor from the [`Workspace`](crate::Workspace) is still alive.
+    InUse,
     /// Dtypes differ, or a value does not fit its dtype.
     DType,
     /// Operands are on different devices.
@@ -68,13 +72,12 @@ impl Error {
     }
 
     /// The message without the operation.
-    #[cfg(feature = "cuda")]
+    #[cfg(any(feature = "wgpu", feature = "cuda"))]
     pub(crate) fn message(&self) -> &str {
         &self.message
     }
 
     /// Adds a sentence.
-    #[cfg(any(feature = "wgpu", feature = "cuda"))]
     pub(crate) fn and(mut self, advice: &str) -> Self {
         self.message = format!("{}. {advice}", self.message);
         self
@@ -97,6 +100,8 @@ impl fmt::Display for ErrorKind {
             Self::Argument => "argument",
             Self::View => "view",
             Self::Overlap => "overlap",
+            Self::Copy => "copy",
+            Self::InUse => "in_use",
             Self::DType => "dtype",
             Self::Device => "device",
             Self::Unavailable => "unavailable",
@@ -111,8 +116,11 @@ impl fmt::Display for ErrorKind {
 }
 
 /// Runs the body of a public operation. The outermost name wins, since that is what the user called.
+///
+/// One that may copy needs `#[track_caller]`, so that its copies name the user's line.
+#[track_caller]
 pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    body().map_err(|error| Error { op, ..error })
+    crate::copies::during((op, Location::caller()), body).map_err(|error| Error { op, ..error })
 }
 
 macro_rules! error {

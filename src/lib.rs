@@ -36,6 +36,7 @@ mod args;
 mod backend;
 #[path = "../backends/mod.rs"]
 mod backends;
+pub mod copies;
 mod device;
 mod dtype;
 mod error;
@@ -46,6 +47,7 @@ pub mod io;
 mod ir;
 mod layout;
 mod literal;
+mod memory;
 mod numerics;
 mod plan;
 mod random;
@@ -62,10 +64,11 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::Expr;
 pub use half::{bf16, f16};
-pub use layout::MAX_RANK;
+pub use layout::{Layout, MAX_RANK};
+pub use memory::MemoryStats;
 pub use random::Generator;
 pub use sparse::SparseTensor;
-pub use tensor::Tensor;
+pub use tensor::{Tensor, Workspace};
 
 /// Runs the manual's code as tests.
 #[cfg(doctest)]

@@ -3,23 +3,10 @@
 use std::ops::Range;
 
 use super::memory::with_size;
-use crate::plan::{Axis, Cursor};
+use crate::plan::{Axis, Cursor, locate};
 
 /// A loop this short is better left outside a long one.
 const SHORT: usize = 8;
-
-/// The place of element `number` in `axes`.
-pub(super) fn locate(axes: &[Axis], mut at: Cursor, mut number: usize) -> Cursor {
-    for axis in axes {
-        // Division is slow, and the last loop that matters needs none.
-        if number < axis.size {
-            return at.step(axis.strides, number);
-        }
-        at = at.step(axis.strides, number % axis.size);
-        number /= axis.size;
-    }
-    at
-}
 
 /// Two loops from `at`.
 struct Block {

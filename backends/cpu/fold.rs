@@ -4,7 +4,6 @@
 use std::{ops::Range, slice};
 
 use super::{
-    blocks::locate,
     machine::{Reader, Writer},
     memory,
     pool::{Pool, TASK},
@@ -13,7 +12,7 @@ use super::{
 use crate::{
     ir::{Fold, Primitive, Reduce, Scan},
     numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
-    plan::{Cursor, EXTRA, Nest, count},
+    plan::{Cursor, EXTRA, Nest, count, locate},
 };
 
 /// With fewer outputs than this, lanes are never spread over them.

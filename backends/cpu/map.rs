@@ -1,9 +1,9 @@
 //! Elementwise ops and copies: threads share pieces that suit the cache.
 
-use super::{blocks::locate, machine::Reader, pool::Pool};
+use super::{machine::Reader, pool::Pool};
 use crate::{
     ir::Map,
-    plan::{Axis, Nest, count},
+    plan::{Axis, Nest, count, locate},
 };
 
 /// Elements in one piece, where all operands run the same way.

@@ -4,7 +4,6 @@
 use std::slice;
 
 use super::{
-    blocks::locate,
     machine::{Reader, Writer},
     pool::Pool,
     simd::vectorised,
@@ -12,7 +11,7 @@ use super::{
 use crate::{
     ir::{Matmul, Source},
     numerics::{MATMUL_BLOCK, Number},
-    plan::{Axis, Nest, count},
+    plan::{Axis, Nest, count, locate},
 };
 
 /// A tile's packed rows fit the first-level cache, and its sums the second.

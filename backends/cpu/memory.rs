@@ -56,7 +56,11 @@ impl Drop for Memory {
 
 /// The buffer's first element. That of an empty buffer is aligned and must not be read.
 pub(super) fn start<T>(buffer: &Buffer) -> Shared<T> {
-    Shared(buffer.handle::<Memory>().map_or(NonNull::dangling().as_ptr(), |memory| memory.start.0.cast()))
+    Shared(
+        buffer
+            .handle::<Memory>()
+            .map_or(NonNull::dangling().as_ptr(), |(memory, at)| memory.start.0.wrapping_add(at).cast()),
+    )
 }
 
 /// The whole buffer as a slice.

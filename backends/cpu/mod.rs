@@ -11,12 +11,15 @@ mod primitives;
 mod simd;
 mod sparse;
 
+use std::ops::Range;
+
 use self::{memory::Memory, pool::Pool};
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind, Executor},
+    backend::{Backend, DeviceInfo, DeviceKind, Executor, Sink},
     dtype::with_number,
     error::Result,
     ir::{Buffer, Op},
+    plan::gpu::Launch,
 };
 
 pub(super) struct Cpu {
@@ -50,7 +53,12 @@ impl Executor for Cpu {
         Ok(())
     }
 
-    fn run(&mut self, op: &Op<'_>) -> Result<()> {
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        // SAFETY: as in `read`.
+        sink(0, unsafe { std::slice::from_raw_parts(memory::start::<u8>(buffer).0.add(bytes.start), bytes.len()) })
+    }
+
+    fn run(&mut self, op: &Op<'_>, _: &[Launch<'_>]) -> Result<()> {
         match op {
             Op::Map(op) => map::run(op, &self.pool),
             Op::Reduce(op) => {

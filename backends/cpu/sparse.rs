@@ -8,7 +8,7 @@ use super::{
     simd::vectorised,
 };
 use crate::{
-    ir::{Pieces, SparseProduct, Target},
+    ir::{SparseProduct, Target},
     numerics::{BLOCK, Number},
 };
 
@@ -33,12 +33,17 @@ pub(super) fn run<T: Number>(op: &SparseProduct<'_>, pool: &Pool) {
         column_stride,
     };
     if column_stride == 1 {
-        round(op, &op.matrix.pieces, Adjacent(products), pool);
+        round(op, 0, Adjacent(products), pool);
     } else {
-        round(op, &op.matrix.pieces, products, pool);
+        round(op, 0, products, pool);
     }
-    for pieces in &op.matrix.merges {
-        round(op, pieces, Partials { slots: memory::start::<T>(op.partials), columns: op.columns() }, pool);
+    for number in 1..op.partials.len() {
+        round(
+            op,
+            number,
+            Partials { slots: memory::start::<T>(&op.partials[number - 1]), columns: op.columns() },
+            pool,
+        );
     }
 }
 
@@ -129,22 +134,22 @@ impl<T: Number> Terms<T> for Partials<T> {
 
     #[inline(always)]
     unsafe fn term<const W: usize>(&self, origin: *const T, at: usize) -> [T; W] {
-        // SAFETY: the round before wrote slot `at`, and this one writes only later slots.
+        // SAFETY: the round before wrote slot `at`.
         unsafe { origin.add(at * self.columns).cast::<[T; W]>().read() }
     }
 }
 
 /// Sums every piece of one round.
-fn round<T: Number, S: Terms<T>>(op: &SparseProduct<'_>, pieces: &Pieces, terms: S, pool: &Pool) {
-    // SAFETY: the compressed form is written once, when it is built.
-    let (starts, targets) = unsafe { (memory::items::<u32>(&pieces.starts), memory::items(&pieces.targets)) };
-    let (out, partials, columns) = (memory::start(op.out), memory::start(op.partials), op.columns());
+fn round<T: Number, S: Terms<T>>(op: &SparseProduct<'_>, number: usize, terms: S, pool: &Pool) {
+    let pieces = &op.matrix.rounds[number];
+    let (starts, targets) = (&pieces.starts.host[..], &pieces.targets.host[..]);
+    let (out, partials, columns) = (memory::start(op.out), memory::start(&op.partials[number]), op.columns());
 
     let cost_before = |piece: usize| (starts[piece] - starts[0]) as usize + piece * PIECE_COST;
-    let cost = cost_before(pieces.count);
-    let tasks = cost.saturating_mul(columns.div_ceil(4)).div_ceil(TASK).min(pieces.count);
+    let cost = cost_before(pieces.count());
+    let tasks = cost.saturating_mul(columns.div_ceil(4)).div_ceil(TASK).min(pieces.count());
     let first_piece = |task: usize| {
-        let (mut low, mut high) = (0, pieces.count);
+        let (mut low, mut high) = (0, pieces.count());
         while low < high {
             let middle = low.midpoint(high);
             if cost_before(middle) < task * cost.div_ceil(tasks) { low = middle + 1 } else { high = middle }

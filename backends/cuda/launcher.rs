@@ -28,7 +28,7 @@ const PARAM_BUFFER_POINTER: *mut c_void = ptr::without_provenance_mut(1);
 const PARAM_BUFFER_SIZE: *mut c_void = ptr::without_provenance_mut(2);
 
 #[derive(Clone, Copy)]
-struct Function(sys::CUfunction);
+pub(super) struct Function(sys::CUfunction);
 
 // SAFETY: a function belongs to its context, not to a thread, and its module is never unloaded.
 unsafe impl Send for Function {}
@@ -46,7 +46,7 @@ impl Launcher {
         Self { context: Arc::clone(context), nvrtc, target, cache: Cache::from_env(), loaded: HashMap::new() }
     }
 
-    fn function(&mut self, kernel: &Kernel) -> Result<Function> {
+    pub(super) fn function(&mut self, kernel: &Kernel) -> Result<Function> {
         if let Some(&function) = self.loaded.get(kernel) {
             return Ok(function);
         }

@@ -21,13 +21,13 @@ use crate::{
     backend::{Backend, DeviceInfo, DeviceKind, Executor},
     error::{Result, bail},
     ir::{Buffer, Op},
-    plan::gpu::{self, Limits},
+    plan::gpu::{Launch, Limits},
 };
 
 pub(crate) struct Cuda {
     context: Arc<Context>,
     launcher: Launcher,
-    pub limits: Limits,
+    limits: Limits,
 }
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
@@ -55,10 +55,14 @@ pub(crate) fn open(index: usize) -> Result<Cuda> {
 
 /// The device address of a byte of `buffer`, or null if the buffer is empty.
 fn address(buffer: &Buffer, offset: usize) -> u64 {
-    buffer.handle::<Memory>().map_or(0, |memory| memory.address + offset as u64)
+    buffer.handle::<Memory>().map_or(0, |(memory, start)| memory.address + (start + offset) as u64)
 }
 
 impl Executor for Cuda {
+    fn limits(&self) -> Option<Limits> {
+        Some(self.limits)
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         Ok(Buffer::new(bytes, Memory::new(&self.context, bytes)?))
     }
@@ -77,8 +81,10 @@ impl Executor for Cuda {
         self.wait().and(queued)
     }
 
-    fn run(&mut self, op: &Op<'_>) -> Result<()> {
-        gpu::plan(op, &self.limits)?.iter().try_for_each(|launch| self.launcher.launch(launch))
+    fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+        // All are compiled first, so that an op that fails there has written nothing.
+        launches.iter().try_for_each(|launch| self.launcher.function(&launch.kernel).map(drop))?;
+        launches.iter().try_for_each(|launch| self.launcher.launch(launch))
     }
 
     fn wait(&mut self) -> Result<()> {

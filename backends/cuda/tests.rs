@@ -3,7 +3,6 @@ use std::{cell::Cell, collections::HashMap, ffi::OsString, fs, path::PathBuf, pr
 use rayon::prelude::*;
 
 use super::{
-    Cuda,
     cache::Cache,
     locate,
     nvrtc::{Nvrtc, Target},
@@ -127,7 +126,7 @@ fn a_compile_error_shows_the_log() {
 #[test]
 fn every_kernel_runs() {
     if optional("cuda", open(0)).is_some() {
-        workload_matches_the_cpu(DType::ALL, |limits| Box::new(Cuda { limits, ..open(0).unwrap() }));
+        workload_matches_the_cpu(DType::ALL, crate::Backend::Cuda);
     }
 }
 

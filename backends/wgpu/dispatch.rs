@@ -1,22 +1,21 @@
 //! Compiles kernels and records their launches.
 
-use std::{collections::HashMap, num::NonZero};
+use std::collections::HashMap;
 
 use super::{
-    WORD, create_buffer,
+    binding, create_buffer,
     faults::Faults,
+    queue::{Command, Queue},
     raw,
     source::{Trust, source},
 };
 use crate::{
+    backend::WORD,
     error::Result,
     plan::gpu::{Kernel, Launch, Window},
 };
 
-/// The most launches in one submission.
-pub(super) const BATCH: usize = 64;
-
-/// Words for one `Launch` of `launch.wgsl`: a multiple of any device's alignment for uniforms.
+/// Words for one `Launch` of `launch.wgsl`.
 const SLOT: usize = 256;
 
 /// Words before its `params`.
@@ -29,8 +28,6 @@ pub(super) struct Dispatcher {
     /// Lets a test plant a fault in the shaders.
     #[cfg(test)]
     pub edit: fn(String) -> String,
-    /// Writes to it are ordered with submissions, so each submission can reuse it.
-    uniforms: wgpu::Buffer,
     /// Stand-ins for empty windows. One per binding, since a buffer cannot be both writable and read-only.
     placeholders: [wgpu::Buffer; 8],
 }
@@ -43,11 +40,6 @@ impl Dispatcher {
             trust: Trust::NONE,
             #[cfg(test)]
             edit: |source| source,
-            uniforms: create_buffer(
-                device,
-                BATCH * SLOT * 4,
-                wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
-            ),
             placeholders: std::array::from_fn(|_| create_buffer(device, 16, wgpu::BufferUsages::STORAGE)),
         }
     }
@@ -96,43 +88,28 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Records up to [`BATCH`] launches of compiled kernels, for the next submission.
-    pub(super) fn record(&self, launches: &[Launch<'_>], queue: &wgpu::Queue, encoder: &mut wgpu::CommandEncoder) {
-        let mut words = vec![0u32; launches.len() * SLOT];
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for (at, (launch, slot)) in launches.iter().zip(words.chunks_mut(SLOT)).enumerate() {
-            slot[0] = launch.first_group;
-            for (field, &value) in launch.params.iter().enumerate() {
-                slot[HEADER + field] = value as u32;
-            }
-            let uniform = binding(&self.uniforms, at * SLOT * 4, SLOT * 4);
-            let windows =
-                launch.windows.iter().zip(&self.placeholders).map(|(Window { buffer, bytes }, placeholder)| {
-                    if bytes.is_empty() {
-                        placeholder.as_entire_binding()
-                    } else {
-                        binding(raw(buffer), bytes.start, bytes.len().next_multiple_of(WORD))
-                    }
-                });
-            let entries: Vec<_> = (0..)
-                .zip([uniform].into_iter().chain(windows))
-                .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
-                .collect();
-            let (pipeline, layout) = &self.pipelines[&launch.kernel];
-            let group =
-                self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(0, &group, &[]);
-            pass.dispatch_workgroups(launch.groups, 1, 1);
+    /// Queues a launch of a compiled kernel.
+    pub(super) fn dispatch(&self, launch: &Launch<'_>, queue: &mut Queue, faults: &Faults) -> Result<()> {
+        let mut words = [0; SLOT];
+        words[0] = launch.first_group;
+        for (field, &value) in launch.params.iter().enumerate() {
+            words[HEADER + field] = value as u32;
         }
-        queue.write_buffer(&self.uniforms, 0, bytemuck::cast_slice(&words));
+        let windows = launch.windows.iter().zip(&self.placeholders).map(|(Window { buffer, bytes }, placeholder)| {
+            if bytes.is_empty() {
+                return placeholder.as_entire_binding();
+            }
+            let (buffer, start) = raw(buffer, bytes.start);
+            binding(buffer, start, bytes.len().next_multiple_of(WORD))
+        });
+        let entries: Vec<_> = (0..)
+            .zip([queue.uniform(bytemuck::cast_slice(&words))?].into_iter().chain(windows))
+            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+            .collect();
+        let (pipeline, layout) = &self.pipelines[&launch.kernel];
+        let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
+        let group = faults.catch(|| Ok(self.device.create_bind_group(&descriptor)))?;
+        let bytes = launch.windows.iter().map(|window| window.bytes.len()).sum();
+        queue.push(Command::Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups }, bytes)
     }
-}
-
-fn binding(buffer: &wgpu::Buffer, offset: usize, bytes: usize) -> wgpu::BindingResource<'_> {
-    wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-        buffer,
-        offset: offset as u64,
-        size: NonZero::new(bytes as u64),
-    })
 }

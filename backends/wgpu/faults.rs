@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 
 /// Watches one device.
 #[derive(Clone)]
@@ -35,6 +35,11 @@ impl Faults {
             Some(wgpu::Error::OutOfMemory { .. }) => bail!(OutOfMemory, "the wgpu device is out of memory"),
             Some(error) => bail!(Driver, "wgpu: {error}"),
         }
+    }
+
+    /// Makes every later call fail.
+    pub(super) fn give_up(&self, why: &Error) {
+        let _ = self.lost.set(format!("queued work could not be submitted: {}", why.message()));
     }
 
     fn check_alive(&self) -> Result<()> {

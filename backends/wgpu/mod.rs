@@ -1,41 +1,38 @@
-//! The wgpu backend: buffers, transfers and the queue.
+//! The wgpu backend: buffers and transfers.
 
 mod adapters;
 mod dispatch;
 mod faults;
+mod queue;
 mod self_test;
 mod source;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::VecDeque, sync::mpsc};
+use std::{num::NonZero, ops::Range, sync::mpsc};
 
 pub(super) use self::adapters::list;
-use self::{dispatch::Dispatcher, faults::Faults};
+use self::{
+    dispatch::Dispatcher,
+    faults::Faults,
+    queue::{Command, Queue},
+};
 use crate::{
-    backend::{Arithmetic, Executor},
+    backend::{Arithmetic, Executor, Sink, TRANSFER, WORD},
     dtype::DType,
     error::{Result, bail, error},
     ir::{Buffer, Op},
-    plan::gpu::{self, Limits},
+    plan::gpu::{Launch, Limits},
 };
-
-/// Transfers go through staging buffers of at most this many bytes.
-const STAGING: usize = 32 << 20;
-
-/// Buffers, bindings and transfers come in whole words of this many bytes.
-const WORD: usize = 4;
-
-/// A caller that never reads is made to wait once this many submissions are queued.
-const MAX_QUEUED: usize = 32;
 
 pub(crate) struct Wgpu {
     device: wgpu::Device,
-    queue: wgpu::Queue,
+    queue: Queue,
     faults: Faults,
     dispatcher: Dispatcher,
-    queued: VecDeque<wgpu::SubmissionIndex>,
-    pub limits: Limits,
+    /// What reads go through. It is kept for the next one.
+    staging: Option<wgpu::Buffer>,
+    limits: Limits,
 }
 
 pub(crate) fn open(index: usize) -> Result<Wgpu> {
@@ -63,8 +60,8 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
         gpu_shaped: adapter.get_info().device_type != wgpu::DeviceType::Cpu,
     };
     let faults = Faults::watch(&device);
-    let dispatcher = faults.catch(|| Ok(Dispatcher::new(&device)))?;
-    let mut wgpu = Wgpu { device, queue, faults, dispatcher, queued: VecDeque::new(), limits };
+    let (queue, dispatcher) = faults.catch(|| Ok((Queue::new(&device, queue, &faults), Dispatcher::new(&device))))?;
+    let mut wgpu = Wgpu { device, queue, faults, dispatcher, staging: None, limits };
     self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
     Ok(wgpu)
 }
@@ -73,33 +70,47 @@ fn create_buffer(device: &wgpu::Device, bytes: usize, usage: wgpu::BufferUsages)
     device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
 }
 
-fn raw(buffer: &Buffer) -> &wgpu::Buffer {
-    buffer.handle().expect("an empty buffer is never touched")
+fn binding(buffer: &wgpu::Buffer, offset: usize, bytes: usize) -> wgpu::BindingResource<'_> {
+    wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+        buffer,
+        offset: offset as u64,
+        size: NonZero::new(bytes as u64),
+    })
+}
+
+/// wgpu's buffer, and the place in it of byte `offset`.
+fn raw(buffer: &Buffer, offset: usize) -> (&wgpu::Buffer, usize) {
+    let (raw, start) = buffer.handle().expect("an empty buffer is never touched");
+    (raw, start + offset)
 }
 
 impl Wgpu {
-    /// Records commands and submits them, unless recording failed.
-    fn submit(&mut self, record: impl FnOnce(&mut Self, &mut wgpu::CommandEncoder) -> Result<()>) -> Result<()> {
-        let faults = self.faults.clone();
-        let commands = faults.catch(|| {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            record(self, &mut encoder)?;
-            Ok(encoder.finish())
+    /// Lends `sink` at most [`TRANSFER`] bytes.
+    fn lend(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let skip = bytes.start % WORD;
+        let len = (skip + bytes.len()).next_multiple_of(WORD);
+        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+        let staging = match self.staging.take().filter(|staging| staging.size() >= len as u64) {
+            Some(staging) => staging,
+            None => self
+                .faults
+                .catch(|| Ok(create_buffer(&self.device, bytes.len().next_power_of_two() + 2 * WORD, usage)))?,
+        };
+        let (from, start) = raw(buffer, bytes.start - skip);
+        self.queue.push(Command::Copy { from: (from.clone(), start), to: (staging.clone(), 0), bytes: len }, 0)?;
+        let (sender, mapped) = mpsc::channel();
+        self.queue
+            .finish(|| staging.map_async(wgpu::MapMode::Read, ..len as u64, move |result| drop(sender.send(result))))?;
+        let view = self.faults.catch(|| {
+            let view =
+                mapped.recv().ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..len as u64).ok());
+            view.ok_or_else(|| error!(Driver, "wgpu could not map a buffer for reading"))
         })?;
-        self.queued.extend(faults.catch(|| Ok(self.queue.submit([commands])))?);
-        if self.queued.len() > MAX_QUEUED {
-            let oldest = self.queued.pop_front();
-            self.wait_for(oldest)?;
-        }
-        Ok(())
-    }
-
-    /// Waits for one submission, or for all.
-    fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        self.faults.catch(|| match self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }) {
-            Ok(_) => Ok(()),
-            Err(why) => bail!(Driver, "waiting for the wgpu device failed: {why}"),
-        })
+        let taken = sink(&view[skip..][..bytes.len()]);
+        drop(view);
+        staging.unmap();
+        self.staging = Some(staging);
+        taken
     }
 }
 
@@ -108,78 +119,51 @@ impl Executor for Wgpu {
         self.dispatcher.trust().of(dtype)
     }
 
+    fn limits(&self) -> Option<Limits> {
+        Some(self.limits)
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         let (padded, limit) = (bytes.next_multiple_of(WORD), self.device.limits().max_buffer_size);
         if padded as u64 > limit {
             bail!(Limit, "a buffer of {bytes} bytes passes this device's limit of {limit} bytes");
         }
         let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
-        let create = |this: &Self| this.faults.catch(|| Ok(create_buffer(&this.device, padded, usage)));
-        // Queued work keeps dropped buffers alive, so waiting for it may make room.
-        let buffer = create(self).or_else(|_| self.wait().and_then(|()| create(self)));
+        let buffer = self.faults.catch(|| Ok(create_buffer(&self.device, padded, usage)));
         Ok(Buffer::new(bytes, buffer.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))?))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
-        for (at, part) in data.chunks(STAGING).enumerate() {
-            if at > 0 {
-                self.wait()?; // frees the staging buffer of the part before
-            }
-            let (words, rest) = part.as_chunks::<WORD>();
-            let last: Vec<_> = rest.iter().copied().chain([0; WORD]).take(rest.len().next_multiple_of(WORD)).collect();
-            self.submit(|this, _| {
-                for (skip, bytes) in [(0, words.as_flattened()), (words.len() * WORD, &last)] {
-                    this.queue.write_buffer(raw(buffer), (offset + at * STAGING + skip) as u64, bytes);
-                }
-                Ok(())
-            })?;
+        let (words, rest) = data.as_chunks::<WORD>();
+        let last: Vec<_> = rest.iter().copied().chain([0; WORD]).take(rest.len().next_multiple_of(WORD)).collect();
+        let (buffer, mut offset) = raw(buffer, offset);
+        for piece in words.as_flattened().chunks(TRANSFER).chain(last.chunks(WORD)) {
+            self.queue.write(buffer, offset, piece)?;
+            offset += piece.len();
         }
         Ok(())
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
-        let skip = offset % WORD;
-        let padded = |len: usize| (skip + len).next_multiple_of(WORD);
-        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let staging = self.faults.catch(|| Ok(create_buffer(&self.device, padded(data.len().min(STAGING)), usage)))?;
-        for (at, part) in data.chunks_mut(STAGING).enumerate() {
-            let len = padded(part.len()) as u64;
-            let (sender, mapped) = mpsc::channel();
-            self.submit(|_, encoder| {
-                encoder.copy_buffer_to_buffer(raw(buffer), (offset - skip + at * STAGING) as u64, &staging, 0, len);
-                encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, ..len, move |result| {
-                    drop(sender.send(result))
-                });
-                Ok(())
-            })?;
-            self.wait()?;
-            self.faults.catch(|| {
-                let view = mapped.recv().ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..len).ok());
-                let view = view.ok_or_else(|| error!(Driver, "wgpu could not map a buffer for reading"))?;
-                part.copy_from_slice(&view[skip..][..part.len()]);
-                Ok(())
-            })?;
-            staging.unmap();
-        }
-        Ok(())
+        self.stream(buffer, offset..offset + data.len(), &mut |done, piece| {
+            data[done..][..piece.len()].copy_from_slice(piece);
+            Ok(())
+        })
     }
 
-    fn run(&mut self, op: &Op<'_>) -> Result<()> {
-        let launches = gpu::plan(op, &self.limits)?;
-        for launch in &launches {
-            self.dispatcher.compile(&launch.kernel, &self.faults)?;
-        }
-        for batch in launches.chunks(dispatch::BATCH) {
-            self.submit(|this, encoder| {
-                this.dispatcher.record(batch, &this.queue, encoder);
-                Ok(())
-            })?;
-        }
-        Ok(())
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        bytes.clone().step_by(TRANSFER).try_for_each(|start| {
+            self.lend(buffer, start..bytes.end.min(start + TRANSFER), |piece| sink(start - bytes.start, piece))
+        })
+    }
+
+    fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+        // All are compiled first, so that an op that fails there has written nothing.
+        launches.iter().try_for_each(|launch| self.dispatcher.compile(&launch.kernel, &self.faults))?;
+        launches.iter().try_for_each(|launch| self.dispatcher.dispatch(launch, &mut self.queue, &self.faults))
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.queued.clear();
-        self.wait_for(None)
+        self.queue.finish(|| ())
     }
 }

@@ -6,14 +6,21 @@ use naga::{
 use rayon::prelude::*;
 
 use super::{
-    Wgpu, list, open, self_test,
+    Wgpu, list, open,
+    queue::MAX_SUBMITTED,
+    self_test,
     source::{Trust, source},
 };
 use crate::{
     Arithmetic::{self, Guarded, Integer, Native},
     Backend, DType, Device, ErrorKind, Tensor,
     backend::Executor,
-    plan::gpu::tests::{all_kernels, workload_matches_the_cpu},
+    ir::{Elementwise, Function, Op, Source, View},
+    layout::Layout,
+    plan::gpu::{
+        plan,
+        tests::{all_kernels, workload_matches_the_cpu},
+    },
     testing::optional,
 };
 
@@ -117,7 +124,7 @@ fn opened(most: Arithmetic, edit: fn(String) -> String) -> crate::Result<Wgpu> {
 #[test]
 fn every_kernel_runs() {
     if optional("wgpu", list()).is_some() {
-        workload_matches_the_cpu(DType::ALL, |limits| Box::new(Wgpu { limits, ..open(0).unwrap() }));
+        workload_matches_the_cpu(DType::ALL, Backend::Wgpu);
     }
 }
 
@@ -192,12 +199,21 @@ fn a_lost_device_is_an_error() {
     }
 }
 
-/// 160 MB passes lavapipe's binding limit, and takes several staging buffers each way.
 #[test]
-fn a_buffer_larger_than_one_binding() -> crate::Result<()> {
-    let Some(device) = optional("wgpu", Device::new(Backend::Wgpu)) else { return Ok(()) };
-    let x = Tensor::from_slice(&Vec::from_iter(0..40_000_000), 40_000_000, &device)?;
-    assert_eq!(x.slice(0, None, None, -13_000_000)?.to_vec::<i32>()?, [39_999_999, 26_999_999, 13_999_999, 999_999]);
-    assert!(x.add(1)?.to_vec::<i32>()?.into_iter().eq(1..=40_000_000));
+fn dispatches_share_submissions_and_the_queue_is_bounded() -> crate::Result<()> {
+    let Some(mut wgpu) = optional("wgpu", open(0)) else { return Ok(()) };
+    let (buffer, layout) = (wgpu.allocate(4)?, Layout::of(&[1])?);
+    let (view, same) = (View::new(&buffer, &layout, DType::I32), Function::identity(DType::I32));
+    let sources = [Source::View(view)];
+    let op = Op::map(view, Elementwise::new(&same, &sources, &[1]));
+    let (launches, before) = (plan(&op, &wgpu.limits, &|_| unreachable!())?, wgpu.queue.submissions);
+    for turn in 0..2000i32 {
+        wgpu.write(&buffer, 0, &turn.to_le_bytes())?;
+        wgpu.run(&op, &launches)?;
+        assert!(wgpu.queue.submitted.len() <= MAX_SUBMITTED);
+    }
+    let mut last = [0; 4];
+    wgpu.read(&buffer, 0, &mut last)?;
+    assert_eq!((i32::from_le_bytes(last), wgpu.queue.submissions - before), (1999, 20));
     Ok(())
 }

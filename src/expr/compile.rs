@@ -157,7 +157,7 @@ impl Compiled {
         self.inputs.iter().filter_map(|input| if let Input::Tensor(tensor) = input { Some(&**tensor) } else { None })
     }
 
-    /// Reads another tensor of the same shape wherever `replacement` gives one.
+    /// Reads another tensor, which broadcasts to the same values, wherever `replacement` gives one.
     pub(crate) fn replace(&mut self, replacement: impl Fn(&Tensor) -> Result<Option<Tensor>>) -> Result<()> {
         for input in &mut self.inputs {
             if let Input::Tensor(tensor) = input

@@ -12,6 +12,7 @@ use crate::{
 
 impl Expr {
     /// [`Tensor::cumsum`] of the expression's values.
+    #[track_caller]
     pub fn cumsum(self, dim: impl Int) -> Result<Tensor> {
         named("cumsum", || {
             let Reduction { expr, dtype, dims, device, .. } = Reduction::new(self, dim, true)?;
@@ -29,6 +30,7 @@ impl Tensor {
     ///
     /// # Errors
     /// [`Dim`](crate::ErrorKind::Dim) if `dim` is out of range.
+    #[track_caller]
     pub fn cumsum(&self, dim: impl Int) -> Result<Self> {
         self.expr().cumsum(dim)
     }

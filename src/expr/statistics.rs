@@ -106,6 +106,7 @@ macro_rules! reductions {
         /// A NaN term makes the result NaN. A dimension that is out of range or repeated is an error.
         impl Tensor {$(
             $(#[$doc])*
+            #[track_caller]
             pub fn $name(&self, $($before: $first,)? dims: impl Ints, $($after: $second,)? keepdim: bool) -> Result<Tensor> {
                 self.expr().$name($($before,)? dims, $($after,)? keepdim)
             }
@@ -114,6 +115,7 @@ macro_rules! reductions {
         /// Reductions that compute the expression as they go, without storing it.
         impl Expr {$(
             #[doc = concat!("[`Tensor::", stringify!($name), "`] of the expression's values.")]
+            #[track_caller]
             pub fn $name(self, $($before: $first,)? dims: impl Ints, $($after: $second,)? keepdim: bool) -> Result<Tensor> {
                 named(stringify!($name), || {
                     let $this = Reduction::new(self, dims, keepdim)?;

@@ -114,6 +114,7 @@ pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Loaded> {
 /// # Errors
 /// [`Io`](crate::ErrorKind::Io) if the file cannot be written. An existing one is then left whole.
 /// [`Unsupported`](crate::ErrorKind::Unsupported) for bf16, which NumPy lacks.
+#[track_caller]
 pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     fn save<T: Element>(path: &Path, tensor: &Tensor) -> Result<()> {
         let (preamble, data) = (npy::preamble(T::DTYPE, tensor.shape())?, tensor.to_vec::<T>()?);

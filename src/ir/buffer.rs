@@ -1,31 +1,47 @@
 //! Device memory, and strided views of it.
 
-use std::any::Any;
+use std::{any::Any, ops::Range, sync::Arc};
 
 use crate::{dtype::DType, layout::Layout};
 
-/// An allocation on one device. Dropping it is safe while queued work still uses it.
+/// Memory on one device: an allocation, or part of one. Dropping it is safe while queued work still uses it.
 pub(crate) struct Buffer {
-    bytes: usize,
+    /// Where it lies in the allocation.
+    bytes: Range<usize>,
     /// Drivers refuse empty allocations, so an empty buffer has no handle.
-    handle: Option<Box<dyn Any + Send + Sync>>,
+    handle: Option<Arc<dyn Any + Send + Sync>>,
+    /// Dropped after the handle.
+    _lease: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Buffer {
-    pub(crate) const EMPTY: Self = Self { bytes: 0, handle: None };
+    pub(crate) const EMPTY: Self = Self { bytes: 0..0, handle: None, _lease: None };
 
     pub(crate) fn new(bytes: usize, handle: impl Any + Send + Sync) -> Self {
-        Self { bytes, handle: Some(Box::new(handle)) }
+        Self { bytes: 0..bytes, handle: Some(Arc::new(handle)), _lease: None }
+    }
+
+    /// Some of the bytes, from a multiple of any window's alignment. Ops take parts of one allocation to be
+    /// separate buffers, so only one of them may be an operand.
+    pub(crate) fn part(&self, bytes: Range<usize>) -> Self {
+        assert!(bytes.end <= self.bytes());
+        let start = self.bytes.start;
+        Self { bytes: start + bytes.start..start + bytes.end, handle: self.handle.clone(), _lease: None }
+    }
+
+    /// Makes `lease` last as long as the buffer.
+    pub(crate) fn keeping(self, lease: impl Any + Send + Sync) -> Self {
+        Self { _lease: Some(Box::new(lease)), ..self }
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes.len()
     }
 
-    /// The backend's own object, unless the buffer is empty.
-    pub(crate) fn handle<H: Any>(&self) -> Option<&H> {
+    /// The backend's own object, and the byte of it at which the buffer starts, unless the buffer is empty.
+    pub(crate) fn handle<H: Any>(&self) -> Option<(&H, usize)> {
         let handle = self.handle.as_ref()?;
-        Some(handle.downcast_ref().expect("operands were checked to be on one device"))
+        Some((handle.downcast_ref().expect("operands were checked to be on one device"), self.bytes.start))
     }
 }
 
@@ -40,7 +56,7 @@ pub(crate) struct View<'a> {
 impl<'a> View<'a> {
     pub(crate) fn new(buffer: &'a Buffer, layout: &'a Layout, dtype: DType) -> Self {
         // Kernels do not check bounds, so their safety rests on this.
-        assert!(layout.span().end <= buffer.bytes / dtype.size());
+        assert!(layout.span().end <= buffer.bytes() / dtype.size());
         Self { buffer, layout, dtype }
     }
 

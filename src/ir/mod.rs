@@ -10,7 +10,7 @@ pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
-pub(crate) use sparse::{Compressed, Pieces, SparseProduct, Target};
+pub(crate) use sparse::{Compressed, Mirrored, Pieces, SparseProduct, Target};
 
 /// One unit of work. Its destination has elements.
 pub(crate) enum Op<'a> {

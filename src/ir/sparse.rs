@@ -14,21 +14,31 @@ pub(crate) struct Compressed {
     /// Each entry's column as a `u32` below `shape[2]`, rising within a row.
     pub columns: Buffer,
     pub values: Buffer,
-    /// The pieces of the entries. Every row has at least one.
-    pub pieces: Pieces,
-    /// For rows of several pieces: rounds that each sum the partial sums of the round before.
-    pub merges: Vec<Pieces>,
-    /// How many partial sums all rounds leave, per dense column.
-    pub slots: usize,
+    /// The pieces of the entries, of which every row has at least one. For rows of several, more rounds follow,
+    /// each of which sums the partial sums of the round before.
+    pub rounds: Vec<Pieces>,
 }
 
 /// Consecutive runs of terms, each of which is summed to one value.
 pub(crate) struct Pieces {
-    pub count: usize,
-    /// `count + 1` rising `u32`s: where each piece starts, among the entries or the slots.
-    pub starts: Buffer,
-    /// A [`Target`] per piece. Empty when piece `i` is simply the whole of row `i`.
-    pub targets: Buffer,
+    /// Rising, and one more than the pieces: where each starts, among the entries or the slots of the round before.
+    pub starts: Mirrored<u32>,
+    /// One per piece, with rising rows and slots. Empty when piece `i` is simply the whole of row `i`.
+    pub targets: Mirrored<Target>,
+    /// How many partial sums it leaves, per dense column.
+    pub slots: usize,
+}
+
+/// A list on the device, and on the host for whoever shares out the work.
+pub(crate) struct Mirrored<T> {
+    pub host: Vec<T>,
+    pub buffer: Buffer,
+}
+
+impl Pieces {
+    pub(crate) fn count(&self) -> usize {
+        self.starts.host.len() - 1
+    }
 }
 
 /// Where the sum of a piece goes.
@@ -51,8 +61,8 @@ pub(crate) struct SparseProduct<'a> {
     pub dense: View<'a>,
     /// Row-major `[batches · rows, columns]`.
     pub out: &'a Buffer,
-    /// Row-major `[slots, columns]` of scratch space.
-    pub partials: &'a Buffer,
+    /// Row-major `[slots, columns]` of scratch space for each round.
+    pub partials: &'a [Buffer],
 }
 
 impl SparseProduct<'_> {
@@ -68,13 +78,19 @@ impl SparseProduct<'_> {
 }
 
 impl<'a> Op<'a> {
-    pub(crate) fn sparse_product(out: View<'a>, matrix: &'a Compressed, dense: View<'a>, partials: &'a Buffer) -> Self {
+    pub(crate) fn sparse_product(
+        out: View<'a>,
+        matrix: &'a Compressed,
+        dense: View<'a>,
+        partials: &'a [Buffer],
+    ) -> Self {
         let [batches, rows, inner] = matrix.shape;
         let columns = dense.layout().shape()[2];
         assert!(dense.dtype() == matrix.dtype && dense.layout().shape() == [batches, inner, columns]);
         assert!(out.dtype() == matrix.dtype && out.layout().numel() == batches * rows * columns);
-        assert!(out.is_fresh([dense.buffer(), partials]));
-        assert_eq!(partials.bytes(), matrix.slots * columns * matrix.dtype.size());
+        assert!(out.is_fresh(partials.iter().chain([dense.buffer()])));
+        let needed = matrix.rounds.iter().map(|round| round.slots * columns * matrix.dtype.size());
+        assert!(partials.iter().map(Buffer::bytes).eq(needed));
         Self::SparseProduct(SparseProduct { matrix, dense, out: out.buffer(), partials })
     }
 }

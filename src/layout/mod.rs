@@ -1,6 +1,7 @@
 //! Where a tensor's elements lie in its storage. Pure arithmetic that knows no device.
 
 mod overlap;
+mod picture;
 mod reshape;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::{fmt, ops::Range};
 
 use smallvec::SmallVec;
 
+pub(crate) use self::overlap::gcd;
 use crate::error::{Result, bail};
 
 /// The most dimensions that a tensor can have.
@@ -18,12 +20,11 @@ pub const MAX_RANK: usize = 8;
 /// One item per dimension.
 pub(crate) type PerDim<T> = SmallVec<[T; MAX_RANK]>;
 
-/// Element `index` lies at `offset + Σ index[d] · strides[d]`, counted in elements.
-///
-/// The rank is at most [`MAX_RANK`], and the product of the non-zero sizes and every element's
-/// position fit an `isize`. A view reaches no element that its source's storage lacks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Layout {
+/// Where a tensor's elements lie: element `index` is at `offset + Σ index[d] · strides[d]`, counted in elements.
+// The rank is at most `MAX_RANK`, and the product of the non-zero sizes and every element's position fit an
+// `isize`. A view reaches no element that its source's storage lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Layout {
     shape: PerDim<usize>,
     strides: PerDim<isize>,
     offset: usize,
@@ -83,6 +84,34 @@ impl Layout {
         self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)
     }
 
+    /// The layout with one index of each dimension that repeats its elements.
+    pub(crate) fn unexpanded(&self) -> Self {
+        let shape =
+            self.shape.iter().zip(&self.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
+        Self { shape: shape.collect(), ..self.clone() }
+    }
+
+    /// The layout in a storage that starts with its [`span`](Self::span).
+    pub(crate) fn rebased(&self) -> Self {
+        Self { offset: if self.numel() == 0 { 0 } else { self.offset - self.span().start }, ..self.clone() }
+    }
+
+    /// Each element's position, in row-major order.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = usize> {
+        let (mut index, mut next) = (PerDim::from_elem(0, self.rank()), self.offset as isize);
+        (0..self.numel()).map(move |_| {
+            let position = next as usize;
+            for ((index, &size), &stride) in index.iter_mut().zip(&self.shape).zip(&self.strides).rev() {
+                if *index + 1 < size {
+                    (*index, next) = (*index + 1, next + stride);
+                    break;
+                }
+                (*index, next) = (0, next - *index as isize * stride);
+            }
+            position
+        })
+    }
+
     /// Builds a view from `(size, stride)` pairs.
     fn from_dims(dims: &[(i128, i128)], offset: i128) -> Result<Self> {
         let shape: PerDim<i128> = dims.iter().map(|dim| dim.0).collect();
@@ -98,15 +127,18 @@ impl Layout {
         self.shape.iter().zip(&self.strides).map(|(&size, &stride)| (size as i128, stride as i128)).collect()
     }
 
-    pub(crate) fn shape(&self) -> &[usize] {
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    pub(crate) fn strides(&self) -> &[isize] {
+    /// How many elements apart the neighbours along each dimension lie.
+    pub fn strides(&self) -> &[isize] {
         &self.strides
     }
 
-    pub(crate) fn offset(&self) -> usize {
+    /// Where the first element lies.
+    pub fn offset(&self) -> usize {
         self.offset
     }
 

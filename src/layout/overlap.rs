@@ -102,6 +102,6 @@ fn tangled(dims: &[(usize, usize)]) -> usize {
     (0..dims.len()).rfind(|&dim| dims[dim].1 <= reach(&dims[..dim])).map_or(0, |dim| dim + 1)
 }
 
-fn gcd(a: usize, b: usize) -> usize {
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }

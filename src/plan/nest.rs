@@ -57,6 +57,20 @@ pub(crate) fn count(axes: &[Axis]) -> usize {
     axes.iter().map(|axis| axis.size).product()
 }
 
+/// The place of element `number` in `axes`.
+#[inline]
+pub(crate) fn locate(axes: &[Axis], mut at: Cursor, mut number: usize) -> Cursor {
+    for axis in axes {
+        // Division is slow, and the last loop that matters needs none.
+        if number < axis.size {
+            return at.step(axis.strides, number);
+        }
+        at = at.step(axis.strides, number % axis.size);
+        number /= axis.size;
+    }
+    at
+}
+
 /// Each list of loops starts with the fastest, and has at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Nest {
@@ -71,12 +85,14 @@ pub(crate) struct Nest {
 }
 
 impl Nest {
-    /// Follows the destination's order in memory.
     pub(crate) fn of_map(map: &Map<'_>) -> Self {
-        let dst = map.dst.layout();
-        let mut start = starts(map.values.sources).with(DST, dst.offset() as isize);
-        let mut outer: PerDim<_> =
-            (0..dst.rank()).map(|dim| axis(map.values.sources, dim, dst.shape()[dim], dst.strides()[dim])).collect();
+        let (dst, sources) = (map.dst.layout(), map.values.sources);
+        let axes = (0..dst.rank()).map(|dim| axis(sources, dim, dst.shape()[dim], dst.strides()[dim]));
+        Self::of_axes(starts(sources).with(DST, dst.offset() as isize), axes.collect())
+    }
+
+    /// An elementwise nest, which follows the destination's order in memory.
+    pub(crate) fn of_axes(mut start: Cursor, mut outer: PerDim<Axis>) -> Self {
         for axis in outer.iter_mut().filter(|axis| axis.strides.0[DST] < 0) {
             start = start.step(axis.strides, axis.size - 1);
             axis.strides = Cursor(axis.strides.0.map(isize::wrapping_neg));

@@ -8,7 +8,7 @@ use crate::{
     device::Device,
     error::{Result, bail},
     host,
-    ir::{Buffer, Compressed, Pieces, Target},
+    ir::{Compressed, Mirrored, Pieces, Target},
     numerics::PIECE,
 };
 
@@ -37,30 +37,28 @@ pub(super) fn compress(entries: &Entries, order: &[usize], device: &Device) -> R
     })?;
     let columns = host::collect(sorted.iter().map(|&entry| columns[entry as usize] as u32))?;
 
-    let mut slots = 0;
-    let mut merges = Vec::new();
-    let pieces = if starts.windows(2).all(|row| (row[1] - row[0]) as usize <= PIECE) {
-        Pieces { count: all_rows, starts: device.upload(bytemuck::cast_slice(&starts))?, targets: Buffer::EMPTY }
+    let mut rounds = Vec::new();
+    if starts.windows(2).all(|row| (row[1] - row[0]) as usize <= PIECE) {
+        rounds.push(Pieces { starts: mirror(starts, device)?, targets: mirror(Vec::new(), device)?, slots: 0 });
     } else {
         let rows =
             starts.windows(2).enumerate().map(|(row, ends)| Run { row: row as u32, start: ends[0], end: ends[1] });
-        let (pieces, mut unfinished) = cut(rows, &mut slots, device)?;
+        let mut unfinished = cut(rows, &mut rounds, device)?;
         while !unfinished.is_empty() {
-            let (round, left) = cut(unfinished.into_iter(), &mut slots, device)?;
-            merges.push(round);
-            unfinished = left;
+            unfinished = cut(unfinished.into_iter(), &mut rounds, device)?;
         }
-        pieces
-    };
+    }
     Ok(Compressed {
         dtype: entries.dtype(),
         shape,
         columns: device.upload(bytemuck::cast_slice(&columns))?,
         values: device.upload(&entries.values_of(&sorted)?)?,
-        pieces,
-        merges,
-        slots: slots as usize,
+        rounds,
     })
+}
+
+fn mirror<T: bytemuck::Pod>(host: Vec<T>, device: &Device) -> Result<Mirrored<T>> {
+    Ok(Mirrored { buffer: device.upload(bytemuck::cast_slice(&host))?, host })
 }
 
 /// The terms of one row that remain to be summed.
@@ -77,11 +75,11 @@ impl Run {
     }
 }
 
-/// Cuts adjacent runs into pieces. Also gives the runs of partial sums that these leave in new slots.
-fn cut(runs: impl Iterator<Item = Run> + Clone, slots: &mut u32, device: &Device) -> Result<(Pieces, Vec<Run>)> {
+/// Adds a round that cuts adjacent runs into pieces. Gives the runs of partial sums that it leaves.
+fn cut(runs: impl Iterator<Item = Run> + Clone, rounds: &mut Vec<Pieces>, device: &Device) -> Result<Vec<Run>> {
     let count = runs.clone().map(|run| run.pieces()).sum();
     let (mut starts, mut targets) = (host::with_capacity(count + 1)?, host::with_capacity(count)?);
-    let (mut unfinished, mut end) = (Vec::new(), 0);
+    let (mut unfinished, mut end, mut slots) = (Vec::new(), 0, 0);
     for run in runs {
         let (row, pieces) = (run.row, run.pieces() as u32);
         starts.extend((0..pieces).map(|piece| run.start + piece * PIECE as u32));
@@ -89,13 +87,12 @@ fn cut(runs: impl Iterator<Item = Run> + Clone, slots: &mut u32, device: &Device
         if pieces == 1 {
             targets.push(Target { row, slot: Target::FINAL });
         } else {
-            targets.extend((*slots..*slots + pieces).map(|slot| Target { row, slot }));
-            unfinished.push(Run { row, start: *slots, end: *slots + pieces });
-            *slots += pieces;
+            targets.extend((slots..slots + pieces).map(|slot| Target { row, slot }));
+            unfinished.push(Run { row, start: slots, end: slots + pieces });
+            slots += pieces;
         }
     }
     starts.push(end);
-    let (starts, targets) =
-        (device.upload(bytemuck::cast_slice(&starts))?, device.upload(bytemuck::cast_slice(&targets))?);
-    Ok((Pieces { count, starts, targets }, unfinished))
+    rounds.push(Pieces { starts: mirror(starts, device)?, targets: mirror(targets, device)?, slots: slots as usize });
+    Ok(unfinished)
 }

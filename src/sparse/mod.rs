@@ -12,6 +12,7 @@ use self::entries::Entries;
 pub(crate) use self::entries::check_dtype;
 use crate::{
     args::{Int, Ints},
+    copies::{self, Reason},
     device::Device,
     dtype::{DType, with_number},
     error::{Result, bail, named},
@@ -51,7 +52,7 @@ pub struct SparseTensor {
 }
 
 struct Shared {
-    entries: Entries,
+    entries: Arc<Entries>,
     device: Device,
     /// The compressed form of each order of dimensions that a product has used.
     compressed: Mutex<Vec<(PerDim<usize>, Arc<Compressed>)>>,
@@ -66,6 +67,7 @@ impl SparseTensor {
     /// # Errors
     /// [`Index`](crate::ErrorKind::Index), naming the entry, if an index lies outside `shape`.
     /// Also if the shapes do not fit, or the two tensors are on different devices.
+    #[track_caller]
     pub fn from_coo(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
         named("from_coo", || {
             let shape = layout::extents(&shape.list())?;
@@ -98,7 +100,8 @@ impl SparseTensor {
         device: &Device,
     ) -> Result<Self> {
         let entries = Entries::coalesce(coordinates, values, shape)?;
-        let shared = Arc::new(Shared { entries, device: device.clone(), compressed: Mutex::default() });
+        let shared =
+            Arc::new(Shared { entries: Arc::new(entries), device: device.clone(), compressed: Mutex::default() });
         Ok(Self { shared, shape: shape.into(), order: (0..shape.len()).collect() })
     }
 
@@ -127,6 +130,16 @@ impl SparseTensor {
         &self.shared.device
     }
 
+    /// The same tensor with its products on `device`. The entries are shared, and travel at the first product.
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        if device == self.device() {
+            return Ok(self.clone());
+        }
+        let shared =
+            Shared { entries: Arc::clone(&self.shared.entries), device: device.clone(), compressed: Mutex::default() };
+        Ok(Self { shared: Arc::new(shared), ..self.clone() })
+    }
+
     /// Swaps two dimensions, without touching the entries.
     ///
     /// # Errors
@@ -148,15 +161,18 @@ impl SparseTensor {
     ///
     /// # Errors
     /// If memory runs out.
+    #[track_caller]
     pub fn indices(&self) -> Result<Tensor> {
         named("indices", || {
-            let entries = &self.shared.entries;
+            let (entries, layout) = (&self.shared.entries, Layout::of(&[self.rank(), self.nnz()])?);
             let sorted = entries.sorted_by(&self.order)?;
             let mut coordinates = host::with_capacity(self.rank() * self.nnz())?;
             for &dim in &self.order {
                 coordinates.extend(sorted.iter().map(|&entry| entries.along(dim)[entry as usize]));
             }
-            Tensor::from_slice(&coordinates, [self.rank(), self.nnz()], self.device())
+            copies::make(Reason::Requested, DType::I64, [&layout; 2], || {
+                Tensor::from_slice(&coordinates, layout.shape(), self.device())
+            })
         })
     }
 
@@ -164,12 +180,20 @@ impl SparseTensor {
     ///
     /// # Errors
     /// If memory runs out.
+    #[track_caller]
     pub fn values(&self) -> Result<Tensor> {
         named("values", || {
             let entries = &self.shared.entries;
-            let buffer = self.device().upload(&entries.values_of(&entries.sorted_by(&self.order)?)?)?;
+            let buffer = self.copying(Reason::Requested, || {
+                self.device().upload(&entries.values_of(&entries.sorted_by(&self.order)?)?)
+            })?;
             Ok(Tensor::from_buffer(buffer, Layout::of(&[self.nnz()])?, self.dtype(), self.device()))
         })
+    }
+
+    /// Makes a copy of the values.
+    fn copying<T>(&self, reason: Reason, copy: impl FnOnce() -> Result<T>) -> Result<T> {
+        copies::make(reason, self.dtype(), [&Layout::of(&[self.nnz()])?; 2], copy)
     }
 
     fn compressed(&self) -> Result<Arc<Compressed>> {
@@ -178,7 +202,9 @@ impl SparseTensor {
         if let Some((_, form)) = forms.iter().find(|(order, _)| *order == self.order) {
             return Ok(Arc::clone(form));
         }
-        let form = Arc::new(compress::compress(&self.shared.entries, &self.order, self.device())?);
+        let form = Arc::new(
+            self.copying(Reason::Compress, || compress::compress(&self.shared.entries, &self.order, self.device()))?,
+        );
         forms.push((self.order.clone(), Arc::clone(&form)));
         Ok(form)
     }

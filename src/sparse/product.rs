@@ -16,6 +16,7 @@ use crate::{
 /// Each fails if the operands differ in dtype or device, or if their shapes do not fit.
 impl SparseTensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
+    #[track_caller]
     pub fn bmm(&self, dense: &Tensor) -> Result<Tensor> {
         named("bmm", || match (self.shape(), dense.shape()) {
             ([left, _, _], [right, _, _]) if left == right => self.matmul(dense),
@@ -33,6 +34,7 @@ impl SparseTensor {
     /// # Errors
     /// [`Unsupported`](crate::ErrorKind::Unsupported) for more than one batch dimension, or if the
     /// sparse operand would have to be broadcast.
+    #[track_caller]
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
         named("matmul", || {
             self.device().check_same(dense.device())?;
@@ -49,8 +51,11 @@ impl SparseTensor {
                 let matrix = self.compressed()?;
                 let dense = if dense.rank() == 1 { dense.unsqueeze(1)? } else { dense.alias() };
                 let dense = dense.expand((batches, -1, -1))?;
-                let partials =
-                    self.device().allocate(matrix.slots.saturating_mul(dense.shape()[2]), self.dtype().size())?;
+                let partials = (matrix.rounds.iter())
+                    .map(|round| {
+                        self.device().allocate(round.slots.saturating_mul(dense.shape()[2]), self.dtype().size())
+                    })
+                    .collect::<Result<Vec<_>>>()?;
                 self.device().run(&Op::sparse_product(out, &matrix, dense.operand(), &partials))
             })
         })

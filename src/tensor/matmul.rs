@@ -16,6 +16,7 @@ use crate::{
 /// It is an error if the operands differ in dtype or device, are bool, or have shapes that do not fit.
 impl Tensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
+    #[track_caller]
     pub fn bmm(&self, other: &Self) -> Result<Self> {
         named("bmm", || match (self.shape(), other.shape()) {
             ([left, _, _], [right, _, _]) if left == right => self.matmul(other),
@@ -28,6 +29,7 @@ impl Tensor {
     /// `[.., M, K] × [.., K, N] → [.., M, N]`, where the leading dimensions broadcast.
     ///
     /// A vector stands for a row on the left and for a column on the right, and the result lacks that dimension.
+    #[track_caller]
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         named("matmul", || {
             let (dtype, device, shapes) = (self.dtype(), self.device(), (self.shape(), other.shape()));

@@ -1,18 +1,22 @@
-//! Dense tensors: the handle, what it tells about itself, and reading it.
+//! Dense tensors: the handle, what it tells about itself, and copying it.
 
 mod create;
+mod display;
 mod elementwise;
 mod matmul;
+mod transfer;
 mod views;
+mod workspace;
 mod write;
 
 use std::{fmt, sync::Arc};
 
+pub use self::workspace::Workspace;
 use crate::{
+    copies::{self, Reason},
     device::Device,
-    dtype::{DType, Element},
-    error::{Result, bail, named},
-    expr::Expr,
+    dtype::DType,
+    error::{Result, named},
     ir::{Buffer, View},
     layout::Layout,
 };
@@ -64,6 +68,11 @@ impl Tensor {
         self.layout.offset()
     }
 
+    /// The shape, the strides and the offset together.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
     /// The number of dimensions.
     #[doc(alias = "dim", alias = "ndim")]
     pub fn rank(&self) -> usize {
@@ -107,37 +116,44 @@ impl Tensor {
     /// # Errors
     /// If the device has no room for it.
     #[doc(alias = "clone")]
+    #[track_caller]
     pub fn copy(&self) -> Result<Self> {
-        named("copy", || self.copy_as(self.layout.to_dense()))
+        named("copy", || self.copy_as(self.layout.to_dense(), Reason::Requested))
     }
 
     /// An alias if the tensor [is contiguous](Self::is_contiguous), and otherwise a row-major copy.
     ///
     /// # Errors
     /// If the device has no room for the copy.
+    #[track_caller]
     pub fn contiguous(&self) -> Result<Self> {
         if self.is_contiguous() {
             return Ok(self.alias());
         }
-        named("contiguous", || self.copy_as(self.layout.to_row_major()))
+        named("contiguous", || self.copy_as(self.layout.to_row_major(), Reason::NotContiguous))
     }
 
-    /// The elements in row-major order. Waits for the device.
+    /// A text picture of where the elements lie in the storage. It reads no element, and is small for any size.
     ///
-    /// A tensor that is not contiguous is packed on the device first, so only its elements travel.
-    ///
-    /// # Errors
-    /// [`DType`](crate::ErrorKind::DType) if `T` is not the tensor's dtype.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        named("to_vec", || {
-            if T::DTYPE != self.dtype() {
-                bail!(DType, "the tensor holds {}, not {}", self.dtype(), T::DTYPE);
-            }
-            T::filled(self.numel(), |bytes| {
-                let packed = self.contiguous()?;
-                self.device().read(&packed.storage.buffer, packed.layout.span().start * size_of::<T>(), bytes)
-            })
-        })
+    /// ```
+    /// # use lockstride::{Backend, DType, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let x = Tensor::zeros([2, 4], DType::F32, &device)?.narrow(1, 1, 2)?.transpose(0, 1)?;
+    /// assert_eq!(x.explain_layout(), "\
+    /// f32, shape [2, 2] with strides [1, 4] and offset 1: not contiguous
+    /// 4 in all, at positions 1 to 6 of 8; row-major order visits runs of 1
+    /// 0 | . 0 2 .
+    /// 4 | . 1 3 .
+    /// (each position has its element's row-major number, . for none, or * for several)");
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    pub fn explain_layout(&self) -> String {
+        format!("{}, {}", self.dtype(), self.layout.picture(self.capacity()))
+    }
+
+    /// The number of elements in the storage.
+    fn capacity(&self) -> usize {
+        self.storage.buffer.bytes() / self.dtype().size()
     }
 
     /// A tensor over `buffer`, which holds every element of `layout`.
@@ -163,16 +179,14 @@ impl Tensor {
         View::new(&self.storage.buffer, &self.layout, self.dtype())
     }
 
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.layout
-    }
-
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
         Self { storage: Arc::clone(&self.storage), layout }
     }
 
-    fn copy_as(&self, layout: Layout) -> Result<Self> {
-        Expr::from(self).compile(None)?.produce(layout, self.device())
+    fn copy_as(&self, layout: Layout, reason: Reason) -> Result<Self> {
+        copies::make(reason, self.dtype(), [&self.layout, &layout], || {
+            self.expr().compile(None)?.produce(layout.clone(), self.device())
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Tensor;
 use crate::{
     args::{Int, Ints, SliceBound},
+    copies::Reason,
     error::{Result, named},
     layout::Layout,
 };
@@ -38,12 +39,23 @@ impl Tensor {
 
     /// A [`view`](Self::view) if there is one, and otherwise a contiguous copy.
     ///
-    /// [`shares_storage`](Self::shares_storage) tells which it was.
+    /// [`reshape_would_copy`](Self::reshape_would_copy) tells which it will be, and
+    /// [`shares_storage`](Self::shares_storage) which it was.
+    #[track_caller]
     pub fn reshape(&self, shape: impl Ints) -> Result<Self> {
         named("reshape", || self.regrouped(&self.layout.infer(&shape.list())?))
     }
 
+    /// Whether [`reshape`](Self::reshape) would have to copy.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if the number of elements differs.
+    pub fn reshape_would_copy(&self, shape: impl Ints) -> Result<bool> {
+        named("reshape_would_copy", || Ok(self.layout.regroup(&self.layout.infer(&shape.list())?).is_err()))
+    }
+
     /// Joins the dimensions from `start_dim` to `end_dim`, inclusive, as [`reshape`](Self::reshape) would.
+    #[track_caller]
     pub fn flatten(&self, start_dim: impl Int, end_dim: impl Int) -> Result<Self> {
         named("flatten", || self.regrouped(&self.layout.flattened(start_dim.wide(), end_dim.wide())?))
     }
@@ -51,7 +63,7 @@ impl Tensor {
     fn regrouped(&self, shape: &[usize]) -> Result<Self> {
         match self.layout.regroup(shape) {
             Ok(layout) => Ok(self.with_layout(layout)),
-            Err(_) => self.contiguous()?.view(shape),
+            Err(_) => self.copy_as(self.layout.to_row_major(), Reason::Reshape)?.view(shape),
         }
     }
 
@@ -124,7 +136,6 @@ impl Tensor {
     /// # Errors
     /// [`Index`](crate::ErrorKind::Index) if it reaches outside the storage.
     pub fn as_strided(&self, shape: impl Ints, strides: impl Ints, offset: impl Int) -> Result<Self> {
-        let capacity = self.storage.buffer.bytes() / self.dtype().size();
-        self.viewed("as_strided", Layout::strided(&shape.list(), &strides.list(), offset.wide(), capacity))
+        self.viewed("as_strided", Layout::strided(&shape.list(), &strides.list(), offset.wide(), self.capacity()))
     }
 }

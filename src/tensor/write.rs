@@ -2,6 +2,8 @@
 
 use super::Tensor;
 use crate::{
+    copies::Reason,
+    dtype::DType,
     error::{Result, bail, named},
     expr::Expr,
     ir::Func,
@@ -11,6 +13,7 @@ use crate::{
 macro_rules! updates {
     ($($name:ident $func:ident $operator:literal;)+) => {$(
         #[doc = concat!("`self = self ", $operator, " other`.")]
+        #[track_caller]
         pub fn $name(&self, other: impl Into<Expr>) -> Result<()> {
             named(stringify!($name), || self.assign(self.expr().apply(Func::$func, [other.into()])))
         }
@@ -26,29 +29,13 @@ macro_rules! updates {
 /// [`Overlap`](crate::ErrorKind::Overlap) error, except from `fill_`. A refused write changes nothing.
 impl Tensor {
     /// Writes an expression's values, as one kernel with no temporary.
+    #[track_caller]
     pub fn assign(&self, source: impl Into<Expr>) -> Result<()> {
         let source = source.into();
         named("assign", || {
             let mut values = source.compile(Some(self.dtype()))?;
             values.tensors().try_for_each(|tensor| self.device().check_same(tensor.device()))?;
-            if values.dtype() != self.dtype() {
-                bail!(
-                    DType,
-                    "the source is {} and the destination {}; cast the source with `to_dtype`",
-                    values.dtype(),
-                    self.dtype()
-                );
-            }
-            if layout::broadcast(self.shape(), &values.shape)?[..] != *self.shape() {
-                bail!(Shape, "values of shape {:?} do not fit a destination of shape {:?}", values.shape, self.shape());
-            }
-            if self.layout.overlaps_itself()? {
-                bail!(
-                    Overlap,
-                    "the destination, {}, has indices that share an element; write to a `copy` of it",
-                    self.layout
-                );
-            }
+            self.check_write(values.dtype(), &values.shape)?;
             if self.numel() == 0 {
                 return Ok(());
             }
@@ -58,19 +45,40 @@ impl Tensor {
                     let clashes = source.shares_storage(self)
                         && !read.coincides_with(&self.layout)
                         && read.may_overlap(&self.layout);
-                    clashes.then(|| source.copy()).transpose()
+                    let distinct = source.with_layout(source.layout.unexpanded());
+                    clashes.then(|| distinct.copy_as(distinct.layout.to_dense(), Reason::Overlap)).transpose()
                 })?;
                 values.write(self.operand(), self.device())
             })
         })
     }
 
-    /// Writes a tensor's elements, with all their bits.
+    /// Whether values of this dtype and shape can be written.
+    pub(super) fn check_write(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        if dtype != self.dtype() {
+            bail!(DType, "the source is {dtype} and the destination {}; cast the source with `to_dtype`", self.dtype());
+        }
+        if layout::broadcast(self.shape(), shape)?[..] != *self.shape() {
+            bail!(Shape, "values of shape {shape:?} do not fit a destination of shape {:?}", self.shape());
+        }
+        if self.layout.overlaps_itself()? {
+            bail!(
+                Overlap,
+                "the destination, {}, has indices that share an element; write to a `copy` of it",
+                self.layout
+            );
+        }
+        Ok(())
+    }
+
+    /// Writes a tensor's elements, with all their bits. It may be on [another device](Self::to_device).
+    #[track_caller]
     pub fn copy_(&self, source: &Self) -> Result<()> {
-        named("copy_", || self.assign(source))
+        named("copy_", || if source.device() == self.device() { self.assign(source) } else { self.receive(source) })
     }
 
     /// Writes a Rust number to every element. Indices may share elements.
+    #[track_caller]
     pub fn fill_(&self, value: impl Into<Expr>) -> Result<()> {
         let value = value.into();
         named("fill_", || {
@@ -91,6 +99,7 @@ impl Tensor {
     }
 
     /// Writes `value` where the bool `mask` is true.
+    #[track_caller]
     pub fn masked_fill_(&self, mask: impl Into<Expr>, value: impl Into<Expr>) -> Result<()> {
         named("masked_fill_", || self.assign(mask.into().where_cond(value, self)))
     }

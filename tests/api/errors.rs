@@ -133,7 +133,7 @@ fn devices(device: &Device) -> Outcome {
         let (indices, values) = (Tensor::zeros([2, 1], DType::I64, device)?, Tensor::full(1, 2f32, device)?);
         let elsewhere = Tensor::full(1, 2f32, &cpu)?;
         refused(values.add(&elsewhere), Kind::Device, "add", "cpu:0");
-        refused(values.copy_(&elsewhere), Kind::Device, "copy_", "cpu:0");
+        refused(values.assign(&elsewhere), Kind::Device, "assign", "`to_device`");
         refused(values.matmul(&elsewhere), Kind::Device, "matmul", "cpu:0");
         refused(SparseTensor::from_coo(&indices, &elsewhere, [1, 1]), Kind::Device, "from_coo", "cpu:0");
         refused(

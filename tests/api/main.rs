@@ -6,19 +6,26 @@ mod cli;
 #[path = "../common.rs"]
 mod common;
 mod copies;
+mod copy_scopes;
 mod errors;
 mod expressions;
 mod files;
+mod large;
 mod matmul;
+mod memory;
+mod printing;
 mod products;
 mod random;
 mod reductions;
 mod sparse;
 mod support;
 mod threads;
+mod transfers;
 mod writes;
 
-use libtest_mimic::{Arguments, Trial};
+use std::process::Command;
+
+use libtest_mimic::{Arguments, Failed, Trial};
 use lockstride::{Backend, Device};
 
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
@@ -44,21 +51,42 @@ fn main() {
         writes::TESTS,
         cli::TESTS,
         copies::TESTS,
+        copy_scopes::TESTS,
+        transfers::TESTS,
         errors::TESTS,
         products::TESTS,
         sparse::TESTS,
         threads::TESTS,
     ]
     .concat();
-    let mut trials = Vec::new();
+    let (arguments, mut trials) = (Arguments::from_args(), Vec::new());
     for &backend in Backend::ALL {
-        let device = common::optional(&backend.to_string(), Device::new(backend));
-        let host_only = if backend == Backend::Cpu { files::TESTS } else { &[] };
-        for &(name, test) in everywhere.iter().chain(host_only) {
-            let (device, absent) = (device.clone(), device.is_none());
-            let run = move || Ok(test(&device.ok_or("there is no such device")?)?);
-            trials.push(Trial::test(name.replacen("api", &backend.to_string(), 1), run).with_ignored_flag(absent));
+        // Opening a device takes a while, so a process for one test leaves the others closed.
+        if arguments.exact && arguments.filter.as_ref().is_some_and(|test| !test.starts_with(&backend.to_string())) {
+            continue;
+        }
+        let absent = common::optional(&backend.to_string(), Device::new(backend)).is_none();
+        let own = match backend {
+            Backend::Cpu => [files::TESTS, printing::TESTS].concat(),
+            Backend::Wgpu => large::TESTS.into(),
+            _ => Vec::new(),
+        };
+        for (tests, needs_a_process) in [(&everywhere[..], false), (&own, false), (memory::TESTS, true)] {
+            for &(name, test) in tests {
+                let name = name.replacen("api", &backend.to_string(), 1);
+                let trial = match needs_a_process && !arguments.exact {
+                    true => Trial::test(name.clone(), move || alone(&name)),
+                    false => Trial::test(name, move || Ok(test(&Device::new(backend)?)?)),
+                };
+                trials.push(trial.with_ignored_flag(absent));
+            }
         }
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    libtest_mimic::run(&arguments, trials).exit();
+}
+
+fn alone(test: &str) -> Result<(), Failed> {
+    let done = Command::new(std::env::current_exe()?).args(["--exact", test]).output()?;
+    let output = String::from_utf8([done.stdout, done.stderr].concat())?;
+    if done.status.success() && output.contains(" 1 passed") { Ok(()) } else { Err(output.into()) }
 }

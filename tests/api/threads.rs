@@ -33,7 +33,7 @@ fn shared_job(device: &Device) -> lockstride::Result<Job> {
 }
 
 /// Turns a deadlock into a failure.
-fn without_deadlock(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+pub fn without_deadlock(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
     let (sender, done) = mpsc::channel();
     std::thread::spawn(move || sender.send(work()));
     done.recv_timeout(Duration::from_secs(600))?

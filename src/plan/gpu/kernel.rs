@@ -145,7 +145,8 @@ impl Kernel {
     pub(crate) fn constants(&self) -> Vec<(&'static str, usize)> {
         let mut constants = vec![("GROUP", GROUP), ("WIDTH", self.width())];
         let Self::Dense(dense) = self else {
-            return [constants, vec![("BLOCK", BLOCK), ("STAGE", STAGE)]].concat();
+            let merges = matches!(self, Self::SparseMerge { .. });
+            return [constants, vec![("BLOCK", BLOCK), ("STAGE", STAGE), ("MERGES", merges.into())]].concat();
         };
         constants.extend([("SCALARS", dense.scalars()), ("WINDOWS", dense.windows())]);
         match dense.pattern {

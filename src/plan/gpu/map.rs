@@ -3,7 +3,7 @@
 use super::{
     GROUP, Pattern, Planner, WIDE, aligned,
     kernel::TILE,
-    parts::{Operands, Work, split},
+    parts::{Operands, Slot, Work, split},
 };
 use crate::{
     error::Result,
@@ -24,35 +24,33 @@ const MIN_TILED: usize = 8;
 /// A shorter run of adjacent elements is not worth a second launch for its last few.
 const MIN_PEELED: usize = 1 << 16;
 
-impl<'a> Planner<'a> {
+impl<'a> Planner<'a, '_> {
     pub(super) fn map(&mut self, map: &Map<'a>) -> Result<()> {
-        let operands = Operands {
-            dst: map.dst,
-            sources: map.values.sources,
-            carries: None,
-            term: map.values.function,
-            finish: None,
-            neutral: 0,
+        let sources = map.values.sources.iter().map(|source| Slot::of_source(source, map.dst));
+        self.elementwise(&Operands::of_map(Slot::of(map.dst), sources, map.values.function), Nest::of_map(map))
+    }
+
+    pub(super) fn elementwise(&mut self, operands: &Operands<'a, '_>, nest: Nest) -> Result<()> {
+        let gpu_shaped = self.limits.gpu_shaped;
+        let arrange = |operands: &Operands<'_, '_>, nest: Nest| match tiled_axis(operands, &nest).filter(|_| gpu_shaped)
+        {
+            Some(axis) => tiles(operands, nest, axis),
+            None => runs(operands, nest, gpu_shaped),
         };
-        let (nest, gpu_shaped) = (Nest::of_map(map), self.limits.gpu_shaped);
-        let arrange = |nest: Nest| match tiled_axis(&operands, &nest).filter(|_| gpu_shaped) {
-            Some(axis) => tiles(&operands, nest, axis),
-            None => runs(&operands, nest, gpu_shaped),
-        };
-        let (Axis { size, strides }, width) = (nest.outer[0], widest(&operands));
-        if size >= MIN_PEELED && !size.is_multiple_of(width) && packed(&operands, &nest, width).contains(&true) {
-            return split(&nest, 0, size - size % width, strides)
+        let (size, width) = (nest.outer[0].size, widest(operands));
+        if size >= MIN_PEELED && !size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true) {
+            return split(&nest, 0, size - size % width)
                 .into_iter()
-                .try_for_each(|part| self.dense(&operands, part, &arrange));
+                .try_for_each(|part| self.dense(operands, part, &arrange));
         }
-        self.dense(&operands, nest, &arrange)
+        self.dense(operands, nest, &arrange)
     }
 }
 
 /// The most elements that a thread takes at once. A copy of small elements has little to unroll.
 fn widest(operands: &Operands<'_, '_>) -> usize {
     let smallest =
-        operands.places().filter(|(_, buffer, _)| buffer.is_some()).map(|(.., size)| size).min().unwrap_or(1);
+        operands.places().filter(|(_, slot)| slot.buffer.is_some()).map(|(_, slot)| slot.size).min().unwrap_or(1);
     if operands.term.program.nodes.len() == 1 { WIDE / smallest } else { (WIDE / smallest).min(4) }
 }
 
@@ -60,7 +58,7 @@ fn widest(operands: &Operands<'_, '_>) -> usize {
 /// `width`. Every outer stride counts: an aligned first batch says nothing about the second.
 fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTRA] {
     let mut packed = [false; EXTRA];
-    for (place, buffer, size) in operands.places() {
+    for (place, Slot { buffer, size, .. }) in operands.places() {
         let starts = nest.outer[1..].iter().map(|axis| axis.strides.0[place]).chain([nest.start.0[place]]);
         packed[place] = buffer.is_some()
             && (4..=WIDE).contains(&(size * width))

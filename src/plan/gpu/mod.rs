@@ -7,6 +7,7 @@ mod kernel;
 mod map;
 mod parts;
 mod sparse;
+mod staging;
 mod sums;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -58,9 +59,12 @@ pub(crate) struct Launch<'a> {
     pub groups: u32,
 }
 
+/// Allocates so many bytes for one op. It is called once at most.
+pub(crate) type Scratch<'a, 'b> = &'b dyn Fn(usize) -> Result<&'a Buffer>;
+
 /// The launches that carry out `op`, in order. If any part is impossible, there are none.
-pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits) -> Result<Vec<Launch<'a>>> {
-    let mut planner = Planner { limits: *limits, launches: Vec::new() };
+pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, scratch: Scratch<'a, '_>) -> Result<Vec<Launch<'a>>> {
+    let mut planner = Planner { limits: *limits, scratch, launches: Vec::new() };
     match op {
         Op::Map(map) => planner.map(map)?,
         Op::Reduce(reduce) => planner.reduce(reduce)?,
@@ -71,14 +75,18 @@ pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits) -> Result<Vec<Launch<'a>>> 
     Ok(planner.launches)
 }
 
-struct Planner<'a> {
+struct Planner<'a, 'b> {
     limits: Limits,
+    scratch: Scratch<'a, 'b>,
     launches: Vec<Launch<'a>>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Planner<'a, '_> {
     /// The bytes of the smallest window over a `span` of elements of `size` bytes.
     fn cover(&self, span: Range<usize>, size: usize) -> Range<usize> {
+        if span.is_empty() {
+            return 0..0;
+        }
         let start = span.start * size;
         start - start % self.limits.window_alignment..span.end * size
     }

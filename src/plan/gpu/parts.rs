@@ -6,63 +6,82 @@ use smallvec::SmallVec;
 
 use super::{Dense, Kernel, Operand, Pattern, Planner, Window};
 use crate::{
-    error::{Error, Result, error},
+    dtype::DType,
+    error::Result,
     ir::{Buffer, Function, Source, View},
-    layout::{MAX_RANK, span},
+    layout::{MAX_RANK, gcd, span},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
 };
 
 /// Kernels number their threads, their terms and their positions in 32 bits.
 const MAX_COUNT: usize = 1 << 30;
 
+/// One operand of a dense kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Slot<'a> {
+    /// `None` for a position.
+    pub buffer: Option<&'a Buffer>,
+    /// Of an element, in bytes.
+    pub size: usize,
+    /// Whether it is a source that is the destination itself.
+    is_dst: bool,
+}
+
+impl<'a> Slot<'a> {
+    pub(super) fn new(buffer: &'a Buffer, dtype: DType) -> Self {
+        Self { buffer: Some(buffer), size: dtype.size(), is_dst: false }
+    }
+
+    pub(super) fn of(view: View<'a>) -> Self {
+        Self::new(view.buffer(), view.dtype())
+    }
+
+    pub(super) fn of_source(source: &Source<'a>, dst: View<'_>) -> Self {
+        source.view().map_or(Self { buffer: None, size: 1, is_dst: false }, |view| Self {
+            is_dst: view.shares_buffer(dst.buffer()) && view.layout().coincides_with(dst.layout()),
+            ..Self::of(view)
+        })
+    }
+}
+
 /// What a dense op reads and writes.
 pub(super) struct Operands<'a, 'b> {
-    pub dst: View<'a>,
-    pub sources: &'b [Source<'a>],
+    pub dst: Slot<'a>,
+    pub sources: SmallVec<[Slot<'a>; 6]>,
     /// A scan's.
-    pub carries: Option<&'a Buffer>,
+    pub carries: Option<Slot<'a>>,
     pub term: &'b Function,
     pub finish: Option<&'b Function>,
     pub neutral: u64,
 }
 
-impl<'a> Operands<'a, '_> {
-    /// Each operand's place in a cursor, its buffer unless it is a position, and the size of an element.
-    pub(super) fn places(&self) -> impl Iterator<Item = (usize, Option<&'a Buffer>, usize)> {
-        let views = [Some(self.dst)].into_iter().chain(self.sources.iter().map(Source::view));
-        let views = views
-            .enumerate()
-            .map(|(place, view)| (place, view.map(|view| view.buffer()), view.map_or(1, |view| view.dtype().size())));
-        views.chain(self.carries.map(|carries| (EXTRA, Some(carries), self.term.program.result().size())))
+impl<'a, 'b> Operands<'a, 'b> {
+    pub(super) fn of_map(dst: Slot<'a>, sources: impl IntoIterator<Item = Slot<'a>>, term: &'b Function) -> Self {
+        Self { dst, sources: sources.into_iter().collect(), carries: None, term, finish: None, neutral: 0 }
     }
 
-    /// Whether the source at `place` is the destination itself.
-    fn is_dst(&self, place: usize) -> bool {
-        let view = self.sources.get(place.wrapping_sub(1)).and_then(Source::view);
-        view.is_some_and(|view| {
-            view.shares_buffer(self.dst.buffer()) && view.layout().coincides_with(self.dst.layout())
-        })
+    /// Each operand, with its place in a cursor.
+    pub(super) fn places(&self) -> impl Iterator<Item = (usize, Slot<'a>)> {
+        let slots = [self.dst].into_iter().chain(self.sources.iter().copied());
+        slots.enumerate().chain(self.carries.map(|carries| (EXTRA, carries)))
     }
 
     /// The kernel in which the operands whose places `packed` accepts move `width` elements at once.
     pub(super) fn kernel(&self, pattern: Pattern, width: usize, packed: impl Fn(usize) -> bool) -> Kernel {
         let mut windows = 1..;
-        let mut operand = |place, view: View<'_>| Operand {
-            size: view.dtype().size(),
+        let mut operand = |place, slot: &Slot<'_>| Operand {
+            size: slot.size,
             packed: packed(place),
-            written: view.shares_buffer(self.dst.buffer()),
-            window: if place == DST || self.is_dst(place) { 0 } else { windows.next().unwrap_or_default() },
+            written: slot.buffer.map(std::ptr::from_ref) == self.dst.buffer.map(std::ptr::from_ref),
+            window: if place == DST || slot.is_dst { 0 } else { windows.next().unwrap_or_default() },
         };
         Kernel::Dense(Arc::new(Dense {
             pattern,
             term: self.term.program.clone(),
             finish: self.finish.map(|finish| finish.program.clone()),
             width,
-            dst: operand(DST, self.dst),
-            sources: (1..)
-                .zip(self.sources)
-                .map(|(place, source)| source.view().map(|view| operand(place, view)))
-                .collect(),
+            dst: operand(DST, &self.dst),
+            sources: (1..).zip(&self.sources).map(|(place, slot)| slot.buffer.map(|_| operand(place, slot))).collect(),
         }))
     }
 }
@@ -78,43 +97,59 @@ pub(super) struct Work {
     pub flags: i64,
 }
 
-impl<'a> Planner<'a> {
-    /// `arrange` gets each part with its positions counted from the starts of its windows.
-    pub(super) fn dense(
-        &mut self,
-        operands: &Operands<'a, '_>,
-        mut nest: Nest,
-        arrange: &impl Fn(Nest) -> Work,
-    ) -> Result<()> {
+/// Gets each part with its positions counted from the starts of its windows.
+pub(super) type Arrange<'b> = &'b dyn Fn(&Operands<'_, '_>, Nest) -> Work;
+
+impl<'a> Planner<'a, '_> {
+    /// What the operand at `place` needs in `nest`, and the most that it can have: bytes, or else positions.
+    fn need(&self, nest: &Nest, place: usize, slot: Slot<'_>) -> (Range<usize>, usize) {
+        match slot.buffer {
+            Some(buffer) if buffer.bytes() == 0 => (0..0, 0),
+            Some(_) => (self.cover(reach(nest, place), slot.size), self.limits.window_bytes),
+            None => (reach(nest, place), MAX_COUNT),
+        }
+    }
+
+    /// Whether splitting cannot make an operand fit, or only in parts too small to be worth a launch each.
+    pub(super) fn is_far(&self, nest: &Nest, place: usize, slot: Slot<'_>) -> bool {
+        let (whole, limit) = self.need(nest, place, slot);
+        if whole.len() <= limit && count(&nest.inner) <= MAX_COUNT {
+            return false;
+        }
+        let mut least = Nest { outer: [Axis::ONCE][..].into(), ..nest.clone() };
+        while runs(&least).1.size > 1 {
+            [least, _] = split(&least, 1, 1);
+        }
+        let spanned = reach(&least, place).len() * slot.size + self.limits.window_alignment;
+        spanned > limit - limit / 8 || count(&least.inner) > MAX_COUNT
+    }
+
+    pub(super) fn dense(&mut self, operands: &Operands<'a, '_>, mut nest: Nest, arrange: Arrange<'_>) -> Result<()> {
         let mut covers = SmallVec::<[_; 8]>::new();
-        for (place, buffer, size) in operands.places() {
-            let (bytes, limit) = match buffer {
-                Some(buffer) if buffer.bytes() == 0 => (0..0, 0),
-                Some(_) => (self.cover(reach(&nest, place), size), self.limits.window_bytes),
-                None => (reach(&nest, place), MAX_COUNT),
-            };
+        for (place, slot) in operands.places() {
+            let (bytes, limit) = self.need(&nest, place, slot);
             if bytes.len() > limit
                 && let Some(halves) = halve(&nest, |strides| strides.0[place].unsigned_abs())
             {
                 return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
             }
-            covers.push((place, buffer, size, bytes));
+            covers.push((place, slot, bytes));
         }
         if count(&nest.outer) * nest.chunks() > MAX_COUNT || count(&nest.inner) > MAX_COUNT {
-            let halves = halve(&nest, |_| 1).ok_or_else(|| too_many_terms(&nest))?;
+            let halves = halve(&nest, |_| 1).expect("terms that cannot be halved are staged");
             return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
         }
 
         let (mut windows, mut first_position) = (SmallVec::<[Window<'a>; 8]>::new(), 0);
-        for (place, buffer, size, bytes) in covers {
-            nest.start.0[place] -= (bytes.start / size) as isize;
-            match buffer {
-                Some(_) if operands.is_dst(place) => {}
-                Some(buffer) => windows.push(self.window("the terms of one result", buffer, bytes).map_err(advise)?),
+        for (place, slot, bytes) in covers {
+            nest.start.0[place] -= (bytes.start / slot.size) as isize;
+            match slot.buffer {
+                Some(_) if slot.is_dst => {}
+                Some(buffer) => windows.push(self.window("one chunk of terms", buffer, bytes)?),
                 None => first_position = bytes.start as u64,
             }
         }
-        let Work { kernel, nest, items, per_group, flags } = arrange(nest);
+        let Work { kernel, nest, items, per_group, flags } = arrange(operands, nest);
         let counts = [
             items,
             count(&nest.outer),
@@ -140,18 +175,6 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn advise(error: Error) -> Error {
-    error.and("They lie closer together if their dimensions are moved last and made `contiguous`")
-}
-
-fn too_many_terms(nest: &Nest) -> Error {
-    let terms = count(&nest.inner);
-    error!(
-        Limit,
-        "{terms} terms that are not evenly spaced pass the limit of {MAX_COUNT}; reduce one dimension at a time"
-    )
-}
-
 /// The positions that an operand has in `nest`.
 fn reach(nest: &Nest, place: usize) -> Range<usize> {
     let axes =
@@ -159,25 +182,39 @@ fn reach(nest: &Nest, place: usize) -> Range<usize> {
     span(nest.start.0[place], axes.map(|axis| (axis.size, axis.strides.0[place])))
 }
 
-/// Cuts the loop that reaches furthest by `length`. Terms are cut only between chunks.
-fn halve(nest: &Nest, length: impl Fn(Cursor) -> usize) -> Option<[Nest; 2]> {
-    let chunk_strides = nest.per_chunk.step(nest.inner[0].strides, nest.chunk);
-    let chunks = (nest.inner.len() == 1).then_some(Axis { size: nest.chunks(), strides: chunk_strides });
-    let reach = |axis: &Axis| (axis.size - 1).saturating_mul(length(axis.strides));
-    let (which, axis) = nest.outer.iter().copied().chain(chunks).enumerate().max_by_key(|(_, axis)| reach(axis))?;
-    // A power of two keeps the second part as well aligned as the first.
-    (reach(&axis) > 0).then(|| split(nest, which, axis.size.next_power_of_two() / 2, axis.strides))
+/// Terms can be cut only where both a chunk and a step of their slowest loop end. Gives the steps from one such
+/// place to the next, and the loop over these runs.
+fn runs(nest: &Nest) -> (usize, Axis) {
+    let slowest = nest.inner[nest.inner.len() - 1];
+    let per_step = count(&nest.inner) / slowest.size;
+    let common = gcd(nest.chunk, per_step);
+    let (steps, chunks) = (nest.chunk / common, per_step / common);
+    let strides = nest.per_chunk.times(chunks).step(slowest.strides, steps);
+    (steps, Axis { size: slowest.size.div_ceil(steps), strides })
 }
 
-/// Cuts outer loop `which` after `at` steps of `strides`. The loop after the last is that over chunks.
-pub(super) fn split(nest: &Nest, which: usize, at: usize, strides: Cursor) -> [Nest; 2] {
-    let (mut head, mut tail) = (nest.clone(), nest.clone());
-    tail.start = tail.start.step(strides, at);
-    let (head_axis, tail_axis, at) = match (head.outer.get_mut(which), tail.outer.get_mut(which)) {
-        (Some(head), Some(tail)) => (head, tail, at),
-        _ => (&mut head.inner[0], &mut tail.inner[0], at * nest.chunk),
+/// Cuts the loop that reaches furthest by `length`.
+fn halve(nest: &Nest, length: impl Fn(Cursor) -> usize) -> Option<[Nest; 2]> {
+    let reach = |axis: &Axis| (axis.size - 1).saturating_mul(length(axis.strides));
+    let (which, axis) =
+        nest.outer.iter().copied().chain([runs(nest).1]).enumerate().max_by_key(|(_, axis)| reach(axis))?;
+    // A power of two keeps the second part as well aligned as the first.
+    (reach(&axis) > 0).then(|| split(nest, which, axis.size.next_power_of_two() / 2))
+}
+
+/// Cuts outer loop `which` after `at` steps. The loop after the last is that over [`runs`].
+pub(super) fn split(nest: &Nest, which: usize, at: usize) -> [Nest; 2] {
+    let (steps, axis) = nest.outer.get(which).map_or_else(|| runs(nest), |&axis| (1, axis));
+    let part = |start, size: &dyn Fn(usize) -> usize| {
+        let mut part = Nest { start, ..nest.clone() };
+        let slowest = part.inner.len() - 1;
+        let cut = part.outer.get_mut(which).unwrap_or(&mut part.inner[slowest]);
+        cut.size = size(cut.size);
+        // The next loop is then the slowest, and can be cut in its turn.
+        if slowest > 0 && part.inner[slowest].size == 1 {
+            part.inner.pop();
+        }
+        part
     };
-    head_axis.size = at;
-    tail_axis.size -= at;
-    [head, tail]
+    [part(nest.start, &|_| at * steps), part(nest.start.step(axis.strides, at), &|size| size - at * steps)]
 }

@@ -3,13 +3,15 @@
 use super::{
     GROUP, Pattern, Planner,
     kernel::{MATMUL_TILE, PATCH},
-    parts::{Operands, Work},
+    parts::{Arrange, Operands, Slot, Work},
+    staging::Stage,
 };
 use crate::{
+    copies::{self, Reason},
     error::Result,
-    ir::{Buffer, Fold, Matmul, Reduce, Scan, Source},
+    ir::{Fold, Function, Matmul, Reduce, Scan, Source, View},
     numerics::LANES,
-    plan::{Nest, count},
+    plan::{DST, Nest, count},
 };
 
 /// The flags of `fold`: neighbouring threads take neighbouring outputs; a running sum stops before its
@@ -21,15 +23,15 @@ const CARRIED: i64 = 4;
 /// The flags of `matmul_tiled`: the left or the right operand is closer together along its terms.
 const ALONG_TERMS: [i64; 2] = [1, 2];
 
-fn operands<'a, 'b>(fold: &'b Fold<'a>, carries: Option<&'a Buffer>, neutral: u64) -> Operands<'a, 'b> {
-    Operands {
-        dst: fold.dst,
-        sources: fold.terms.sources,
-        carries,
-        term: fold.terms.function,
-        finish: Some(fold.finish),
-        neutral,
-    }
+fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
+    let sources = fold.terms.sources.iter().map(|source| Slot::of_source(source, fold.dst));
+    Operands { finish: Some(fold.finish), ..Operands::of_map(Slot::of(fold.dst), sources, fold.terms.function) }
+}
+
+/// Reports that `view` goes through scratch memory.
+fn as_copy(view: Option<View<'_>>, plan: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Some(view) = view else { return plan() };
+    copies::make(Reason::Binding, view.dtype(), [view.layout(), &view.layout().unexpanded().to_dense()], plan)
 }
 
 fn folding(operands: &Operands<'_, '_>, pattern: Pattern, nest: Nest, per_group: usize, flags: i64) -> Work {
@@ -43,34 +45,53 @@ fn folding(operands: &Operands<'_, '_>, pattern: Pattern, nest: Nest, per_group:
     }
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Planner<'a, '_> {
     pub(super) fn reduce(&mut self, reduce: &Reduce<'a>) -> Result<()> {
-        let (operands, nest) = (operands(&reduce.fold, None, reduce.neutral), Nest::of_reduce(reduce));
+        let (operands, nest) =
+            (Operands { neutral: reduce.neutral, ..operands(&reduce.fold) }, Nest::of_reduce(reduce));
         let (pattern, per_group) = if self.limits.gpu_shaped && count(&nest.inner).min(nest.chunk) > LANES {
             (Pattern::ReduceLanes(reduce.combine), GROUP / LANES)
         } else {
             (Pattern::ReduceSerial(reduce.combine), GROUP)
         };
-        self.dense(&operands, nest, &|nest| folding(&operands, pattern, nest, per_group, 0))
+        self.fold(&reduce.fold, &operands, nest, &|operands, nest| folding(operands, pattern, nest, per_group, 0))
     }
 
     pub(super) fn scan(&mut self, scan: &Scan<'a>) -> Result<()> {
-        let operands = operands(&scan.fold, Some(scan.carries), 0);
+        let carries = Some(Slot::new(scan.carries, scan.fold.terms.function.program.result()));
         let flags = if scan.exclusive { EXCLUSIVE } else { 0 } | if scan.carries.bytes() > 0 { CARRIED } else { 0 };
-        self.dense(&operands, Nest::of_scan(scan), &|nest| folding(&operands, Pattern::Scan, nest, GROUP, flags))
+        let arrange = |operands: &Operands<'_, '_>, nest| folding(operands, Pattern::Scan, nest, GROUP, flags);
+        self.fold(&scan.fold, &Operands { carries, ..operands(&scan.fold) }, Nest::of_scan(scan), &arrange)
+    }
+
+    /// If any source is far, the terms are staged as a whole. So are a scan's results, if they are far.
+    fn fold(&mut self, fold: &Fold<'a>, operands: &Operands<'a, '_>, nest: Nest, arrange: Arrange<'_>) -> Result<()> {
+        let is_scan = operands.carries.is_some();
+        let far_dst = (is_scan && self.is_far(&nest, DST, operands.dst)).then_some(fold.dst);
+        let far_source = (1..).zip(&operands.sources).position(|(place, &slot)| self.is_far(&nest, place, slot));
+        if far_dst.is_none() && far_source.is_none() {
+            return self.dense(operands, nest, arrange);
+        }
+        let sources = 1..1 + operands.sources.len();
+        let stages = [
+            far_source.map(|_| Stage { places: sources, function: operands.term.clone() }),
+            far_dst.map(|dst| Stage { places: DST..DST + 1, function: Function::identity(dst.dtype()) }),
+        ];
+        let same = Function::identity(operands.term.program.result());
+        let term = if far_source.is_some() { &same } else { operands.term };
+        let stages: Vec<_> = stages.into_iter().flatten().collect();
+        let source = far_source
+            .and_then(|far| fold.terms.sources[far..].iter().chain(fold.terms.sources).find_map(Source::view));
+        as_copy(source, || as_copy(far_dst, || self.staged(operands, term, &stages, nest, arrange)))
     }
 
     pub(super) fn matmul(&mut self, matmul: &Matmul<'a>) -> Result<()> {
-        let (sources, gpu_shaped) = (matmul.operands.map(Source::View), self.limits.gpu_shaped);
+        let (nest, gpu_shaped) = (Nest::of_matmul(matmul), self.limits.gpu_shaped);
         let operands = Operands {
-            dst: matmul.dst,
-            sources: &sources,
-            carries: None,
-            term: matmul.widen,
             finish: Some(matmul.finish),
-            neutral: 0,
+            ..Operands::of_map(Slot::of(matmul.dst), matmul.operands.map(Slot::of), matmul.widen)
         };
-        self.dense(&operands, Nest::of_matmul(matmul), &|nest| {
+        let arrange = |operands: &Operands<'_, '_>, nest: Nest| {
             let (n, m, k) = (nest.outer[0], nest.outer[1], nest.inner[0]);
             let is_tiled = gpu_shaped && m.size.min(n.size) >= MATMUL_TILE / 4;
             let (pattern, side, per_group) =
@@ -81,6 +102,16 @@ impl<'a> Planner<'a> {
             let flags = along_terms(1, m.strides.0[1]) | along_terms(2, n.strides.0[2]);
             let items = n.size.div_ceil(side) * m.size.div_ceil(side) * count(&nest.outer[2..]) * nest.chunks();
             Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, flags }
-        })
+        };
+        let far =
+            [0, 1].map(|side| self.is_far(&nest, 1 + side, operands.sources[side]).then_some(matmul.operands[side]));
+        let stage = |(place, view): (usize, Option<View<'_>>)| {
+            Some(Stage { places: place..place + 1, function: Function::identity(view?.dtype()) })
+        };
+        let stages: Vec<_> = (1..).zip(far).filter_map(stage).collect();
+        if stages.is_empty() {
+            return self.dense(&operands, nest, &arrange);
+        }
+        as_copy(far[0], || as_copy(far[1], || self.staged(&operands, matmul.widen, &stages, nest, &arrange)))
     }
 }

@@ -5,13 +5,13 @@ use std::{collections::HashSet, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    Kernel, Limits, Pattern, plan,
+    Kernel, Launch, Limits, Pattern,
     workload::{banded, workload},
 };
 use crate::{
     Backend, DType, Device, ErrorKind, Result, Tensor,
     backend::Executor,
-    backends,
+    backends, copies,
     ir::{Buffer, Op},
 };
 
@@ -31,6 +31,10 @@ struct Log {
 }
 
 impl Executor for Watched {
+    fn limits(&self) -> Option<Limits> {
+        Some(self.limits)
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         self.log.lock().allocations += 1;
         let buffer = self.inner.allocate(bytes)?;
@@ -46,16 +50,16 @@ impl Executor for Watched {
         self.inner.read(buffer, offset, data)
     }
 
-    fn run(&mut self, op: &Op<'_>) -> Result<()> {
-        for launch in plan(op, &self.limits)? {
+    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+        for launch in launches {
             assert!((1..=self.limits.groups).contains(&launch.groups));
             for window in &launch.windows {
                 assert!(window.bytes.len() <= self.limits.window_bytes && window.bytes.end <= window.buffer.bytes());
                 assert!(window.bytes.start.is_multiple_of(self.limits.window_alignment));
             }
-            self.log.lock().kernels.push(launch.kernel);
+            self.log.lock().kernels.push(launch.kernel.clone());
         }
-        self.inner.run(op)
+        self.inner.run(op, launches)
     }
 
     fn wait(&mut self) -> Result<()> {
@@ -66,7 +70,9 @@ impl Executor for Watched {
 fn watch(inner: Box<dyn Executor>, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
     let log = Arc::default();
     let info = Device::list(Backend::Cpu).unwrap().remove(0);
-    (Device::from_executor(info, Box::new(Watched { inner, limits, log: Arc::clone(&log) })), log)
+    let device = Device::from_executor(info, Box::new(Watched { inner, limits, log: Arc::clone(&log) }));
+    device.set_cache_limit(Some(0));
+    (device, log)
 }
 
 /// What `work` would launch and allocate within `limits`, given `len` elements. The CPU does the work.
@@ -88,10 +94,10 @@ fn tight_limits() -> [Limits; 2] {
 }
 
 /// Runs the workload on executors that `open` holds to the given limits, and compares with the CPU.
-pub(crate) fn workload_matches_the_cpu(dtypes: &[DType], open: impl Fn(Limits) -> Box<dyn Executor>) {
+pub(crate) fn workload_matches_the_cpu(dtypes: &[DType], backend: Backend) {
     let cpu = Device::new(Backend::Cpu).unwrap();
     for limits in tight_limits() {
-        let (device, _) = watch(open(limits), limits);
+        let (device, _) = watch(backends::open(backend, 0).unwrap(), limits);
         for &dtype in dtypes {
             for (at, (got, want)) in
                 workload(dtype, &device).unwrap().iter().zip(workload(dtype, &cpu).unwrap()).enumerate()
@@ -202,17 +208,40 @@ fn a_whole_sparse_batch_is_one_launch_sequence_with_no_copy() {
     assert_eq!(kernels(&[65_537, 0], 5), [Kernel::SparseColumns { dtype, width: 1 }, merge(), merge()]);
 }
 
+const NARROW: Limits = Limits { window_bytes: 1 << 16, ..ROOMY };
+
 #[test]
-fn work_that_cannot_be_split_names_the_window_limit() {
-    let refused = |work: fn(Tensor) -> Result<Tensor>, what: &str| {
-        let column = |flat: Tensor| work(flat.view([1, 2, 2000])?.narrow(2, 0, 1)?);
-        let error = planned(Limits { window_bytes: 4096, ..ROOMY }, DType::F32, 4000, column).err().unwrap();
-        assert_eq!(error.kind(), ErrorKind::Limit);
-        assert!(
-            error.to_string().contains(&format!("{what} would span 8004 bytes")) && error.to_string().contains("4096"),
-            "{error}"
-        );
+fn an_operand_that_is_indexed_by_data_must_fit_a_window_batch_by_batch() {
+    let product = |shape: [usize; 3]| {
+        planned(NARROW, DType::F32, 60_000, |flat| {
+            banded(&vec![2; shape[0]], shape[0], shape[1], &flat)?.bmm(&flat.view(shape)?)
+        })
     };
-    refused(|column| banded(&[2], 1, 2, &column.as_strided(2, 1, 0)?)?.bmm(&column), "the dense operand");
-    refused(|column| column.sum(1, false), "the terms of one result");
+    assert_eq!(product([4, 3000, 5]).unwrap().kernels.len(), 4);
+    let error = product([2, 6000, 5]).err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Limit);
+    assert!(error.to_string().contains("would span 120000 bytes") && error.to_string().contains("65536"), "{error}");
+}
+
+#[test]
+fn a_sum_is_gathered_only_if_it_cannot_be_split() {
+    let run = |shape: [usize; 2], work: fn(Tensor) -> Result<Tensor>| {
+        let (log, report) =
+            copies::record(|| planned(NARROW, DType::F32, shape[0] * shape[1], |flat| work(flat.view(shape)?)));
+        let launches = log.unwrap().kernels.len();
+        assert!(launches <= shape[0] * shape[1] / 256, "{launches} launches for {shape:?}");
+        report.bytes()
+    };
+    assert_eq!(run([3, 40_000], |x| x.sum(1, false)), 0);
+    assert_eq!(run([5000, 12], |x| x.sum(0, false)), 0);
+    assert_eq!(run([5000, 12], |x| x.narrow(1, 0, 5)?.sum((), false)), 0);
+    assert_eq!(run([5, 20_000], |x| x.narrow(1, 0, 2048)?.sum((), false)), 0);
+    assert_eq!(run([3, 40_000], |x| x.sum(0, false)), 480_000);
+    assert_eq!(run([2, 16_300], |x| x.sum(0, false)), 130_400, "it would fit, a few columns at a time");
+    assert_eq!(run([300, 301], |x| x.transpose(0, 1)?.sum((), false)), 361_200);
+    assert_eq!(run([3, 40_000], |x| x.cumsum(0)), 960_000);
+    assert_eq!(run([300, 300], |x| x.select(0, 0)?.matmul(&x)), 360_000);
+
+    let forbidden = copies::forbid(|| planned(NARROW, DType::F32, 120_000, |flat| flat.view([3, -1])?.sum(0, false)));
+    assert_eq!(forbidden.err().unwrap().kind(), ErrorKind::Copy);
 }

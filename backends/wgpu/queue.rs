@@ -1,0 +1,158 @@
+//! Gathers dispatches and small uploads into few submissions, and bounds how many are under way.
+
+use std::collections::VecDeque;
+
+use super::{binding, create_buffer, faults::Faults};
+use crate::error::{Result, bail};
+
+/// The bytes of parameters and uploads in one submission. It holds 128 launches.
+const ARENA: usize = 128 << 10;
+
+/// The largest upload that goes through the arena.
+const SMALL: usize = ARENA / 4;
+
+/// Things in the arena start on a multiple of this, which no device's alignment for uniforms passes.
+const ALIGNMENT: usize = 256;
+
+/// Work on this many bytes dwarfs the cost of a submission, so the device may as well start.
+const WORTH_STARTING: usize = 8 << 20;
+
+/// A caller that never reads is made to wait once this many submissions are under way.
+pub(super) const MAX_SUBMITTED: usize = 8;
+
+pub(super) enum Command {
+    Dispatch { pipeline: wgpu::ComputePipeline, group: wgpu::BindGroup, groups: u32 },
+    Copy { from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize },
+}
+
+pub(super) struct Queue {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    faults: Faults,
+    /// Writes to it are ordered with submissions, so each submission can reuse it.
+    arena: wgpu::Buffer,
+    /// The next submission: the arena's content, the commands, and the bytes that they work on.
+    content: Vec<u8>,
+    commands: Vec<Command>,
+    work: usize,
+    pub submitted: VecDeque<wgpu::SubmissionIndex>,
+    pub submissions: u64,
+}
+
+impl Queue {
+    pub(super) fn new(device: &wgpu::Device, queue: wgpu::Queue, faults: &Faults) -> Self {
+        let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+        Self {
+            device: device.clone(),
+            queue,
+            faults: faults.clone(),
+            arena: create_buffer(device, ARENA, usage),
+            content: Vec::new(),
+            commands: Vec::new(),
+            work: 0,
+            submitted: VecDeque::new(),
+            submissions: 0,
+        }
+    }
+
+    /// Puts `data` in the arena for the next command, and gives its place.
+    fn place(&mut self, data: &[u8]) -> Result<usize> {
+        if self.content.len() + data.len() > ARENA {
+            self.submit()?;
+        }
+        let at = self.content.len();
+        self.content.extend(data);
+        self.content.resize(self.content.len().next_multiple_of(ALIGNMENT), 0);
+        Ok(at)
+    }
+
+    /// A uniform binding with `data`, for the next command.
+    pub(super) fn uniform(&mut self, data: &[u8]) -> Result<wgpu::BindingResource<'_>> {
+        let at = self.place(data)?;
+        Ok(binding(&self.arena, at, data.len()))
+    }
+
+    pub(super) fn push(&mut self, command: Command, bytes: usize) -> Result<()> {
+        self.commands.push(command);
+        self.work += bytes;
+        if self.work >= WORTH_STARTING { self.submit() } else { Ok(()) }
+    }
+
+    /// Writes whole words, after all that has been pushed.
+    pub(super) fn write(&mut self, buffer: &wgpu::Buffer, offset: usize, data: &[u8]) -> Result<()> {
+        if data.len() <= SMALL {
+            let from = (self.arena.clone(), self.place(data)?);
+            return self.push(Command::Copy { from, to: (buffer.clone(), offset), bytes: data.len() }, data.len());
+        }
+        // wgpu's own write goes before every command of the next submission.
+        self.submit()?;
+        self.faults.catch(|| {
+            self.queue.write_buffer(buffer, offset as u64, data);
+            Ok(())
+        })?;
+        self.work = data.len();
+        self.submit()
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        if self.commands.is_empty() && self.work == 0 {
+            self.content.clear();
+            return Ok(());
+        }
+        let submission = self.faults.catch(|| {
+            self.queue.write_buffer(&self.arena, 0, &self.content);
+            Ok(self.queue.submit([self.encode()]))
+        });
+        self.content.clear();
+        self.commands.clear();
+        self.work = 0;
+        // The calls that queued this work have returned, and their results must never be read.
+        self.submitted.extend(submission.inspect_err(|why| self.faults.give_up(why))?);
+        self.submissions += 1;
+        if self.submitted.len() > MAX_SUBMITTED {
+            let oldest = self.submitted.pop_front();
+            self.wait_for(oldest)?;
+        }
+        Ok(())
+    }
+
+    fn encode(&self) -> wgpu::CommandBuffer {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut pass = None;
+        for command in &self.commands {
+            match command {
+                Command::Dispatch { pipeline, group, groups } => {
+                    let pass =
+                        pass.get_or_insert_with(|| encoder.begin_compute_pass(&Default::default()).forget_lifetime());
+                    pass.set_pipeline(pipeline);
+                    pass.set_bind_group(0, group, &[]);
+                    pass.dispatch_workgroups(*groups, 1, 1);
+                }
+                Command::Copy { from, to, bytes } => {
+                    pass = None;
+                    encoder.copy_buffer_to_buffer(&from.0, from.1 as u64, &to.0, to.1 as u64, *bytes as u64);
+                }
+            }
+        }
+        drop(pass);
+        encoder.finish()
+    }
+
+    /// Submits what has been pushed, calls `then`, and waits for everything.
+    pub(super) fn finish(&mut self, then: impl FnOnce()) -> Result<()> {
+        self.submit()?;
+        self.faults.catch(|| {
+            then();
+            Ok(())
+        })?;
+        self.submitted.clear();
+        self.wait_for(None)
+    }
+
+    fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        self.faults.catch(|| match self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }) {
+            Ok(_) => Ok(()),
+            Err(why) => bail!(Driver, "waiting for the wgpu device failed: {why}"),
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! Moving elements between devices, and to and from the host.
+
+use std::ops::Range;
+
+use super::Tensor;
+use crate::{
+    backend::WORD,
+    copies::{self, Reason},
+    device::Device,
+    dtype::Element,
+    error::{Result, bail, named},
+    host,
+    layout::Layout,
+};
+
+/// Transfers. They take any layout, and neither gaps nor the repeats of an expanded view travel.
+///
+/// What is not one packed run is gathered or scattered on its device, which [counts as a copy](crate::copies).
+/// Reading waits for the device. It is an error if `T` is not the tensor's dtype.
+impl Tensor {
+    /// The elements in row-major order.
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        named("to_vec", || {
+            self.check_host::<T>(self.numel())?;
+            let mut elements = T::zeroed(self.numel())?;
+            self.copy_to_slice(&mut elements)?;
+            Ok(elements)
+        })
+    }
+
+    /// The only element.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if there are more or none.
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        named("item", || match self.numel() {
+            1 => Ok(self.to_vec()?[0]),
+            numel => bail!(Shape, "shape {:?} holds {numel} elements, not 1; `to_vec` reads them", self.shape()),
+        })
+    }
+
+    /// Reads the elements into `out` in row-major order.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if `out` has another number of elements.
+    #[track_caller]
+    pub fn copy_to_slice<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        named("copy_to_slice", || {
+            self.check_host::<T>(out.len())?;
+            T::fill(out, |out| {
+                if self.is_contiguous() {
+                    return self.read(out);
+                }
+                if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
+                    return self.copy_as(self.layout.to_row_major(), Reason::Transfer)?.read(out);
+                }
+                // Elements that repeat travel once.
+                let compact = self.compact()?;
+                let mut run = host::zeroed(compact.bytes().len())?;
+                compact.read(&mut run)?;
+                for (element, at) in out.chunks_exact_mut(size_of::<T>()).zip(compact.layout.rebased().positions()) {
+                    element.copy_from_slice(&run[at * size_of::<T>()..][..size_of::<T>()]);
+                }
+                Ok(())
+            })
+        })
+    }
+
+    /// Writes `data`, which is in row-major order, through this view.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if `data` has another number of elements, and
+    /// [`Overlap`](crate::ErrorKind::Overlap) if two indices share an element.
+    #[track_caller]
+    pub fn copy_from_slice<T: Element>(&self, data: &[T]) -> Result<()> {
+        named("copy_from_slice", || {
+            self.check_host::<T>(data.len())?;
+            self.check_write(T::DTYPE, self.shape())?;
+            let packed = self.layout.to_row_major();
+            if self.can_receive(&packed) {
+                return self.device().write(&self.storage.buffer, self.bytes().start, T::bytes(data));
+            }
+            self.scatter(&packed, || Self::from_slice(data, self.shape(), self.device()))
+        })
+    }
+
+    /// The same values on `device`, or an alias if they are there already.
+    ///
+    /// The strides are kept, those of an expanded view too, unless the view has gaps. Then the dimensions keep
+    /// their order in memory. [`copy_`](Self::copy_) moves values into an existing tensor.
+    ///
+    /// ```
+    /// use lockstride::{Backend, DType, Device, Tensor};
+    ///
+    /// let table = Tensor::arange(12, DType::I32, &Device::new(Backend::Cpu)?)?.view([3, 4])?;
+    /// let column = table.select(1, 2)?.to_device(&Device::best()?)?; // three elements travel
+    /// assert_eq!(column.to_vec::<i32>()?, [2, 6, 10]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[doc(alias = "to", alias = "cpu", alias = "cuda")]
+    #[track_caller]
+    pub fn to_device(&self, device: &Device) -> Result<Self> {
+        if device == self.device() {
+            return Ok(self.alias());
+        }
+        named("to_device", || {
+            let compact = self.compact()?;
+            let layouts = [&compact.layout, &compact.layout.rebased()];
+            copies::make(Reason::Requested, self.dtype(), layouts, || compact.sent_to(device))
+        })
+    }
+
+    /// `copy_` from another device.
+    pub(super) fn receive(&self, source: &Self) -> Result<()> {
+        self.check_write(source.dtype(), source.shape())?;
+        if self.numel() == 0 {
+            return Ok(());
+        }
+        let source = source.compact()?.expand(self.shape())?;
+        if self.can_receive(&source.layout) {
+            return source.send(self);
+        }
+        self.scatter(&source.layout.rebased(), || source.sent_to(self.device()))
+    }
+
+    fn check_host<T: Element>(&self, len: usize) -> Result<()> {
+        if T::DTYPE != self.dtype() {
+            bail!(DType, "the tensor holds {}, not {}", self.dtype(), T::DTYPE);
+        }
+        if len != self.numel() {
+            bail!(Shape, "shape {:?} holds {} elements, and the slice {len}", self.shape(), self.numel());
+        }
+        Ok(())
+    }
+
+    /// The part of the buffer from the first element to the last.
+    fn bytes(&self) -> Range<usize> {
+        let (span, size) = (self.layout.span(), self.dtype().size());
+        span.start * size..span.end * size
+    }
+
+    fn read(&self, out: &mut [u8]) -> Result<()> {
+        self.device().read(&self.storage.buffer, self.bytes().start, out)
+    }
+
+    /// The same values in a view whose [`bytes`](Self::bytes) are no more than its elements need.
+    fn compact(&self) -> Result<Self> {
+        let distinct = self.layout.unexpanded();
+        if distinct.span().len() <= distinct.numel() {
+            return Ok(self.alias());
+        }
+        let dense = distinct.to_dense();
+        self.with_layout(distinct).copy_as(dense, Reason::Transfer)?.expand(self.shape())
+    }
+
+    /// Whether bytes that lie as in `layout` can be written straight to this view, which does not overlap itself.
+    fn can_receive(&self, layout: &Layout) -> bool {
+        let Range { start, end } = self.bytes();
+        let is_whole_words =
+            start.is_multiple_of(WORD) && (end.is_multiple_of(WORD) || end == self.storage.buffer.bytes());
+        let is_alike =
+            self.layout.span().len() == self.numel() && self.layout.rebased().coincides_with(&layout.rebased());
+        self.numel() == 0 || (is_whole_words && is_alike)
+    }
+
+    /// Writes the tensor that `arrive` puts on this device with `layout`.
+    fn scatter(&self, layout: &Layout, arrive: impl FnOnce() -> Result<Self>) -> Result<()> {
+        copies::make(Reason::Transfer, self.dtype(), [layout, &self.layout], || self.assign(arrive()?))
+    }
+
+    fn sent_to(&self, device: &Device) -> Result<Self> {
+        let buffer = device.allocate(self.bytes().len(), 1)?;
+        let sent = Self::from_buffer(buffer, self.layout.rebased(), self.dtype(), device);
+        self.send(&sent).map(|()| sent)
+    }
+
+    /// Moves this view's bytes over those of `other`.
+    fn send(&self, other: &Self) -> Result<()> {
+        self.device().send(
+            &self.storage.buffer,
+            self.bytes(),
+            other.device(),
+            &other.storage.buffer,
+            other.bytes().start,
+        )
+    }
+}

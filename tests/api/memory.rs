@@ -1,0 +1,148 @@
+//! The workspace and the allocator. Each test has a process to itself, since a device counts for all threads.
+
+use lockstride::{Backend, DType, Device, ErrorKind, Generator, Tensor, Workspace};
+
+use crate::{Outcome, common::Random, errors::refused, transfers::views};
+
+crate::tests![
+    a_workspace_lends_one_tensor_at_a_time,
+    changing_shapes_allocate_nothing_once_warm,
+    memory_is_flat_over_many_small_ops,
+    statistics_and_limits,
+    the_cache_stays_in_proportion,
+    transfers_move_no_more_than_they_must,
+];
+
+fn a_workspace_lends_one_tensor_at_a_time(device: &Device) -> Outcome {
+    let mut workspace = Workspace::new([4, 5], DType::I32, device)?;
+    refused(
+        workspace.take([3, 7]),
+        ErrorKind::Limit,
+        "Workspace::take",
+        "needs 21 elements, and the workspace's capacity is 20",
+    );
+    let x = workspace.take([2, 3])?;
+    assert!(x.is_contiguous() && x.to_vec::<i32>()? == [0; 6]);
+    x.fill_(7)?;
+    let (view, lazy, queued) = (x.select(0, 1)?, &x + 1, x.mul(2)?);
+    for holder in [Box::new(x), Box::new(view), Box::new(lazy)] as [Box<dyn Send>; 3] {
+        refused(workspace.take(1), ErrorKind::InUse, "Workspace::take", "still alive");
+        drop(holder);
+    }
+    let next = workspace.take([2, 2, 2])?;
+    next.add_(1)?;
+    assert_eq!((queued.to_vec::<i32>()?, next.to_vec::<i32>()?), (vec![14; 6], vec![8, 8, 8, 8, 8, 8, 1, 1]));
+    Ok(())
+}
+
+fn changing_shapes_allocate_nothing_once_warm(device: &Device) -> Outcome {
+    device.set_cache_limit(None);
+    let (mut workspace, mut random) = (Workspace::new([12; 3], DType::F32, device)?, Random(1));
+    let mut step = |shape: [usize; 3]| -> Outcome {
+        let x = workspace.take(shape)?;
+        x.fill_(0.5)?;
+        // With temporaries of its own, which the cache serves.
+        let total = x.add(Tensor::from_slice(&vec![1.5f32; shape[2]], shape[2], device)?)?.sum((), false)?;
+        assert_eq!(total.item::<f32>()?, 2.0 * x.numel() as f32);
+        Ok(())
+    };
+    step([12; 3])?;
+    let warm = device.memory_stats();
+    (0..1000).try_for_each(|_| step([(); 3].map(|()| 1 + random.below(12))))?;
+    let after = device.memory_stats();
+    assert_eq!(
+        (after.device_allocations, after.reserved, after.peak),
+        (warm.device_allocations, warm.reserved, warm.peak)
+    );
+    Ok(())
+}
+
+fn resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim_end_matches("kB");
+    Some(kibibytes.trim().parse::<usize>().ok()? << 10)
+}
+
+/// Nothing reads or waits, so only a bounded queue keeps the host's memory flat.
+fn memory_is_flat_over_many_small_ops(device: &Device) -> Outcome {
+    device.set_cache_limit(None);
+    let mut x = Tensor::zeros(1, DType::I32, device)?;
+    let mut run = |ops| {
+        (0..ops).try_for_each(|_| x.add(1).map(|next| x = next)).map(|()| (device.memory_stats(), resident_bytes()))
+    };
+    let ((warm, resident), (after, resident_after)) = (run(10_000)?, run(90_000)?);
+    assert_eq!(after, warm);
+    assert!(resident_after <= resident.map(|bytes| bytes + (8 << 20)), "{resident:?} grew to {resident_after:?}");
+    assert_eq!(x.item::<i32>()?, 100_000);
+    Ok(())
+}
+
+fn bytes(len: usize, device: &Device) -> lockstride::Result<Tensor> {
+    Tensor::from_slice(&vec![1u8; len], len, device)
+}
+
+fn statistics_and_limits(device: &Device) -> Outcome {
+    device.set_cache_limit(None);
+    let stats = || {
+        let stats = device.memory_stats();
+        (stats.live, stats.peak, stats.cached, stats.reserved, stats.device_allocations)
+    };
+    let (kept, dropped) = (bytes(1000, device)?, bytes(8192, device)?);
+    let view = dropped.select(0, 0)?;
+    drop(dropped);
+    assert_eq!(stats(), (9192, 9192, 0, 9216, 2), "a view keeps its storage");
+    drop(view);
+    device.reset_peak_memory();
+    assert_eq!(stats(), (1000, 1000, 8192, 9216, 2));
+
+    device.set_memory_limit(Some(11_025));
+    let large = bytes(10_001, device)?;
+    assert_eq!(stats(), (11_001, 11_001, 0, 11_025, 3), "the cache yields, and the block is exact");
+    refused(bytes(1, device), ErrorKind::OutOfMemory, "from_slice", "memory limit of 11025 bytes");
+    drop(large);
+    device.set_memory_limit(None);
+    device.set_cache_limit(Some(10_000));
+    assert_eq!(stats(), (1000, 11_001, 0, 1024, 3));
+
+    drop(bytes(4096, device)?);
+    assert_eq!(stats().2, 4096);
+    device.release_cache()?;
+    assert_eq!((stats(), kept.to_vec::<u8>()?), ((1000, 11_001, 0, 1024, 4), vec![1; 1000]));
+    Ok(())
+}
+
+fn the_cache_stays_in_proportion(device: &Device) -> Outcome {
+    device.set_cache_limit(None);
+    (1..=400).try_for_each(|step| bytes(step * 1000, device).map(drop))?;
+    assert!(device.memory_stats().reserved < 500_000, "a growing tensor left {:?}", device.memory_stats());
+
+    // Results that are kept must not each pin the block of a large temporary.
+    device.set_memory_limit(Some(8 << 20));
+    let keep = |_| bytes(300_000, device).map(drop).and_then(|()| bytes(4, device));
+    let kept = (0..100).map(keep).collect::<Result<Vec<_>, _>>()?;
+    assert!(device.memory_stats().reserved < 2 << 20 && kept.len() == 100, "{:?}", device.memory_stats());
+    Ok(())
+}
+
+fn transfers_move_no_more_than_they_must(device: &Device) -> Outcome {
+    let cpu = Device::new(Backend::Cpu)?;
+    let flat = |device| Tensor::rand(96, DType::F64, &mut Generator::new(1), device);
+    let moved = |transfer: &dyn Fn() -> lockstride::Result<()>| {
+        let before = device.memory_stats();
+        transfer().unwrap();
+        let after = device.memory_stats();
+        [after.uploaded - before.uploaded, after.downloaded - before.downloaded].map(|bytes| bytes / 8)
+    };
+    let distinct = [96, 96, 96, 48, 8, 7, 3, 20, 1, 0, 8, 40];
+    for ((view, on_cpu), elements) in views(&flat(device)?)?.iter().zip(views(&flat(&cpu)?)?).zip(distinct) {
+        assert_eq!(moved(&|| view.to_vec::<f64>().map(drop)), [0, elements], "{view:?}");
+        if device != &cpu {
+            assert_eq!(moved(&|| view.to_device(&cpu).map(drop)), [0, elements], "{view:?}");
+            let target = Tensor::zeros(view.shape(), DType::F64, device)?;
+            assert_eq!(moved(&|| target.copy_(&on_cpu)), [elements, 0], "{view:?}");
+        }
+    }
+    let large = Tensor::zeros([100, 100], DType::F64, device)?;
+    assert_eq!(moved(&|| Ok(assert!(large.to_string().contains("...")))), [0, 36]);
+    Ok(())
+}
