@@ -1,6 +1,6 @@
-//! The backends, one folder each. Each has a `list` and an `open`.
+//! The backends, one folder each. Each can list its devices and open one.
 
-mod cpu;
+pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 #[cfg(feature = "wgpu")]
@@ -16,7 +16,7 @@ type Open = fn(usize) -> Result<Box<dyn Executor>>;
 
 fn entry_points(backend: Backend) -> Result<(List, Open)> {
     match backend {
-        Backend::Cpu => Ok((cpu::list, |_| Ok(Box::new(cpu::open()?)))),
+        Backend::Cpu => Ok((cpu::list, |_| Ok(Box::new(cpu::with_threads(cpu::default_threads())?)))),
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => Ok((wgpu::list, |index| Ok(Box::new(wgpu::open(index)?)))),
         #[cfg(feature = "cuda")]

@@ -72,7 +72,7 @@ impl Error {
     }
 
     /// The message without the operation.
-    #[cfg(any(feature = "wgpu", feature = "cuda"))]
+    #[cfg(any(feature = "wgpu", feature = "cuda", feature = "conformance"))]
     pub(crate) fn message(&self) -> &str {
         &self.message
     }

@@ -25,6 +25,7 @@
 //! |---|---|
 //! | `wgpu` | [`Backend::Wgpu`] |
 //! | `cuda` | [`Backend::Cuda`] |
+//! | `conformance` | the `conformance` module, which checks your own code |
 //! | `cli` | the `lockstride` command |
 
 #![warn(missing_docs, missing_debug_implementations)]
@@ -36,8 +37,11 @@ mod args;
 mod backend;
 #[path = "../backends/mod.rs"]
 mod backends;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 pub mod copies;
 mod device;
+mod digest;
 mod dtype;
 mod error;
 mod expr;
@@ -53,19 +57,21 @@ mod plan;
 mod random;
 mod sparse;
 mod tensor;
-#[cfg(all(test, any(feature = "wgpu", feature = "cuda")))]
+#[cfg(test)]
 #[path = "../tests/common.rs"]
 mod testing;
 
 pub use args::{Int, Ints, SliceBound};
 pub use backend::{Arithmetic, Backend, DeviceInfo, DeviceKind};
 pub use device::Device;
+pub use digest::Digest;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::Expr;
 pub use half::{bf16, f16};
 pub use layout::{Layout, MAX_RANK};
 pub use memory::MemoryStats;
+pub use numerics::NUMERICS_VERSION;
 pub use random::Generator;
 pub use sparse::SparseTensor;
 pub use tensor::{Tensor, Workspace};

@@ -13,6 +13,7 @@ mod sparse;
 
 use std::ops::Range;
 
+pub(super) use self::pool::default_threads;
 use self::{memory::Memory, pool::Pool};
 use crate::{
     backend::{Backend, DeviceInfo, DeviceKind, Executor, Sink},
@@ -22,18 +23,18 @@ use crate::{
     plan::gpu::Launch,
 };
 
-pub(super) struct Cpu {
+pub(crate) struct Cpu {
     pool: Pool,
 }
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
     let name = format!("{} CPU", std::env::consts::ARCH);
-    let driver = format!("{} threads", pool::default_threads());
+    let driver = format!("{} threads", default_threads());
     Ok(vec![DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver }])
 }
 
-pub(super) fn open() -> Result<Cpu> {
-    Ok(Cpu { pool: Pool::new(pool::default_threads())? })
+pub(crate) fn with_threads(threads: usize) -> Result<Cpu> {
+    Ok(Cpu { pool: Pool::new(threads)? })
 }
 
 impl Executor for Cpu {

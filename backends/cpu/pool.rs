@@ -29,7 +29,7 @@ pub(super) struct Pool {
 }
 
 /// `LOCKSTRIDE_THREADS`, or else the number of processors.
-pub(super) fn default_threads() -> usize {
+pub(crate) fn default_threads() -> usize {
     let asked = std::env::var("LOCKSTRIDE_THREADS").ok().and_then(|text| {
         text.parse().inspect_err(|_| log::warn!("ignoring LOCKSTRIDE_THREADS={text}: not a positive integer")).ok()
     });

@@ -1,11 +1,10 @@
 //! The `lockstride` command.
 
-mod case;
+mod conform;
 mod devices;
-mod fields;
-mod json;
+mod html;
 mod run;
-mod step;
+mod table;
 
 use std::{io, process::ExitCode};
 
@@ -26,6 +25,11 @@ enum Command {
     ///
     /// Exits with 0 if no case gave an error, 1 if some did, and 2 if the file or the device could not be opened.
     Run(run::Args),
+    /// Check that every device gives the reference's bits
+    ///
+    /// Exits with 0 if all that ran did, 1 on any difference, and 2 if nothing could be checked or compared, or a
+    /// required device is absent.
+    Conform(Box<conform::Args>),
 }
 
 type Fatal = Box<dyn std::error::Error>;
@@ -35,6 +39,7 @@ fn main() -> ExitCode {
     let out = &mut io::stdout().lock();
     let outcome = match Cli::parse().command {
         Command::Devices => devices::print(out),
+        Command::Conform(args) => conform::run(&args, out),
         Command::Run(args) => run::run(&args, out),
     };
     outcome.unwrap_or_else(|why| {

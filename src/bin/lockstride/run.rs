@@ -8,17 +8,14 @@ use std::{
     time::Instant,
 };
 
-use lockstride::{Backend, DType, Device};
+use lockstride::{
+    Backend, DType, Device,
+    conformance::internal::{Case, Data, Failure, Located, Scope, read_cases},
+};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    Fatal,
-    case::{self, Case, Failure},
-    fields::Fields,
-    json::Data,
-    step::{Item, Scope},
-};
+use crate::Fatal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,14 +53,6 @@ enum Outcome<'a> {
     },
 }
 
-/// Showing the values counts as one step past the last.
-#[derive(Serialize)]
-struct Located {
-    step: usize,
-    #[serde(flatten)]
-    failure: Failure,
-}
-
 #[derive(Serialize)]
 struct Shown {
     dtype: String,
@@ -84,15 +73,16 @@ enum Elements {
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
-    let cases = case::read(&args.file)?;
+    let cases = read_cases(&args.file)?;
     let device = Device::with_index(args.backend, args.device)?;
     if let Some(folder) = &args.save {
         std::fs::create_dir_all(folder).map_err(|why| format!("{}: {why}", folder.display()))?;
     }
     let (mut out, mut failed) = (BufWriter::new(out), false);
     for (number, case) in cases.iter().enumerate() {
-        let scope = Scope { device: &device, folder: args.file.parent().unwrap_or(Path::new("")), items: Vec::new() };
-        let outcome = run_case(case, scope, args.save.as_deref().map(|folder| (folder, number)));
+        let device = case.setting.map_or(Ok(device.clone()), |setting| setting.apply(&device))?;
+        let folder = args.file.parent().unwrap_or(Path::new(""));
+        let outcome = run_case(case, &device, folder, args.save.as_deref().map(|folder| (folder, number)));
         failed |= outcome.is_err();
         let line = Line { name: &case.name, outcome: outcome.unwrap_or_else(|error| Outcome::Failed { error }) };
         serde_json::to_writer(&mut out, &line).map_err(io::Error::from)?;
@@ -102,42 +92,37 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
     Ok(ExitCode::from(u8::from(failed)))
 }
 
-fn run_case<'a>(case: &'a Case, mut scope: Scope<'_>, save: Option<(&Path, usize)>) -> Result<Outcome<'a>, Located> {
-    let mut seconds = BTreeMap::new();
+fn run_case<'a>(
+    case: &'a Case,
+    device: &Device,
+    folder: &Path,
+    save: Option<(&Path, usize)>,
+) -> Result<Outcome<'a>, Located> {
+    let (mut scope, mut seconds) = (Scope::new(device, folder), BTreeMap::new());
     for (at, step) in case.steps.iter().enumerate() {
-        seconds.extend(run_step(step, &mut scope).map_err(|failure| Located { step: at, failure })?);
+        seconds.extend(run_step(step, &mut scope, device).map_err(|failure| Located { step: at, failure })?);
     }
     let values: Result<_, _> = case.show.iter().map(|name| Ok((name.as_str(), show(&scope, name, save)?))).collect();
     Ok(Outcome::Ran { values: values.map_err(|failure| Located { step: case.steps.len(), failure })?, seconds })
 }
 
 /// Gives the median time of a timed step, under the name of what it made or wrote to.
-fn run_step<'a>(step: &'a Value, scope: &mut Scope<'_>) -> Result<Option<(&'a str, f64)>, Failure> {
-    let step = Fields::new(step)?;
-    let (op, repeats): (&str, Option<u32>) = (step.get("op")?, step.optional("time")?);
-    let name: &str = step.get(if op.ends_with('_') { "x" } else { "let" })?;
-    // A name becomes part of a path under `--save`.
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-        return Err(Failure::case(format!("{name:?} is no name: use letters, digits and _")));
-    }
-    let timed = || -> Result<(Option<Item>, f64), Failure> {
+fn run_step<'a>(step: &'a Value, scope: &mut Scope<'_>, device: &Device) -> Result<Option<(&'a str, f64)>, Failure> {
+    let ran = scope.run(step)?;
+    device.synchronize()?;
+    let timed = |_| {
         let start = Instant::now();
-        let item = scope.apply(op, &step)?;
-        scope.device.synchronize()?;
-        Ok((item, start.elapsed().as_secs_f64()))
+        let _result = scope.evaluate(step)?;
+        device.synchronize()?;
+        Ok(start.elapsed().as_secs_f64())
     };
-    let (item, _) = timed()?;
-    step.finish()?;
-    let mut times = (0..repeats.unwrap_or(0)).map(|_| Ok(timed()?.1)).collect::<Result<Vec<_>, Failure>>()?;
+    let mut times = (0..ran.time).map(timed).collect::<Result<Vec<_>, Failure>>()?;
     times.sort_by(f64::total_cmp);
-    scope.items.extend(item.map(|item| (name.into(), item)));
-    Ok((!times.is_empty()).then(|| (name, times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]))))
+    Ok((!times.is_empty()).then(|| (ran.name, times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]))))
 }
 
 fn show(scope: &Scope<'_>, name: &str, save: Option<(&Path, usize)>) -> Result<Shown, Failure> {
     let tensor = scope.dense(name)?;
-    let storage =
-        scope.items.iter().find(|(_, item)| matches!(item, Item::Dense(other) if other.shares_storage(tensor)));
     let elements = match save {
         Some((folder, number)) => {
             let path = folder.join(format!("{number}-{name}.npy"));
@@ -154,7 +139,7 @@ fn show(scope: &Scope<'_>, name: &str, save: Option<(&Path, usize)>) -> Result<S
         strides: tensor.strides().into(),
         offset: tensor.offset(),
         contiguous: tensor.is_contiguous(),
-        storage: storage.map_or(name, |(first, _)| first).into(),
+        storage: scope.owner(tensor).into(),
         elements,
     })
 }

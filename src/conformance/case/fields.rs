@@ -2,59 +2,63 @@
 
 use std::{cell::RefCell, fmt::Display};
 
-use lockstride::DType;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::case::Failure;
+use super::Failure;
+use crate::DType;
 
 /// Remembers which fields were asked for, so that a misspelt one is not passed over.
-pub struct Fields<'a> {
+pub(super) struct Fields<'a> {
     fields: &'a Map<String, Value>,
     known: RefCell<Vec<&'static str>>,
 }
 
 impl<'a> Fields<'a> {
-    pub fn new(step: &'a Value) -> Result<Self, Failure> {
+    pub(super) fn new(step: &'a Value) -> Result<Self, Failure> {
         let fields = step.as_object().ok_or_else(|| Failure::case("a step must be an object"))?;
         Ok(Self { fields, known: RefCell::default() })
     }
 
     /// `None` if the field is absent or null.
-    pub fn optional_value(&self, name: &'static str) -> Option<&'a Value> {
+    pub(super) fn optional_value(&self, name: &'static str) -> Option<&'a Value> {
         if !self.known.borrow().contains(&name) {
             self.known.borrow_mut().push(name);
         }
         self.fields.get(name).filter(|value| !value.is_null())
     }
 
-    pub fn value(&self, name: &'static str) -> Result<&'a Value, Failure> {
+    pub(super) fn value(&self, name: &'static str) -> Result<&'a Value, Failure> {
         self.optional_value(name).ok_or_else(|| Failure::case(format!("the field `{name}` is missing")))
     }
 
-    pub fn optional<T: Deserialize<'a>>(&self, name: &'static str) -> Result<Option<T>, Failure> {
+    pub(super) fn optional<T: Deserialize<'a>>(&self, name: &'static str) -> Result<Option<T>, Failure> {
         self.optional_value(name).map(|value| T::deserialize(value).map_err(|why| invalid(name, why))).transpose()
     }
 
-    pub fn get<T: Deserialize<'a>>(&self, name: &'static str) -> Result<T, Failure> {
+    pub(super) fn get<T: Deserialize<'a>>(&self, name: &'static str) -> Result<T, Failure> {
         T::deserialize(self.value(name)?).map_err(|why| invalid(name, why))
     }
 
-    pub fn int(&self, name: &'static str) -> Result<i64, Failure> {
+    pub(super) fn or_default<T: Deserialize<'a> + Default>(&self, name: &'static str) -> Result<T, Failure> {
+        Ok(self.optional(name)?.unwrap_or_default())
+    }
+
+    pub(super) fn int(&self, name: &'static str) -> Result<i64, Failure> {
         self.get(name)
     }
 
     /// One integer, or a list of them.
-    pub fn ints(&self, name: &'static str) -> Result<Vec<i64>, Failure> {
+    pub(super) fn ints(&self, name: &'static str) -> Result<Vec<i64>, Failure> {
         if self.value(name)?.is_array() { self.get(name) } else { Ok(vec![self.int(name)?]) }
     }
 
-    pub fn dtype(&self) -> Result<DType, Failure> {
+    pub(super) fn dtype(&self) -> Result<DType, Failure> {
         Ok(self.get::<&str>("dtype")?.parse()?)
     }
 
     /// Fails if the step has a field that nothing asked for.
-    pub fn finish(&self) -> Result<(), Failure> {
+    pub(super) fn finish(&self) -> Result<(), Failure> {
         let known = self.known.borrow();
         match self.fields.keys().find(|name| !known.contains(&name.as_str())) {
             Some(name) => Err(Failure::case(format!("this step has no field {name:?}, only {}", known.join(", ")))),

@@ -1,0 +1,223 @@
+//! `lockstride conform`.
+
+use std::{
+    io::Write,
+    num::NonZero,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    str::FromStr,
+    time::{Duration, Instant},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use lockstride::{
+    Backend, Device, NUMERICS_VERSION,
+    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases},
+};
+
+use crate::{Fatal, html, table};
+
+/// Cases fall into few groups that share no kernels, so more workers would mostly wait.
+const MOST_JOBS: usize = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Case files to check, in place of the built-in suites
+    files: Vec<PathBuf>,
+    /// Check products of your own sparse matrix, in place of the built-in suites
+    #[arg(long, value_name = "FILE")]
+    matrix: Vec<PathBuf>,
+    /// Run random programs for this long, in place of the built-in suites
+    #[arg(long, value_name = "SECONDS")]
+    fuzz: Option<u32>,
+    /// Run these built-in suites
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    suite: Vec<String>,
+    /// Run only the cases whose names contain this, such as `sum/f32`
+    #[arg(long, value_name = "TEXT")]
+    filter: Option<String>,
+    /// Run only on these, such as `cuda` or `wgpu:1`. Each must be present
+    #[arg(long, value_name = "DEVICE", value_delimiter = ',', alias = "backend")]
+    device: Vec<Choice>,
+    /// Fail unless these backends or devices take part
+    #[arg(long, value_name = "DEVICE", value_delimiter = ',')]
+    require: Vec<Choice>,
+    /// Draw other values and other programs [default: 0, or that of the report to compare with]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// Sweep every op over every size in every dtype, and pass the devices' real limits
+    #[arg(long)]
+    deep: bool,
+    /// Tell whether this machine agrees with the one that wrote this report
+    #[arg(long, value_name = "REPORT")]
+    compare: Option<PathBuf>,
+    /// Write the report as JSON
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write the report as a page that needs no other file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Where to write failing cases
+    #[arg(long, value_name = "DIR", default_value = "lockstride-failures")]
+    failures: PathBuf,
+    /// How many threads run cases [default: the processors, up to 4]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZero<u8>>,
+    /// List the suites and their numbers of cases, and run nothing
+    #[arg(long)]
+    list: bool,
+}
+
+/// A backend, or one of its devices.
+#[derive(Clone, Copy)]
+struct Choice(Backend, Option<usize>);
+
+impl FromStr for Choice {
+    type Err = Box<dyn std::error::Error + Send + Sync>;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text.split_once(':') {
+            Some((backend, index)) => Self(backend.parse()?, Some(index.parse()?)),
+            None => Self(text.parse()?, None),
+        })
+    }
+}
+
+impl Choice {
+    fn takes(self, id: &str) -> bool {
+        self.1.map_or(id.starts_with(&self.0.to_string()), |index| id == format!("{}:{index}", self.0))
+    }
+}
+
+pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
+    let other = args.compare.as_deref().map(Report::read).transpose()?;
+    let seed = args.seed.or(other.as_ref().map(|other| other.seed)).unwrap_or(0);
+    let deep = args.deep || other.as_ref().is_some_and(|other| other.deep);
+    let suites = suites(args, seed, deep)?;
+    if args.list {
+        suites.iter().try_for_each(|suite| writeln!(out, "{} {}", suite.name, suite.cases.len()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // Found out now, and not after the run.
+    for path in args.json.iter().chain(&args.html) {
+        if path.is_dir() || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir()) {
+            return Err(format!("{}: this is no place for a file", path.display()).into());
+        }
+    }
+    let matrix = devices(args)?;
+
+    let bar = |length, unit| {
+        let style = ProgressStyle::with_template(&format!("{{bar:30}} {{pos}}/{{len}} {unit} {{wide_msg}}"));
+        style.map(|style| ProgressBar::new(length).with_style(style))
+    };
+    let cases = bar(suites.iter().map(|suite| suite.cases.len() as u64).sum(), "cases")?;
+    let mut rows = matrix.run(&suites, &|name| {
+        cases.set_message(table::plain(name));
+        cases.inc(1);
+    });
+    cases.finish_and_clear();
+    if let Some(seconds) = args.fuzz {
+        let (time, start) = (bar(seconds.into(), "seconds")?, Instant::now());
+        rows.push(matrix.fuzz(seed, Duration::from_secs(seconds.into()), &|name| {
+            time.set_message(name.to_owned());
+            time.set_position(start.elapsed().as_secs());
+        }));
+        time.finish_and_clear();
+    }
+
+    let report = Report {
+        format: FORMAT,
+        lockstride: env!("CARGO_PKG_VERSION").into(),
+        numerics: NUMERICS_VERSION,
+        platform: format!("{} {}", std::env::consts::ARCH, std::env::consts::OS),
+        seed,
+        deep,
+        devices: matrix.columns().into(),
+        suites: rows,
+    };
+    // Each is tried, so that one that fails does not lose the run.
+    let save = |path: &Option<PathBuf>, text: String| {
+        path.iter().try_for_each(|path| {
+            lockstride::conformance::internal::save(path, &text).map_err(|why| format!("{}: {why}", path.display()))
+        })
+    };
+    let saved =
+        [save(&args.json, serde_json::to_string_pretty(&report)? + "\n"), save(&args.html, html::page(&report))];
+    table::print(&report, out)?;
+    saved.into_iter().try_for_each(|saved| saved)?;
+
+    let agreements = other.as_ref().map(|other| report.compare(other));
+    if let Some((other, agreements)) = other.as_ref().zip(agreements.as_ref()) {
+        table::print_comparison(other, agreements, out)?;
+    }
+    let has = |wanted: fn(&Agreement) -> bool| agreements.iter().flatten().any(|(_, agreement)| wanted(agreement));
+    if report.failures() > 0 || has(|agreement| matches!(agreement, Agreement::Different(_))) {
+        return Ok(ExitCode::FAILURE);
+    }
+    let is_undecided = agreements.is_some() && !has(|agreement| *agreement == Agreement::Same);
+    let has_no_pass = report.suites.iter().flat_map(|suite| &suite.results[1..]).all(|cell| cell.passed == 0);
+    Ok(ExitCode::from(if is_undecided || has_no_pass { 2 } else { 0 }))
+}
+
+fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {
+    let mut suites = Vec::new();
+    if !args.suite.is_empty() || (args.files.is_empty() && args.matrix.is_empty() && args.fuzz.is_none()) {
+        suites = built_in(seed, deep);
+        if let Some(name) = args.suite.iter().find(|&name| suites.iter().all(|suite| suite.name != *name)) {
+            let known: Vec<_> = suites.iter().map(|suite| &suite.name[..]).collect();
+            return Err(format!("{name:?} is none of the suites {}", known.join(", ")).into());
+        }
+        suites.retain(|suite| args.suite.is_empty() || args.suite.contains(&suite.name));
+    }
+    for path in &args.files {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+        suites.push(Suite { name, folder: path.parent().unwrap_or(path).into(), cases: read_cases(path)? });
+    }
+    for path in &args.matrix {
+        suites.push(of_matrix(path, seed)?);
+    }
+    // Files of one name from different folders stay apart in the report.
+    for at in 0..suites.len() {
+        while suites[..at].iter().any(|earlier| earlier.name == suites[at].name) {
+            suites[at].name += " again";
+        }
+    }
+    if let Some(text) = &args.filter {
+        suites.iter_mut().for_each(|suite| suite.cases.retain(|case| case.name.contains(text)));
+        suites.retain(|suite| !suite.cases.is_empty());
+        if suites.is_empty() {
+            return Err(format!("no case has {text:?} in its name").into());
+        }
+    }
+    Ok(suites)
+}
+
+fn devices(args: &Args) -> Result<Matrix, Fatal> {
+    let processors = std::thread::available_parallelism().map_or(1, NonZero::get);
+    let jobs = args.jobs.map_or(processors.min(MOST_JOBS), |jobs| jobs.get().into());
+    let mut matrix = Matrix::new(jobs, Some(args.failures.clone()));
+    let chosen = || args.device.iter().chain(&args.require);
+    for &backend in
+        Backend::ALL.iter().filter(|&&backend| args.device.is_empty() || chosen().any(|choice| choice.0 == backend))
+    {
+        match Device::list(backend) {
+            Ok(found) => {
+                let is_chosen = |index| {
+                    args.device.is_empty() || chosen().any(|choice| choice.takes(&format!("{backend}:{index}")))
+                };
+                found.iter().filter(|info| is_chosen(info.index)).for_each(|info| matrix.add(info));
+            }
+            Err(why) => matrix.add_absent(backend.to_string(), String::new(), why.to_string()),
+        }
+    }
+    for &choice @ Choice(backend, index) in chosen() {
+        let columns =
+            || matrix.columns().iter().filter(|column| choice.takes(&column.id) || column.id == backend.to_string());
+        if columns().all(|column| column.unavailable.is_some()) {
+            let why = columns().find_map(|column| column.unavailable.as_deref()).unwrap_or("see `lockstride devices`");
+            let index = index.map_or(String::new(), |index| format!(":{index}"));
+            return Err(format!("{backend}{index} is required, and absent: {why}").into());
+        }
+    }
+    Ok(matrix)
+}

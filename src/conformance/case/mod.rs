@@ -1,0 +1,115 @@
+//! Case files, and what can go wrong in a case.
+
+mod fields;
+pub(super) mod json;
+mod ops;
+mod scope;
+
+use std::{
+    io::{self, Write},
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use self::{
+    json::Data,
+    scope::{Item, Scope},
+};
+use super::subject::Setting;
+
+/// A small program of calls on the public API.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Case {
+    pub name: String,
+    /// Each is interpreted in its turn, so that a malformed step fails only its own case.
+    pub steps: Vec<Value>,
+    #[serde(default)]
+    pub show: Vec<String>,
+    /// Lists of values that must have the same bits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) same: Vec<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) expect: Option<Value>,
+    /// That in which a failure was found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setting: Option<Setting>,
+    /// Too large for the reference and for further settings, so its `expect` alone judges it.
+    #[serde(skip)]
+    pub(super) is_huge: bool,
+    /// It is about arithmetic, so a software driver need not compile a GPU's kernels for it too.
+    #[serde(skip)]
+    pub(super) has_one_shape: bool,
+}
+
+impl Case {
+    /// Writes it with a step to a line, and with paths that hold wherever the file lies.
+    pub(super) fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
+        let step = |step: &Value| {
+            let mut step = step.clone();
+            if let Some(path) = step["path"].as_str() {
+                step["path"] = std::path::absolute(folder.join(path))?.to_string_lossy().into();
+            }
+            Ok(step.to_string())
+        };
+        let steps = self.steps.iter().map(step).collect::<io::Result<Vec<_>>>()?.join(",\n  ");
+        let rest = serde_json::to_string(&Self { steps: Vec::new(), ..self.clone() })?;
+        writeln!(out, "{}", rest.replacen(r#""steps":[],"#, &format!("\n \"steps\":[\n  {steps}],\n "), 1))
+    }
+}
+
+/// A JSON file's bytes, without a byte-order mark.
+pub(super) fn read_text(path: &Path) -> Result<Vec<u8>, String> {
+    match std::fs::read(path).map_err(|why| why.to_string())? {
+        file if matches!(file[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
+            Err("the file is UTF-16; save it as UTF-8".into())
+        }
+        file => Ok(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file).into()),
+    }
+}
+
+/// Reads one case a line, or pretty-printed ones.
+pub fn read(path: &Path) -> Result<Vec<Case>, String> {
+    let located = |why: &dyn std::fmt::Display| format!("{}: {why}", path.display());
+    let text = &read_text(path).map_err(|why| located(&why))?[..];
+    let cases: Result<Vec<Case>, _> = serde_json::Deserializer::from_slice(text).into_iter().collect();
+    let cases = cases.map_err(|why| {
+        // Python's `json` writes these words bare, which JSON does not allow.
+        let line = text.split(|&byte| byte == b'\n').nth(why.line().saturating_sub(1)).map(String::from_utf8_lossy);
+        let is_bare = why.is_syntax() && line.is_some_and(|line| line.contains("NaN") || line.contains("Infinity"));
+        located(&format_args!("{why}{}", if is_bare { r#"; write "nan", "inf" and "-inf" as strings"# } else { "" }))
+    })?;
+    if cases.is_empty() {
+        return Err(located(&"the file holds no case"));
+    }
+    Ok(cases)
+}
+
+/// Showing the values counts as one step past the last.
+#[derive(Serialize)]
+pub struct Located {
+    pub step: usize,
+    #[serde(flatten)]
+    pub failure: Failure,
+}
+
+/// Why a step failed.
+#[derive(Serialize)]
+pub struct Failure {
+    pub kind: String,
+    pub message: String,
+}
+
+impl Failure {
+    /// The case itself is malformed.
+    pub(super) fn case(message: impl ToString) -> Self {
+        Self { kind: "case".into(), message: message.to_string() }
+    }
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self { kind: error.kind().to_string(), message: error.to_string() }
+    }
+}

@@ -1,0 +1,256 @@
+//! The ops of the case format, each mapped to the public API.
+
+use super::{Failure, Item, Scope, fields::Fields, json};
+use crate::{
+    DType, Expr, Generator, SparseTensor, Tensor,
+    conformance::sample::{self, Placement, Values},
+    dtype::with_dtype,
+    error::bail,
+    io::{LoadOptions, Loaded},
+    literal::Literal,
+};
+
+/// The ops that a tensor and an expression both have, under the same names.
+macro_rules! elementwise {
+    ($op:expr, $x:expr, $step:expr, $other:expr, $otherwise:expr) => {
+        match $op {
+            "add" => $x.add($other),
+            "sub" => $x.sub($other),
+            "mul" => $x.mul($other),
+            "div" => $x.div($other),
+            "minimum" => $x.minimum($other),
+            "maximum" => $x.maximum($other),
+            "eq" => $x.eq($other),
+            "ne" => $x.ne($other),
+            "lt" => $x.lt($other),
+            "le" => $x.le($other),
+            "gt" => $x.gt($other),
+            "ge" => $x.ge($other),
+            "logical_and" => $x.logical_and($other),
+            "logical_or" => $x.logical_or($other),
+            "logical_not" => $x.logical_not(),
+            "neg" => $x.neg(),
+            "abs" => $x.abs(),
+            "sign" => $x.sign(),
+            "sqrt" => $x.sqrt(),
+            "floor" => $x.floor(),
+            "ceil" => $x.ceil(),
+            "round" => $x.round(),
+            "isnan" => $x.isnan(),
+            "to_dtype" => $x.to_dtype($step.dtype()?),
+            _ => $otherwise,
+        }
+    };
+}
+
+macro_rules! reduction {
+    ($op:expr, $x:expr, $step:expr, $rank:expr) => {{
+        // In a case, as in PyTorch, no dimension means all.
+        let rank = $rank as i64;
+        let or_all = |dims: Vec<i64>| if dims.is_empty() { (0..rank).collect() } else { dims };
+        let dims = || $step.ints("dims").map(or_all);
+        let dim = || $step.optional::<i64>("dim").map(|dim| or_all(Vec::from_iter(dim)));
+        let keepdim = || $step.get::<bool>("keepdim");
+        match $op {
+            "sum" => $x.sum(dims()?, keepdim()?),
+            "prod" => $x.prod(dims()?, keepdim()?),
+            "mean" => $x.mean(dims()?, keepdim()?),
+            "amax" => $x.amax(dims()?, keepdim()?),
+            "amin" => $x.amin(dims()?, keepdim()?),
+            "any" => $x.any(dims()?, keepdim()?),
+            "all" => $x.all(dims()?, keepdim()?),
+            "var" => $x.var(dims()?, $step.get("correction")?, keepdim()?),
+            "std" => $x.std(dims()?, $step.get("correction")?, keepdim()?),
+            "norm" => $x.norm(f64::from_bits(json::bits($step.value("p")?, DType::F64)?), dims()?, keepdim()?),
+            "argmax" => $x.argmax(dim()?, keepdim()?),
+            "argmin" => $x.argmin(dim()?, keepdim()?),
+            "cumsum" => $x.cumsum($step.int("dim")?),
+            op => return Err(Failure::case(format!("there is no op {op:?} on this kind of value"))),
+        }
+    }};
+}
+
+impl Scope<'_> {
+    pub(super) fn apply(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+        let Some(x) = step.optional::<&str>("x")? else { return self.create(op, step).map(Some) };
+        let is_lazy: bool = step.or_default("lazy")?;
+        Ok(Some(match self.item(x)? {
+            Item::Sparse(x) => self.on_sparse(op, x, step)?,
+            Item::Dense(x) if op.ends_with('_') => return self.write(op, x, step).map(|()| None),
+            Item::Dense(x) if !is_lazy => Item::Dense(self.on_dense(op, x, step)?),
+            Item::Dense(x) => self.on_lazy(op, x.expr(), step)?,
+            Item::Lazy(x) => match self.on_lazy(op, x.clone(), step)? {
+                Item::Lazy(result) if !is_lazy => Item::Dense(result.eval()?),
+                other => other,
+            },
+        }))
+    }
+
+    fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
+        self.dense(step.get(field)?)
+    }
+
+    fn operand(&self, step: &Fields<'_>, field: &'static str) -> Result<Expr, Failure> {
+        match self.item(step.get(field)?)? {
+            Item::Lazy(expr) => Ok(expr.clone()),
+            _ => Ok(self.tensor(step, field)?.into()),
+        }
+    }
+
+    /// `y`, or else the number `value`.
+    fn other(&self, dtype: DType, step: &Fields<'_>) -> Result<Expr, Failure> {
+        match step.optional_value("value") {
+            Some(value) => Ok(Expr::literal(Literal::from_bits(json::bits(value, dtype)?, dtype))),
+            None => self.operand(step, "y"),
+        }
+    }
+
+    fn create(&self, op: &str, step: &Fields<'_>) -> Result<Item, Failure> {
+        let (device, shape) = (self.device, || step.ints("shape"));
+        let generator = || step.get("seed").map(Generator::new);
+        Ok(Item::Dense(match op {
+            "tensor" => {
+                let (dtype, data) = (step.dtype()?, elements(step)?);
+                with_dtype!(dtype, T => Tensor::from_slice(&json::elements::<T>(&data)?, shape()?, device)?)
+            }
+            "full" => {
+                let (dtype, value) = (step.dtype()?, json::bits(step.value("value")?, step.dtype()?)?);
+                with_dtype!(dtype, T => Tensor::full(shape()?, json::elements::<T>(&[value])?[0], device)?)
+            }
+            "sample" => {
+                let placement =
+                    Placement { arrangement: step.or_default("layout")?, offset: step.or_default("offset")? };
+                self.sample(&step.get::<Vec<_>>("shape")?, placement, step)?
+            }
+            "sparse_sample" => {
+                let shape: Vec<_> = step.get("shape")?;
+                let coordinates = sample::coordinates(&shape, &step.get::<Vec<_>>("lengths")?, step.get("seed")?)?;
+                let count = coordinates.len() / shape.len();
+                let indices = Tensor::from_slice(&coordinates, [shape.len(), count], device)?;
+                let values = self.sample(&[count], Placement::default(), step)?;
+                return Ok(Item::Sparse(SparseTensor::from_coo(&indices, &values, shape)?));
+            }
+            "arange" => Tensor::arange(step.int("end")?, step.dtype()?, device)?,
+            "rand" => Tensor::rand(shape()?, step.dtype()?, &mut generator()?, device)?,
+            "randint" => Tensor::randint(
+                step.int("low")?,
+                step.int("high")?,
+                shape()?,
+                step.dtype()?,
+                &mut generator()?,
+                device,
+            )?,
+            "sparse_coo" => {
+                return Ok(Item::Sparse(SparseTensor::from_coo(
+                    self.tensor(step, "indices")?,
+                    self.tensor(step, "values")?,
+                    shape()?,
+                )?));
+            }
+            "load" => {
+                let dtype = step.optional_value("dtype").map(|_| step.dtype()).transpose()?;
+                let options = dtype.map_or(LoadOptions::new(), |dtype| LoadOptions::new().dtype(dtype));
+                match options.load(self.folder.join(step.get::<&str>("path")?), device)? {
+                    Loaded::Sparse(tensor) => return Ok(Item::Sparse(tensor)),
+                    other => other.into_dense()?,
+                }
+            }
+            _ => return Err(Failure::case(format!("either {op:?} is no op, or the field `x` is missing"))),
+        }))
+    }
+
+    /// Its `data` if the step has any, and otherwise seeded `values`.
+    fn sample(&self, shape: &[usize], placement: Placement, step: &Fields<'_>) -> Result<Tensor, Failure> {
+        let dtype = step.dtype()?;
+        if step.optional_value("data").is_none() {
+            let (values, seed): (Values, _) = (step.or_default("values")?, step.get("seed")?);
+            return Ok(placement.tensor(shape, dtype, self.device, |count| values.draw(dtype, seed, count))?);
+        }
+        let data = elements(step)?;
+        Ok(placement.tensor(shape, dtype, self.device, |count| match data.len() {
+            len if len == count => Ok(data),
+            len => bail!(Shape, "the sample has {count} distinct elements, not {len}"),
+        })?)
+    }
+
+    fn on_sparse(&self, op: &str, x: &SparseTensor, step: &Fields<'_>) -> Result<Item, Failure> {
+        Ok(match op {
+            "transpose" => Item::Sparse(x.transpose(step.int("dim0")?, step.int("dim1")?)?),
+            // A sparse tensor is coalesced when it is built.
+            "coalesce" => Item::Sparse(x.clone()),
+            "indices" => Item::Dense(x.indices()?),
+            "values" => Item::Dense(x.values()?),
+            "bmm" => Item::Dense(x.bmm(self.tensor(step, "y")?)?),
+            "matmul" => Item::Dense(x.matmul(self.tensor(step, "y")?)?),
+            _ => return Err(Failure::case(format!("there is no op {op:?} on a sparse tensor"))),
+        })
+    }
+
+    fn write(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<(), Failure> {
+        let (other, generator) = (|| self.other(x.dtype(), step), || step.get("seed").map(Generator::new));
+        Ok(match op {
+            "copy_" => x.assign(other()?),
+            "uniform_" => x.uniform_(step.get("low")?, step.get("high")?, &mut generator()?),
+            "random_" => x.random_(step.int("low")?, step.int("high")?, &mut generator()?),
+            "fill_" => x.fill_(other()?),
+            "masked_fill_" => x.masked_fill_(self.operand(step, "mask")?, other()?),
+            "add_" => x.add_(other()?),
+            "sub_" => x.sub_(other()?),
+            "mul_" => x.mul_(other()?),
+            "div_" => x.div_(other()?),
+            _ => return Err(Failure::case(format!("there is no op {op:?}"))),
+        }?)
+    }
+
+    fn on_dense(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<Tensor, Failure> {
+        let (int, ints) = (|name| step.int(name), |name| step.ints(name));
+        Ok(match op {
+            "view" => x.view(ints("shape")?),
+            "reshape" => x.reshape(ints("shape")?),
+            "expand" => x.expand(ints("shape")?),
+            "contiguous" => x.contiguous(),
+            "clone" => x.copy(),
+            "transpose" => x.transpose(int("dim0")?, int("dim1")?),
+            "permute" => x.permute(ints("dims")?),
+            "movedim" => x.movedim(ints("source")?, ints("destination")?),
+            "narrow" => x.narrow(int("dim")?, int("start")?, int("length")?),
+            "slice" => {
+                let (start, end) = (step.optional::<isize>("start")?, step.optional::<isize>("end")?);
+                x.slice(int("dim")?, start, end, step.optional("step")?.unwrap_or(1i64))
+            }
+            "select" => x.select(int("dim")?, int("at")?),
+            "squeeze" => x.squeeze(ints("dim")?),
+            "unsqueeze" => x.unsqueeze(int("dim")?),
+            "flatten" => x.flatten(int("start_dim")?, int("end_dim")?),
+            "diagonal" => x.diagonal(int("offset")?, int("dim1")?, int("dim2")?),
+            "unfold" => x.unfold(int("dim")?, int("size")?, int("step")?),
+            "as_strided" => x.as_strided(ints("shape")?, ints("strides")?, int("offset")?),
+            "bmm" => x.bmm(self.tensor(step, "y")?),
+            "matmul" => x.matmul(self.tensor(step, "y")?),
+            "where" => self.tensor(step, "mask")?.where_cond(x, self.other(x.dtype(), step)?),
+            _ => elementwise!(op, x, step, self.other(x.dtype(), step)?, reduction!(op, x, step, x.rank())),
+        }?)
+    }
+
+    fn on_lazy(&self, op: &str, x: Expr, step: &Fields<'_>) -> Result<Item, Failure> {
+        use std::ops::{Add, Div, Mul, Neg, Sub};
+        let compiled = x.compile(None)?;
+        let other = || self.other(compiled.dtype(), step);
+        Ok(Item::Lazy(match op {
+            "where" => self.operand(step, "mask")?.where_cond(x, other()?),
+            _ => elementwise!(
+                op,
+                x,
+                step,
+                other()?,
+                return Ok(Item::Dense(reduction!(op, x, step, compiled.shape.len())?))
+            ),
+        }))
+    }
+}
+
+fn elements(step: &Fields<'_>) -> Result<Vec<u64>, Failure> {
+    let data = step.value("data")?.as_array().ok_or_else(|| Failure::case("the field `data` must be a list"))?;
+    let dtype = step.dtype()?;
+    data.iter().map(|value| json::bits(value, dtype)).collect()
+}

@@ -1,0 +1,244 @@
+//! Runs suites on the reference and on devices, and tallies the verdicts.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+
+use super::{
+    case::Case,
+    fuzz,
+    report::{Cell, Column, Finding, Row},
+    shrink::shrink,
+    subject::{Flaw, Setting, Subject, Verdict, verdict},
+    suites::Suite,
+};
+use crate::{backend::DeviceInfo, backends, digest::hex, dtype::DType, file};
+
+/// Each built-in suite's name, fingerprint and digest, with the default seed and depth.
+pub(super) const DIGESTS: &str = include_str!("digests.txt");
+
+/// The most findings that are kept for one suite on one device.
+const FINDINGS: usize = 20;
+
+/// What one case gave in one column.
+struct Mark {
+    finding: Option<Finding>,
+    digest: [u8; 32],
+    time: Duration,
+}
+
+/// The devices to judge. Compiling kernels takes most of the time, so several workers each open their own.
+pub struct Matrix {
+    columns: Vec<Column>,
+    /// For each worker, the subject of every column after the reference's that has one.
+    crews: Vec<Vec<Option<Subject>>>,
+    /// Where failing cases are written.
+    folder: Option<PathBuf>,
+    /// The suites and columns of which one has been.
+    saved: Mutex<HashSet<(String, usize)>>,
+}
+
+impl Matrix {
+    pub fn new(workers: usize, folder: Option<PathBuf>) -> Self {
+        let description = "a plain reading of each op, one scalar at a time".into();
+        let columns = vec![Column { id: "reference".into(), description, unavailable: None }];
+        Self { columns, crews: vec![Vec::new(); workers.max(1)], folder, saved: Mutex::default() }
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn add(&mut self, info: &DeviceInfo) {
+        let open = || backends::open(info.backend, info.index).map(|executor| Subject::new(info, executor));
+        let id = format!("{}:{}", info.backend, info.index);
+        let first = match open() {
+            Ok(first) => first,
+            Err(why) => return self.add_absent(id, info.name.clone(), why.message().into()),
+        };
+        let [single, double] = [DType::F32, DType::F64].map(|dtype| first.device().arithmetic(dtype));
+        let description = format!("{} [{}; {}; f32 {single}, f64 {double}]", info.name, info.kind, info.driver);
+        self.add_subject(id, description, first.clone());
+        // wgpu's GL devices share one context, and panic if they must wait long for it.
+        for crew in self.crews.iter_mut().skip(1).filter(|_| !info.driver.starts_with("gl")) {
+            crew.pop();
+            crew.push(Some(open().unwrap_or_else(|_| first.clone())));
+        }
+    }
+
+    pub(super) fn add_subject(&mut self, id: String, description: String, subject: Subject) {
+        self.columns.push(Column { id, description, unavailable: None });
+        self.crews.iter_mut().for_each(|crew| crew.push(Some(subject.clone())));
+    }
+
+    pub fn add_absent(&mut self, id: String, description: String, why: String) {
+        self.columns.push(Column { id, description, unavailable: Some(why) });
+        self.crews.iter_mut().for_each(|crew| crew.push(None));
+    }
+
+    /// Calls `progress` with the name of each case as it ends.
+    pub fn run(&self, suites: &[Suite], progress: &(dyn Fn(&str) + Sync)) -> Vec<Row> {
+        // Cases of one dtype share most of their kernels, so they go to one worker.
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (number, suite) in suites.iter().enumerate() {
+            for (at, case) in suite.cases.iter().enumerate() {
+                groups.entry(case.steps.iter().find_map(|step| step["dtype"].as_str())).or_default().push((number, at));
+            }
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+
+        let marks = Mutex::new(BTreeMap::new());
+        self.share(|crew, group| {
+            for &(number, at) in groups.get(group)? {
+                let (suite, case) = (&suites[number], &suites[number].cases[at]);
+                let marked = self.mark(crew, &suite.name, &suite.folder, case);
+                marks.lock().insert((number, at), marked);
+                progress(&case.name);
+            }
+            Some(())
+        });
+        let marks = marks.into_inner();
+        let row = |(number, suite): (usize, &Suite)| {
+            let marks: Vec<_> = marks.range((number, 0)..(number + 1, 0)).map(|(_, marks)| marks).collect();
+            against_committed(self.tally(&suite.name, fingerprint(suite), &marks))
+        };
+        suites.iter().enumerate().map(row).collect()
+    }
+
+    /// Runs random programs until the time is up, or until one fails.
+    pub fn fuzz(&self, seed: u64, time: Duration, progress: &(dyn Fn(&str) + Sync)) -> Row {
+        let (start, marks) = (Instant::now(), Mutex::new(Vec::new()));
+        self.share(|crew, number| {
+            let case = fuzz::program(seed, number);
+            let marked = self.mark(crew, "fuzz", Path::new(""), &case);
+            marks.lock().push(marked);
+            progress(&case.name);
+            (start.elapsed() < time && !self.saved.lock().iter().any(|(suite, _)| suite == "fuzz")).then_some(())
+        });
+        let marks = marks.into_inner();
+        let mut row = self.tally("fuzz", String::new(), &marks.iter().collect::<Vec<_>>());
+        // Another run gets through another number of programs.
+        row.results.iter_mut().for_each(|cell| cell.digest = None);
+        row
+    }
+
+    /// Hands rising numbers to the workers, each of which stops at its first `None`.
+    fn share(&self, work: impl Fn(&[Option<Subject>], usize) -> Option<()> + Sync) {
+        let next = AtomicUsize::new(0);
+        std::thread::scope(|scope| {
+            for crew in &self.crews {
+                scope.spawn(|| while work(crew, next.fetch_add(1, Relaxed)).is_some() {});
+            }
+        });
+    }
+
+    /// One mark per column that has a subject.
+    fn mark(&self, crew: &[Option<Subject>], suite: &str, folder: &Path, case: &Case) -> Vec<Option<Mark>> {
+        let marked = |column: usize, subject: Option<&Subject>, start: Instant, (verdict, digest)| {
+            let time = start.elapsed();
+            let finding = match verdict {
+                Verdict::Passed => None,
+                Verdict::Skipped(message) => {
+                    Some(Finding { case: case.name.clone(), skipped: true, message, file: None })
+                }
+                Verdict::Failed(flaw) => Some(self.failure((suite, column), folder, case, subject, flaw)),
+            };
+            Mark { finding, digest, time }
+        };
+        let (start, own) = (Instant::now(), Setting::default());
+        let want = (!case.is_huge).then(|| Subject::reference().observe(case, folder, own).0);
+        let on_reference = match &want {
+            Some(want) => (verdict(case, want, None, own), want.digest()),
+            None => {
+                (Verdict::Skipped("too large for it, so the case's own `expect` judges the devices".into()), [0; 32])
+            }
+        };
+        let reference = marked(0, None, start, on_reference);
+        let devices = (1..).zip(crew).map(|(column, subject)| {
+            let (subject, start) = (subject.as_ref()?, Instant::now());
+            Some(marked(column, Some(subject), start, subject.judge(case, folder, want.as_ref())))
+        });
+        [Some(reference)].into_iter().chain(devices).collect()
+    }
+
+    /// The first failure of a suite on a device is shrunk and saved.
+    fn failure(
+        &self,
+        (suite, column): (&str, usize),
+        folder: &Path,
+        case: &Case,
+        subject: Option<&Subject>,
+        flaw: Flaw,
+    ) -> Finding {
+        let mut finding = Finding { case: case.name.clone(), skipped: false, message: flaw.message, file: None };
+        let (true, Some(target)) = (self.saved.lock().insert((suite.into(), column)), &self.folder) else {
+            return finding;
+        };
+        let shrunk = subject.and_then(|subject| shrink(case, folder, subject, flaw.setting));
+        if let Some((small, flaw)) = &shrunk {
+            finding.message +=
+                &format!("\nshrunk from {} steps to {}: {}", case.steps.len(), small.steps.len(), flaw.message);
+        }
+        let case = shrunk.map_or_else(|| Case { setting: Some(flaw.setting), ..case.clone() }, |(small, _)| small);
+        let name = format!("{suite}-{}", self.columns[column].id).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let path = target.join(name + ".json");
+        match std::fs::create_dir_all(target).and_then(|()| file::replace(&path, |file| case.write(folder, file))) {
+            Ok(()) => finding.file = Some(path.display().to_string()),
+            Err(why) => finding.message += &format!("\n{} could not be written: {why}", path.display()),
+        }
+        finding
+    }
+
+    fn tally(&self, name: &str, fingerprint: String, marks: &[&Vec<Option<Mark>>]) -> Row {
+        let cell = |(column, Column { id, .. }): (usize, &Column)| {
+            let marked = || marks.iter().filter_map(|marks| marks[column].as_ref());
+            let mut findings: Vec<_> = marked().filter_map(|mark| mark.finding.clone()).collect();
+            let (passed, failed) =
+                (marked().count() - findings.len(), findings.iter().filter(|finding| !finding.skipped).count());
+            findings.sort_by_key(|finding| (finding.skipped, finding.file.is_none()));
+            findings.truncate(FINDINGS);
+            let digest = marked().fold(Sha256::new(), |hash, mark| hash.chain_update(mark.digest)).finalize();
+            let (skipped, seconds) = (marks.len() - passed - failed, marked().map(|mark| mark.time).sum::<Duration>());
+            let (digest, seconds) = ((skipped == 0).then(|| hex(&digest[..16])), seconds.as_millis() as f64 / 1e3);
+            Cell { device: id.clone(), passed, failed, skipped, seconds, digest, findings }
+        };
+        Row {
+            name: name.into(),
+            cases: marks.len(),
+            fingerprint,
+            results: self.columns.iter().enumerate().map(cell).collect(),
+        }
+    }
+}
+
+/// Of the cases, and of the files that they load.
+fn fingerprint(suite: &Suite) -> String {
+    let mut hash = Sha256::new();
+    for case in &suite.cases {
+        hash.update(serde_json::to_vec(&(&case.name, &case.steps)).unwrap_or_default());
+        let paths = case.steps.iter().filter_map(|step| step["path"].as_str());
+        paths.for_each(|path| hash.update(std::fs::read(suite.folder.join(path)).unwrap_or_default()));
+    }
+    hex(&hash.finalize()[..16])
+}
+
+/// The reference runs on this machine too, so it is held to the digests that were released with it.
+fn against_committed(mut row: Row) -> Row {
+    let cell = &mut row.results[0];
+    let committed = DIGESTS.lines().find_map(|line| line.strip_prefix(&format!("{} {} ", row.name, row.fingerprint)));
+    if let (Some(committed), Some(found), 0) = (committed, &cell.digest, cell.failed)
+        && committed != found
+    {
+        let message = format!("the suite's digest is {found}, and this release's is {committed}");
+        cell.findings.push(Finding { case: "(all)".into(), skipped: false, message, file: None });
+        (cell.failed, cell.passed) = (cell.passed, 0);
+    }
+    row
+}

@@ -1,0 +1,43 @@
+//! Checks that your own code gives the same bits on every layout and device.
+//!
+//! [`check`] does that on one machine, and [`Tensor::digest`](crate::Tensor::digest) between machines. The
+//! library itself is checked by the `lockstride conform` command.
+
+#![allow(missing_docs, missing_debug_implementations, reason = "only `check`'s items are public")]
+
+mod case;
+#[warn(missing_docs, missing_debug_implementations)]
+mod check;
+mod draft;
+mod expect;
+mod fuzz;
+mod matrix;
+mod observe;
+mod reference;
+mod report;
+mod sample;
+mod shrink;
+mod snapshot;
+mod subject;
+mod suites;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+pub use self::check::{Difference, Findings, check, check_on};
+
+/// For the `lockstride` command alone. Any release may change it.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::{
+        case::{Case, Data, Failure, Located, Scope, read as read_cases},
+        matrix::Matrix,
+        report::{Agreement, Cell, Column, FORMAT, Finding, Report, Row},
+        suites::{Suite, built_in, of_matrix},
+    };
+
+    /// A failed write leaves the old file whole.
+    pub fn save(path: &std::path::Path, text: &str) -> std::io::Result<()> {
+        crate::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()))
+    }
+}

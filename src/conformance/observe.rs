@@ -1,0 +1,153 @@
+//! All that a case did on one device, and how that differs from what it did on another.
+
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::{
+    case::{Case, Failure, Item, Located, Scope},
+    snapshot::Snapshot,
+    watch::Watched,
+};
+use crate::{
+    copies::{self, Reason},
+    error::Result,
+    tensor::Tensor,
+};
+
+/// A dense value at the end of a case.
+pub(super) struct Value {
+    pub name: String,
+    /// The first value that shares its storage.
+    pub owner: String,
+    pub snapshot: Snapshot,
+}
+
+#[derive(Default)]
+pub(super) struct Observation {
+    /// Inputs too, so that a change to one shows.
+    pub values: Vec<Value>,
+    /// The step, the reason and the bytes of each copy.
+    copies: Vec<(usize, Reason, u64)>,
+    pub error: Option<Located>,
+    /// What is wrong whatever any other device does.
+    pub fault: Option<String>,
+}
+
+impl Observation {
+    /// Waits only at the end, so that work is batched as in a real program, unless `audit` asks to see
+    /// whether any step changes a storage that it should not.
+    pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool) -> Self {
+        let (mut this, mut scope) = (Self::default(), Scope::new(&watched.device, folder));
+        if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(&scope, watched)) {
+            this.fault = Some(format!("the results cannot be read: {why}"));
+        }
+        this
+    }
+
+    pub(super) fn failed(fault: String) -> Self {
+        Self { fault: Some(fault), ..Self::default() }
+    }
+
+    fn run(&mut self, case: &Case, scope: &mut Scope<'_>, audit: bool) -> Result<()> {
+        let mut kept: Vec<(Tensor, Snapshot)> = Vec::new();
+        for (at, step) in case.steps.iter().enumerate() {
+            let (result, report) = copies::record(|| scope.run(step).map(drop));
+            // Only some devices have bindings.
+            let copies = report.records().iter().filter(|record| record.reason != Reason::Binding);
+            self.copies.extend(copies.map(|record| (at, record.reason, record.bytes * record.count)));
+            if let Err(failure) = result {
+                self.error = Some(Located { step: at, failure });
+                break;
+            }
+            if audit && let Some(target) = scope.written_by(step) {
+                kept.retain(|(tensor, _)| !tensor.shares_storage(target));
+            } else if audit && let Some((_, Item::Dense(new))) = scope.items.last() {
+                if !kept.iter().any(|(tensor, _)| tensor.shares_storage(new)) {
+                    kept.push((new.alias(), Snapshot::of(new)?));
+                }
+            }
+        }
+        for (tensor, before) in kept {
+            if let Some(change) = Snapshot::of(&tensor)?.differs_in_storage(&before) {
+                self.fault =
+                    Some(format!("`{}` was changed though nothing wrote to it: {change}", scope.owner(&tensor)));
+            }
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, scope: &Scope<'_>, watched: &Watched) -> Result<()> {
+        watched.device.synchronize()?;
+        let mut tensors: Vec<&Tensor> = Vec::new();
+        for (name, item) in &scope.items {
+            let Item::Dense(tensor) = item else { continue };
+            let snapshot = match tensors.iter().position(|earlier| earlier.shares_storage(tensor)) {
+                Some(first) => Snapshot { layout: tensor.layout().clone(), ..self.values[first].snapshot.clone() },
+                None => Snapshot::of(tensor)?,
+            };
+            tensors.push(tensor);
+            self.values.push(Value { name: name.clone(), owner: scope.owner(tensor).into(), snapshot });
+        }
+        self.fault = watched.trespass()?.or(self.fault.take());
+        Ok(())
+    }
+
+    pub(super) fn value(&self, name: &str) -> Option<&Value> {
+        self.values.iter().rfind(|value| value.name == name)
+    }
+
+    /// How it ended: the step that failed, and the kind of error.
+    pub(super) fn ending(&self) -> Option<(usize, &str)> {
+        self.error.as_ref().map(|error| (error.step, &error.failure.kind[..]))
+    }
+
+    pub(super) fn describe_ending(&self) -> String {
+        match &self.error {
+            Some(Located { step, failure: Failure { kind, message } }) => {
+                format!("step {step} fails ({kind}: {message})")
+            }
+            None => "every step runs".into(),
+        }
+    }
+
+    /// The first difference from `want`, and the value that it is in, if it is in one.
+    pub(super) fn differs_from(&self, want: &Self) -> Option<(Option<&str>, String)> {
+        if self.ending() != want.ending() {
+            return Some((
+                None,
+                format!("{}, but on the reference {}", self.describe_ending(), want.describe_ending()),
+            ));
+        }
+        if self.copies != want.copies {
+            return Some((None, format!("its copies, by step, are {:?}, not {:?}", self.copies, want.copies)));
+        }
+        let in_layout = |got: &Value, want: &Value| {
+            let describe = |value: &Value| (value.snapshot.layout.clone(), value.owner.clone());
+            (describe(got) != describe(want))
+                .then(|| format!("its layout and storage are {:?}, not {:?}", describe(got), describe(want)))
+        };
+        // A stray write is named by an element if any view has it, and otherwise by its position.
+        let checks: [&dyn Fn(&Value, &Value) -> Option<String>; 3] =
+            [&in_layout, &|got, want| got.snapshot.differs_in_value(&want.snapshot), &|got, want| {
+                (got.name == got.owner).then(|| got.snapshot.differs_in_storage(&want.snapshot))?
+            }];
+        checks.iter().find_map(|check| {
+            let mut pairs = self.values.iter().zip(&want.values);
+            pairs.find_map(|(got, want)| Some((Some(&got.name[..]), format!("`{}`: {}", got.name, check(got, want)?))))
+        })
+    }
+
+    /// Of all that is compared.
+    pub(super) fn digest(&self) -> [u8; 32] {
+        let mut hash = Sha256::new();
+        for Value { name, owner, snapshot: Snapshot { dtype, layout, storage } } in &self.values {
+            let (shape, strides, offset) = (layout.shape(), layout.strides(), layout.offset());
+            hash.update(format!("{name} {owner} {dtype} {shape:?} {strides:?} {offset} {}\n", storage.len()));
+            hash.update(if name == owner { &storage[..] } else { &[] });
+        }
+        self.copies.iter().for_each(|(step, _, bytes)| hash.update(format!("copy {step} {bytes}\n")));
+        self.ending().into_iter().for_each(|(step, kind)| hash.update(format!("error {step} {kind}\n")));
+        hash.finalize().into()
+    }
+}

@@ -1,0 +1,222 @@
+//! The built-in cases. One record per op generates that op's, over dtypes, layouts and sizes.
+
+mod elementwise;
+mod faults;
+mod invariance;
+mod products;
+mod reductions;
+mod views;
+
+use std::{fmt::Display, path::PathBuf};
+
+use serde_json::json;
+
+pub use self::products::of_matrix;
+use super::{
+    case::Case,
+    draft::Draft,
+    sample::{Arrangement, Placement},
+};
+use crate::dtype::DType::{self, BF16, F16, F32, F64, I32, I64, U8};
+
+/// Cases that are reported together.
+pub struct Suite {
+    pub name: String,
+    /// What the paths in them are relative to.
+    pub folder: PathBuf,
+    pub cases: Vec<Case>,
+}
+
+const ALL: &[DType] = DType::ALL;
+const FLOATS: &[DType] = &[F16, BF16, F32, F64];
+const INTEGERS: &[DType] = &[DType::Bool, U8, I32, I64];
+const NUMBERS: &[DType] = &[U8, I32, I64, F16, BF16, F32, F64];
+const WORKING: &[DType] = &[I32, I64, F32, F64];
+/// One of each size, which is all that a copy cares about.
+const SIZES: &[DType] = &[U8, F16, F32, F64];
+
+/// A suite, an op, how to write its cases, the dtypes that it takes, and those that a quick run sweeps thoroughly.
+///
+/// The other dtypes must be refused. Ops that share their kernels' loops share one thorough sweep.
+type Record = (&'static str, &'static str, fn(&mut Sweep), &'static [DType], &'static [DType]);
+
+const RECORDS: &[Record] = &[
+    ("views", "view", views::regrouping, ALL, &[F32]),
+    ("views", "reshape", views::regrouping, ALL, &[F32]),
+    ("views", "flatten", views::plain, ALL, &[F32]),
+    ("views", "expand", views::plain, ALL, &[F32]),
+    ("views", "transpose", views::plain, ALL, &[F32]),
+    ("views", "permute", views::plain, ALL, &[F32]),
+    ("views", "movedim", views::plain, ALL, &[F32]),
+    ("views", "narrow", views::plain, ALL, &[F32]),
+    ("views", "slice", views::plain, ALL, &[F32]),
+    ("views", "select", views::plain, ALL, &[F32]),
+    ("views", "squeeze", views::plain, ALL, &[F32]),
+    ("views", "unsqueeze", views::plain, ALL, &[F32]),
+    ("views", "diagonal", views::plain, ALL, &[F32]),
+    ("views", "unfold", views::plain, ALL, &[F32]),
+    ("views", "as_strided", views::plain, ALL, &[F32]),
+    ("copies", "contiguous", elementwise::copy, ALL, SIZES),
+    ("copies", "clone", elementwise::copy, ALL, &[]),
+    ("creation", "tensor", elementwise::creation, ALL, &[]),
+    ("creation", "full", elementwise::creation, ALL, &[U8]),
+    ("creation", "arange", elementwise::creation, ALL, &[I32]),
+    ("creation", "rand", elementwise::creation, FLOATS, &[]),
+    ("creation", "randint", elementwise::creation, INTEGERS, &[]),
+    ("elementwise", "add", elementwise::binary, ALL, &[U8, F32]),
+    ("elementwise", "sub", elementwise::binary, NUMBERS, &[]),
+    ("elementwise", "mul", elementwise::binary, ALL, &[F64]),
+    ("elementwise", "div", elementwise::binary, FLOATS, &[]),
+    ("elementwise", "minimum", elementwise::binary, ALL, &[]),
+    ("elementwise", "maximum", elementwise::binary, ALL, &[]),
+    ("elementwise", "eq", elementwise::binary, ALL, &[]),
+    ("elementwise", "ne", elementwise::binary, ALL, &[]),
+    ("elementwise", "lt", elementwise::binary, ALL, &[]),
+    ("elementwise", "le", elementwise::binary, ALL, &[]),
+    ("elementwise", "gt", elementwise::binary, ALL, &[]),
+    ("elementwise", "ge", elementwise::binary, ALL, &[]),
+    ("elementwise", "logical_and", elementwise::binary, ALL, &[]),
+    ("elementwise", "logical_or", elementwise::binary, ALL, &[]),
+    ("elementwise", "logical_not", elementwise::unary, ALL, &[]),
+    ("elementwise", "neg", elementwise::unary, NUMBERS, &[]),
+    ("elementwise", "abs", elementwise::unary, ALL, &[]),
+    ("elementwise", "sign", elementwise::unary, ALL, &[]),
+    ("elementwise", "sqrt", elementwise::unary, FLOATS, &[]),
+    ("elementwise", "floor", elementwise::unary, ALL, &[]),
+    ("elementwise", "ceil", elementwise::unary, ALL, &[]),
+    ("elementwise", "round", elementwise::unary, ALL, &[]),
+    ("elementwise", "isnan", elementwise::unary, ALL, &[]),
+    ("elementwise", "where", elementwise::binary, ALL, &[]),
+    ("elementwise", "lazy", elementwise::fused, NUMBERS, &[F32, F64]),
+    ("casts", "to_dtype", elementwise::cast, ALL, &[F16]),
+    ("writes", "copy_", elementwise::write, ALL, &[U8, F32]),
+    ("writes", "fill_", elementwise::write, ALL, &[F16]),
+    ("writes", "masked_fill_", elementwise::write, ALL, &[]),
+    ("writes", "add_", elementwise::write, ALL, &[F16]),
+    ("writes", "sub_", elementwise::write, NUMBERS, &[]),
+    ("writes", "mul_", elementwise::write, ALL, &[]),
+    ("writes", "div_", elementwise::write, FLOATS, &[]),
+    ("writes", "uniform_", elementwise::write, FLOATS, &[]),
+    ("writes", "random_", elementwise::write, INTEGERS, &[]),
+    ("reductions", "sum", reductions::reduction, ALL, &[I64, F32, F64]),
+    ("reductions", "prod", reductions::reduction, ALL, &[F32]),
+    ("reductions", "mean", reductions::reduction, FLOATS, &[]),
+    ("reductions", "amax", reductions::reduction, ALL, &[I32]),
+    ("reductions", "amin", reductions::reduction, ALL, &[F32]),
+    ("reductions", "argmax", reductions::reduction, ALL, &[F32]),
+    ("reductions", "argmin", reductions::reduction, ALL, &[]),
+    ("reductions", "any", reductions::reduction, ALL, &[]),
+    ("reductions", "all", reductions::reduction, ALL, &[]),
+    ("reductions", "var", reductions::reduction, FLOATS, &[]),
+    ("reductions", "std", reductions::reduction, FLOATS, &[]),
+    ("reductions", "norm", reductions::reduction, FLOATS, &[]),
+    ("reductions", "cumsum", reductions::scan, ALL, &[F16, F32]),
+    ("matmul", "matmul", products::dense, NUMBERS, WORKING),
+    ("matmul", "bmm", products::dense, NUMBERS, &[]),
+    ("sparse", "sparse_coo", products::building, WORKING, WORKING),
+    ("sparse", "bmm", products::sparse, WORKING, WORKING),
+    ("sparse", "matmul", products::sparse, WORKING, &[]),
+    ("invariance", "layouts", invariance::layouts, &[F32, F64], &[]),
+    ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
+    ("faults", "faults", faults::known, &[F32], &[]),
+];
+
+/// Inputs chosen by `scripts/record-cases.py`, with PyTorch's results.
+const RECORDED: &str = include_str!("recorded.jsonl");
+
+/// `deep` sweeps every op thoroughly in every dtype, and adds cases of gigabytes.
+pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
+    let suite = |name: &str, cases| Suite { name: name.into(), folder: PathBuf::new(), cases };
+    let generated = RECORDS
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|records| suite(records[0].0, records.iter().flat_map(|record| cases_of(record, seed, deep)).collect()));
+    let recorded = RECORDED
+        .lines()
+        .map(|line| Case { has_one_shape: true, ..serde_json::from_str(line).expect("the recorded cases are tested") });
+    generated.chain([suite("pytorch", recorded.collect())]).collect()
+}
+
+fn cases_of(&(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
+    let is_op = !matches!(suite, "invariance" | "faults") && op != "lazy";
+    let mut cases = Vec::new();
+    for &dtype in ALL.iter().filter(|dtype| is_op || dtypes.contains(dtype)) {
+        let is_thorough = deep || thorough.contains(&dtype);
+        let mut sweep = Sweep { op, dtype, is_thorough, is_deep: deep, seed, cases: Vec::new() };
+        write(&mut sweep);
+        if !dtypes.contains(&dtype) {
+            sweep.cases.truncate(1);
+            sweep.cases[0].expect =
+                Some(json!({"error": {"kind": if suite == "sparse" { "unsupported" } else { "dtype" }}}));
+        }
+        cases.extend(sweep.cases.into_iter().map(|case| Case { has_one_shape: is_op && !is_thorough, ..case }));
+    }
+    cases
+}
+
+/// The cases of one op in one dtype.
+struct Sweep {
+    op: &'static str,
+    dtype: DType,
+    /// Whether to cross every boundary of size and alignment, each of which may be another kernel to compile.
+    is_thorough: bool,
+    is_deep: bool,
+    seed: u64,
+    cases: Vec<Case>,
+}
+
+impl Sweep {
+    /// Unless it says otherwise, no step of the case may fail.
+    fn case(&mut self, name: impl Display, write: impl FnOnce(&mut Draft)) {
+        let name = format!("{}/{}/{name}", self.op, self.dtype).replace(", ", "x").replace(['[', ']'], "");
+        let mut draft = Draft::new(name, self.seed, self.dtype);
+        write(&mut draft);
+        self.cases.push(Case { expect: draft.case.expect.or(Some(json!({}))), ..draft.case });
+    }
+
+    /// Every arrangement, between them at each offset within a word.
+    fn placements(&self) -> Vec<Placement> {
+        (0..).zip(Arrangement::ALL).map(|(at, arrangement)| arrangement.at(at % 4)).collect()
+    }
+
+    /// `shape` in every placement, then with size-1 dimensions, and empty. Odd sizes keep all to one kernel.
+    fn operands(&self, shape: [usize; 3]) -> Vec<(Vec<usize>, Placement)> {
+        let odd = [
+            (vec![1, shape[1], 1], Arrangement::Stepped.at(1)),
+            (vec![shape[0], 0, shape[2]], Arrangement::Transposed.at(2)),
+        ];
+        self.placements().into_iter().map(|placement| (shape.into(), placement)).chain(odd).collect()
+    }
+
+    /// Shapes and placements on each side of every width, run, tile, workgroup and window of an elementwise kernel.
+    fn boundaries(&self) -> Vec<(Vec<usize>, Placement)> {
+        use Arrangement::{Aligned, Contiguous, Expanded, Padded, Permuted, Reversed, Stepped, Transposed};
+        let mut all = Vec::new();
+        if !self.is_thorough {
+            return all;
+        }
+        for offset in 0..=16 / self.dtype.size() {
+            all.extend([Contiguous, Padded, Aligned].map(|rows| (vec![3, 32], rows.at(offset))));
+        }
+        all.extend(around(&[4, 16, 64, 256, 1024, 2048, 4096]).map(|len| (vec![len], Aligned.at(0))));
+        all.extend(
+            around(&[8, 32, 64])
+                .zip([65, 33, 8, 64, 7, 31, 32, 63, 9])
+                .map(|(rows, columns)| (vec![2, rows, columns], Transposed.at(0))),
+        );
+        all.extend([
+            (vec![3, 1025], Reversed.at(1)),
+            (vec![65, 3, 33], Permuted.at(0)),
+            (vec![5, 64], Expanded.at(0)),
+            (vec![3, 2, 3, 2, 2, 3, 2, 3], Permuted.at(1)),
+            (vec![(1 << 16) + 3], Aligned.at(0)),
+            (vec![36_001 / self.dtype.size()], Stepped.at(1)),
+            (vec![531 / self.dtype.size(), 130], Transposed.at(3)),
+        ]);
+        all
+    }
+}
+
+/// Each size, with its neighbours.
+fn around(sizes: &[usize]) -> impl Iterator<Item = usize> {
+    sizes.iter().flat_map(|&size| [size - 1, size, size + 1])
+}

@@ -1,0 +1,190 @@
+//! Dense and sparse products, and building sparse tensors.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{Suite, Sweep, around};
+use crate::{
+    conformance::{
+        case::Case,
+        draft::Draft,
+        sample::{
+            Arrangement::{self, Aligned, Contiguous, Expanded, Padded, Reversed, Stepped, Transposed},
+            Placement, Values,
+        },
+        subject::Subject,
+    },
+    dtype::DType,
+    error::Result,
+    io,
+};
+
+pub(super) fn dense(sweep: &mut Sweep) {
+    let (op, is_thorough, window) = (sweep.op, sweep.is_thorough, (1 << 16) / sweep.dtype.size());
+    let placements = sweep.placements();
+    let mut add = |left: &[usize], right: &[usize], [first, second]: [Placement; 2], values| {
+        sweep.case(format_args!("{left:?}/{first}/{right:?}/{second}/{values:?}"), |draft| {
+            let (x, y) = (draft.sample(left, first, values), draft.sample(right, second, Values::Ordinary));
+            draft.on(op, &x, json!({"y": y}));
+        });
+    };
+    let (plain, ordinary) = ([Placement::default(); 2], Values::Ordinary);
+    for (at, &placement) in placements.iter().enumerate() {
+        add(&[2, 5, 7], &[2, 7, 3], [placement, placements[(at + 3) % placements.len()]], ordinary);
+    }
+    add(&[1, 1, 7], &[1, 7, 1], [Stepped.at(1); 2], ordinary);
+    add(&[3, 0, 2], &[3, 2, 3], plain, ordinary);
+    add(&[1, 33, 3], &[1, 3, 5], plain, Values::Mixed);
+    add(&[1, 9, 70], &[1, 70, 5], plain, Values::Tiny);
+    if op == "bmm" {
+        return;
+    }
+    for (left, right) in [(&[7][..], &[7][..]), (&[7], &[2, 7, 3]), (&[5, 7], &[7]), (&[2, 1, 3, 7], &[3, 7, 2])] {
+        add(left, right, [Reversed.at(1); 2], ordinary);
+    }
+    if !is_thorough {
+        return;
+    }
+    let pairs = [[Contiguous; 2], [Transposed; 2], [Contiguous, Transposed], [Reversed, Padded]]
+        .map(|pair| pair.map(|each| each.at(0)));
+    for ((m, n), pair) in around(&[4, 16, 64]).zip([65, 5, 3, 17, 16, 64, 4, 63, 16]).zip(pairs.iter().cycle()) {
+        add(&[m, 3], &[3, n], *pair, ordinary);
+    }
+    // A tile stages 8 or 16 terms, and a block is 64.
+    for (k, pair) in [7, 8, 9, 16, 17, 64, 65].into_iter().zip(pairs.iter().cycle()) {
+        add(&[16, k], &[k, 17], *pair, if k == 9 { Values::Tiny } else { ordinary });
+    }
+    add(&[17, 3], &[3, 16], plain, Values::Mixed);
+    around(&[64, 4096]).for_each(|k| add(&[2, k], &[k, 1], plain, ordinary));
+    add(&[800, 1, 2], &[800, 2, 1], plain, ordinary);
+    // Past a small window: along the batches, and with either operand or both to be gathered.
+    add(&[3, 2, 3], &[3, 3, window / 7], plain, ordinary);
+    add(&[1, 130], &[130, window / 120], [Contiguous.at(0), Reversed.at(1)], ordinary);
+    add(&[window / 4000 + 1, 4100], &[4100, 1], [Transposed.at(1), Contiguous.at(0)], ordinary);
+    add(&[window / 8000 + 1, 4090], &[4090, 2], [Transposed.at(0), Aligned.at(0)], ordinary);
+    if sweep.is_deep || sweep.dtype == DType::F32 {
+        sweep.case("tiles-of-two-chunks", |draft| {
+            let (x, y) = (
+                draft.sample(&[16, 4097], Expanded.at(0), ordinary),
+                draft.sample(&[4097, 16], Transposed.at(0), ordinary),
+            );
+            draft.on(op, &x, json!({"y": y}));
+        });
+    }
+}
+
+pub(super) fn building(sweep: &mut Sweep) {
+    let dtype = sweep.dtype;
+    // With indices from 0 to 2, these have from none to hundreds of duplicates.
+    for ((rank, entries), placement) in
+        [(2, 40), (1, 1000), (3, 20), (8, 50), (2, 1), (2, 0)].into_iter().zip(sweep.placements())
+    {
+        sweep.case(format_args!("{rank}/{entries}"), |draft| {
+            draft.dtype = if rank == 3 { DType::I32 } else { DType::I64 };
+            let indices = draft.sample(&[rank, entries], placement, Values::Few);
+            draft.dtype = dtype;
+            let values = draft.sample(&[entries], Placement::default(), Values::Ordinary);
+            let built = draft.step("sparse_coo", json!({"indices": indices, "values": values, "shape": vec![3; rank]}));
+            let swapped = draft.on("transpose", &built, json!({"dim0": 0, "dim1": -1}));
+            for sparse in [draft.on("coalesce", &built, json!({})), swapped] {
+                draft.on("indices", &sparse, json!({}));
+                draft.on("values", &sparse, json!({}));
+            }
+        });
+    }
+}
+
+pub(super) fn sparse(sweep: &mut Sweep) {
+    let (op, is_thorough, size) = (sweep.op, sweep.is_thorough, sweep.dtype.size());
+    let placements = sweep.placements();
+    let mut add =
+        |[batches, rows, inner]: [usize; 3], lengths: &[usize], columns: usize, placement: Placement, values| {
+            sweep.case(
+                format_args!("{:?}/rows{lengths:?}/{columns}/{placement}/{values:?}", [batches, rows, inner]),
+                |draft| {
+                    let skip = usize::from(op == "matmul");
+                    let x = draft.sparse(
+                        &[batches, rows, inner][skip * usize::from(batches == 1)..],
+                        lengths,
+                        Values::Ordinary,
+                    );
+                    let y = draft.sample(
+                        &[batches, inner, columns][skip..3 - skip * usize::from(columns == 1)],
+                        placement,
+                        values,
+                    );
+                    draft.on(op, &x, json!({"y": y}));
+                },
+            );
+        };
+    let (plain, ordinary, short) = (Placement::default(), Values::Ordinary, &[3, 0, 7, 1]);
+    for placement in placements {
+        add([3, 5, 9], short, 1, placement, ordinary);
+        add([1, 5, 9], short, 7, placement, ordinary);
+    }
+    add([2, 3, 0], short, 3, plain, ordinary);
+    add([2, 0, 3], short, 3, plain, ordinary);
+    add([2, 3, 3], short, 0, plain, ordinary);
+    add([1, 1, 1], short, 1, Stepped.at(1), ordinary);
+    for (columns, values) in [(1, Values::Mixed), (7, Values::Mixed), (1, Values::Tiny), (7, Values::Tiny)] {
+        add([2, 30, 40], &[1, 2, 20], columns, plain, values);
+    }
+    if !is_thorough {
+        return;
+    }
+    for offset in 0..=16 / size {
+        [Contiguous, Padded, Aligned]
+            .into_iter()
+            .for_each(|rows: Arrangement| add([3, 5, 9], short, 8, rows.at(offset), ordinary));
+    }
+    for columns in around(&[4, 8, 16, 32, 64, 256]).chain([2, 1028]) {
+        add([2, 3, 5], &[2, 5, 0], columns, plain, ordinary);
+    }
+    let long: Vec<_> = around(&[16, 32, 256, 512, 1024]).collect();
+    for columns in [1, 5, 8] {
+        add([2, 8, 1025], &long, columns, Expanded.at(0), ordinary);
+    }
+    around(&[256]).for_each(|rows| add([3, rows, 6], short, 1, Reversed.at(0), ordinary));
+    add([700, 2, 3], short, 2, plain, ordinary);
+    add([1, 2, 70_000], &[65_537, 1], 1, Expanded.at(0), ordinary);
+    // Past a small window: the dense batches, the result, the entries, and the partial sums.
+    let window = (1 << 16) / size;
+    add([5, 3, window / 3], &[300, 0, 2], 1, Reversed.at(1), ordinary);
+    add([2, window / 15, 5], &[1, 0], 8, plain, ordinary);
+    add([1, window / 2 + 9, 5], &[3, 2], 1, plain, ordinary);
+    if sweep.is_deep || sweep.dtype == DType::F64 {
+        sweep.case("many-partial-sums", |draft| {
+            let x = draft.sparse(&[1, 5, 257], &[257], ordinary);
+            let y = draft.sample(&[257, window / 9], Expanded.at(0), ordinary);
+            draft.on("matmul", &x, json!({"y": y}));
+        });
+    }
+}
+
+/// Products of the sparse matrix in a file, and of its transpose, with dense operands of several widths and layouts.
+pub fn of_matrix(path: &Path, seed: u64) -> Result<Suite> {
+    let shape = io::load(path, Subject::reference().device())?
+        .into_sparse()
+        .map_err(|why| why.at(path.display()))?
+        .shape()
+        .to_vec();
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let case = |(dtype, is_transposed): (DType, bool)| {
+        let mut draft =
+            Draft::new(format!("{name}/{dtype}{}", if is_transposed { "/transposed" } else { "" }), seed, dtype);
+        let mut x = draft.step("load", json!({"path": name, "dtype": dtype.name()}));
+        if is_transposed {
+            x = draft.on("transpose", &x, json!({"dim0": 0, "dim1": 1}));
+        }
+        for (columns, placement) in
+            [(1, Stepped.at(1)), (3, Transposed.at(0)), (8, Contiguous.at(0)), (5, Reversed.at(1))]
+        {
+            let y = draft.sample(&[shape[usize::from(!is_transposed)], columns], placement, Values::Ordinary);
+            draft.on("matmul", &x, json!({"y": y}));
+        }
+        Case { expect: Some(json!({})), ..draft.case }
+    };
+    let cases = [(DType::F32, false), (DType::F32, true), (DType::F64, false), (DType::F64, true)].map(case).into();
+    Ok(Suite { name, folder: path.parent().unwrap_or(path).into(), cases })
+}
