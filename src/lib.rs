@@ -58,6 +58,7 @@ mod random;
 mod sparse;
 mod tensor;
 #[cfg(test)]
+#[allow(dead_code, reason = "the API tests use the rest")]
 #[path = "../tests/common.rs"]
 mod testing;
 

@@ -51,6 +51,8 @@ impl Launcher {
             return Ok(function);
         }
         let (source, options) = (source(kernel), self.target.options());
+        #[cfg(test)]
+        let source = crate::plan::planted::edit(source);
         let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {
             let compiled = self.nvrtc.compile(&source, self.target, &options)?;
             log::debug!("compiled {kernel:?} {}", compiled.log);

@@ -6,7 +6,6 @@ use super::{
     cache::Cache,
     locate,
     nvrtc::{Nvrtc, Target},
-    open,
     source::source,
 };
 use crate::{
@@ -14,7 +13,7 @@ use crate::{
     layout::Layout,
     plan::gpu::{
         Kernel, Operand,
-        tests::{all_kernels, workload_matches_the_cpu},
+        tests::{all_kernels, philox_vectors},
     },
     testing::optional,
 };
@@ -31,15 +30,15 @@ fn cuobjdump() -> Option<()> {
 
 /// What is wrong with the code that `source` compiles to. `wide` names instructions that must move 128 bits.
 fn flaws(nvrtc: &Nvrtc, source: &str, arch: u32, edit: fn(&mut Vec<String>), wide: &[&str]) -> Vec<String> {
-    let compile = |target: Target| {
-        let mut options = [target.options(), vec!["--ptxas-options=-v".into()]].concat();
-        // From 12.9 on, NVRTC may answer from the driver's cache, without ptxas's report.
-        options.extend((nvrtc.version >= (12, 9)).then(|| "--no-cache".into()));
-        edit(&mut options);
-        nvrtc.compile(source, target, &options).unwrap_or_else(|why| panic!("{why}"))
-    };
-    let (ptx, cubin) = (compile(Target::Ptx(arch)), compile(Target::Cubin(arch)));
-    let mut flaws: Vec<_> = String::from_utf8_lossy(&ptx.image).lines().filter_map(inexact).map(String::from).collect();
+    let mut options = [Target::Cubin(arch).options(), vec!["--ptxas-options=-v".into()]].concat();
+    // From 12.9 on, NVRTC may answer from the driver's cache, without ptxas's report.
+    options.extend((nvrtc.version >= (12, 9)).then(|| "--no-cache".into()));
+    edit(&mut options);
+    let cubin = nvrtc.compile(source, Target::Cubin(arch), &options).unwrap_or_else(|why| panic!("{why}"));
+    // With line information, a cubin carries its PTX as one string per line.
+    let ptx = String::from_utf8_lossy(&cubin.image);
+    assert!(ptx.contains(".visible .entry"));
+    let mut flaws: Vec<_> = ptx.split(['\0', '\n']).filter_map(inexact).map(String::from).collect();
     if !cubin.log.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads") {
         flaws.push(format!("local memory: {}", cubin.log));
     }
@@ -124,10 +123,8 @@ fn a_compile_error_shows_the_log() {
 }
 
 #[test]
-fn every_kernel_runs() {
-    if optional("cuda", open(0)).is_some() {
-        workload_matches_the_cpu(DType::ALL, crate::Backend::Cuda);
-    }
+fn philox_gives_its_published_answers() {
+    optional("cuda", Device::new(crate::Backend::Cuda)).iter().for_each(|device| philox_vectors(device).unwrap());
 }
 
 #[test]

@@ -19,7 +19,7 @@ use crate::{
     layout::Layout,
     plan::gpu::{
         plan,
-        tests::{all_kernels, workload_matches_the_cpu},
+        tests::{all_kernels, philox_vectors},
     },
     testing::optional,
 };
@@ -122,10 +122,8 @@ fn opened(most: Arithmetic, edit: fn(String) -> String) -> crate::Result<Wgpu> {
 }
 
 #[test]
-fn every_kernel_runs() {
-    if optional("wgpu", list()).is_some() {
-        workload_matches_the_cpu(DType::ALL, Backend::Wgpu);
-    }
+fn philox_gives_its_published_answers() {
+    optional("wgpu", Device::new(Backend::Wgpu)).iter().for_each(|device| philox_vectors(device).unwrap());
 }
 
 fn replaced(source: String, from: &str, to: &str) -> String {

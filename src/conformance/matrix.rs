@@ -8,6 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -58,17 +59,19 @@ impl Matrix {
     pub fn add(&mut self, info: &DeviceInfo) {
         let open = || backends::open(info.backend, info.index).map(|executor| Subject::new(info, executor));
         let id = format!("{}:{}", info.backend, info.index);
-        let first = match open() {
+        // wgpu's GL devices share one context, and panic if they must wait long for it.
+        let copies = if info.driver.starts_with("gl") { 1 } else { self.crews.len() };
+        let mut opened: Vec<_> = (0..copies).into_par_iter().map(|_| open()).collect();
+        let first = match opened.remove(0) {
             Ok(first) => first,
             Err(why) => return self.add_absent(id, info.name.clone(), why.message().into()),
         };
         let [single, double] = [DType::F32, DType::F64].map(|dtype| first.device().arithmetic(dtype));
         let description = format!("{} [{}; {}; f32 {single}, f64 {double}]", info.name, info.kind, info.driver);
-        self.add_subject(id, description, first.clone());
-        // wgpu's GL devices share one context, and panic if they must wait long for it.
-        for crew in self.crews.iter_mut().skip(1).filter(|_| !info.driver.starts_with("gl")) {
+        self.add_subject(id, description, first);
+        for (crew, own) in self.crews.iter_mut().skip(1).zip(opened.into_iter().flatten()) {
             crew.pop();
-            crew.push(Some(open().unwrap_or_else(|_| first.clone())));
+            crew.push(Some(own));
         }
     }
 
@@ -132,10 +135,10 @@ impl Matrix {
     /// Hands rising numbers to the workers, each of which stops at its first `None`.
     fn share(&self, work: impl Fn(&[Option<Subject>], usize) -> Option<()> + Sync) {
         let next = AtomicUsize::new(0);
+        let drain = |crew| while work(crew, next.fetch_add(1, Relaxed)).is_some() {};
         std::thread::scope(|scope| {
-            for crew in &self.crews {
-                scope.spawn(|| while work(crew, next.fetch_add(1, Relaxed)).is_some() {});
-            }
+            self.crews[1..].iter().for_each(|crew| drop(scope.spawn(|| drain(crew))));
+            drain(&self.crews[0]);
         });
     }
 

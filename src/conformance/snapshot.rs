@@ -79,7 +79,13 @@ impl Snapshot {
 
 /// Both values, in hex and in decimal, and how far apart they are.
 fn mismatch(dtype: DType, got: u64, want: u64) -> String {
-    let show = |bits| format!("{bits:#0width$x} ({})", Literal::from_bits(bits, dtype), width = 2 + 2 * dtype.size());
+    let show = |bits| {
+        let decimal = match Literal::from_bits(bits, dtype) {
+            Literal::Float(value) if dtype != DType::F64 => format!("{:?}", value as f32),
+            value => value.to_string(),
+        };
+        format!("{bits:#0width$x} ({decimal})", width = 2 + 2 * dtype.size())
+    };
     let sign = 1 << (8 * dtype.size() - 1);
     // Floats are in the order of their bits, on each side of zero.
     let rank = |bits: u64| if bits & sign == 0 { i128::from(bits) } else { -i128::from(bits ^ sign) };

@@ -1,1 +1,115 @@
+//! The harness reaches everything, and it can fail.
 
+mod coverage;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod planted;
+
+use std::path::Path;
+
+use serde_json::{Value as Json, json};
+
+use super::{
+    case::Case,
+    fuzz,
+    matrix::{DIGESTS, Matrix},
+    subject::{Setting, Subject, Verdict, verdict},
+    suites::built_in,
+};
+use crate::NUMERICS_VERSION;
+
+#[test]
+fn the_reference_meets_every_expectation_and_has_the_committed_digests() {
+    let mut lines = format!("numerics {NUMERICS_VERSION}\n");
+    for row in Matrix::new(2, None).run(&built_in(0, false), &|_| ()) {
+        let cell = &row.results[0];
+        if let Some(finding) = cell.findings.first() {
+            panic!(
+                "{} {}: {}. If a wrong result was corrected, raise NUMERICS_VERSION",
+                row.name, finding.case, finding.message
+            );
+        }
+        lines += &format!("{} {} {}\n", row.name, row.fingerprint, cell.digest.as_ref().unwrap());
+    }
+    assert!(
+        lines == DIGESTS,
+        "the cases have changed. If that is meant, src/conformance/digests.txt must read:\n{lines}"
+    );
+}
+
+#[test]
+fn the_reference_gives_all_of_pytorchs_recorded_results() {
+    let recorded = built_in(0, true).pop().unwrap();
+    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 487);
+}
+
+#[test]
+fn names_are_distinct_and_a_seed_changes_the_values() {
+    for (suite, other) in built_in(0, true).iter().zip(built_in(1, true)) {
+        let mut names = std::collections::HashSet::new();
+        assert_eq!(suite.cases.iter().map(|case| &case.name).find(|&name| !names.insert(name)), None);
+        assert_eq!(suite.cases.iter().zip(&other.cases).all(|(a, b)| a.steps == b.steps), suite.name == "pytorch");
+    }
+}
+
+#[test]
+fn the_fuzzer_writes_whole_programs_of_every_kind() {
+    let programs: Vec<_> = (0..200).map(|number| fuzz::program(3, number)).collect();
+    assert_eq!(programs[7].steps, fuzz::program(3, 7).steps);
+    for op in ["permute", "unfold", "view", "copy_", "add_", "sum", "cumsum", "matmul", "sparse_sample"] {
+        assert!(programs.iter().flat_map(|case| &case.steps).filter(|step| step["op"] == op).count() >= 5, "{op}");
+    }
+    let endings =
+        programs.iter().map(|case| Subject::reference().observe(case, Path::new(""), Setting::default()).0.error);
+    let kinds: Vec<_> = endings.flatten().map(|error| error.failure.kind).collect();
+    assert!((1..40).contains(&kinds.len()) && !kinds.contains(&"case".into()), "{kinds:?}");
+}
+
+#[test]
+fn every_claim_of_a_case_is_checked() {
+    let judged = |last: Json, claims: Json| {
+        let x = json!({"let": "x", "op": "tensor", "dtype": "f32", "shape": [2, 2], "data": [1, -0.0, "nan", 4]});
+        let case: Case =
+            serde_json::from_value(super::draft::joined(json!({"name": "c", "steps": [x, last]}), claims)).unwrap();
+        let found = Subject::reference().observe(&case, Path::new(""), Setting::default()).0;
+        match verdict(&case, &found, None, Setting::default()) {
+            Verdict::Failed(flaw) => flaw.message,
+            Verdict::Passed => "passed".into(),
+            Verdict::Skipped(_) => "skipped".into(),
+        }
+    };
+    let (swap, refused) = (
+        json!({"let": "y", "op": "transpose", "x": "x", "dim0": 0, "dim1": 1}),
+        json!({"let": "y", "op": "view", "x": "x", "shape": [3]}),
+    );
+    let of_y = |fields: Json| (&swap, json!({"expect": {"values": {"y": fields}}}));
+    for ((last, claims), message) in [
+        (of_y(json!({"strides": [1, 2], "storage": "x", "data": [1, "nan", -0.0, 4]})), "passed"),
+        (of_y(json!({"data": [1, "nan", 0, 4.1], "atol": 0.2})), "passed"),
+        (of_y(json!({"data": [1, "nan", 0, 4.3], "atol": 0.2})), "element [1, 1]"),
+        (
+            of_y(json!({"data": [1, "nan", 0, 4]})),
+            "element [1, 0] is 0x80000000 (-0.0), not 0x00000000 (0.0): 0 ulp apart",
+        ),
+        (of_y(json!({"data": [1.0000002, "nan", -0.0, 4]})), "not 0x3f800002 (1.0000002): 2 ulp apart"),
+        (of_y(json!({"data": [1]})), "length"),
+        (of_y(json!({"dtype": "f64"})), "`dtype`"),
+        (of_y(json!({"shape": [4]})), "`shape`"),
+        (of_y(json!({"strides": [2, 1]})), "`strides`"),
+        (of_y(json!({"offset": 1})), "`offset`"),
+        (of_y(json!({"contiguous": true})), "`contiguous`"),
+        (of_y(json!({"storage": "y"})), "`storage`"),
+        (of_y(json!({"stride": [2, 1]})), "malformed"),
+        ((&swap, json!({"expect": {"values": {"z": {}}}})), "no dense value `z`"),
+        ((&swap, json!({"same": [["x", "y"]]})), "`y` is not the same as `x`"),
+        ((&swap, json!({"expect": {"error": {"step": 1}}})), "every step runs"),
+        ((&refused, json!({"expect": {"error": {"step": 1, "kind": "shape"}}})), "passed"),
+        ((&refused, json!({"expect": {"error": {"kind": "view"}}})), "was expected"),
+        ((&refused, json!({"expect": {"error": {"step": 0}}})), "was expected"),
+        ((&refused, json!({"expect": {}})), "step 1 fails"),
+        ((&json!({"let": "y", "op": "conjure"}), json!({})), "step 1 fails (case"),
+        ((&json!({"let": "y", "op": "conjure"}), json!({"expect": {"error": {"step": 1}}})), "step 1 fails (case"),
+    ] {
+        let found = judged(last.clone(), claims.clone());
+        assert!(found.contains(message), "{claims}: {found}");
+    }
+}

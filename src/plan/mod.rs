@@ -6,5 +6,7 @@
 )]
 pub(crate) mod gpu;
 mod nest;
+#[cfg(test)]
+pub(crate) mod planted;
 
 pub(crate) use nest::{Axis, Cursor, DST, EXTRA, Nest, count, locate};

@@ -5,6 +5,7 @@ mod casts;
 mod cli;
 #[path = "../common.rs"]
 mod common;
+mod conformance;
 mod copies;
 mod copy_scopes;
 mod errors;
@@ -50,6 +51,7 @@ fn main() {
         reductions::TESTS,
         writes::TESTS,
         cli::TESTS,
+        conformance::TESTS,
         copies::TESTS,
         copy_scopes::TESTS,
         transfers::TESTS,
@@ -66,8 +68,11 @@ fn main() {
             continue;
         }
         let absent = common::optional(&backend.to_string(), Device::new(backend)).is_none();
+        if !arguments.exact || arguments.filter.as_ref().is_none_or(|test| test.contains("::matrix::")) {
+            trials.extend(conformance::matrix(backend, absent, &arguments));
+        }
         let own = match backend {
-            Backend::Cpu => [files::TESTS, printing::TESTS].concat(),
+            Backend::Cpu => [files::TESTS, printing::TESTS, conformance::COMMAND].concat(),
             Backend::Wgpu => large::TESTS.into(),
             _ => Vec::new(),
         };

@@ -128,6 +128,7 @@ pub(super) fn binary(sweep: &mut Sweep) {
         // A driver that saw these constants would fold them.
         for value in [0, 1] {
             sweep.case(format_args!("number/{value}"), |draft| {
+                draft.case.has_one_shape = true;
                 let x = draft.sample(&[EDGES], Placement::default(), Values::Edges);
                 apply(draft, &x, &[EDGES], json!({"value": value}));
             });
@@ -153,6 +154,7 @@ pub(super) fn fused(sweep: &mut Sweep) {
         [("abs", json!({})), ("sum", json!({"dims": [0, 2], "keepdim": false})), ("cumsum", json!({"dim": 1}))]
     {
         sweep.case(format_args!("six/{op}"), |draft| {
+            draft.case.has_one_shape = true;
             let mut total = draft.sample(&SHAPE, Placement::default(), Values::Ordinary);
             for (at, arrangement) in Arrangement::ALL[1..6].iter().enumerate() {
                 let next = draft.sample(&SHAPE[at % 3..], arrangement.at(at), Values::Ordinary);
@@ -168,7 +170,8 @@ pub(super) fn write(sweep: &mut Sweep) {
     for (shape, placement) in all_operands(sweep) {
         sweep.case(format_args!("{shape:?}/{placement}"), |draft| {
             let (x, mut other) = (draft.sample(&shape, placement, Values::Mixed), partner(draft, &shape, placement));
-            if placement.arrangement == Arrangement::Transposed {
+            // Only then is a write tiled, or its source packed where its destination is not.
+            if shape != SHAPE && matches!(placement.arrangement, Arrangement::Transposed | Arrangement::Stepped) {
                 other.arrangement = Arrangement::Contiguous;
             }
             let fields = match op {

@@ -87,7 +87,7 @@ const RECORDS: &[Record] = &[
     ("elementwise", "round", elementwise::unary, ALL, &[]),
     ("elementwise", "isnan", elementwise::unary, ALL, &[]),
     ("elementwise", "where", elementwise::binary, ALL, &[]),
-    ("elementwise", "lazy", elementwise::fused, NUMBERS, &[F32, F64]),
+    ("elementwise", "lazy", elementwise::fused, NUMBERS, &[F32]),
     ("casts", "to_dtype", elementwise::cast, ALL, &[F16]),
     ("writes", "copy_", elementwise::write, ALL, &[U8, F32]),
     ("writes", "fill_", elementwise::write, ALL, &[F16]),
@@ -116,9 +116,9 @@ const RECORDS: &[Record] = &[
     ("sparse", "sparse_coo", products::building, WORKING, WORKING),
     ("sparse", "bmm", products::sparse, WORKING, WORKING),
     ("sparse", "matmul", products::sparse, WORKING, &[]),
-    ("invariance", "layouts", invariance::layouts, &[F32, F64], &[]),
+    ("invariance", "layouts", invariance::layouts, &[F32, F64], &[F32]),
     ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
-    ("faults", "faults", faults::known, &[F32], &[]),
+    ("faults", "faults", faults::known, &[F32], &[F32]),
 ];
 
 /// Inputs chosen by `scripts/record-cases.py`, with PyTorch's results.
@@ -130,16 +130,33 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
     let generated = RECORDS
         .chunk_by(|a, b| a.0 == b.0)
         .map(|records| suite(records[0].0, records.iter().flat_map(|record| cases_of(record, seed, deep)).collect()));
+    let left_out: Vec<_> = (RECORDS.iter())
+        .flat_map(|record| {
+            ALL.iter().filter(|&&dtype| !deep && waits(record, dtype)).map(|dtype| format!("{}/{dtype}", record.1))
+        })
+        .collect();
     let recorded = RECORDED
         .lines()
         .map(|line| Case { has_one_shape: true, ..serde_json::from_str(line).expect("the recorded cases are tested") });
-    generated.chain([suite("pytorch", recorded.collect())]).collect()
+    generated.chain([suite("pytorch", recorded.filter(|case| !left_out.contains(&case.name)).collect())]).collect()
 }
 
-fn cases_of(&(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
+/// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
+/// only by their casts, as do bool and u8. So a quick run gives an op one of each pair.
+fn waits(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
+    let takes_turn = op.bytes().fold(false, |is_odd, byte| is_odd ^ (byte % 2 == 1));
+    let pairs = if takes_turn { [[F16, BF16], [U8, DType::Bool]] } else { [[BF16, F16], [DType::Bool, U8]] };
+    let has_a_stand_in = pairs.iter().any(|&[taken, left]| dtype == left && dtypes.contains(&taken));
+    matches!(suite, "elementwise" | "writes" | "reductions")
+        && has_a_stand_in
+        && dtypes.contains(&dtype)
+        && !thorough.contains(&dtype)
+}
+
+fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
     let is_op = !matches!(suite, "invariance" | "faults") && op != "lazy";
     let mut cases = Vec::new();
-    for &dtype in ALL.iter().filter(|dtype| is_op || dtypes.contains(dtype)) {
+    for &dtype in ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !waits(record, *dtype))) {
         let is_thorough = deep || thorough.contains(&dtype);
         let mut sweep = Sweep { op, dtype, is_thorough, is_deep: deep, seed, cases: Vec::new() };
         write(&mut sweep);
@@ -148,7 +165,12 @@ fn cases_of(&(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: boo
             sweep.cases[0].expect =
                 Some(json!({"error": {"kind": if suite == "sparse" { "unsupported" } else { "dtype" }}}));
         }
-        cases.extend(sweep.cases.into_iter().map(|case| Case { has_one_shape: is_op && !is_thorough, ..case }));
+        cases.extend(
+            sweep
+                .cases
+                .into_iter()
+                .map(|case| Case { has_one_shape: case.has_one_shape && !deep || !is_thorough, ..case }),
+        );
     }
     cases
 }
@@ -207,6 +229,7 @@ impl Sweep {
             (vec![3, 1025], Reversed.at(1)),
             (vec![65, 3, 33], Permuted.at(0)),
             (vec![5, 64], Expanded.at(0)),
+            (vec![3, 32], Stepped.at(0)),
             (vec![3, 2, 3, 2, 2, 3, 2, 3], Permuted.at(1)),
             (vec![(1 << 16) + 3], Aligned.at(0)),
             (vec![36_001 / self.dtype.size()], Stepped.at(1)),

@@ -5,6 +5,8 @@ use super::{
     kernel::TILE,
     parts::{Operands, Slot, Work, split},
 };
+#[cfg(test)]
+use crate::plan::planted::{self, Fault};
 use crate::{
     error::Result,
     ir::Map,
@@ -60,6 +62,8 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
     let mut packed = [false; EXTRA];
     for (place, Slot { buffer, size, .. }) in operands.places() {
         let starts = nest.outer[1..].iter().map(|axis| axis.strides.0[place]).chain([nest.start.0[place]]);
+        #[cfg(test)]
+        let starts = starts.skip(if planted::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
         packed[place] = buffer.is_some()
             && (4..=WIDE).contains(&(size * width))
             && nest.outer[0].strides.0[place] == 1

@@ -5,6 +5,8 @@ use std::{ops::Range, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{Dense, Kernel, Operand, Pattern, Planner, Window};
+#[cfg(test)]
+use crate::plan::planted::{self, Fault};
 use crate::{
     dtype::DType,
     error::Result,
@@ -143,6 +145,10 @@ impl<'a> Planner<'a, '_> {
         let (mut windows, mut first_position) = (SmallVec::<[Window<'a>; 8]>::new(), 0);
         for (place, slot, bytes) in covers {
             nest.start.0[place] -= (bytes.start / slot.size) as isize;
+            #[cfg(test)]
+            if planted::is(Fault::AbsolutePositions) && place != DST {
+                nest.start.0[place] += (bytes.start / slot.size) as isize;
+            }
             match slot.buffer {
                 Some(_) if slot.is_dst => {}
                 Some(buffer) => windows.push(self.window("one chunk of terms", buffer, bytes)?),

@@ -1,11 +1,8 @@
 //! Work that, under tight limits, takes every kind of kernel and every primitive.
 
 use crate::{
-    DType, Device, Element, Expr, Generator, Result, SparseTensor, Tensor,
-    dtype::{with_dtype, with_number},
-    ir::Func,
+    DType, Device, Expr, Generator, Result, SparseTensor, Tensor, dtype::with_number, ir::Func,
     numerics::PHILOX_VECTORS,
-    testing::Random,
 };
 
 /// A batch with rows of the given lengths, and with values from the start of `flat`.
@@ -22,54 +19,39 @@ pub(super) fn banded(lengths: &[usize], batches: usize, inner: usize, flat: &Ten
     with_number!(flat.dtype(), T => SparseTensor::from_host(&coordinates, &values.to_vec::<T>()?, &[batches, rows, inner], flat.device()))
 }
 
-/// The bytes of each result.
-pub(super) fn workload(dtype: DType, device: &Device) -> Result<Vec<Vec<u8>>> {
-    // Some values are so small that their products, or they themselves, are subnormal.
-    let tiny = if dtype == DType::F64 { 1e-312 } else { 1e-42 };
-    let mut random = Random(1);
-    let values: Vec<_> = (0..40_000).map(|at| random.real() * if at % 4000 < 300 { tiny } else { 1. }).collect();
-    let flat = Tensor::from_slice(&values, 40_000, device)?.to_dtype(dtype)?;
+pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
+    let flat = Tensor::arange(40_000, DType::F64, device)?.to_dtype(dtype)?;
     let view = |shape: &[usize], strides: &[usize], offset| flat.as_strided(shape, strides, offset);
 
     let scratch = flat.narrow(0, 0, 39_008)?.copy()?;
     scratch.slice(0, 1, None, 2)?.copy_(&scratch.slice(0, 0, None, 2)?)?;
-    let mut results = vec![
-        scratch,
-        view(&[2, 160, 125], &[20_000, 1, 160], 0)?.contiguous()?,
-        every_primitive(&view(&[3, 400], &[404, 1], 0)?, &view(&[400], &[3], 7)?).eval()?,
-    ];
+    view(&[2, 160, 125], &[20_000, 1, 160], 0)?.contiguous()?;
+    every_primitive(&view(&[3, 400], &[404, 1], 0)?, &view(&[400], &[3], 7)?).eval()?;
     if dtype != DType::Bool {
-        results.push(view(&[3, 4], &[700, 1], 0)?.matmul(&view(&[4, 2], &[1, 9], 500)?)?);
+        view(&[3, 4], &[700, 1], 0)?.matmul(&view(&[4, 2], &[1, 9], 500)?)?;
     }
     if dtype == dtype.working() {
-        results.extend([
-            flat.amax(0, false)?,
-            view(&[40, 90], &[100, 1], 0)?.amin(0, false)?,
-            view(&[3, 20], &[1, 3], 290)?.prod(1, false)?,
-            view(&[3, 20], &[1, 3], 290)?.amax(1, false)?,
-            view(&[2, 70, 3], &[4000, 3, 1], 200)?.matmul(&view(&[3, 66], &[1, 3], 0)?)?,
-            view(&[17, 4100], &[3, 1], 0)?.matmul(&view(&[4100, 16], &[1, 5], 9000)?)?,
-            view(&[2, 4100], &[4100, 1], 0)?.matmul(&view(&[4100], &[1], 250)?)?,
-            flat.narrow(0, 0, 20_000)?.cumsum(0)?,
-        ]);
+        flat.amax(0, false)?;
+        view(&[40, 90], &[100, 1], 0)?.amin(0, false)?;
+        view(&[3, 20], &[1, 3], 290)?.prod(1, false)?;
+        view(&[3, 20], &[1, 3], 290)?.amax(1, false)?;
+        view(&[2, 70, 3], &[4000, 3, 1], 200)?.matmul(&view(&[3, 66], &[1, 3], 0)?)?;
+        view(&[17, 4100], &[3, 1], 0)?.matmul(&view(&[4100, 16], &[1, 5], 9000)?)?;
+        view(&[2, 4100], &[4100, 1], 0)?.matmul(&view(&[4100], &[1], 250)?)?;
+        flat.narrow(0, 0, 20_000)?.cumsum(0)?;
         let lengths: Vec<_> = (0..600).map(|row| if row % 200 == 77 { 300 + row } else { row % 4 }).collect();
         for sparse in [banded(&lengths, 3, 800, &flat)?, banded(&[40, 0, 17, 256, 1, 0], 3, 800, &flat)?] {
             for (columns, offset) in [(1, 333), (3, 0), (8, 400), (8, 401)] {
-                results.push(sparse.bmm(&view(&[3, 800, columns], &[4, columns, 1], offset)?)?);
+                sparse.bmm(&view(&[3, 800, columns], &[4, columns, 1], offset)?)?;
             }
         }
     }
     if dtype == DType::F32 {
-        results.push(view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?);
-        results.push(flat.argmax(0, false)?);
-        results.push(Tensor::rand(40_000, dtype, &mut Generator::new(1), device)?);
-        results.push(philox_vectors(device)?);
+        view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?;
+        flat.argmax(0, false)?;
+        Tensor::rand(40_000, dtype, &mut Generator::new(1), device)?;
     }
-    results.iter().map(|result| with_dtype!(result.dtype(), T => Ok(bytes(&result.to_vec::<T>()?)))).collect()
-}
-
-fn bytes<T: Element>(items: &[T]) -> Vec<u8> {
-    T::bytes(items).to_vec()
+    Ok(())
 }
 
 fn every_primitive(x: &Tensor, y: &Tensor) -> Expr {
@@ -87,7 +69,7 @@ fn every_primitive(x: &Tensor, y: &Tensor) -> Expr {
 }
 
 /// Checks the published answers on the device: a range of 2^64 - 1 gives their high half, less a borrow.
-fn philox_vectors(device: &Device) -> Result<Tensor> {
+pub(crate) fn philox_vectors(device: &Device) -> Result<()> {
     let column = |word: fn(&_) -> [u32; 2]| {
         Tensor::from_slice(&PHILOX_VECTORS.each_ref().map(|vector| bytemuck::cast::<_, i64>(word(vector))), 3, device)
             .map(Expr::from)
@@ -99,5 +81,5 @@ fn philox_vectors(device: &Device) -> Result<Tensor> {
         let [low, high]: [u64; 2] = bytemuck::cast(words);
         assert_eq!(found as u64, high - u64::from(low < high));
     }
-    Ok(found)
+    Ok(())
 }

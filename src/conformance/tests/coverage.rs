@@ -1,0 +1,164 @@
+//! No op and no variant of a kernel goes without a case.
+
+use std::{collections::BTreeSet, path::Path};
+
+use rayon::prelude::*;
+
+use crate::{
+    Backend, DType, Device, Result,
+    backend::Executor,
+    conformance::{reference::Reference, subject::Subject, suites::built_in},
+    ir::{Buffer, Builder, Func, Node, Op, Primitive, Program},
+    plan::gpu::{Kernel, Launch, Limits, Pattern},
+};
+
+fn source(path: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap()
+}
+
+#[test]
+fn every_op_of_the_case_format_has_a_case() {
+    let suites = built_in(0, false);
+    let generated = suites.iter().filter(|suite| suite.name != "pytorch").flat_map(|suite| &suite.cases);
+    let used: BTreeSet<_> = generated.flat_map(|case| &case.steps).filter_map(|step| step["op"].as_str()).collect();
+    let code = source("src/conformance/case/ops.rs");
+    let arms = code.lines().filter_map(|line| Some(line.trim().strip_prefix('"')?.split_once("\" =>")?.0));
+    // `load` needs a file, which `--matrix` brings.
+    assert_eq!(arms.filter(|&op| op != "load").collect::<BTreeSet<_>>(), used);
+}
+
+/// Has work planned as for a GPU backend, and done by the reference.
+struct Planned(Limits);
+
+impl Executor for Planned {
+    fn limits(&self) -> Option<Limits> {
+        Some(self.0)
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        Reference.allocate(bytes)
+    }
+
+    fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
+        Reference.write(buffer, offset, data)
+    }
+
+    fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
+        Reference.read(buffer, offset, data)
+    }
+
+    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+        Reference.run(op, launches)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The functions of `shaders/arithmetic/`, `kernels/arithmetic.cuh` and the CPU's `primitives.rs` that it calls.
+fn calls(program: &Program) -> impl Iterator<Item = String> {
+    program.nodes.iter().filter_map(|(node, to)| match node {
+        Node::Apply(primitive @ (Primitive::And | Primitive::Xor | Primitive::Select), _) => {
+            Some(format!("{primitive:?} {}", to.size()))
+        }
+        Node::Apply(primitive, operands) => Some(format!("{primitive:?} {} to {to}", program.nodes[operands[0]].1)),
+        _ => None,
+    })
+}
+
+/// The pieces of code that a kernel is put together from.
+fn variants(kernel: &Kernel) -> Vec<String> {
+    let family = kernel.family();
+    let mut found = vec![family.into()];
+    found.extend(kernel.number().map(|dtype| format!("{family} in {dtype}")));
+    let Kernel::Dense(dense) = kernel else {
+        found.extend((kernel.width() > 1).then(|| format!("{} packed", found[1])));
+        return found;
+    };
+    found.extend(calls(&dense.term).chain(dense.finish.iter().flat_map(|finish| calls(finish))));
+    if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = dense.pattern {
+        found.push(format!("{family} by {combine:?}"));
+    }
+    found.push(format!("{family} of {} sources", dense.sources.len()));
+    for (verb, operand) in dense.sources.iter().map(|&source| ("loads", source)).chain([("stores", Some(dense.dst))]) {
+        let Some(operand) = operand else {
+            found.push(format!("{family} of positions"));
+            continue;
+        };
+        let how = if operand.packed {
+            "packed"
+        } else if dense.width > 1 {
+            "one by one"
+        } else {
+            "alone"
+        };
+        found.push(format!("{family} {verb} {} {how}", operand.size));
+        found.extend(
+            (verb == "loads" && operand.written)
+                .then(|| format!("{family} loads from the destination's window {}", operand.window.min(1))),
+        );
+    }
+    found
+}
+
+fn required() -> BTreeSet<String> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
+    let mut all = BTreeSet::new();
+    for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
+        // A running sum of i32 is an i64.
+        for dtype in ["i32", "i64", "f32", "f64"].into_iter().skip(usize::from(family == "scan")) {
+            all.extend((!matches!(&family[..], "map" | "transpose")).then(|| format!("{family} in {dtype}")));
+            all.extend((family == "sparse_columns").then(|| format!("{family} in {dtype} packed")));
+        }
+        all.extend(
+            ["Add", "Mul", "Min", "Max"]
+                .map(|combine| format!("{family} by {combine}"))
+                .into_iter()
+                .filter(|_| family.starts_with("reduce")),
+        );
+        all.insert(family);
+    }
+    for (size, verb) in [1, 2, 4, 8].into_iter().flat_map(|size| [(size, "loads"), (size, "stores")]) {
+        all.extend(["packed", "one by one", "alone"].map(|how| format!("map {verb} {size} {how}")));
+        all.insert(format!("transpose {verb} {size} alone"));
+    }
+    all.extend(["map", "reduce_serial", "scan"].map(|family| format!("{family} of 6 sources")));
+    all.extend(["map", "reduce_serial", "reduce_lanes"].map(|family| format!("{family} of positions")));
+    all.extend([0, 1].map(|window| format!("map loads from the destination's window {window}")));
+
+    // Whatever any function of any dtype is lowered to.
+    use Func::*;
+    let binary =
+        [Add, Sub, Mul, Div, Minimum, Maximum, Eq, Ne, Lt, Le, Gt, Ge, LogicalAnd, LogicalOr].map(|func| (func, 2));
+    let unary = [LogicalNot, Neg, Abs, Sign, Sqrt, Floor, Ceil, Round, IsNan]
+        .into_iter()
+        .chain(DType::ALL.iter().map(|&to| To(to)));
+    for (func, count) in unary.map(|func| (func, 1)).chain(binary).chain([(Where, 3), (Random, 4)]) {
+        for &dtype in DType::ALL.iter().filter(|&&dtype| func != Random || dtype == DType::I64) {
+            let mut builder = Builder::default();
+            let inputs: Vec<_> = (0..count)
+                .map(|at| builder.input(if func == Where && at == 0 { DType::Bool } else { dtype }))
+                .collect();
+            if let Ok(result) = builder.apply(func, &inputs) {
+                all.extend(calls(&builder.finish(result).unwrap().program));
+            }
+        }
+    }
+    all
+}
+
+/// The CPU backend runs the same cases, and has no variants but its ops and these primitives.
+#[test]
+fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
+    let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
+    [true, false].into_par_iter().for_each(|gpu_shaped| {
+        let limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped };
+        let subject = Subject::new(&info, Box::new(Planned(limits)));
+        for suite in &suites {
+            suite.cases.iter().for_each(|case| drop(subject.judge(case, &suite.folder, None)));
+        }
+        let reached: BTreeSet<_> = subject.kernels.lock().iter().flat_map(variants).collect();
+        assert_eq!(required().difference(&reached).collect::<Vec<_>>(), [""; 0], "with gpu_shaped: {gpu_shaped}");
+    });
+}
