@@ -81,4 +81,6 @@ pub use tensor::{Tensor, Workspace};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/tensors.md")]
+#[doc = include_str!("../docs/memory.md")]
+#[cfg_attr(feature = "conformance", doc = include_str!("../docs/conformance.md"))]
 struct Manual;

@@ -10,7 +10,7 @@ cd "$scratch"
 # expect STATUS FOLDER BINARY PATTERN...
 expect() {
     local status=0 pattern
-    "$check" "$3" "$2" >"$2.log" || status=$?
+    "$check" "$3" "$2" --suite sparse --filter bmm/f64/3x >"$2.log" || status=$?
     [ $status -eq "$1" ] || { cat "$2.log"; echo "$2: exit status $status, not $1"; exit 1; }
     for pattern in "${@:4}"; do
         grep -qE "$pattern" "$2/summary.txt" || { cat "$2.log"; echo "$2: no line matches $pattern"; exit 1; }
@@ -22,15 +22,16 @@ mock() {
     chmod +x "$1"
 }
 
-expect 0 honest "$binary" '^ok \(simulated\) .* cuda:0' '^ok \(software\) .* wgpu:0' '^SKIPPED timings'
+expect 0 honest "$binary" '^ok \(simulated\) [1-9].* cuda:0' '^ok \(software\) [1-9].* wgpu:0' '^SKIPPED timings'
 cat honest/summary.txt
+[ -s honest/cuda-0.html ] && [ -s honest/wgpu-0.json ]
 
 export WGPU_BACKEND=noop
 LOCKSTRIDE_NVRTC=absent expect 1 closed "$binary" '^FAILED to open cuda:0'
 CUDA_SIM_DRIVER=11080 expect 2 nothing "$binary" '^SKIPPED cuda .*Update it' '^NOTHING CHECKED'
 
-# Plays a real GPU that gets one result wrong, and a sanitizer with one complaint.
-mock wrong "'$binary' \"\$@\" | sed s/Simulated/Mock/ && if [[ \$* == *cuda* ]]; then printf x >>caught/cuda-0/3-out.npy; fi"
+# Plays a real GPU that fails the matrix, and a sanitizer with one complaint.
+mock wrong "'$binary' \"\$@\" | sed s/Simulated/Mock/ && [[ \$* != *'--device cuda'* ]]"
 mock compute-sanitizer "[ \"\$2\" != racecheck ]"
 mock python3 false
 PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck'

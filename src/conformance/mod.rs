@@ -37,7 +37,8 @@ pub mod internal {
     };
 
     /// A failed write leaves the old file whole.
-    pub fn save(path: &std::path::Path, text: &str) -> std::io::Result<()> {
-        crate::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()))
+    pub fn save(path: &std::path::Path, text: &str) -> Result<(), String> {
+        let saved = crate::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()));
+        saved.map_err(|why| format!("{}: {why}", path.display()))
     }
 }

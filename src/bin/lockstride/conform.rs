@@ -12,7 +12,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use lockstride::{
     Backend, Device, NUMERICS_VERSION,
-    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases},
+    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases, save},
 };
 
 use crate::{Fatal, html, table};
@@ -66,6 +66,9 @@ pub struct Args {
     /// List the suites and their numbers of cases, and run nothing
     #[arg(long)]
     list: bool,
+    /// Write the cases to a file, one a line, and run nothing
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
 }
 
 /// A backend, or one of its devices.
@@ -96,6 +99,11 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
     let suites = suites(args, seed, deep)?;
     if args.list {
         suites.iter().try_for_each(|suite| writeln!(out, "{} {}", suite.name, suite.cases.len()))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    if let Some(path) = &args.export {
+        let lines = suites.iter().flat_map(|suite| &suite.cases).map(|case| Ok(serde_json::to_string(case)? + "\n"));
+        save(path, &lines.collect::<Result<String, Fatal>>()?)?;
         return Ok(ExitCode::SUCCESS);
     }
     // Found out now, and not after the run.
@@ -136,13 +144,8 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         suites: rows,
     };
     // Each is tried, so that one that fails does not lose the run.
-    let save = |path: &Option<PathBuf>, text: String| {
-        path.iter().try_for_each(|path| {
-            lockstride::conformance::internal::save(path, &text).map_err(|why| format!("{}: {why}", path.display()))
-        })
-    };
-    let saved =
-        [save(&args.json, serde_json::to_string_pretty(&report)? + "\n"), save(&args.html, html::page(&report))];
+    let files = [(&args.json, serde_json::to_string_pretty(&report)? + "\n"), (&args.html, html::page(&report))];
+    let saved = files.map(|(path, text)| path.iter().try_for_each(|path| save(path, &text)));
     table::print(&report, out)?;
     saved.into_iter().try_for_each(|saved| saved)?;
 
