@@ -31,10 +31,25 @@ DTYPES = {
     "f64": torch.float64,
 }
 FLOATS = ["f16", "bf16", "f32", "f64"]
-UNARY = "neg abs sign sqrt floor ceil round isnan logical_not".split()
-BINARY = "add sub mul div minimum maximum eq ne lt le gt ge logical_and logical_or".split()
-UPDATES = "copy_ add_ sub_ mul_ div_".split()
-REDUCTIONS = "sum prod mean amax amin any all var std norm argmax argmin cumsum".split()
+UNARY = ["neg", "abs", "sign", "sqrt", "floor", "ceil", "round", "isnan", "logical_not"]
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "div",
+    "minimum",
+    "maximum",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "logical_and",
+    "logical_or",
+]
+UPDATES = ["copy_", "add_", "sub_", "mul_", "div_"]
+REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "any", "all", "var", "std", "norm", "argmax", "argmin", "cumsum"]
 # Their sums have another order in PyTorch, so they get a tolerance unless the values are exact.
 INEXACT = {"mean", "var", "std", "norm"}
 TOLERANCE = {"f16": 2e-3, "bf16": 2e-2, "f32": 1e-6, "f64": 1e-14}
@@ -160,7 +175,12 @@ def describe(name: str, made_by: str, values: dict[str, torch.Tensor]) -> Json:
     if (made_by in SIGNATURES and made_by != "cumsum" or made_by == "slice") and x.numel() > 0:
         storage = x.untyped_storage().data_ptr()
         owner = next(key for key, t in values.items() if not t.is_sparse and t.untyped_storage().data_ptr() == storage)
-        found |= {"strides": x.stride(), "offset": x.storage_offset(), "contiguous": x.is_contiguous(), "storage": owner}
+        found |= {
+            "strides": x.stride(),
+            "offset": x.storage_offset(),
+            "contiguous": x.is_contiguous(),
+            "storage": owner,
+        }
     return found
 
 

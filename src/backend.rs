@@ -139,6 +139,11 @@ pub(crate) trait Executor: Send {
         None
     }
 
+    /// Whether it hands its work to another device, whose lock it then takes.
+    fn is_stand_in(&self) -> bool {
+        false
+    }
+
     /// A buffer of unspecified content, aligned to at least 16 bytes.
     fn allocate(&mut self, bytes: usize) -> Result<Buffer>;
 

@@ -14,6 +14,7 @@ use crate::{
     backends,
     dtype::DType,
     error::{Result, bail, named},
+    host,
     ir::{Buffer, Op},
     memory::{self, Allocator, MemoryStats},
     plan::gpu,
@@ -172,11 +173,21 @@ impl Device {
         self.atomically(|| self.0.allocator.with(|state| state.limit = bytes));
     }
 
+    /// What [`set_memory_limit`](Self::set_memory_limit) set.
+    pub fn memory_limit(&self) -> Option<usize> {
+        self.0.allocator.with(|state| state.limit)
+    }
+
     /// Caps the [`cached`](MemoryStats::cached) bytes. `Some(0)` turns the cache off, and makes every block exact.
     ///
     /// At first it is `LOCKSTRIDE_MEMORY_CACHE` from the environment, or else `None` on a GPU and 1 GiB elsewhere.
     pub fn set_cache_limit(&self, bytes: Option<usize>) {
         self.0.allocator.with(|state| state.cache_limit = bytes);
+    }
+
+    /// The cap on the cache that holds now.
+    pub fn cache_limit(&self) -> Option<usize> {
+        self.0.allocator.with(|state| state.cache_limit)
     }
 
     /// Gives all cached memory back to the driver. Waits for the device.
@@ -253,6 +264,10 @@ impl Device {
         target: &Buffer,
         offset: usize,
     ) -> Result<()> {
+        if [self, device].iter().any(|device| device.executing(|executor| executor.is_stand_in())) {
+            let mut whole = host::zeroed(bytes.len())?;
+            return self.read(buffer, bytes.start, &mut whole).and_then(|()| device.write(target, offset, &whole));
+        }
         // Locked in one order, so that transfers in opposite directions cannot deadlock.
         let mut both = [self, device];
         both.sort_by_key(|device| Arc::as_ptr(&device.0));

@@ -1,20 +1,20 @@
 //! A fingerprint of a tensor's values, for comparing results between machines.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use sha2::{Digest as _, Sha256};
 
 use crate::{
     copies,
     dtype::{Element, with_dtype},
-    error::{Result, named},
+    error::{Error, Result, bail, named},
     tensor::Tensor,
 };
 
 /// The most elements that are read at once.
 const PIECE: usize = 1 << 22;
 
-/// The SHA-256 that [`Tensor::digest`] gives. It prints as 64 hex digits.
+/// The SHA-256 that [`Tensor::digest`] gives. It prints as 64 hex digits, and parses from them.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest([u8; 32]);
 
@@ -22,6 +22,19 @@ impl Digest {
     /// Its 32 bytes.
     pub fn to_bytes(self) -> [u8; 32] {
         self.0
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        named("Digest::from_str", || match text.chars().map(|c| c.to_digit(16)).collect::<Option<Vec<_>>>() {
+            Some(digits) if digits.len() == 64 => {
+                Ok(Self(std::array::from_fn(|at| (digits[2 * at] * 16 + digits[2 * at + 1]) as u8)))
+            }
+            _ => bail!(Argument, "{text:?} is not 64 hex digits"),
+        })
     }
 }
 

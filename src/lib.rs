@@ -54,6 +54,8 @@ mod literal;
 mod memory;
 mod numerics;
 mod plan;
+#[cfg(test)]
+mod probe;
 mod random;
 mod sparse;
 mod tensor;

@@ -17,9 +17,13 @@ const SMALLEST_BLOCK: usize = 256;
 /// Block sizes between one power of two and the next.
 const SIZES_PER_DOUBLING: usize = 8;
 
-/// How much small tensors may leave unused, in all, of blocks that are far too large for them. So one pass
-/// with the largest shapes warms the cache for all others, yet a scalar never pins a gigabyte.
+/// A tensor may borrow a block that is far too large for it, so that one pass with the largest shapes warms the
+/// cache for the others. It may live long, so both the ratio and the waste of all such loans are bounded.
 const MOST_LENT: usize = 64 << 20;
+const MOST_LENT_RATIO: usize = 1024;
+
+/// Blocks of ever new sizes would pile up, so the cache may hold this multiple of the most that was ever live.
+const MOST_CACHED_RATIO: usize = 4;
 
 /// A host that overcommits kills the process where a GPU would refuse, so a full cache is never told to yield.
 const HOST_CACHE_LIMIT: usize = 1 << 30;
@@ -58,6 +62,8 @@ pub(crate) struct State {
     sizes_by_age: BTreeMap<i64, usize>,
     age: i64,
     lent: usize,
+    /// The peak, which no one resets.
+    most_live: usize,
 }
 
 /// Gives a block back when its buffer is dropped.
@@ -112,9 +118,9 @@ impl Allocator {
                 other => (other?, 0),
             },
         };
-        self.with(|State { stats, .. }| {
+        self.with(|State { stats, most_live, .. }| {
             stats.live += bytes;
-            stats.peak = stats.peak.max(stats.live);
+            (stats.peak, *most_live) = (stats.peak.max(stats.live), stats.live.max(*most_live));
         });
         Ok(block.part(0..bytes).keeping(Lease { allocator: self.clone(), block, bytes, lent }))
     }
@@ -135,7 +141,9 @@ impl State {
     fn reuse(&mut self, bytes: usize) -> Option<(Buffer, usize)> {
         let (&key @ (size, _), _) = self.cached.range((bytes, i64::MIN)..).next()?;
         let lent = if suits(size, bytes) { 0 } else { size - bytes };
-        if lent > self.limit.map_or(MOST_LENT, |limit| MOST_LENT.min(limit / 8)).saturating_sub(self.lent) {
+        // Under a limit, a loan could be what makes a later allocation fail.
+        let may_lend = self.limit.is_none() && size / MOST_LENT_RATIO <= bytes.max(64) && self.lent + lent <= MOST_LENT;
+        if lent > 0 && !may_lend {
             return None;
         }
         self.lent += lent;
@@ -159,14 +167,20 @@ impl State {
 
     fn make_room(&mut self, size: usize) -> Result<()> {
         if let Some(limit) = self.limit.filter(|&limit| size > limit.saturating_sub(self.in_use())) {
-            let used = self.in_use();
-            bail!(OutOfMemory, "{size} bytes more than the {used} in use would pass the memory limit of {limit} bytes");
+            let (used, live) = (self.in_use(), self.stats.live);
+            bail!(
+                OutOfMemory,
+                "{size} bytes more than the {used} in use ({live} live) exceed the memory limit of {limit} bytes"
+            );
         }
         // The new block can stand in for a slightly smaller one, so a growing tensor leaves no trail.
         if let Some((&key, _)) = self.cached.range(..(size, i64::MIN)).next_back()
             && suits(size, key.0)
         {
             self.stats.reserved -= self.remove(key).bytes();
+        }
+        while self.stats.cached > self.most_live.saturating_mul(MOST_CACHED_RATIO).max(MOST_LENT) && self.free_oldest()
+        {
         }
         self.trim(size);
         Ok(())

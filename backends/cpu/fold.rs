@@ -103,6 +103,8 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
     let nest = Nest::of_reduce(op);
     let (neutral, across) =
         (bytemuck::pod_read_unaligned::<T>(&op.neutral.to_le_bytes()[..size_of::<T>()]), goes_across(&nest));
+    #[cfg(test)]
+    crate::probe::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
     share(&op.fold, &nest, op.chunk, pool, |mut piece, [totals, lane]| {
         let (totals, terms) = (&mut totals[..piece.outputs.len()], piece.terms.clone());
         vectorised(
@@ -157,6 +159,8 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, pool: &Pool) {
         let before = std::mem::replace(running, running.add(term));
         carry.add(if op.exclusive { before } else { *running })
     };
+    #[cfg(test)]
+    crate::probe::reach(format_args!("scan, across: {}", goes_across(&nest)));
     if goes_across(&nest) {
         return share(&op.fold, &nest, SCAN_BLOCK, pool, |mut piece, [results, running]| {
             let carries: Vec<_> =

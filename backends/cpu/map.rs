@@ -26,6 +26,8 @@ pub(super) fn run(op: &Map<'_>, pool: &Pool) {
         }
     };
 
+    #[cfg(test)]
+    crate::probe::reach(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" });
     let Some(axis) = nest.first_transposed_axis() else {
         return pool.share(total.div_ceil(RUN), RUN, &|pieces| {
             let mut reader = reader(RUN);

@@ -95,6 +95,8 @@ fn panel<T: Number, const W: usize>(a: &[T], b: &[T], sums: &mut [T], pitch: usi
 /// Does the first `R` rows, and returns `R`.
 #[inline(always)]
 fn block<T: Number, const R: usize, const W: usize>(a: &[T], b: &[[T; W]], sums: &mut [T], pitch: usize) -> usize {
+    #[cfg(test)]
+    crate::probe::reach(format_args!("matmul of {R} rows and {W} columns"));
     assert!(a.len() >= R * b.len());
     let mut block = [[T::ZERO; W]; R];
     for (term, factors) in b.iter().enumerate() {

@@ -16,6 +16,8 @@ use std::{
 };
 
 use crate::error::{Result, error};
+#[cfg(test)]
+use crate::probe;
 
 /// Elements in one task: enough to hide the cost of handing it out and setting it up.
 pub(super) const TASK: usize = 1 << 16;
@@ -54,6 +56,9 @@ impl Pool {
         let Some(helpers) = self.helpers.as_ref().filter(|_| tasks > 1) else {
             return (0..tasks).for_each(task);
         };
+        #[cfg(test)]
+        let tasks = tasks
+            - usize::from(probe::is(probe::Fault::LastTaskLostOnThreeThreads) && helpers.current_num_threads() == 2);
         let job = Arc::new(Job {
             // SAFETY: only the lifetime changes. See `Job::work` for why it is not outlived.
             task: unsafe { std::mem::transmute::<*const (dyn Fn(usize) + Sync + '_), Task>(task) },

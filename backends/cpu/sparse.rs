@@ -198,6 +198,8 @@ impl<T: Number, S: Terms<T>> Task<'_, T, S> {
     /// Sums this task's pieces for `W` columns from `column`, which all exist. Returns `W`.
     #[inline(always)]
     fn strip<const W: usize>(&self, column: usize) -> usize {
+        #[cfg(test)]
+        crate::probe::reach(format_args!("sparse strip of {W}, adjacent: {}", S::ADJACENT));
         for piece in self.pieces.clone() {
             let target = self.targets.get(piece).copied().unwrap_or(Target { row: piece as u32, slot: Target::FINAL });
             let origin = self.terms.origin(target.row, column);

@@ -52,7 +52,7 @@ impl Launcher {
         }
         let (source, options) = (source(kernel), self.target.options());
         #[cfg(test)]
-        let source = crate::plan::planted::edit(source);
+        let source = crate::probe::edit(source);
         let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {
             let compiled = self.nvrtc.compile(&source, self.target, &options)?;
             log::debug!("compiled {kernel:?} {}", compiled.log);

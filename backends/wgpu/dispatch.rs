@@ -59,7 +59,7 @@ impl Dispatcher {
         }
         let source = source(kernel, self.trust);
         #[cfg(test)]
-        let source = crate::plan::planted::edit((self.edit)(source));
+        let source = crate::probe::edit((self.edit)(source));
         log::debug!("compiling {kernel:?}");
         let compiled = faults.catch(|| {
             let label = Some(kernel.family());

@@ -5,13 +5,12 @@ use std::fmt;
 use super::{
     sample::{Arrangement, Placement},
     snapshot::Snapshot,
-    subject::Setting,
+    subject::{Setting, catching},
 };
 use crate::{
     backend::Backend,
-    copies,
     device::Device,
-    error::{ErrorKind, Result},
+    error::{ErrorKind, Result, bail, named},
     host,
     tensor::Tensor,
 };
@@ -21,9 +20,39 @@ use crate::{
 #[must_use = "a check does not fail by itself; look at `is_ok`"]
 pub struct Findings {
     devices: Vec<Device>,
-    absent: Vec<String>,
+    skipped: Vec<String>,
     runs: usize,
     differences: Vec<Difference>,
+}
+
+/// What a checked function gives: a tensor, an array or a `Vec` of them, or `()` if it only writes to its inputs.
+pub trait Outputs: sealed::Outputs {}
+
+impl<T: sealed::Outputs> Outputs for T {}
+
+mod sealed {
+    use crate::Tensor;
+
+    pub trait Outputs {
+        fn tensors(&self) -> &[Tensor];
+    }
+
+    macro_rules! outputs {
+        ($([$($generics:tt)*] $type:ty: $tensors:expr;)+) => {$(
+            impl<$($generics)*> Outputs for $type {
+                fn tensors(&self) -> &[Tensor] {
+                    let tensors: fn(&Self) -> &[Tensor] = $tensors;
+                    tensors(self)
+                }
+            }
+        )+};
+    }
+    outputs! {
+        [] Tensor: std::slice::from_ref;
+        [] Vec<Tensor>: |tensors| tensors;
+        [const N: usize] [Tensor; N]: |tensors| tensors;
+        [] (): |()| &[];
+    }
 }
 
 /// One run whose result was not that of contiguous inputs on the CPU.
@@ -49,6 +78,11 @@ impl Findings {
         &self.differences
     }
 
+    /// What did not run, and why: backends with no device, and expanded inputs that the function does not take.
+    pub fn skipped(&self) -> &[String] {
+        &self.skipped
+    }
+
     /// The devices that took part.
     pub fn devices(&self) -> &[Device] {
         &self.devices
@@ -60,7 +94,7 @@ impl fmt::Display for Findings {
         let devices: Vec<_> = self.devices.iter().map(Device::to_string).collect();
         let only = if devices.len() == 1 { "only " } else { "" };
         write!(f, "{} of {} runs differ, on {only}{}", self.differences.len(), self.runs, devices.join(", "))?;
-        self.absent.iter().try_for_each(|why| write!(f, "\nnot run on {why}"))?;
+        self.skipped.iter().try_for_each(|why| write!(f, "\nskipped {why}"))?;
         self.differences.iter().try_for_each(|difference| write!(f, "\n{difference}"))
     }
 }
@@ -78,7 +112,8 @@ impl fmt::Display for Difference {
 /// They are also expanded along their first dimension, and then compared with contiguous inputs that repeat alike.
 /// New memory holds NaN and lies between guard bytes.
 ///
-/// `function` must take every tensor that it needs from its argument, or make it on the device of those.
+/// The copies lie on a stand-in for the device, each in a storage of its own. Any other tensor that `function` needs
+/// must be made on `inputs[0].device()`, or moved there with [`Tensor::to_device`].
 ///
 /// ```
 /// use lockstride::{Backend, DType, Device, Generator, Tensor, conformance};
@@ -95,8 +130,8 @@ impl fmt::Display for Difference {
 /// ```
 ///
 /// # Errors
-/// That of `function` on contiguous inputs on the CPU. Anywhere else, an error is a difference.
-pub fn check(inputs: &[&Tensor], function: impl FnMut(&[Tensor]) -> Result<Tensor>) -> Result<Findings> {
+/// That of `function` on contiguous inputs on the CPU. Anywhere else, an error or a panic is a difference.
+pub fn check<T: Outputs>(inputs: &[&Tensor], function: impl FnMut(&[Tensor]) -> Result<T>) -> Result<Findings> {
     let (mut devices, mut absent) = (Vec::new(), Vec::new());
     for &backend in Backend::ALL {
         let found = Device::list(backend).map_or_else(
@@ -110,43 +145,60 @@ pub fn check(inputs: &[&Tensor], function: impl FnMut(&[Tensor]) -> Result<Tenso
             }
         }
     }
-    Ok(Findings { absent, ..check_on(&devices, inputs, function)? })
+    let mut findings = check_on(&devices, inputs, function)?;
+    findings.skipped.extend(absent);
+    Ok(findings)
 }
 
 /// As [`check`], on the given devices.
 ///
 /// # Errors
-/// As for [`check`].
-pub fn check_on(
+/// As for [`check`], and [`Argument`](crate::ErrorKind::Argument) if there is no device or no input.
+pub fn check_on<T: Outputs>(
     devices: &[Device],
     inputs: &[&Tensor],
-    mut function: impl FnMut(&[Tensor]) -> Result<Tensor>,
+    mut function: impl FnMut(&[Tensor]) -> Result<T>,
 ) -> Result<Findings> {
-    let inputs =
-        inputs.iter().map(|input| copies::ignore(|| Snapshot::of(&input.contiguous()?))).collect::<Result<Vec<_>>>()?;
+    let inputs = named("conformance::check", || {
+        if devices.is_empty() || inputs.is_empty() {
+            bail!(Argument, "{} devices and {} inputs leave nothing to check", devices.len(), inputs.len());
+        }
+        inputs.iter().map(|input| Snapshot::as_read(input)).collect::<Result<Vec<_>>>()
+    })?;
     let (cpu, plain) = (Device::new(Backend::Cpu)?, vec![Placement::default(); inputs.len()]);
     let baseline = Run::of(&cpu, &inputs, &plain, &mut function)?;
-    let mut findings = Findings { devices: devices.into(), absent: Vec::new(), runs: 0, differences: Vec::new() };
+    let mut findings = Findings { devices: devices.into(), skipped: Vec::new(), runs: 0, differences: Vec::new() };
 
     for placements in variations(&inputs) {
+        let layouts: Vec<_> = placements.iter().map(Placement::to_string).collect();
+        let mut run = |device: &Device, inputs: &[Snapshot], placements: &[Placement]| {
+            let ran = catching(|| Run::of(device, inputs, placements, &mut function));
+            ran.map_err(|panic| (None, format!("it panics: {panic}")))?
+                .map_err(|why| (Some(why.kind()), format!("it fails: {why}")))
+        };
         let mut repeating = None;
         if placements.iter().any(|placement| placement.arrangement == Arrangement::Expanded) {
             let expanded = |(input, &placement)| Snapshot::of(&placed(input, placement, &cpu)?);
-            let inputs = inputs.iter().zip(&placements).map(expanded).collect::<Result<Vec<_>>>()?;
-            // Values that repeat may be no input for it.
-            let Ok(run) = Run::of(&cpu, &inputs, &plain, &mut function) else { continue };
-            repeating = Some(run);
+            let repeated = inputs.iter().zip(&placements).map(expanded).collect::<Result<Vec<_>>>()?;
+            // Values that repeat may be no input for it, and nothing can write to an expanded input.
+            match (run(&cpu, &repeated, &plain), run(&cpu, &inputs, &placements)) {
+                (Err((_, why)), _) | (_, Err((Some(ErrorKind::Overlap), why))) => {
+                    findings.skipped.push(format!("[{}]: {why}", layouts.join(", ")));
+                    continue;
+                }
+                (Ok(run), _) => repeating = Some(run),
+            }
         }
         for device in devices {
-            let message = match Run::of(device, &inputs, &placements, &mut function) {
-                Ok(run) => run.differs_from(repeating.as_ref().unwrap_or(&baseline)),
-                // Nothing can write to an expanded input.
-                Err(why) if why.kind() == ErrorKind::Overlap && repeating.is_some() => continue,
-                Err(why) => Some(format!("it fails: {why}")),
-            };
+            let ran = run(device, &inputs, &placements);
+            let message =
+                ran.map_or_else(|(_, why)| Some(why), |run| run.differs_from(repeating.as_ref().unwrap_or(&baseline)));
             findings.runs += 1;
-            let layouts = placements.iter().map(Placement::to_string).collect();
-            findings.differences.extend(message.map(|message| Difference { device: device.clone(), layouts, message }));
+            findings.differences.extend(message.map(|message| Difference {
+                device: device.clone(),
+                layouts: layouts.clone(),
+                message,
+            }));
         }
     }
     Ok(findings)
@@ -178,38 +230,43 @@ fn placed(input: &Snapshot, placement: Placement, device: &Device) -> Result<Ten
 }
 
 struct Run {
-    result: Snapshot,
+    results: Vec<Snapshot>,
     inputs: Vec<Snapshot>,
     trespass: Option<String>,
 }
 
 impl Run {
-    fn of(
+    fn of<T: Outputs>(
         device: &Device,
         inputs: &[Snapshot],
         placements: &[Placement],
-        function: &mut impl FnMut(&[Tensor]) -> Result<Tensor>,
+        function: &mut impl FnMut(&[Tensor]) -> Result<T>,
     ) -> Result<Self> {
         let watched = Setting::default().watch(device)?;
         let tensors =
             inputs.iter().zip(placements).map(|(input, &placement)| placed(input, placement, &watched.device));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        let snapshots = || tensors.iter().map(Snapshot::of).collect::<Result<Vec<_>>>();
-        let (before, result) = (snapshots()?, Snapshot::of(&function(&tensors)?)?);
-        let (inputs, mut trespass) = (snapshots()?, watched.trespass()?);
+        let snapshots = |tensors: &[Tensor]| tensors.iter().map(Snapshot::of).collect::<Result<Vec<_>>>();
+        let (before, results) = (snapshots(&tensors)?, snapshots(function(&tensors)?.tensors())?);
+        let (inputs, mut trespass) = (snapshots(&tensors)?, watched.trespass()?);
         for (number, (after, before)) in inputs.iter().zip(before).enumerate() {
             let change = after.differs_in_storage(&before.with_elements_of(after));
             trespass = trespass
                 .or(change.map(|change| format!("input {number} was written to between its elements: {change}")));
         }
-        Ok(Self { result, inputs, trespass })
+        Ok(Self { results, inputs, trespass })
     }
 
     fn differs_from(&self, want: &Self) -> Option<String> {
-        let input = |(number, (got, want)): (usize, (&Snapshot, _))| {
-            Some(format!("input {number} afterwards: {}", got.differs_in_value(want)?))
+        if self.results.len() != want.results.len() {
+            return Some(format!("it gives {} results, not {}", self.results.len(), want.results.len()));
+        }
+        let first = |what: &str, got: &[Snapshot], want: &[Snapshot]| {
+            let mut pairs = got.iter().zip(want).enumerate();
+            pairs.find_map(|(number, (got, want))| Some(format!("{what} {number}: {}", got.differs_in_value(want)?)))
         };
-        let result = self.result.differs_in_value(&want.result).map(|why| format!("the result: {why}"));
-        result.or_else(|| self.inputs.iter().zip(&want.inputs).enumerate().find_map(input)).or(self.trespass.clone())
+        (first("result", &self.results, &want.results))
+            .or_else(|| first("afterwards, input", &self.inputs, &want.inputs))
+            .or(self.trespass.clone())
     }
 }

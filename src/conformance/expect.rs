@@ -48,6 +48,9 @@ struct Expected {
 
 /// The first of the case's own claims that does not hold.
 pub(super) fn unmet(case: &Case, found: &Observation) -> Option<String> {
+    if let Some(field) = case.other.keys().find(|&field| field != "comment") {
+        return Some(format!("a case has no field {field:?}; `comment` takes any remark"));
+    }
     let expect = match case.expect.as_ref().map(Expect::deserialize).transpose() {
         Ok(expect) => expect,
         Err(why) => return Some(format!("the field `expect` is malformed: {why}")),
@@ -61,16 +64,22 @@ pub(super) fn unmet(case: &Case, found: &Observation) -> Option<String> {
         (Some((step, kind)), Some(error)) => {
             error.step.is_none_or(|want| want == step) && error.kind.as_ref().is_none_or(|want| want == kind)
         }
-        (Some(_), None) => expect.is_none(),
-        (None, error) => error.is_none(),
+        (ending, error) => ending.is_none() && error.is_none(),
     };
     if !ends_rightly {
-        let wanted =
-            error.and(case.expect.as_ref()).map(|expect| format!(", and the error {} was expected", expect["error"]));
-        return Some(found.describe_ending() + &wanted.unwrap_or_default());
+        let wanted = error.and(case.expect.as_ref()).map(|expect| format!("the error {}", expect["error"]));
+        return Some(format!(
+            "{}, and {} was expected",
+            found.describe_ending(),
+            wanted.as_deref().unwrap_or("no error")
+        ));
     }
 
     let value = |name: &str| found.value(name).ok_or_else(|| format!("there is no dense value `{name}`"));
+    let mut named = case.same.iter().flatten().chain(case.show.iter().filter(|_| error.is_none()));
+    if let Some(missing) = named.find_map(|name| value(name).err()) {
+        return Some(missing);
+    }
     let expected = expect
         .iter()
         .flat_map(|expect| &expect.values)

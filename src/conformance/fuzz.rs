@@ -37,6 +37,7 @@ pub(super) fn program(seed: u64, number: usize) -> Case {
             // Devices must refuse alike, so a few programs end in an error.
             if draft.random.below(25) == 0 {
                 draft.case.steps.truncate(failed + 1);
+                draft.case.expect = Some(json!({"error": {"step": failed}}));
                 break;
             }
             draft.case.steps.truncate(steps);

@@ -9,20 +9,16 @@ use std::{
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
-use sha2::{Digest, Sha256};
 
 use super::{
     case::Case,
-    fuzz,
+    digests, fuzz,
     report::{Cell, Column, Finding, Row},
     shrink::shrink,
     subject::{Flaw, Setting, Subject, Verdict, verdict},
     suites::Suite,
 };
-use crate::{backend::DeviceInfo, backends, digest::hex, dtype::DType, file};
-
-/// Each built-in suite's name, fingerprint and digest, with the default seed and depth.
-pub(super) const DIGESTS: &str = include_str!("digests.txt");
+use crate::{backend::DeviceInfo, backends, dtype::DType, file};
 
 /// The most findings that are kept for one suite on one device.
 const FINDINGS: usize = 20;
@@ -110,7 +106,13 @@ impl Matrix {
         let marks = marks.into_inner();
         let row = |(number, suite): (usize, &Suite)| {
             let marks: Vec<_> = marks.range((number, 0)..(number + 1, 0)).map(|(_, marks)| marks).collect();
-            against_committed(self.tally(&suite.name, fingerprint(suite), &marks))
+            let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), &marks);
+            digests::hold_to_committed(
+                &mut row,
+                suite,
+                marks.iter().filter_map(|marks| Some(marks[0].as_ref()?.digest)),
+            );
+            row
         };
         suites.iter().enumerate().map(row).collect()
     }
@@ -163,10 +165,20 @@ impl Matrix {
                 (Verdict::Skipped("too large for it, so the case's own `expect` judges the devices".into()), [0; 32])
             }
         };
+        // If it is beyond the host, there is nothing to compare with.
+        let beyond =
+            if let (Verdict::Skipped(why), Some(_)) = (&on_reference.0, &want) { Some(why.clone()) } else { None };
         let reference = marked(0, None, start, on_reference);
         let devices = (1..).zip(crew).map(|(column, subject)| {
             let (subject, start) = (subject.as_ref()?, Instant::now());
-            Some(marked(column, Some(subject), start, subject.judge(case, folder, want.as_ref())))
+            let skipped =
+                beyond.as_ref().map(|why| (Verdict::Skipped(format!("the reference cannot run it: {why}")), [0; 32]));
+            Some(marked(
+                column,
+                Some(subject),
+                start,
+                skipped.unwrap_or_else(|| subject.judge(case, folder, want.as_ref())),
+            ))
         });
         [Some(reference)].into_iter().chain(devices).collect()
     }
@@ -207,41 +219,17 @@ impl Matrix {
                 (marked().count() - findings.len(), findings.iter().filter(|finding| !finding.skipped).count());
             findings.sort_by_key(|finding| (finding.skipped, finding.file.is_none()));
             findings.truncate(FINDINGS);
-            let digest = marked().fold(Sha256::new(), |hash, mark| hash.chain_update(mark.digest)).finalize();
+            let digest = digests::joined(marked().map(|mark| mark.digest));
             let (skipped, seconds) = (marks.len() - passed - failed, marked().map(|mark| mark.time).sum::<Duration>());
-            let (digest, seconds) = ((skipped == 0).then(|| hex(&digest[..16])), seconds.as_millis() as f64 / 1e3);
+            let (digest, seconds) = ((skipped == 0).then_some(digest), seconds.as_millis() as f64 / 1e3);
             Cell { device: id.clone(), passed, failed, skipped, seconds, digest, findings }
         };
         Row {
             name: name.into(),
             cases: marks.len(),
             fingerprint,
+            pins: String::new(),
             results: self.columns.iter().enumerate().map(cell).collect(),
         }
     }
-}
-
-/// Of the cases, and of the files that they load.
-fn fingerprint(suite: &Suite) -> String {
-    let mut hash = Sha256::new();
-    for case in &suite.cases {
-        hash.update(serde_json::to_vec(&(&case.name, &case.steps)).unwrap_or_default());
-        let paths = case.steps.iter().filter_map(|step| step["path"].as_str());
-        paths.for_each(|path| hash.update(std::fs::read(suite.folder.join(path)).unwrap_or_default()));
-    }
-    hex(&hash.finalize()[..16])
-}
-
-/// The reference runs on this machine too, so it is held to the digests that were released with it.
-fn against_committed(mut row: Row) -> Row {
-    let cell = &mut row.results[0];
-    let committed = DIGESTS.lines().find_map(|line| line.strip_prefix(&format!("{} {} ", row.name, row.fingerprint)));
-    if let (Some(committed), Some(found), 0) = (committed, &cell.digest, cell.failed)
-        && committed != found
-    {
-        let message = format!("the suite's digest is {found}, and this release's is {committed}");
-        cell.findings.push(Finding { case: "(all)".into(), skipped: false, message, file: None });
-        (cell.failed, cell.passed) = (cell.passed, 0);
-    }
-    row
 }

@@ -8,6 +8,7 @@
 mod case;
 #[warn(missing_docs, missing_debug_implementations)]
 mod check;
+mod digests;
 mod draft;
 mod expect;
 mod fuzz;
@@ -24,7 +25,7 @@ mod suites;
 mod tests;
 mod watch;
 
-pub use self::check::{Difference, Findings, check, check_on};
+pub use self::check::{Difference, Findings, Outputs, check, check_on};
 
 /// For the `lockstride` command alone. Any release may change it.
 #[doc(hidden)]
@@ -32,7 +33,7 @@ pub mod internal {
     pub use super::{
         case::{Case, Data, Failure, Located, Scope, read as read_cases},
         matrix::Matrix,
-        report::{Agreement, Cell, Column, FORMAT, Finding, Report, Row},
+        report::{Agreement, Cell, Column, Comparison, FORMAT, Finding, Report, Row},
         suites::{Suite, built_in, of_matrix},
     };
 

@@ -15,6 +15,9 @@ use crate::{
     tensor::Tensor,
 };
 
+/// A shown value of up to this many elements is also read as a user would.
+const MOST_READ: usize = 1 << 17;
+
 /// A dense value at the end of a case.
 pub(super) struct Value {
     pub name: String,
@@ -39,7 +42,7 @@ impl Observation {
     /// whether any step changes a storage that it should not.
     pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool) -> Self {
         let (mut this, mut scope) = (Self::default(), Scope::new(&watched.device, folder));
-        if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(&scope, watched)) {
+        if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(case, &scope, watched)) {
             this.fault = Some(format!("the results cannot be read: {why}"));
         }
         this
@@ -54,7 +57,7 @@ impl Observation {
         for (at, step) in case.steps.iter().enumerate() {
             let (result, report) = copies::record(|| scope.run(step).map(drop));
             // Only some devices have bindings.
-            let copies = report.records().iter().filter(|record| record.reason != Reason::Binding);
+            let copies = report.records().iter().filter(|record| record.reason != Reason::BindingLimit);
             self.copies.extend(copies.map(|record| (at, record.reason, record.bytes * record.count)));
             if let Err(failure) = result {
                 self.error = Some(Located { step: at, failure });
@@ -62,10 +65,11 @@ impl Observation {
             }
             if audit && let Some(target) = scope.written_by(step) {
                 kept.retain(|(tensor, _)| !tensor.shares_storage(target));
-            } else if audit && let Some((_, Item::Dense(new))) = scope.items.last() {
-                if !kept.iter().any(|(tensor, _)| tensor.shares_storage(new)) {
-                    kept.push((new.alias(), Snapshot::of(new)?));
-                }
+            } else if audit
+                && let Some((_, Item::Dense(new))) = scope.items.last()
+                && !kept.iter().any(|(tensor, _)| tensor.shares_storage(new))
+            {
+                kept.push((new.alias(), Snapshot::of(new)?));
             }
         }
         for (tensor, before) in kept {
@@ -77,7 +81,7 @@ impl Observation {
         Ok(())
     }
 
-    fn collect(&mut self, scope: &Scope<'_>, watched: &Watched) -> Result<()> {
+    fn collect(&mut self, case: &Case, scope: &Scope<'_>, watched: &Watched) -> Result<()> {
         watched.device.synchronize()?;
         let mut tensors: Vec<&Tensor> = Vec::new();
         for (name, item) in &scope.items {
@@ -86,6 +90,10 @@ impl Observation {
                 Some(first) => Snapshot { layout: tensor.layout().clone(), ..self.values[first].snapshot.clone() },
                 None => Snapshot::of(tensor)?,
             };
+            if case.show.contains(name) && tensor.numel() <= MOST_READ {
+                let misread = Snapshot::as_read(tensor)?.differs_in_value(&snapshot);
+                self.fault = self.fault.take().or(misread.map(|why| format!("`to_vec` misreads `{name}`: {why}")));
+            }
             tensors.push(tensor);
             self.values.push(Value { name: name.clone(), owner: scope.owner(tensor).into(), snapshot });
         }
@@ -128,7 +136,7 @@ impl Observation {
                 .then(|| format!("its layout and storage are {:?}, not {:?}", describe(got), describe(want)))
         };
         // A stray write is named by an element if any view has it, and otherwise by its position.
-        let checks: [&dyn Fn(&Value, &Value) -> Option<String>; 3] =
+        let checks: [&dyn Fn(&Value, &Value) -> _; 3] =
             [&in_layout, &|got, want| got.snapshot.differs_in_value(&want.snapshot), &|got, want| {
                 (got.name == got.owner).then(|| got.snapshot.differs_in_storage(&want.snapshot))?
             }];
@@ -138,15 +146,19 @@ impl Observation {
         })
     }
 
-    /// Of all that is compared.
+    /// Of the results alone, so that it outlasts a release that saves a copy.
     pub(super) fn digest(&self) -> [u8; 32] {
         let mut hash = Sha256::new();
-        for Value { name, owner, snapshot: Snapshot { dtype, layout, storage } } in &self.values {
-            let (shape, strides, offset) = (layout.shape(), layout.strides(), layout.offset());
-            hash.update(format!("{name} {owner} {dtype} {shape:?} {strides:?} {offset} {}\n", storage.len()));
-            hash.update(if name == owner { &storage[..] } else { &[] });
+        for Value { name, snapshot: Snapshot { dtype, layout, storage }, .. } in &self.values {
+            hash.update(format!("{name} {dtype} {:?}\n", layout.shape()));
+            // An expanded view may repeat its elements billions of times.
+            let (layout, size) = (layout.unexpanded(), dtype.size());
+            if layout.is_contiguous() {
+                hash.update(&storage[layout.span().start * size..layout.span().end * size]);
+            } else {
+                layout.positions().for_each(|at| hash.update(&storage[at * size..][..size]));
+            }
         }
-        self.copies.iter().for_each(|(step, _, bytes)| hash.update(format!("copy {step} {bytes}\n")));
         self.ending().into_iter().for_each(|(step, kind)| hash.update(format!("error {step} {kind}\n")));
         hash.finalize().into()
     }

@@ -18,6 +18,8 @@ pub struct Report {
     /// The reference first.
     pub devices: Vec<Column>,
     pub suites: Vec<Row>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Comparison>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,6 +40,9 @@ pub struct Row {
     pub fingerprint: String,
     /// One per device.
     pub results: Vec<Cell>,
+    /// The lines of `digests.txt` that it would have.
+    #[serde(skip)]
+    pub pins: String,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,12 +68,34 @@ pub struct Finding {
     pub file: Option<String>,
 }
 
-/// What two reports say of one suite.
-#[derive(Debug, PartialEq)]
+/// With another report.
+#[derive(Serialize, Deserialize)]
+pub struct Comparison {
+    /// The other's release and platform.
+    pub other: String,
+    pub devices: Vec<Column>,
+    pub suites: Vec<Compared>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Compared {
+    pub name: String,
+    pub agreement: Agreement,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Agreement {
     Same,
-    Different(String),
-    Unknown(String),
+    Different,
+    Unknown,
+}
+
+impl Comparison {
+    pub fn count(&self, agreement: Agreement) -> usize {
+        self.suites.iter().filter(|suite| suite.agreement == agreement).count()
+    }
 }
 
 impl Report {
@@ -89,39 +116,74 @@ impl Report {
         super::case::read_text(path).and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", path.display()))
     }
 
-    pub fn failures(&self) -> usize {
-        self.suites.iter().flat_map(|suite| &suite.results).map(|cell| cell.failed).sum()
+    pub fn heading(&self) -> String {
+        let Self { lockstride, numerics, platform, seed, deep, .. } = self;
+        let deep = if *deep { ", deep" } else { "" };
+        format!("lockstride {lockstride}, numerics version {numerics}, {platform}, seed {seed}{deep}")
     }
 
-    /// For each of this report's suites, whether every device of both gave the same results.
-    pub fn compare(&self, other: &Self) -> Vec<(&str, Agreement)> {
-        let agreement = |ours: &Row| {
-            if self.numerics != other.numerics {
-                return Agreement::Unknown(format!("numerics version {} meets {}", self.numerics, other.numerics));
-            }
-            let Some(theirs) = other.suites.iter().find(|theirs| theirs.name == ours.name) else {
-                return Agreement::Unknown("the other report lacks this suite".into());
-            };
-            if ours.fingerprint != theirs.fingerprint {
-                return Agreement::Unknown("the cases differ: use the same release, seed, depth and filter".into());
-            }
-            // The reference alone would say nothing of either machine's devices.
-            let digests = |row: &Row| -> Vec<_> {
-                let devices = row.results.iter().filter(|cell| cell.device != "reference");
-                devices.filter_map(|cell| Some((cell.device.clone(), cell.digest.clone()?))).collect()
-            };
-            let (ours, theirs) = (digests(ours), digests(theirs));
-            let mut pairs = ours.iter().flat_map(|ours| theirs.iter().map(move |theirs| (ours, theirs)));
-            match pairs.find(|(ours, theirs)| ours.1 != theirs.1) {
-                Some((ours, theirs)) => {
-                    Agreement::Different(format!("{} here differs from {} there", ours.0, theirs.0))
+    /// The cases that passed, failed and were skipped in one column.
+    pub fn totals(&self, column: usize) -> [usize; 3] {
+        let cells = self.suites.iter().map(|suite| &suite.results[column]);
+        cells.fold([0; 3], |[passed, failed, skipped], cell| {
+            [passed + cell.passed, failed + cell.failed, skipped + cell.skipped]
+        })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        (0..self.devices.len()).any(|column| self.totals(column)[1] > 0)
+    }
+
+    /// For each suite of either, whether the devices of both gave the same results.
+    pub fn compare(&self, other: &Self) -> Comparison {
+        let only_there = other.suites.iter().filter(|theirs| self.suite(&theirs.name).is_none());
+        let compared = |Row { name, .. }: &Row| {
+            let (agreement, reason) = match (self.suite(name), other.suite(name)) {
+                _ if self.numerics != other.numerics => {
+                    (Agreement::Unknown, format!("numerics version {} meets {}", self.numerics, other.numerics))
                 }
-                None if ours.is_empty() || theirs.is_empty() => {
-                    Agreement::Unknown("one side has no device that ran all of it".into())
-                }
-                None => Agreement::Same,
-            }
+                (Some(ours), Some(theirs)) => ours.compare(theirs),
+                _ => (Agreement::Unknown, "only one side ran it".into()),
+            };
+            Compared { name: name.clone(), agreement, reason }
         };
-        self.suites.iter().map(|suite| (&suite.name[..], agreement(suite))).collect()
+        let devices = other.devices.iter().skip(1).filter(|column| column.unavailable.is_none()).cloned().collect();
+        Comparison {
+            other: other.heading(),
+            devices,
+            suites: self.suites.iter().chain(only_there).map(compared).collect(),
+        }
+    }
+
+    fn suite(&self, name: &str) -> Option<&Row> {
+        self.suites.iter().find(|suite| suite.name == name)
+    }
+}
+
+impl Row {
+    fn compare(&self, other: &Self) -> (Agreement, String) {
+        if self.fingerprint != other.fingerprint {
+            return (Agreement::Unknown, "the cases differ: use the same release, seed, depth and filter".into());
+        }
+        // A digest is of the first setting alone, so it does not show every failure.
+        for (row, side) in [(self, "here"), (other, "there")] {
+            if let Some(cell) = row.results.iter().find(|cell| cell.failed > 0) {
+                return (Agreement::Different, format!("{} {side} failed {} cases", cell.device, cell.failed));
+            }
+        }
+        // The reference alone would say nothing of either machine's devices.
+        let [ours, theirs] =
+            [self, other].map(|row| Vec::from_iter(row.results.iter().skip(1).filter(|cell| cell.digest.is_some())));
+        let names = |cells: &[&Cell]| cells.iter().map(|cell| &cell.device[..]).collect::<Vec<_>>().join(", ");
+        let mut pairs = ours.iter().flat_map(|ours| theirs.iter().map(move |theirs| (ours, theirs)));
+        match pairs.find(|(ours, theirs)| ours.digest != theirs.digest) {
+            Some((ours, theirs)) => {
+                (Agreement::Different, format!("{} here differs from {} there", ours.device, theirs.device))
+            }
+            None if ours.is_empty() || theirs.is_empty() => {
+                (Agreement::Unknown, "one side has no device that ran all of it".into())
+            }
+            None => (Agreement::Same, format!("{} here, and {} there", names(&ours), names(&theirs))),
+        }
     }
 }

@@ -31,9 +31,10 @@ pub(super) fn shrink(case: &Case, folder: &Path, subject: &Subject, setting: Set
     let attempt = |steps: Vec<Json>, may_be_refused: bool| {
         let case = Case { name: case.name.clone(), steps, setting: Some(setting), ..Case::default() };
         let (want, _) = reference.observe(&case, folder, Setting::default());
-        if want.error.is_some() && !may_be_refused {
+        if want.ending().is_some_and(|(_, kind)| !may_be_refused || matches!(kind, "case" | "io")) {
             return None;
         }
+        let case = Case { expect: Some(expect::recorded(&want, None)), ..case };
         match verdict(&case, &subject.observe(&case, folder, setting).0, Some(&want), setting) {
             Verdict::Failed(flaw) => Some((case, want, flaw)),
             _ => None,

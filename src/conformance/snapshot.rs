@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    dtype::DType,
+    copies,
+    dtype::{DType, Element, with_dtype},
     error::Result,
     host,
     layout::Layout,
@@ -25,6 +26,15 @@ impl Snapshot {
         let mut storage = host::zeroed(buffer.bytes())?;
         tensor.device().read(buffer, 0, &mut storage)?;
         Ok(Self { dtype: tensor.dtype(), layout: tensor.layout().clone(), storage: Arc::new(storage) })
+    }
+
+    /// The elements as `to_vec` gives them.
+    pub(super) fn as_read(tensor: &Tensor) -> Result<Self> {
+        fn bytes<T: Element>(tensor: &Tensor) -> Result<Vec<u8>> {
+            host::collect(T::bytes(&copies::ignore(|| tensor.to_vec::<T>())?).iter().copied())
+        }
+        let storage = Arc::new(with_dtype!(tensor.dtype(), T => bytes::<T>(tensor))?);
+        Ok(Self { dtype: tensor.dtype(), layout: tensor.layout().to_row_major(), storage })
     }
 
     pub(super) fn at(&self, position: usize) -> u64 {

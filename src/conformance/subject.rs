@@ -25,8 +25,9 @@ const FEW_GROUPS: u32 = 3;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Setting {
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    small_limits: bool,
+    /// Small limits: this many bytes to a binding, and few workgroups to a launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binding: Option<usize>,
     /// Even on a software driver.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     gpu_kernels: bool,
@@ -48,8 +49,11 @@ impl Setting {
             return Ok(Watched::new(&Device::from_executor(device.info().clone(), Box::new(executor)), None));
         }
         let held = |own: Limits| {
-            let small = Limits { window_bytes: SMALL_WINDOW, window_alignment: 256, groups: FEW_GROUPS, ..own };
-            Limits { gpu_shaped: own.gpu_shaped || self.gpu_kernels, ..if self.small_limits { small } else { own } }
+            let small = |bytes: usize| {
+                let window_bytes = bytes.clamp(SMALL_WINDOW, own.window_bytes) & !255;
+                Limits { window_bytes, window_alignment: 256, groups: FEW_GROUPS, ..own }
+            };
+            Limits { gpu_shaped: own.gpu_shaped || self.gpu_kernels, ..self.binding.map_or(own, small) }
         };
         Ok(Watched::new(device, device.executing(|executor| executor.limits()).map(held)))
     }
@@ -59,11 +63,8 @@ impl Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let threads = self.threads.map(|threads| format!("{threads} threads"));
-        let parts = [
-            self.small_limits.then_some("small limits"),
-            self.gpu_kernels.then_some("a GPU's kernels"),
-            threads.as_deref(),
-        ];
+        let parts =
+            [self.binding.map(|_| "small limits"), self.gpu_kernels.then_some("a GPU's kernels"), threads.as_deref()];
         match parts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
             parts if parts.is_empty() => Ok(()),
             parts => write!(f, "with {parts}, "),
@@ -115,25 +116,22 @@ impl Subject {
         &self.device
     }
 
-    /// Also tells whether small limits would have split anything.
-    pub(super) fn observe(&self, case: &Case, folder: &Path, setting: Setting) -> (Observation, bool) {
+    /// Also gives the least binding that the case can run with, if small limits would have split anything.
+    pub(super) fn observe(&self, case: &Case, folder: &Path, setting: Setting) -> (Observation, Option<usize>) {
         let observe = || {
             let watched = setting.watch(&self.device)?;
             let found = Observation::of(case, folder, &watched, self.is_reference);
             let log = watched.log.lock();
             #[cfg(test)]
             self.kernels.lock().extend(log.kernels.iter().cloned());
-            Ok((found, log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS))
+            let would_split = log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS;
+            Ok((found, would_split.then(|| SMALL_WINDOW.max(log.widest_whole + 512))))
         };
-        let fault = match panic::catch_unwind(AssertUnwindSafe(observe)) {
-            Ok(Ok(observed)) => return observed,
-            Ok(Err::<_, crate::Error>(why)) => why.to_string(),
-            Err(panic) => {
-                let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                format!("the library panicked: {}", text.unwrap_or("no message"))
-            }
-        };
-        (Observation::failed(fault), false)
+        let failed = |fault| (Observation::failed(fault), None);
+        match catching(observe) {
+            Ok(observed) => observed.unwrap_or_else(|why: crate::Error| failed(why.to_string())),
+            Err(panic) => failed(format!("the library panicked: {panic}")),
+        }
     }
 
     /// Runs a case in every setting that could matter, and gives the digest of the first run too.
@@ -153,14 +151,14 @@ impl Subject {
         settings.extend(case.setting.filter(|setting| !settings.contains(setting)));
         let (mut digest, mut next) = (None, 0);
         while let Some(&setting) = settings.get(next) {
-            let (found, would_split) = self.observe(case, folder, setting);
+            let (found, binding) = self.observe(case, folder, setting);
             let digest = *digest.get_or_insert_with(|| found.digest());
             match verdict(case, &found, want, setting) {
                 Verdict::Passed => {}
                 other => return (other, digest),
             }
-            if would_split && !setting.small_limits && !case.is_huge {
-                settings.push(Setting { small_limits: true, ..setting });
+            if binding.is_some() && setting.binding.is_none() && !case.is_huge {
+                settings.push(Setting { binding, ..setting });
             }
             next += 1;
         }
@@ -168,17 +166,21 @@ impl Subject {
     }
 }
 
+/// Gives the message of a panic in `work`.
+pub(super) fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        text.unwrap_or("no message").into()
+    })
+}
+
 pub(super) fn verdict(case: &Case, found: &Observation, want: Option<&Observation>, setting: Setting) -> Verdict {
     let unmet = expect::unmet(case, found);
+    // Small limits are chosen so that the case fits them.
     if let Some(error) = found.error.as_ref().filter(|error| matches!(&error.failure.kind[..], "limit" | "memory"))
-        && want.map_or(unmet.is_some(), |want| want.ending() != found.ending())
+        && (unmet.is_some() && found.fault.is_none() && setting.binding.is_none())
     {
-        match setting.small_limits {
-            false => return Verdict::Skipped(error.failure.message.clone()),
-            // The one thing that cannot be split has already run under the device's own limits.
-            true if error.failure.message.contains("the entries index") => return Verdict::Passed,
-            true => {}
-        }
+        return Verdict::Skipped(error.failure.message.clone());
     }
     let difference = || want.and_then(|want| found.differs_from(want));
     match found.fault.clone().map(|fault| (None, fault)).or_else(difference).or(unmet.map(|unmet| (None, unmet))) {

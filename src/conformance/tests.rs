@@ -1,7 +1,6 @@
 //! The harness reaches everything, and it can fail.
 
 mod coverage;
-#[cfg(any(feature = "wgpu", feature = "cuda"))]
 mod planted;
 
 use std::path::Path;
@@ -10,8 +9,8 @@ use serde_json::{Value as Json, json};
 
 use super::{
     case::Case,
-    fuzz,
-    matrix::{DIGESTS, Matrix},
+    digests, fuzz,
+    matrix::Matrix,
     subject::{Setting, Subject, Verdict, verdict},
     suites::built_in,
 };
@@ -28,12 +27,21 @@ fn the_reference_meets_every_expectation_and_has_the_committed_digests() {
                 row.name, finding.case, finding.message
             );
         }
-        lines += &format!("{} {} {}\n", row.name, row.fingerprint, cell.digest.as_ref().unwrap());
+        lines += &row.pins;
     }
-    assert!(
-        lines == DIGESTS,
-        "the cases have changed. If that is meant, src/conformance/digests.txt must read:\n{lines}"
-    );
+    if lines != digests::COMMITTED {
+        let (_, path) = tempfile::NamedTempFile::with_prefix("digests-").unwrap().keep().unwrap();
+        std::fs::write(&path, lines).unwrap();
+        panic!("the cases have changed. If that is meant, copy {} to src/conformance/digests.txt", path.display());
+    }
+}
+
+#[test]
+fn a_digest_that_is_not_the_committed_one_is_a_failure() {
+    let casts = built_in(0, false).into_iter().find(|suite| suite.name == "casts").unwrap();
+    let mut row = Matrix::new(1, None).run(std::slice::from_ref(&casts), &|_| ()).remove(0);
+    digests::hold_to_committed(&mut row, &casts, std::iter::repeat([0; 32]));
+    assert_eq!((row.results[0].passed, &row.results[0].findings[0].case[..]), (0, "to_dtype/*"));
 }
 
 #[test]
@@ -105,7 +113,11 @@ fn every_claim_of_a_case_is_checked() {
         ((&refused, json!({"expect": {"error": {"step": 1, "kind": "shape"}}})), "passed"),
         ((&refused, json!({"expect": {"error": {"kind": "view"}}})), "was expected"),
         ((&refused, json!({"expect": {"error": {"step": 0}}})), "was expected"),
-        ((&refused, json!({"expect": {}})), "step 1 fails"),
+        ((&refused, json!({})), "and no error was expected"),
+        ((&swap, json!({"expected": {}, "comment": 1})), "no field \"expected\""),
+        ((&swap, json!({"show": ["z"]})), "no dense value `z`"),
+        ((&swap, json!({"same": [["z"]]})), "no dense value `z`"),
+        ((&json!({"let": "y", "op": "full", "dtype": "u8", "shape": [1u64 << 60], "value": 0}), json!({})), "skipped"),
         ((&json!({"let": "y", "op": "conjure"}), json!({})), "step 1 fails (case"),
         ((&json!({"let": "y", "op": "conjure"}), json!({"expect": {"error": {"step": 1}}})), "step 1 fails (case"),
     ] {

@@ -1,11 +1,11 @@
 //! A device under watch: every new buffer is poisoned and lies between guard bytes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
 use crate::{
-    backend::{Arithmetic, Executor, WORD},
+    backend::{Arithmetic, DeviceInfo, Executor, WORD},
     device::Device,
     dtype::DType,
     error::Result,
@@ -23,15 +23,48 @@ const GUARD: usize = 256;
 /// A longer buffer is not read whole for the sake of its guards.
 const SHORT: usize = 1 << 16;
 
+/// Checking a guard waits for the device, so that is put off until dropped buffers hold this many bytes.
+const MOST_UNCHECKED: usize = 32 << 20;
+
 /// What happened on a watched device.
 #[derive(Default)]
 pub(super) struct Log {
-    /// Each block from the real device, with the size of the buffer inside it. They are kept until they are checked.
-    blocks: Vec<(Buffer, usize)>,
+    blocks: Vec<Block>,
+    trespass: Option<String>,
     pub widest_window: usize,
     pub most_groups: u32,
+    /// The most bytes of anything that cannot be split.
+    pub widest_whole: usize,
     #[cfg(test)]
     pub kernels: Vec<crate::plan::gpu::Kernel>,
+}
+
+/// Memory from the real device, with a buffer between its guards.
+struct Block {
+    whole: Buffer,
+    bytes: usize,
+    buffer: Weak<()>,
+}
+
+impl Log {
+    /// Checks the guards of the blocks that `is_due` picks, and lets those go.
+    fn check(&mut self, real: &Device, is_due: impl Fn(&Block) -> bool) -> Result<()> {
+        for Block { whole, bytes, .. } in self.blocks.extract_if(.., |block| is_due(block)) {
+            let (inside, end) = (GUARD..GUARD + bytes, whole.bytes());
+            for part in if bytes <= SHORT { [0..end, 0..0] } else { [0..inside.start, inside.end..end] } {
+                let mut found = vec![0; part.len()];
+                real.read(&whole, part.start, &mut found)?;
+                if let Some((at, _)) =
+                    part.zip(found).find(|(at, byte)| !inside.contains(at) && *byte != POISON[at % 2])
+                {
+                    let at = at as isize - GUARD as isize;
+                    self.trespass
+                        .get_or_insert(format!("a guard was overwritten, at byte {at} of a buffer of {bytes} bytes"));
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(super) struct Watched {
@@ -46,28 +79,16 @@ impl Watched {
     pub(super) fn new(real: &Device, limits: Option<Limits>) -> Self {
         let log = Arc::default();
         let proxy = Proxy { real: real.clone(), limits, log: Arc::clone(&log) };
-        let device = Device::from_executor(real.info().clone(), Box::new(proxy));
+        let info = DeviceInfo { name: format!("{}, under watch", real.info().name), ..real.info().clone() };
+        let device = Device::from_executor(info, Box::new(proxy));
         device.set_cache_limit(Some(0));
         Self { device, real: real.clone(), log }
     }
 
     /// Describes a write outside a buffer, if there has been one.
     pub(super) fn trespass(&self) -> Result<Option<String>> {
-        let blocks = std::mem::take(&mut self.log.lock().blocks);
-        for (block, bytes) in blocks {
-            let (inside, end) = (GUARD..GUARD + bytes, block.bytes());
-            for part in if bytes <= SHORT { [0..end, 0..0] } else { [0..inside.start, inside.end..end] } {
-                let mut found = vec![0; part.len()];
-                self.real.read(&block, part.start, &mut found)?;
-                if let Some((at, _)) =
-                    part.zip(found).find(|(at, byte)| !inside.contains(at) && *byte != POISON[at % 2])
-                {
-                    let at = at as isize - GUARD as isize;
-                    return Ok(Some(format!("a guard was overwritten, at byte {at} of a buffer of {bytes} bytes")));
-                }
-            }
-        }
-        Ok(None)
+        let mut log = self.log.lock();
+        log.check(&self.real, |_| true).map(|()| log.trespass.take())
     }
 }
 
@@ -86,15 +107,24 @@ impl Executor for Proxy {
         self.limits
     }
 
+    fn is_stand_in(&self) -> bool {
+        true
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        let (mut log, is_dropped) = (self.log.lock(), |block: &Block| block.buffer.strong_count() == 0);
+        let unchecked = log.blocks.iter().filter(|block| is_dropped(block)).map(|block| block.bytes.max(SHORT));
+        if unchecked.sum::<usize>() > MOST_UNCHECKED {
+            log.check(&self.real, is_dropped)?;
+        }
         let block = self.real.allocate(bytes.next_multiple_of(WORD) + 2 * GUARD, 1)?;
         let poison = POISON.repeat(block.bytes().min(SHORT * 16) / 2);
         for at in (0..block.bytes()).step_by(poison.len()) {
             self.real.write(&block, at, &poison[..poison.len().min(block.bytes() - at)])?;
         }
-        let buffer = block.part(GUARD..GUARD + bytes);
-        self.log.lock().blocks.push((block, bytes));
-        Ok(buffer)
+        let (buffer, alive) = (block.part(GUARD..GUARD + bytes), Arc::new(()));
+        log.blocks.push(Block { whole: block, bytes, buffer: Arc::downgrade(&alive) });
+        Ok(buffer.keeping(alive))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
@@ -110,8 +140,14 @@ impl Executor for Proxy {
     }
 
     fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+        let mut log = self.log.lock();
+        if let Op::SparseProduct(product) = op {
+            let batch = product.dense.layout().narrow(0, 0, 1)?.span().len();
+            let merged = product.matrix.rounds[1..].iter().flat_map(|round| round.starts.host.windows(2));
+            let piece = merged.map(|ends| (ends[1] - ends[0]) as usize).fold(1, usize::max) * product.columns();
+            log.widest_whole = log.widest_whole.max(batch.max(piece) * product.matrix.dtype.size());
+        }
         for launch in launches {
-            let mut log = self.log.lock();
             log.widest_window =
                 launch.windows.iter().map(|window| window.bytes.len()).fold(log.widest_window, usize::max);
             log.most_groups = log.most_groups.max(launch.groups);

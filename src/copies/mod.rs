@@ -62,7 +62,8 @@ pub fn record<T>(body: impl FnOnce() -> T) -> (T, Report) {
 
 /// Runs `body`, in which a call on this thread fails with [`Copy`](crate::ErrorKind::Copy) where it would copy.
 ///
-/// The refused call changes nothing. Copies that are [`Requested`](Reason::Requested) by name still pass.
+/// The refused call changes nothing. Copies that are [`Requested`](Reason::Requested) by name still pass,
+/// unless they need a second one.
 pub fn forbid<T>(body: impl FnOnce() -> T) -> T {
     under(Policy::Forbid, body)
 }
@@ -112,7 +113,7 @@ pub(crate) fn make<T>(
     if policy != Policy::Ignore {
         let _ = REPORTS.try_with(|reports| {
             for report in reports.borrow_mut().iter_mut() {
-                let (source, destination) = (source.clone(), destination.clone());
+                let (source, destination) = (source.rebased(), destination.rebased());
                 report.add(Record { op, reason, location, dtype, source, destination, bytes, count: 0 });
             }
         });

@@ -11,7 +11,7 @@ const SHOWN: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The call exists to copy: `copy`, `to_device`, or a sparse tensor's `indices` or `values`.
+    /// The call exists to copy: `copy`, `copy_`, `to_device`, or a sparse tensor's `from_coo`, `indices` or `values`.
     Requested,
     /// `reshape` or `flatten` could not give a view.
     Reshape,
@@ -24,7 +24,7 @@ pub enum Reason {
     /// The first product of a sparse tensor in this orientation built its compressed form.
     Compress,
     /// The terms of one sum lie further apart than wgpu can bind, and were gathered piece by piece.
-    Binding,
+    BindingLimit,
 }
 
 impl fmt::Display for Reason {
@@ -34,9 +34,9 @@ impl fmt::Display for Reason {
             Self::Reshape => "strides cannot express the new shape",
             Self::NotContiguous => "the tensor is not contiguous",
             Self::Overlap => "the source may overlap the destination",
-            Self::Transfer => "a transfer moves one packed run",
+            Self::Transfer => "a transfer moves one packed run of whole words",
             Self::Compress => "a sparse tensor is compressed for its first product",
-            Self::Binding => "the terms of one sum span more than the device can bind",
+            Self::BindingLimit => "the terms of one sum span more than the device can bind",
         })
     }
 }
@@ -53,9 +53,9 @@ pub struct Record {
     pub location: &'static Location<'static>,
     /// The type of the elements.
     pub dtype: DType,
-    /// Where the elements lay.
+    /// How the elements lay. Offsets count from the lowest element, so slices of one shape share a record.
     pub source: Layout,
-    /// Where they went.
+    /// How they lie now.
     pub destination: Layout,
     /// The size of one such copy.
     pub bytes: u64,
@@ -137,7 +137,7 @@ impl fmt::Display for Report {
                 write!(f, "\n    {count} × {dtype}, {source} → {:?}: {reason}", destination.strides())?;
             }
             if site.len() > SHOWN {
-                write!(f, "\n    and {} of other layouts or offsets", summary(&site[SHOWN..]))?;
+                write!(f, "\n    and {} of other layouts", summary(&site[SHOWN..]))?;
             }
         }
         Ok(())

@@ -6,7 +6,5 @@
 )]
 pub(crate) mod gpu;
 mod nest;
-#[cfg(test)]
-pub(crate) mod planted;
 
 pub(crate) use nest::{Axis, Cursor, DST, EXTRA, Nest, count, locate};

@@ -1,7 +1,7 @@
 //! The fewest nested loops that visit a dense op's elements.
 
 #[cfg(test)]
-use super::planted::{self, Fault};
+use crate::probe::{self, Fault};
 use crate::{
     ir::{Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source},
     layout::{Layout, PerDim},
@@ -179,7 +179,7 @@ impl Nest {
 
 fn starts(sources: &[Source<'_>]) -> Cursor {
     #[cfg(test)]
-    if planted::is(Fault::IgnoredOffset) {
+    if probe::is(Fault::IgnoredOffset) {
         return Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.rebased().offset() as isize);
     }
     Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.offset() as isize)
@@ -187,8 +187,7 @@ fn starts(sources: &[Source<'_>]) -> Cursor {
 
 fn axis(sources: &[Source<'_>], dim: usize, size: usize, dst: isize) -> Axis {
     #[cfg(test)]
-    let dim =
-        if planted::is(Fault::SwappedStrides) && dim < 2 && sources[0].layout().rank() > 1 { 1 - dim } else { dim };
+    let dim = if probe::is(Fault::SwappedStrides) && dim < 2 && sources[0].layout().rank() > 1 { 1 - dim } else { dim };
     Axis {
         size,
         strides: Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.strides()[dim]).with(DST, dst),

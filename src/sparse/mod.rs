@@ -88,7 +88,12 @@ impl SparseTensor {
                 DType::I32 => host::collect(indices.to_vec::<i32>()?.into_iter().map(i64::from))?,
                 other => bail!(DType, "indices must be i32 or i64, not {other}"),
             };
-            with_number!(values.dtype(), T => Self::from_host(&coordinates, &values.to_vec::<T>()?, &shape, values.device()))
+            copies::make(
+                Reason::Requested,
+                values.dtype(),
+                [values.layout(), &values.layout().to_row_major()],
+                || with_number!(values.dtype(), T => Self::from_host(&coordinates, &values.to_vec::<T>()?, &shape, values.device())),
+            )
         })
     }
 

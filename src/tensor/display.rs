@@ -17,6 +17,8 @@ const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
 const LINE: usize = 80;
 const PRECISION: usize = 4;
+/// No f64 has more digits, and Rust panics on a width past 65,535.
+const MAX_PRECISION: usize = 1100;
 const PREFIX: &str = "tensor(";
 
 /// Prints the values as PyTorch does, so it waits for the device. `{:.2}` sets the precision.
@@ -45,7 +47,8 @@ impl fmt::Display for Tensor {
             notes.push(format!("dtype={}", self.dtype()));
         }
         // An error from `fmt` would make `to_string` panic.
-        let body = self.body(f.precision().unwrap_or(PRECISION)).unwrap_or_else(|why| format!("<{why}>"));
+        let body =
+            self.body(f.precision().unwrap_or(PRECISION).min(MAX_PRECISION)).unwrap_or_else(|why| format!("<{why}>"));
 
         let mut text = format!("{PREFIX}{body}");
         let mut used = text.len() - text.rfind('\n').map_or(0, |at| at + 1) + 2;
@@ -137,8 +140,7 @@ impl Style {
             (Literal::Float(value), Notation::Whole) => format!("{value:.0}."),
             (Literal::Float(value), Notation::Fixed) => format!("{value:.0$}", self.precision),
             (Literal::Float(value), Notation::Scientific) => {
-                // No f64 has more digits, and Rust panics on the largest precision.
-                let text = format!("{value:.0$e}", self.precision.min(800));
+                let text = format!("{value:.0$e}", self.precision);
                 let (digits, exponent) = text.split_once('e').unwrap_or_default();
                 format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or_default())
             }

@@ -9,11 +9,10 @@ use crate::{
     device::Device,
     dtype::Element,
     error::{Result, bail, named},
-    host,
     layout::Layout,
 };
 
-/// Transfers. They take any layout, and neither gaps nor the repeats of an expanded view travel.
+/// Transfers. They take any layout, and move no more than its elements, and those of an expanded view once.
 ///
 /// What is not one packed run is gathered or scattered on its device, which [counts as a copy](crate::copies).
 /// Reading waits for the device. It is an error if `T` is not the tensor's dtype.
@@ -49,19 +48,21 @@ impl Tensor {
     pub fn copy_to_slice<T: Element>(&self, out: &mut [T]) -> Result<()> {
         named("copy_to_slice", || {
             self.check_host::<T>(out.len())?;
-            T::fill(out, |out| {
-                if self.is_contiguous() {
-                    return self.read(out);
-                }
-                if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
-                    return self.copy_as(self.layout.to_row_major(), Reason::Transfer)?.read(out);
-                }
-                // Elements that repeat travel once.
-                let compact = self.compact()?;
-                let mut run = host::zeroed(compact.bytes().len())?;
+            if self.is_contiguous() {
+                return self.read(out);
+            }
+            let packed = self.layout.to_row_major();
+            if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
+                return self.copy_as(packed, Reason::Transfer)?.read(out);
+            }
+            // Elements that repeat travel once.
+            let compact = self.compact()?;
+            copies::make(Reason::Transfer, T::DTYPE, [&compact.layout, &packed], || {
+                let (mut run, layout) = (T::zeroed(compact.layout.span().len())?, compact.layout.rebased());
                 compact.read(&mut run)?;
-                for (element, at) in out.chunks_exact_mut(size_of::<T>()).zip(compact.layout.rebased().positions()) {
-                    element.copy_from_slice(&run[at * size_of::<T>()..][..size_of::<T>()]);
+                let (len, stride) = (self.shape()[self.rank() - 1], layout.strides()[self.rank() - 1]);
+                for (row, start) in out.chunks_exact_mut(len).zip(layout.select(-1, 0)?.positions()) {
+                    (0..).zip(row).for_each(|(at, element)| *element = run[start.wrapping_add_signed(at * stride)]);
                 }
                 Ok(())
             })
@@ -88,8 +89,8 @@ impl Tensor {
 
     /// The same values on `device`, or an alias if they are there already.
     ///
-    /// The strides are kept, those of an expanded view too, unless the view has gaps. Then the dimensions keep
-    /// their order in memory. [`copy_`](Self::copy_) moves values into an existing tensor.
+    /// The strides are kept, those of an expanded view too, unless the view spans more positions than it has
+    /// elements. Then the dimensions keep their order in memory. [`copy_`](Self::copy_) moves values into an existing tensor.
     ///
     /// ```
     /// use lockstride::{Backend, DType, Device, Tensor};
@@ -141,8 +142,8 @@ impl Tensor {
         span.start * size..span.end * size
     }
 
-    fn read(&self, out: &mut [u8]) -> Result<()> {
-        self.device().read(&self.storage.buffer, self.bytes().start, out)
+    fn read<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        T::fill(out, |bytes| self.device().read(&self.storage.buffer, self.bytes().start, bytes))
     }
 
     /// The same values in a view whose [`bytes`](Self::bytes) are no more than its elements need.

@@ -2,7 +2,7 @@
 
 use super::Tensor;
 use crate::{
-    copies::Reason,
+    copies::{self, Reason},
     dtype::DType,
     error::{Result, bail, named},
     expr::Expr,
@@ -74,7 +74,11 @@ impl Tensor {
     /// Writes a tensor's elements, with all their bits. It may be on [another device](Self::to_device).
     #[track_caller]
     pub fn copy_(&self, source: &Self) -> Result<()> {
-        named("copy_", || if source.device() == self.device() { self.assign(source) } else { self.receive(source) })
+        named("copy_", || {
+            copies::make(Reason::Requested, self.dtype(), [&source.layout, &self.layout], || {
+                if source.device() == self.device() { self.assign(source) } else { self.receive(source) }
+            })
+        })
     }
 
     /// Writes a Rust number to every element. Indices may share elements.

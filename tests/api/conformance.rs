@@ -112,6 +112,13 @@ fn an_absent_backend_is_no_pass(_: &Device) -> Outcome {
         &["skipped: ", "mesa-vulkan-drivers", "Only one device ran, cpu:0", "2 passed, 0 failed, 4 skipped"],
     );
     assert_says(conform(folder.path(), &format!("{alone} --require cuda")), 2, &["cuda is required, and absent"]);
+    let step = json!({"let": "x", "op": "full", "dtype": "u8", "shape": [1u64 << 60], "value": 0});
+    std::fs::write(folder.path().join("huge.json"), json!({"name": "c", "steps": [step]}).to_string())?;
+    assert_says(
+        conform(folder.path(), "huge.json --device cpu"),
+        2,
+        &["Nothing was checked", "cpu is required, and every case"],
+    );
     assert_says(conform(folder.path(), &format!("{alone} --device cpu:1")), 2, &["cpu:1 is required, and absent"]);
     Ok(())
 }
@@ -125,6 +132,8 @@ fn reports_compare(_: &Device) -> Outcome {
     for (pointer, value, status, mentions) in [
         ("/suites/0/results/1/digest", json!("00"), 1, "cpu:0 here differs from cpu:0 there"),
         ("/suites/0/results/1/digest", json!(null), 2, "no device that ran all of it"),
+        ("/suites/0/results/1/failed", json!(2), 1, "cpu:0 there failed 2 cases"),
+        ("/suites/0/name", json!("other"), 2, "other        cannot be compared: only one side"),
         ("/numerics", json!(99), 2, "meets 99"),
         ("/format", json!(99), 2, "format 99"),
         ("/suites", json!(1), 2, "damaged"),
@@ -152,6 +161,8 @@ fn bad_arguments(_: &Device) -> Outcome {
         ("absent.jsonl", "absent.jsonl"),
         ("--matrix absent.mtx", "absent.mtx"),
         ("--json absent/r.json", "no place for a file"),
+        ("a.jsonl --json ./a.jsonl", "would be overwritten"),
+        ("--fuzz 1 --export a.jsonl", "cannot be used with"),
         ("--device tpu", "none of the backends"),
     ] {
         assert_says(conform(folder.path(), flags), 2, &[mentions]);
@@ -209,7 +220,24 @@ fn a_users_function(device: &Device) -> Outcome {
     assert!(
         layouts(&fills_the_gaps, "input 1 was written to between its elements").contains(&"contiguous stepped".into())
     );
-    assert_eq!(x.digest()?, before);
+    assert!(
+        layouts(
+            &|inputs| Ok(inputs[0].view(15).unwrap_or_else(|_| std::panic::resume_unwind(Box::new("no view")))),
+            "it panics: no view"
+        )
+        .len()
+            > 2
+    );
+    let with_a_captured_tensor =
+        |inputs: &[Tensor]| Ok([inputs[0].matmul(&y.to_device(inputs[0].device())?)?, inputs[0].to_device(device)?]);
+    assert!(conformance::check_on(&devices, &[&x], with_a_captured_tensor)?.is_ok());
+    assert!(
+        conformance::check_on(&devices, &[&x], |inputs| inputs[0].fill_(1).and_then(|()| inputs[0].add_(1)))?.skipped()
+            [0]
+        .starts_with("[expanded]")
+    );
+    assert!(conformance::check_on(&[], &[&x], |_| Ok(())).is_err());
+    assert_eq!(x.digest()?, before.to_string().parse()?);
     Ok(())
 }
 

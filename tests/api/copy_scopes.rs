@@ -37,7 +37,9 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
         }
         let (result, report) =
             copies::record(|| if reason == Reason::Requested { copies::forbid(call) } else { call() });
-        let [record] = report.records() else { return Err(format!("{op}: {report}").into()) };
+        let [record] = Vec::from_iter(report.records().iter().filter(|record| record.reason == reason))[..] else {
+            return Err(format!("{op}: {report}").into());
+        };
         assert_eq!((record.op, record.reason, record.bytes, record.count), (op, reason, bytes, 1));
         assert_eq!((record.location.file(), record.location.line()), (file!(), line), "{op}");
         x.copy_from_slice(&before)?;
@@ -55,9 +57,11 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
     check!("add_", Overlap, 64, x.add_(&plain));
     check!("assign", Overlap, 64, x.assign(&plain * 2.0));
     check!("copy_", Overlap, 16, x.copy_(&row));
+    check!("copy_", Requested, 64, x.copy_(&x));
+    check!("from_coo", Requested, 8, SparseTensor::from_coo(&indices, &values, [4, 4]));
     check!("masked_fill_", Overlap, 64, x.masked_fill_(plain.expr().gt(3), 0));
     check!("to_vec", Transfer, 64, x.to_vec::<f32>());
-    check!("to_vec", Transfer, 16, row.to_vec::<f32>());
+    check!("to_vec", Transfer, 128, plain.expand([2, 4, 4])?.to_vec::<f32>());
     check!("copy_to_slice", Transfer, 64, x.copy_to_slice(&mut [0f32; 16]));
     check!("copy_from_slice", Transfer, 64, x.copy_from_slice(&[0f32; 16]));
     check!("save_npy", Transfer, 64, lockstride::io::save_npy(folder.path().join("x.npy"), &x));
@@ -93,23 +97,24 @@ fn the_report(device: &Device) -> Outcome {
     let x = Tensor::zeros([64, 32], DType::F32, device)?.transpose(0, 1)?;
     let (result, report) = copies::record(|| -> Result<u32> {
         for turn in 0..10 {
-            x.narrow(0, turn % 5, 2)?.contiguous()?;
+            x.narrow(0, turn, 1 + turn % 5)?.contiguous()?;
             x.reshape(-1)?;
         }
         Ok(line!() - 3)
     });
     let (line, file) = (result?, file!());
-    assert_eq!((report.count(), report.bytes(), report.records().len()), (20, 87_040, 6));
-    let small = "    2 × f32, shape [2, 64] with strides [1, 32] → [64, 1]: the tensor is not contiguous";
+    assert_eq!((report.count(), report.bytes(), report.records().len()), (20, 89_600, 6));
+    let small =
+        |rows| format!("    2 × f32, shape [{rows}, 64] with strides [1, 32] → [64, 1]: the tensor is not contiguous");
     let expected = [
-        "85.0 KiB in 20 copies",
+        "87.5 KiB in 20 copies",
         &format!("{file}:{}:15: reshape: 80.0 KiB in 10 copies", line + 1),
         "    10 × f32, shape [32, 64] with strides [1, 32] → [64, 1]: strides cannot express the new shape",
-        &format!("{file}:{line}:39: contiguous: 5.0 KiB in 10 copies"),
-        small,
-        small,
-        small,
-        "    and 2.0 KiB in 4 copies of other layouts or offsets",
+        &format!("{file}:{line}:46: contiguous: 7.5 KiB in 10 copies"),
+        &small(5),
+        &small(4),
+        &small(3),
+        "    and 1.5 KiB in 4 copies of other layouts",
     ];
     assert_eq!(report.to_string(), expected.join("\n"));
     Ok(())

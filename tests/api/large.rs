@@ -40,7 +40,10 @@ fn a_matrix_of_160_mb(device: &Device) -> Outcome {
         let (tall, weights) = (x.view([10, -1])?.slice(1, None, None, 100)?, x.select(0, 0)?.narrow(0, 0, 10)?);
         let (far, report) = copies::record(|| [tall.sum(0, false), tall.cumsum(0), weights.matmul(&tall)]);
         assert!(
-            report.records().iter().all(|record| record.reason == Reason::Binding && record.location.file() == file!())
+            report
+                .records()
+                .iter()
+                .all(|record| record.reason == Reason::BindingLimit && record.location.file() == file!())
         );
         let near = copies::forbid(|| {
             [x.narrow(1, 0, 100)?.sum((), false), x.narrow(1, 0, 100)?.sum(0, false)]

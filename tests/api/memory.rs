@@ -96,6 +96,7 @@ fn statistics_and_limits(device: &Device) -> Outcome {
     assert_eq!(stats(), (1000, 1000, 8192, 9216, 2));
 
     device.set_memory_limit(Some(11_025));
+    assert_eq!((device.memory_limit(), device.cache_limit()), (Some(11_025), None));
     let large = bytes(10_001, device)?;
     assert_eq!(stats(), (11_001, 11_001, 0, 11_025, 3), "the cache yields, and the block is exact");
     refused(bytes(1, device), ErrorKind::OutOfMemory, "from_slice", "memory limit of 11025 bytes");
@@ -117,10 +118,17 @@ fn the_cache_stays_in_proportion(device: &Device) -> Outcome {
     assert!(device.memory_stats().reserved < 500_000, "a growing tensor left {:?}", device.memory_stats());
 
     // Results that are kept must not each pin the block of a large temporary.
-    device.set_memory_limit(Some(8 << 20));
     let keep = |_| bytes(300_000, device).map(drop).and_then(|()| bytes(4, device));
     let kept = (0..100).map(keep).collect::<Result<Vec<_>, _>>()?;
-    assert!(device.memory_stats().reserved < 2 << 20 && kept.len() == 100, "{:?}", device.memory_stats());
+    assert!(device.memory_stats().reserved < 1 << 20 && kept.len() == 100, "{:?}", device.memory_stats());
+
+    // Each round's blocks are too small for the next.
+    if device.backend() == Backend::Cpu {
+        for len in (0..12).map(|round| (16 << 20) / 3usize.pow(11 - round) * 2usize.pow(11 - round)) {
+            (0..(32 << 20) / len).map(|_| bytes(len, device)).collect::<Result<Vec<_>, _>>()?;
+        }
+        assert!(device.memory_stats().reserved < 6 * device.memory_stats().peak, "{:?}", device.memory_stats());
+    }
     Ok(())
 }
 
@@ -143,6 +151,8 @@ fn transfers_move_no_more_than_they_must(device: &Device) -> Outcome {
         }
     }
     let large = Tensor::zeros([100, 100], DType::F64, device)?;
-    assert_eq!(moved(&|| Ok(assert!(large.to_string().contains("...")))), [0, 36]);
+    let before = device.memory_stats().downloaded;
+    assert!(large.to_string().contains("..."));
+    assert_eq!(device.memory_stats().downloaded - before, 36 * 8, "printing reads only what it shows");
     Ok(())
 }

@@ -22,6 +22,7 @@ fn values(device: &Device) -> Outcome {
     for (tensor, expected) in printed {
         assert_eq!(tensor.to_string(), expected);
     }
+    assert!(format!("{:.65535}", vector(&[1.5f32], device)?).starts_with("tensor([1.5000"));
     assert_eq!(format!("{:.1}", vector(&[0.25f32, 3.], device)?), "tensor([0.2, 3.0])");
     Ok(())
 }

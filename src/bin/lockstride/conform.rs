@@ -1,6 +1,7 @@
 //! `lockstride conform`.
 
 use std::{
+    fmt,
     io::Write,
     num::NonZero,
     path::{Path, PathBuf},
@@ -45,7 +46,7 @@ pub struct Args {
     /// Draw other values and other programs [default: 0, or that of the report to compare with]
     #[arg(long)]
     seed: Option<u64>,
-    /// Sweep every op over every size in every dtype, and pass the devices' real limits
+    /// Sweep every op over every size in every dtype, and exceed the devices' real limits
     #[arg(long)]
     deep: bool,
     /// Tell whether this machine agrees with the one that wrote this report
@@ -66,8 +67,8 @@ pub struct Args {
     /// List the suites and their numbers of cases, and run nothing
     #[arg(long)]
     list: bool,
-    /// Write the cases to a file, one a line, and run nothing
-    #[arg(long, value_name = "FILE")]
+    /// Write the built-in cases to a file, one a line, and run nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["files", "matrix", "fuzz", "json", "html", "compare"])]
     export: Option<PathBuf>,
 }
 
@@ -86,6 +87,13 @@ impl FromStr for Choice {
     }
 }
 
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        self.1.iter().try_for_each(|index| write!(f, ":{index}"))
+    }
+}
+
 impl Choice {
     fn takes(self, id: &str) -> bool {
         self.1.map_or(id.starts_with(&self.0.to_string()), |index| id == format!("{}:{index}", self.0))
@@ -93,6 +101,7 @@ impl Choice {
 }
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
+    check_outputs(args)?;
     let other = args.compare.as_deref().map(Report::read).transpose()?;
     let seed = args.seed.or(other.as_ref().map(|other| other.seed)).unwrap_or(0);
     let deep = args.deep || other.as_ref().is_some_and(|other| other.deep);
@@ -105,12 +114,6 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         let lines = suites.iter().flat_map(|suite| &suite.cases).map(|case| Ok(serde_json::to_string(case)? + "\n"));
         save(path, &lines.collect::<Result<String, Fatal>>()?)?;
         return Ok(ExitCode::SUCCESS);
-    }
-    // Found out now, and not after the run.
-    for path in args.json.iter().chain(&args.html) {
-        if path.is_dir() || path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir()) {
-            return Err(format!("{}: this is no place for a file", path.display()).into());
-        }
     }
     let matrix = devices(args)?;
 
@@ -133,7 +136,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         time.finish_and_clear();
     }
 
-    let report = Report {
+    let mut report = Report {
         format: FORMAT,
         lockstride: env!("CARGO_PKG_VERSION").into(),
         numerics: NUMERICS_VERSION,
@@ -142,24 +145,44 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         deep,
         devices: matrix.columns().into(),
         suites: rows,
+        comparison: None,
     };
+    report.comparison = other.map(|other| report.compare(&other));
     // Each is tried, so that one that fails does not lose the run.
     let files = [(&args.json, serde_json::to_string_pretty(&report)? + "\n"), (&args.html, html::page(&report))];
     let saved = files.map(|(path, text)| path.iter().try_for_each(|path| save(path, &text)));
     table::print(&report, out)?;
     saved.into_iter().try_for_each(|saved| saved)?;
 
-    let agreements = other.as_ref().map(|other| report.compare(other));
-    if let Some((other, agreements)) = other.as_ref().zip(agreements.as_ref()) {
-        table::print_comparison(other, agreements, out)?;
-    }
-    let has = |wanted: fn(&Agreement) -> bool| agreements.iter().flatten().any(|(_, agreement)| wanted(agreement));
-    if report.failures() > 0 || has(|agreement| matches!(agreement, Agreement::Different(_))) {
+    let compared = |agreement| report.comparison.as_ref().map(|comparison| comparison.count(agreement));
+    if report.has_failed() || compared(Agreement::Different) > Some(0) {
         return Ok(ExitCode::FAILURE);
     }
-    let is_undecided = agreements.is_some() && !has(|agreement| *agreement == Agreement::Same);
-    let has_no_pass = report.suites.iter().flat_map(|suite| &suite.results[1..]).all(|cell| cell.passed == 0);
-    Ok(ExitCode::from(if is_undecided || has_no_pass { 2 } else { 0 }))
+    let checked = || {
+        (1..report.devices.len())
+            .filter(|&column| report.totals(column)[0] > 0)
+            .map(|column| &report.devices[column].id)
+    };
+    if let Some(choice) = args.device.iter().chain(&args.require).find(|choice| !checked().any(|id| choice.takes(id))) {
+        return Err(format!("{choice} is required, and every case was skipped on it").into());
+    }
+    Ok(ExitCode::from(if checked().count() == 0 || compared(Agreement::Same) == Some(0) { 2 } else { 0 }))
+}
+
+/// Finds out now, and not after the run, that a file cannot or must not be written.
+fn check_outputs(args: &Args) -> Result<(), Fatal> {
+    let place = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_default();
+    let mut taken: Vec<_> = args.files.iter().chain(&args.matrix).chain(&args.compare).map(place).collect();
+    for path in args.json.iter().chain(&args.html).chain(&args.export) {
+        if path.is_dir() || !place(path).parent().is_some_and(Path::is_dir) {
+            return Err(format!("{}: this is no place for a file", path.display()).into());
+        }
+        if taken.contains(&place(path)) {
+            return Err(format!("{}: this is named twice, and would be overwritten", path.display()).into());
+        }
+        taken.push(place(path));
+    }
+    Ok(())
 }
 
 fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {
@@ -213,13 +236,12 @@ fn devices(args: &Args) -> Result<Matrix, Fatal> {
             Err(why) => matrix.add_absent(backend.to_string(), String::new(), why.to_string()),
         }
     }
-    for &choice @ Choice(backend, index) in chosen() {
+    for &choice @ Choice(backend, _) in chosen() {
         let columns =
             || matrix.columns().iter().filter(|column| choice.takes(&column.id) || column.id == backend.to_string());
         if columns().all(|column| column.unavailable.is_some()) {
             let why = columns().find_map(|column| column.unavailable.as_deref()).unwrap_or("see `lockstride devices`");
-            let index = index.map_or(String::new(), |index| format!(":{index}"));
-            return Err(format!("{backend}{index} is required, and absent: {why}").into());
+            return Err(format!("{choice} is required, and absent: {why}").into());
         }
     }
     Ok(matrix)

@@ -1,8 +1,8 @@
 //! A conformance report as one page, with no script and nothing to fetch.
 
-use lockstride::conformance::internal::{Finding, Report};
+use lockstride::conformance::internal::{Comparison, Finding, Report};
 
-use crate::table::{conclusion, heading, plain, replay, seconds, verdict};
+use crate::table::{agreement, conclusion, outcome, plain, replay, seconds, verdict};
 
 const TEMPLATE: &str = include_str!("report.html");
 
@@ -12,13 +12,10 @@ fn text(raw: &str) -> String {
 }
 
 pub fn page(report: &Report) -> String {
-    let state = match report.failures() {
-        0 if report.suites.iter().flat_map(|suite| &suite.results[1..]).all(|cell| cell.passed == 0) => "skipped",
-        0 => "passed",
-        _ => "failed",
-    };
-    let mut body =
-        format!("<p class=\"verdict {state}\">{}</p>\n<p>{}</p>\n", text(&conclusion(report)), text(&heading(report)));
+    let verdicts = report.comparison.iter().map(outcome).chain([conclusion(report)]);
+    let mut body: String =
+        verdicts.map(|(class, verdict)| format!("<p class=\"verdict {class}\">{}</p>\n", text(&verdict))).collect();
+    body += &format!("<p>{}</p>\n", text(&report.heading()));
 
     body += "<div class=\"wide\"><table>\n<tr><th>Suite<th>Cases";
     body.extend(report.devices.iter().map(|column| format!("<th>{}", text(&column.id))));
@@ -53,8 +50,22 @@ pub fn page(report: &Report) -> String {
         body += &format!("<dt>{}<dd>{}{absence}\n", text(&column.id), text(&column.description));
     }
     body += "</dl>\n";
+    body.extend(report.comparison.iter().map(comparison_of));
     body.extend((!findings.is_empty()).then(|| format!("<h2>Findings</h2>\n{findings}")));
     TEMPLATE.replace("<!-- report -->\n", &body)
+}
+
+fn comparison_of(comparison: &Comparison) -> String {
+    let devices =
+        comparison.devices.iter().map(|column| format!("<dt>{}<dd>{}\n", text(&column.id), text(&column.description)));
+    let suites = comparison.suites.iter().map(|suite| {
+        let (class, word) = agreement(suite.agreement);
+        format!("<tr><th>{}<td class=\"{class}\">{word}<td>{}\n", text(&suite.name), text(&suite.reason))
+    });
+    let (other, devices, suites): (_, String, String) = (text(&comparison.other), devices.collect(), suites.collect());
+    format!(
+        "<h2>Compared with</h2>\n<p>{other}</p>\n<dl>\n{devices}</dl>\n<div class=\"wide\"><table>\n{suites}</table></div>\n"
+    )
 }
 
 fn finding_of(Finding { case, skipped, message, file }: &Finding, device: &str) -> String {

@@ -27,8 +27,8 @@ enum Command {
     Run(run::Args),
     /// Check that every device gives the reference's bits
     ///
-    /// Exits with 0 if all that ran did, 1 on any difference, and 2 if nothing could be checked or compared, or a
-    /// required device is absent.
+    /// Exits with 0 if all that ran did, 1 on any difference, and 2 if nothing could be checked or compared, if a
+    /// required device checked nothing, or if a file could not be read or written.
     Conform(Box<conform::Args>),
 }
 

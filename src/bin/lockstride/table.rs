@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use lockstride::conformance::internal::{Agreement, Cell, Finding, Report};
+use lockstride::conformance::internal::{Agreement, Cell, Comparison, Finding, Report};
 
 /// How many findings of one suite on one device are printed. The JSON and the page have more.
 const SHOWN: usize = 3;
@@ -28,32 +28,32 @@ pub fn seconds(report: &Report) -> impl Iterator<Item = String> {
         .map(|column| format!("{:.1}", report.suites.iter().map(|suite| suite.results[column].seconds).sum::<f64>()))
 }
 
-pub fn heading(report: &Report) -> String {
-    let Report { lockstride, numerics, platform, seed, deep, .. } = report;
-    format!(
-        "lockstride {lockstride}, numerics version {numerics}, {platform}, seed {seed}{}",
-        if *deep { ", deep" } else { "" }
-    )
-}
-
-pub fn conclusion(report: &Report) -> String {
-    let on_devices = || report.suites.iter().flat_map(|suite| &suite.results[1..]);
-    let (passed, skipped) =
-        on_devices().fold((0, 0), |(passed, skipped), cell| (passed + cell.passed, skipped + cell.skipped));
-    let present: Vec<_> = report.devices[1..].iter().filter(|column| column.unavailable.is_none()).collect();
-    let verdict = match (report.failures(), &present[..]) {
-        (1.., _) => "FAILED.".into(),
-        _ if passed == 0 => "Nothing was checked on any device.".into(),
-        (_, [only]) => {
-            format!("Only one device ran, {}. It has the reference's bits, but no two devices were compared.", only.id)
-        }
-        (_, all) => format!("The {} devices have the reference's bits.", all.len()),
+/// A word for the whole report, and its sentences.
+pub fn conclusion(report: &Report) -> (&'static str, String) {
+    let devices: Vec<_> =
+        (1..report.devices.len()).map(|column| (&report.devices[column], report.totals(column))).collect();
+    let [passed, failed, skipped] = [0, 1, 2].map(|at| devices.iter().map(|(_, totals)| totals[at]).sum::<usize>());
+    let checked: Vec<_> =
+        devices.iter().filter(|(_, [passed, ..])| *passed > 0).map(|(column, _)| &column.id[..]).collect();
+    let gaps = devices.iter().filter(|(column, [.., skipped])| column.unavailable.is_none() && *skipped > 0);
+    let gaps: String =
+        gaps.map(|(column, [.., skipped])| format!(" {} skipped {skipped} of the cases.", column.id)).collect();
+    let (word, verdict) = match checked[..] {
+        _ if report.totals(0)[1] > 0 => ("failed", "FAILED, on the reference too.".into()),
+        _ if failed > 0 => ("failed", "FAILED.".into()),
+        [] => ("skipped", "Nothing was checked on any device.".into()),
+        [only] => (
+            "passed",
+            format!("Only one device ran, {only}. It has the reference's bits, but no two devices were compared."),
+        ),
+        _ => ("passed", format!("{} have the reference's bits.", checked.join(", "))),
     };
-    format!("{verdict} {passed} passed, {} failed, {skipped} skipped.", report.failures())
+    let word = if word == "passed" && !gaps.is_empty() { "skipped" } else { word };
+    (word, format!("{verdict}{gaps} {passed} passed, {failed} failed, {skipped} skipped."))
 }
 
 pub fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "{}\n", heading(report))?;
+    writeln!(out, "{}\n", report.heading())?;
     for column in &report.devices {
         let absence = column.unavailable.as_ref().map(|why| format!(" skipped: {why}")).unwrap_or_default();
         writeln!(out, "{:<10} {}", column.id, plain((column.description.clone() + &absence).trim_start()))?;
@@ -85,35 +85,42 @@ pub fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
             file.iter().try_for_each(|file| writeln!(out, "    replay: {}", plain(&replay(file, &cell.device))))?;
         }
     }
-    writeln!(out, "\n{}", conclusion(report))
+    writeln!(out, "\n{}", conclusion(report).1)?;
+    report.comparison.iter().try_for_each(|comparison| print_comparison(comparison, out))
 }
 
 pub fn replay(file: &str, device: &str) -> String {
-    match device.split_once(':') {
-        Some((backend, index)) => format!("lockstride run {file} --backend {backend} --device {index}"),
-        None => format!("lockstride conform {file}"),
+    format!("lockstride conform {file} --device {}", if device == "reference" { "cpu" } else { device })
+}
+
+/// A word for its colour, and its text.
+pub fn agreement(agreement: Agreement) -> (&'static str, &'static str) {
+    match agreement {
+        Agreement::Same => ("passed", "the same"),
+        Agreement::Different => ("failed", "DIFFERENT"),
+        Agreement::Unknown => ("skipped", "cannot be compared"),
     }
 }
 
-pub fn print_comparison(other: &Report, agreements: &[(&str, Agreement)], out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "\nCompared with {}:", plain(&heading(other)))?;
-    for column in other.devices.iter().skip(1).filter(|column| column.unavailable.is_none()) {
-        writeln!(out, "{}", plain(&format!("{:<10} {}", column.id, column.description)))?;
+/// A word for the whole comparison, and its sentence.
+pub fn outcome(comparison: &Comparison) -> (&'static str, String) {
+    match (comparison.count(Agreement::Same), comparison.count(Agreement::Different)) {
+        (_, 1..) => ("failed", "The machines DIFFER.".into()),
+        (0, _) => ("skipped", "The reports cannot be compared.".into()),
+        (same, _) => ("passed", format!("The machines agree on {same} of {} suites.", comparison.suites.len())),
     }
-    writeln!(out)?;
-    let mut counts = [0; 3];
-    for (suite, agreement) in agreements {
-        let (kind, text) = match agreement {
-            Agreement::Same => (0, "the same".into()),
-            Agreement::Different(why) => (1, format!("DIFFERENT: {why}")),
-            Agreement::Unknown(why) => (2, format!("cannot be compared: {why}")),
-        };
-        counts[kind] += 1;
-        writeln!(out, "{}", plain(&format!("{suite:<12} {text}")))?;
-    }
-    match counts {
-        [_, different, _] if different > 0 => writeln!(out, "\nThe machines DIFFER."),
-        [0, ..] => writeln!(out, "\nThe reports cannot be compared."),
-        [same, _, unknown] => writeln!(out, "\nThe machines agree on {same} of {} suites.", same + unknown),
-    }
+}
+
+fn print_comparison(comparison: &Comparison, out: &mut impl Write) -> io::Result<()> {
+    let devices = comparison.devices.iter().map(|column| format!("{:<10} {}\n", column.id, column.description));
+    let suites = comparison
+        .suites
+        .iter()
+        .map(|suite| format!("{:<12} {}: {}\n", suite.name, agreement(suite.agreement).1, suite.reason));
+    let (devices, suites): (String, String) = (devices.collect(), suites.collect());
+    writeln!(
+        out,
+        "{}",
+        plain(&format!("\nCompared with {}:\n{devices}\n{suites}\n{}", comparison.other, outcome(comparison).1))
+    )
 }

@@ -36,11 +36,14 @@ pub struct Case {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setting: Option<Setting>,
     /// Too large for the reference and for further settings, so its `expect` alone judges it.
-    #[serde(skip)]
+    #[serde(rename = "huge", default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_huge: bool,
     /// It is about arithmetic, so a software driver need not compile a GPU's kernels for it too.
     #[serde(skip)]
     pub(super) has_one_shape: bool,
+    /// Kept, because a misspelt `expect` would check nothing.
+    #[serde(flatten)]
+    pub(super) other: serde_json::Map<String, Value>,
 }
 
 impl Case {

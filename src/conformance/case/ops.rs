@@ -189,7 +189,10 @@ impl Scope<'_> {
     fn write(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<(), Failure> {
         let (other, generator) = (|| self.other(x.dtype(), step), || step.get("seed").map(Generator::new));
         Ok(match op {
-            "copy_" => x.assign(other()?),
+            "copy_" => match step.optional("y")?.map(|name| self.item(name)).transpose()? {
+                Some(Item::Dense(source)) => x.copy_(source),
+                _ => x.assign(other()?),
+            },
             "uniform_" => x.uniform_(step.get("low")?, step.get("high")?, &mut generator()?),
             "random_" => x.random_(step.int("low")?, step.int("high")?, &mut generator()?),
             "fill_" => x.fill_(other()?),

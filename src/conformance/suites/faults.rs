@@ -87,6 +87,7 @@ fn strides(sweep: &mut Sweep) {
         let base = any(draft, &[27, 31, 31]);
         let x = draft.on("permute", &base, json!({"dims": [1, 2, 0]}));
         let packed = draft.on("contiguous", &x, json!({}));
+        draft.case.show = vec![x.clone()];
         draft.case.same.push(vec![x, packed]);
     });
     sweep.case("strides/scalar-at-an-offset", |draft| {
@@ -124,7 +125,9 @@ fn overlaps(sweep: &mut Sweep) {
     sweep.case("overlap/shifted", |draft| {
         let base = any(draft, &[1 << 20]);
         let (x, y) = (narrow(draft, &base, 1, (1 << 20) - 1), narrow(draft, &base, 0, (1 << 20) - 1));
+        let before = draft.on("clone", &y, json!({}));
         draft.on("copy_", &x, json!({"y": y}));
+        draft.case.same.push(vec![before, x]);
     });
     sweep.case("overlap/expanded", |draft| {
         let base = any(draft, &[3]);
@@ -258,6 +261,10 @@ fn sparse_entries(sweep: &mut Sweep) {
         let indices = draft.on("expand", &zero, json!({"shape": [1, 100_000]}));
         let x = draft.step("sparse_coo", json!({"indices": indices, "values": values, "shape": [1]}));
         draft.on("values", &x, json!({}));
+        let ones = full(draft, &[100_000], json!(1));
+        let x = draft.step("sparse_coo", json!({"indices": indices, "values": ones, "shape": [1]}));
+        draft.on("values", &x, json!({}));
+        draft.expect(json!([100_000]));
     });
 }
 
@@ -299,6 +306,13 @@ fn special_values(sweep: &mut Sweep) {
 }
 
 fn small_elements(sweep: &mut Sweep) {
+    // What is shown is read with `to_vec`.
+    sweep.case("bytes/read-back", |draft| {
+        draft.dtype = DType::U8;
+        let base = tensor(draft, &[16], (0..16).collect());
+        let parts = (0..4).flat_map(|start| (1..=6).map(move |length| (start, length)));
+        draft.case.show = parts.map(|(start, length)| narrow(draft, &base, start, length)).collect();
+    });
     for step in [1, 2] {
         for start in 0..16 {
             sweep.case(format_args!("bytes/from-{start}/step-{step}"), |draft| {
@@ -307,7 +321,7 @@ fn small_elements(sweep: &mut Sweep) {
                     let base = tensor(draft, &[16], json!(vec![0; 16]));
                     let x = draft.on("slice", &base, json!({"dim": 0, "start": start, "end": end, "step": step}));
                     draft.on("fill_", &x, json!({"value": 255}));
-                    let is_filled = |at: &usize| (start..end).contains(at) && (at - start) % step == 0;
+                    let is_filled = |at: &usize| (start..end).contains(at) && (at - start).is_multiple_of(step);
                     holds(draft, &base, (0..16).map(|at| if is_filled(&at) { 255 } else { 0 }).collect());
                 }
             });

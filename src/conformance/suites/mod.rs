@@ -192,7 +192,7 @@ impl Sweep {
         let name = format!("{}/{}/{name}", self.op, self.dtype).replace(", ", "x").replace(['[', ']'], "");
         let mut draft = Draft::new(name, self.seed, self.dtype);
         write(&mut draft);
-        self.cases.push(Case { expect: draft.case.expect.or(Some(json!({}))), ..draft.case });
+        self.cases.push(draft.case);
     }
 
     /// Every arrangement, between them at each offset within a word.

@@ -7,7 +7,6 @@ use serde_json::json;
 use super::{Suite, Sweep, around};
 use crate::{
     conformance::{
-        case::Case,
         draft::Draft,
         sample::{
             Arrangement::{self, Aligned, Contiguous, Expanded, Padded, Reversed, Stepped, Transposed},
@@ -51,6 +50,8 @@ pub(super) fn dense(sweep: &mut Sweep) {
     for ((m, n), pair) in around(&[4, 16, 64]).zip([65, 5, 3, 17, 16, 64, 4, 63, 16]).zip(pairs.iter().cycle()) {
         add(&[m, 3], &[3, n], *pair, ordinary);
     }
+    // The tiles of the CPU, which are its tasks too.
+    around(&[96]).zip(around(&[256])).for_each(|(m, n)| add(&[m, 3], &[3, n], plain, ordinary));
     // A tile stages 8 or 16 terms, and a block is 64.
     for (k, pair) in [7, 8, 9, 16, 17, 64, 65].into_iter().zip(pairs.iter().cycle()) {
         add(&[16, k], &[k, 17], *pair, if k == 9 { Values::Tiny } else { ordinary });
@@ -141,6 +142,7 @@ pub(super) fn sparse(sweep: &mut Sweep) {
     for columns in around(&[4, 8, 16, 32, 64, 256]).chain([2, 1028]) {
         add([2, 3, 5], &[2, 5, 0], columns, plain, ordinary);
     }
+    add([2, 3, 5], &[2, 5, 0], 6, Transposed.at(0), ordinary);
     let long: Vec<_> = around(&[16, 32, 256, 512, 1024]).collect();
     for columns in [1, 5, 8] {
         add([2, 8, 1025], &long, columns, Expanded.at(0), ordinary);
@@ -183,7 +185,7 @@ pub fn of_matrix(path: &Path, seed: u64) -> Result<Suite> {
             let y = draft.sample(&[shape[usize::from(!is_transposed)], columns], placement, Values::Ordinary);
             draft.on("matmul", &x, json!({"y": y}));
         }
-        Case { expect: Some(json!({})), ..draft.case }
+        draft.case
     };
     let cases = [(DType::F32, false), (DType::F32, true), (DType::F64, false), (DType::F64, true)].map(case).into();
     Ok(Suite { name, folder: path.parent().unwrap_or(path).into(), cases })

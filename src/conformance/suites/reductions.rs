@@ -7,6 +7,7 @@ use crate::conformance::sample::{
     Arrangement::{Contiguous, Expanded, Padded, Reversed, Stepped, Transposed},
     Placement, Values,
 };
+use crate::dtype::DType;
 
 fn add(sweep: &mut Sweep, shape: &[usize], placement: Placement, values: Values, dims: &[i64], extra: Json) {
     let op = sweep.op;
@@ -63,6 +64,7 @@ pub(super) fn reduction(sweep: &mut Sweep) {
     if !sweep.is_thorough {
         return;
     }
+    let is_f32_sum = (sweep.op, sweep.dtype) == ("sum", DType::F32);
     let (window, is_deep) = ((1 << 16) / sweep.dtype.size(), sweep.is_deep);
     let mut add =
         |shape: &[usize], placement, dims: &[i64]| self::add(sweep, shape, placement, values, dims, extra.clone());
@@ -83,6 +85,11 @@ pub(super) fn reduction(sweep: &mut Sweep) {
     add(&[3, window / 2 + 1], Contiguous.at(1), &[0]);
     add(&[window / 130 + 9, 130], Transposed.at(0), &[]);
     add(&[1030, window / 900], Reversed.at(0), &[0]);
+    // Several of the CPU's tasks, along the terms and across the outputs.
+    if is_deep || is_f32_sum {
+        add(&[140_001], Contiguous.at(0), &[0]);
+        add(&[65, 1025], Expanded.at(0), &[0]);
+    }
     if is_deep {
         add(&[(1 << 20) + 1], Contiguous.at(0), &[0]);
     }
@@ -97,7 +104,7 @@ pub(super) fn scan(sweep: &mut Sweep) {
     if !sweep.is_thorough {
         return;
     }
-    let window = (1 << 16) / sweep.dtype.size();
+    let (window, is_f32) = ((1 << 16) / sweep.dtype.size(), sweep.dtype == DType::F32);
     let mut add = |shape: &[usize], placement, dim| add(sweep, shape, placement, Values::Ordinary, &[dim], json!({}));
     for terms in around(&[32, 64, 1024]) {
         add(&[3, terms], Padded.at(1), 1);
@@ -109,4 +116,9 @@ pub(super) fn scan(sweep: &mut Sweep) {
     add(&[window / 2 + 1, 3], Transposed.at(0), 1);
     add(&[3, window / 2 + 1], Transposed.at(0), 0);
     add(&[34, window / 30], Reversed.at(1), 0);
+    // Several of the CPU's tasks, along the terms and across the outputs.
+    if is_f32 {
+        add(&[70_001], Contiguous.at(0), 0);
+        add(&[65, 1025], Expanded.at(0), 0);
+    }
 }

@@ -1,6 +1,6 @@
 //! Views. Each is also read through a kernel, and written through.
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::Sweep;
 use crate::conformance::{
@@ -55,7 +55,7 @@ pub(super) fn plain(sweep: &mut Sweep) {
 /// `view` must fail exactly where `reshape` copies.
 pub(super) fn regrouping(sweep: &mut Sweep) {
     use Arrangement::{Contiguous, Expanded, Permuted, Reversed, Stepped, Transposed};
-    let shapes: [(Json, fn(Arrangement) -> bool); 4] = [
+    let shapes: [(_, fn(_) -> _); 4] = [
         (json!([-1]), |layout| matches!(layout, Contiguous | Stepped | Reversed)),
         (json!([27, 5]), |layout| !matches!(layout, Transposed | Permuted | Expanded)),
         (json!([3, 1, 45]), |layout| matches!(layout, Contiguous | Stepped | Reversed | Permuted | Expanded)),

@@ -7,9 +7,15 @@ use rayon::prelude::*;
 use crate::{
     Backend, DType, Device, Result,
     backend::Executor,
-    conformance::{reference::Reference, subject::Subject, suites::built_in},
+    backends,
+    conformance::{
+        reference::Reference,
+        subject::{Setting, Subject},
+        suites::built_in,
+    },
     ir::{Buffer, Builder, Func, Node, Op, Primitive, Program},
     plan::gpu::{Kernel, Launch, Limits, Pattern},
+    probe,
 };
 
 fn source(path: &str) -> String {
@@ -148,7 +154,6 @@ fn required() -> BTreeSet<String> {
     all
 }
 
-/// The CPU backend runs the same cases, and has no variants but its ops and these primitives.
 #[test]
 fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
     let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
@@ -161,4 +166,26 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
         let reached: BTreeSet<_> = subject.kernels.lock().iter().flat_map(variants).collect();
         assert_eq!(required().difference(&reached).collect::<Vec<_>>(), [""; 0], "with gpu_shaped: {gpu_shaped}");
     });
+}
+
+/// Its primitives are the same, and so are the cases.
+#[test]
+fn every_path_of_the_cpu_backend_has_a_case() {
+    let alone =
+        Subject::new(&Device::list(Backend::Cpu).unwrap()[0], Box::new(backends::cpu::with_threads(1).unwrap()));
+    probe::REACHED.set(Some(BTreeSet::new()));
+    for suite in built_in(0, false) {
+        suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
+    }
+    let mut paths = BTreeSet::from(["map in runs", "map in tiles"].map(String::from));
+    for across in [false, true] {
+        paths.extend(["Add", "Mul", "Min", "Max"].map(|combine| format!("reduce by {combine}, across: {across}")));
+        paths.insert(format!("scan, across: {across}"));
+    }
+    for rows in [1, 2, 6] {
+        paths.extend([1, 4, 8, 16].map(|columns| format!("matmul of {rows} rows and {columns} columns")));
+    }
+    paths.extend([1, 2, 3, 4].map(|width| format!("sparse strip of {width}, adjacent: false")));
+    paths.extend([1, 2, 3, 4, 8, 16, 32, 64].map(|width| format!("sparse strip of {width}, adjacent: true")));
+    assert_eq!(paths.symmetric_difference(&probe::REACHED.take().unwrap()).collect::<Vec<_>>(), [""; 0]);
 }

@@ -10,7 +10,7 @@ use crate::{
         subject::{Setting, Subject, Verdict},
         suites::built_in,
     },
-    plan::planted::{self, Fault},
+    probe::{self, Fault},
     testing::optional,
 };
 
@@ -22,7 +22,7 @@ fn catches(backend: Backend, fault: Fault, prefix: &str, mentions: &str) {
     let cases = SUITES.iter().flat_map(|suite| &suite.cases).filter(|case| case.name.starts_with(prefix));
     let judge = |case| {
         let want = Subject::reference().observe(case, Path::new(""), Setting::default()).0;
-        match planted::with(fault, || subject.judge(case, Path::new(""), Some(&want)).0) {
+        match probe::with(fault, || subject.judge(case, Path::new(""), Some(&want)).0) {
             Verdict::Failed(flaw) => Some(flaw.message),
             _ => None,
         }
@@ -44,6 +44,13 @@ macro_rules! faults {
             catches(Backend::$backend, $fault, $prefix, $mentions);
         }
     )+};
+}
+
+faults! { Cpu:
+    a_sum_that_depends_on_the_number_of_threads: Fault::LastTaskLostOnThreeThreads, "sum/f32", "element [";
+    a_running_sum_that_does: Fault::LastTaskLostOnThreeThreads, "cumsum/f32", "element [";
+    a_dense_product_that_does: Fault::LastTaskLostOnThreeThreads, "matmul/f32", "element [";
+    a_sparse_product_that_does: Fault::LastTaskLostOnThreeThreads, "bmm/f32", "element [";
 }
 
 #[cfg(feature = "wgpu")]
@@ -81,13 +88,13 @@ mod wgpu {
         let folder = tempfile::tempdir().unwrap();
         let mut matrix = Matrix::new(1, Some(folder.path().into()));
         matrix.add_subject("wgpu:0".into(), String::new(), faulty.clone());
-        let row = planted::with(IgnoredOffset, || matrix.fuzz(1, Duration::from_secs(600), &|_| ()));
+        let row = probe::with(IgnoredOffset, || matrix.fuzz(1, Duration::from_secs(600), &|_| ()));
         let finding = &row.results[1].findings[0];
         let small = case::read(Path::new(finding.file.as_ref().unwrap())).unwrap().remove(0);
         assert!(small.steps.len() <= 3 && small.steps[0]["data"].as_array().unwrap().len() <= 3, "{}", finding.message);
 
         let replay = |subject: &Subject| subject.judge(&small, folder.path(), None).0;
-        assert!(matches!(planted::with(IgnoredOffset, || replay(&faulty)), Verdict::Failed(_)));
+        assert!(matches!(probe::with(IgnoredOffset, || replay(&faulty)), Verdict::Failed(_)));
         assert!(matches!(replay(&sound), Verdict::Passed));
     }
 }

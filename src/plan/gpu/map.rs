@@ -6,7 +6,7 @@ use super::{
     parts::{Operands, Slot, Work, split},
 };
 #[cfg(test)]
-use crate::plan::planted::{self, Fault};
+use crate::probe::{self, Fault};
 use crate::{
     error::Result,
     ir::Map,
@@ -63,7 +63,7 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
     for (place, Slot { buffer, size, .. }) in operands.places() {
         let starts = nest.outer[1..].iter().map(|axis| axis.strides.0[place]).chain([nest.start.0[place]]);
         #[cfg(test)]
-        let starts = starts.skip(if planted::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
+        let starts = starts.skip(if probe::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
         packed[place] = buffer.is_some()
             && (4..=WIDE).contains(&(size * width))
             && nest.outer[0].strides.0[place] == 1

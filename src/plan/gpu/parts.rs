@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::{Dense, Kernel, Operand, Pattern, Planner, Window};
 #[cfg(test)]
-use crate::plan::planted::{self, Fault};
+use crate::probe::{self, Fault};
 use crate::{
     dtype::DType,
     error::Result,
@@ -146,7 +146,7 @@ impl<'a> Planner<'a, '_> {
         for (place, slot, bytes) in covers {
             nest.start.0[place] -= (bytes.start / slot.size) as isize;
             #[cfg(test)]
-            if planted::is(Fault::AbsolutePositions) && place != DST {
+            if probe::is(Fault::AbsolutePositions) && place != DST {
                 nest.start.0[place] += (bytes.start / slot.size) as isize;
             }
             match slot.buffer {

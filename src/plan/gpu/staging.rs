@@ -131,7 +131,9 @@ impl<'a> Planner<'a, '_> {
         arrange: Arrange<'_>,
     ) -> Result<()> {
         let room = (self.limits.window_bytes / 2).clamp(nest.chunk * size_of::<f64>(), MOST);
-        let room = room.next_multiple_of(self.limits.window_alignment);
+        let whole = Tile { terms: 0..count(&nest.inner), nest };
+        let needed = stages.iter().map(|stage| stage.bytes(&whole)).max().unwrap_or(room);
+        let room = room.min(needed).next_multiple_of(self.limits.window_alignment);
         let scratch = (self.scratch)(room * stages.len())?;
         let mut staged = Operands { term, sources: operands.sources.clone(), ..*operands };
         for stage in stages {
@@ -144,8 +146,7 @@ impl<'a> Planner<'a, '_> {
                 }
             }
         }
-        let terms = 0..count(&nest.inner);
-        self.tile(&Detour { operands, staged, stages, arrange, scratch, room }, Tile { nest, terms })
+        self.tile(&Detour { operands, staged, stages, arrange, scratch, room }, whole)
     }
 
     fn tile(&mut self, detour: &Detour<'a, '_>, tile: Tile) -> Result<()> {

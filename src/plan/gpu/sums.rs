@@ -9,7 +9,8 @@ use super::{
 use crate::{
     copies::{self, Reason},
     error::Result,
-    ir::{Fold, Function, Matmul, Reduce, Scan, Source, View},
+    ir::{Fold, Function, Matmul, Reduce, Scan, View},
+    layout::Layout,
     numerics::LANES,
     plan::{DST, Nest, count},
 };
@@ -31,7 +32,7 @@ fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
 /// Reports that `view` goes through scratch memory.
 fn as_copy(view: Option<View<'_>>, plan: impl FnOnce() -> Result<()>) -> Result<()> {
     let Some(view) = view else { return plan() };
-    copies::make(Reason::Binding, view.dtype(), [view.layout(), &view.layout().unexpanded().to_dense()], plan)
+    copies::make(Reason::BindingLimit, view.dtype(), [view.layout(), &view.layout().unexpanded().to_dense()], plan)
 }
 
 fn folding(operands: &Operands<'_, '_>, pattern: Pattern, nest: Nest, per_group: usize, flags: i64) -> Work {
@@ -80,9 +81,14 @@ impl<'a> Planner<'a, '_> {
         let same = Function::identity(operands.term.program.result());
         let term = if far_source.is_some() { &same } else { operands.term };
         let stages: Vec<_> = stages.into_iter().flatten().collect();
-        let source = far_source
-            .and_then(|far| fold.terms.sources[far..].iter().chain(fold.terms.sources).find_map(Source::view));
-        as_copy(source, || as_copy(far_dst, || self.staged(operands, term, &stages, nest, arrange)))
+        let plan = || as_copy(far_dst, || self.staged(operands, term, &stages, nest, arrange));
+        let Some(far) = far_source else { return { plan }() };
+        // It is the terms that are stored, which may be more than that source has.
+        let is_moved = |dim: usize| fold.terms.sources.iter().any(|source| source.layout().strides()[dim] != 0);
+        let stored: Vec<_> =
+            (0..).zip(fold.terms.shape).map(|(dim, &size)| if is_moved(dim) { size } else { 1 }).collect();
+        let layouts = [fold.terms.sources[far].layout(), &Layout::of(&stored)?];
+        copies::make(Reason::BindingLimit, same.program.result(), layouts, plan)
     }
 
     pub(super) fn matmul(&mut self, matmul: &Matmul<'a>) -> Result<()> {

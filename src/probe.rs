@@ -1,6 +1,10 @@
-//! Lets a test plant a fault in the planner or in a kernel's source, to prove that the conformance suites see it.
+//! Lets a test plant a fault in the planner or a backend, and see which of the CPU's paths a case takes.
 
-use std::cell::Cell;
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    fmt::Display,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
@@ -8,12 +12,14 @@ pub(crate) enum Fault {
     SwappedStrides,
     FirstRowProvesAlignment,
     AbsolutePositions,
+    LastTaskLostOnThreeThreads,
     /// The first text is replaced by the second, in every kernel that is compiled.
     Source(&'static str, &'static str),
 }
 
 thread_local! {
     static PLANTED: Cell<Option<Fault>> = const { Cell::new(None) };
+    pub(crate) static REACHED: RefCell<Option<BTreeSet<String>>> = const { RefCell::new(None) };
 }
 
 /// It acts on this thread alone, so other tests never meet it.
@@ -30,4 +36,9 @@ pub(crate) fn is(fault: Fault) -> bool {
 
 pub(crate) fn edit(source: String) -> String {
     if let Some(Fault::Source(from, to)) = PLANTED.get() { source.replace(from, to) } else { source }
+}
+
+/// Notes a path, if this thread is collecting them.
+pub(crate) fn reach(path: impl Display) {
+    REACHED.with_borrow_mut(|reached| reached.as_mut().map(|reached| reached.insert(path.to_string())));
 }
