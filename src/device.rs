@@ -146,6 +146,7 @@ impl Device {
 /// use lockstride::{Backend, DType, Device, Tensor};
 ///
 /// let device = Device::new(Backend::Cpu)?;
+/// # device.set_cache_limit(None);
 /// let x = Tensor::ones(1000, DType::F32, &device)?;
 /// drop(x.add(1)?);
 /// let warm = device.memory_stats();
