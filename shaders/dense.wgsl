@@ -55,7 +55,11 @@ fn advance(at: Cursor, strides: Cursor, times: u32) -> Cursor {
 
 // An operand's position for one of a thread's WIDTH elements, which lie along the first inner loop.
 fn position(at: Cursor, place: u32, lane: u32) -> u32 {
-    let own = advance(at, strides_of(INNER, 0u), lane);
+    var own = at;
+    // SwiftShader does not see that the only lane is 0, and compiles every load of a parameter at length.
+    if WIDTH > 1u {
+        own = advance(at, strides_of(INNER, 0u), lane);
+    }
     return select(own.low, own.high, place >= 4u)[place % 4u];
 }
 

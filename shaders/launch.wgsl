@@ -10,3 +10,6 @@ struct Launch {
 }
 
 @group(0) @binding(0) var<uniform> launch: Launch;
+
+// A loop's bound that the compiler cannot see. Unrolling a long loop doubles the time that Mesa takes to compile.
+fn rolled(bound: u32) -> u32 { return bound | launch.zero; }

@@ -8,7 +8,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     var at = locate(launch.params.start, OUTER, 0u, thread);
-    for (var taken = 0u; taken < RUN; taken++) {
+    let run = select(RUN, rolled(RUN), RUN > 4u);
+    for (var taken = 0u; taken < run; taken++) {
         if position(at, EXTRA, 0u) >= launch.params.terms {
             break;
         }

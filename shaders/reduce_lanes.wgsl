@@ -16,7 +16,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     workgroupBarrier();
     if thread < CHUNKS && first + thread < launch.params.items {
         var total = scalar_$number(NEUTRAL);
-        for (var at = 0u; at < LANES; at++) {
+        for (var at = 0u; at < rolled(LANES); at++) {
             total = combine(total, totals[thread][at]);
         }
         store(chunk_of(first + thread).at, Results(finish(total)));

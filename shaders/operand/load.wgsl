@@ -3,10 +3,13 @@
 fn load_$name(at: Cursor) -> array<$bits, WIDTH> {
     const per_unit = $unitu / $sizeu;
     var values: array<$bits, WIDTH>;
-    var words = unit_of_$buffer(position(at, $place, 0u) / per_unit);
+    var words = vec4(0u);
+    if $packed {
+        words = unit_of_$buffer(position(at, $place, 0u) / per_unit);
+    }
     for (var lane = 0u; lane < WIDTH; lane++) {
         let own = position(at, $place, lane);
-        if !$packed && lane > 0u {
+        if !$packed {
             words = unit_of_$buffer(own / per_unit);
         }
         values[lane] = extract_$bits(words, select(own % per_unit, lane, $packed), $size);
