@@ -22,6 +22,7 @@ BITS(dword)
     FUNCTION T add_##I(T a, T b) { return a + b; }                       \
     FUNCTION T sub_##I(T a, T b) { return a - b; }                       \
     FUNCTION T mul_##I(T a, T b) { return a * b; }                       \
+    FUNCTION T shiftright_##I(T a, T by) { return a >> (u32(by) % (8 * sizeof(T))); } \
     FUNCTION T min_##I(T a, T b) { return min(I(a), I(b)); }             \
     FUNCTION T max_##I(T a, T b) { return max(I(a), I(b)); }             \
     FUNCTION T canonical_##I(T a) { return a; }                          \

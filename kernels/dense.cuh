@@ -1,4 +1,4 @@
-// The parameters, loops and operands of every dense kernel. `term`, `evaluate` and `finish` come from
+// The parameters, loops and operands of every kernel. `term`, `evaluate` and `finish` come from
 // the op's scalar programs.
 
 // A position or a stride for each operand: the destination, six sources, and an extra one.
@@ -37,6 +37,9 @@ FUNCTION word scalar_word(const Params& params, u32 at) { return params.scalars[
 FUNCTION dword scalar_dword(const Params& params, u32 at) {
     return constant_dword(params.scalars[at][0], params.scalars[at][1]);
 }
+
+// The scalars that come after the programs', which each kernel names for itself.
+FUNCTION dword argument(const Params& params, u32 at) { return scalar_dword(params, ARGUMENTS + at); }
 
 FUNCTION Cursor advance(Cursor at, const Cursor& strides, u32 times) {
 #pragma unroll

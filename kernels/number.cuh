@@ -5,4 +5,3 @@
 
 FUNCTION Number plus(Number a, Number b) { return TYPED(add_, DTYPE)(a, b); }
 FUNCTION Number times(Number a, Number b) { return TYPED(mul_, DTYPE)(a, b); }
-FUNCTION Number canonical(Number x) { return TYPED(canonical_, DTYPE)(x); }

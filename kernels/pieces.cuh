@@ -1,6 +1,15 @@
-// What the sparse kernels share: which piece and pack of columns a thread takes, and where its sum goes.
+// What the sparse kernels share: a piece's terms, and where its sum goes. The outer loops are the rows and then the
+// batches, and the inner ones the columns. `step` goes from one row of the source to the next.
 
-using Columns = Pack<Number, WIDTH>;
+// Some row has several pieces, and without that the targets are absent; all batches have the same dense operand.
+enum { SPLIT = 1, SHARED = 2 };
+
+// The pieces of this launch; those in one block, and the blocks across one piece; the piece and the term
+// that the lists' windows start with; the length of a row of partial sums.
+enum { FIRST, END, PER_GROUP, TILES, PIECE_BASE, TERM_BASE, COLUMNS };
+
+// The windows after the result's and the source's.
+enum { PARTIALS = 2, STARTS, TARGETS, ENTRY_COLUMNS, ENTRY_VALUES };
 
 enum : u32 { FINAL = 0xffffffffu };
 
@@ -8,84 +17,57 @@ struct alignas(8) Target {
     u32 row, slot;
 };
 
-struct Params {
-    Columns *out, *partials;
-    const u32* starts;
-    const Target* targets;
-#if MERGES
-    const Columns* terms;
-#else
-    const u32* columns;
-    const Number* values;
-    const Columns* dense;
-#endif
-    i64 first_group;
-    // The pieces of this launch.
-    i64 first, end;
-    // Pieces in one block, and blocks across the packs of one piece.
-    i64 per_group, tiles;
-    // Packs of columns in a row of the result.
-    i64 packs;
-    // Whether any row has several pieces. If not, `targets` is absent.
-    i64 split;
-    // Rows in one batch.
-    i64 rows;
-    // What the windows start with: a piece, a term, and a pack of the result and of the partial sums.
-    i64 piece_base, term_base, out_base, partial_base;
-    // The layout of the dense operand, or of the partial sums to merge, in packs.
-    i64 start, batch_stride, row_stride, pack_stride;
-};
-
 // A piece's first term, counted from the window's.
 FUNCTION u32 start_of(const Params& params, u32 piece) {
-    return params.starts[piece - u32(params.piece_base)] - u32(params.term_base);
+    const u32* starts = (const u32*)params.windows[STARTS];
+    return starts[piece - u32(argument(params, PIECE_BASE))] - u32(argument(params, TERM_BASE));
 }
 
 FUNCTION Target target_of(const Params& params, u32 piece) {
-    return params.split ? params.targets[piece - u32(params.piece_base)] : Target{piece, FINAL};
+    const Target* targets = (const Target*)params.windows[TARGETS];
+    return params.flags & SPLIT ? targets[piece - u32(argument(params, PIECE_BASE))] : Target{piece, FINAL};
 }
 
-struct Place {
-    u32 piece;
-    i64 pack;
-    bool exists;
-};
-
-// Neighbouring threads take neighbouring packs of one piece, so their loads and stores coalesce.
-FUNCTION Place place_of(const Params& params) {
-    u32 number = u32(params.first_group) + blockIdx.x, per_group = params.per_group, tiles = params.tiles;
-    u32 lanes = GROUP / per_group;
-    u32 piece = u32(params.first) + number / tiles * per_group + threadIdx.x / lanes;
-    i64 pack = i64(number % tiles) * lanes + threadIdx.x % lanes;
-    return {piece, pack, threadIdx.x / lanes < per_group && piece < u32(params.end) && pack < params.packs};
+FUNCTION Cursor place_of(const Params& params, u32 row, u32 column) {
+    return locate<OUTER>(params, locate<INNER>(params, params.start, column), row);
 }
 
-FUNCTION void store(const Params& params, Target target, i64 pack, Columns sums) {
+FUNCTION void store_sums(const Params& params, const Cursor& at, u32 slot, Terms sums) {
+    Number* partials = (Number*)params.windows[PARTIALS] + slot * argument(params, COLUMNS);
+    Results results;
 #pragma unroll
-    for (Number& sum : sums.items) sum = canonical(sum);
-    if (target.slot == FINAL) {
-        params.out[target.row * params.packs + pack - params.out_base] = sums;
-    } else {
-        params.partials[target.slot * params.packs + pack - params.partial_base] = sums;
+    for (u32 lane = 0; lane < WIDTH; lane++) {
+        results.items[lane] = finish(params, sums[lane]);
+        if (slot != FINAL) partials[position<EXTRA>(params, at, lane)] = sums[lane];
     }
+    if (slot == FINAL) store(params, at, results);
 }
 
-FUNCTION Columns add(Columns a, Columns b) {
+FUNCTION Terms add(Terms a, Terms b) {
 #pragma unroll
-    for (u32 at = 0; at < WIDTH; at++) a.items[at] = plus(a.items[at], b.items[at]);
+    for (u32 lane = 0; lane < WIDTH; lane++) a.items[lane] = plus(a[lane], b[lane]);
     return a;
 }
 
-// The sum of one piece's terms in the written order.
-template <typename Term> FUNCTION Columns sum_piece(const Params& params, u32 piece, Term term) {
-    Columns sum = {};
+// Sums with one thread per piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their
+// loads and stores coalesce.
+template <typename Load> FUNCTION void sum_pieces(const Params& params, Load terms_of) {
+    u32 number = u32(params.first_group) + blockIdx.x;
+    u32 per_group = argument(params, PER_GROUP), tiles = argument(params, TILES), threads = GROUP / per_group;
+    u32 piece = u32(argument(params, FIRST)) + number / tiles * per_group + threadIdx.x / threads;
+    u32 column = (number % tiles * threads + threadIdx.x % threads) * WIDTH;
+    if (threadIdx.x / threads >= per_group || piece >= u32(argument(params, END)) || column >= u32(params.terms)) return;
+
+    Target target = target_of(params, piece);
+    Cursor at = place_of(params, target.row, column);
+    Terms sums = {};
     u32 end = start_of(params, piece + 1);
     for (u32 first = start_of(params, piece); first < end; first += BLOCK) {
-        Columns block = {};
+        Terms block = {};
         u32 stop = min(first + BLOCK, end);
 #pragma unroll 4
-        for (u32 at = first; at < stop; at++) block = add(block, term(at));
-        sum = add(sum, block);
+        for (u32 term = first; term < stop; term++) block = add(block, terms_of(at, term));
+        sums = add(sums, block);
     }
-    return sum;
+    store_sums(params, at, target.slot, sums);
 }

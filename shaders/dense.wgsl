@@ -1,4 +1,4 @@
-// The parameters and loops of every dense kernel. `term`, `evaluate` and `finish` come from the op's
+// The parameters and loops of every kernel. `term`, `evaluate` and `finish` come from the op's
 // scalar programs, and `load_in0` and `store` from `operand/`.
 
 // A position or a stride for each operand: the destination, six sources, and an extra one.
@@ -45,6 +45,9 @@ alias Results = array<Result, WIDTH>;
 
 fn scalar_dword(at: u32) -> dword { return extract_dword(launch.params.scalars[at / 2u], at % 2u, 8u); }
 fn scalar_word(at: u32) -> word { return scalar_dword(at).x; }
+
+// The scalars that come after the programs', which each kernel names for itself.
+fn argument(at: u32) -> u32 { return scalar_word(ARGUMENTS + at); }
 
 fn size_of(loops: u32, axis: u32) -> u32 { return launch.params.loops[loops].sizes[axis / 4u][axis % 4u]; }
 fn strides_of(loops: u32, axis: u32) -> Cursor { return launch.params.loops[loops].strides[axis]; }

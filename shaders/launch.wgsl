@@ -1,4 +1,4 @@
-// What every kernel is told about its launch. Each kernel declares its own `Params`.
+// What every kernel is told about its launch. `dense.wgsl` has the `Params`.
 //
 // Positions are u32 and wrap, so a negative stride is its two's complement.
 

@@ -1,10 +1,13 @@
-// The operands of `sparse_columns` and `sparse_stream`.
+// The terms of `sparse_columns` and `sparse_stream`: an entry's value times a pack of the dense row that it selects.
 
-@group(0) @binding(5) var<storage, read> columns: array<u32>;
-@group(0) @binding(6) var<storage, read> values: array<Number>;
-@group(0) @binding(7) var<storage, read> dense: array<Unit>;
+@group(0) @binding(6) var<storage, read> columns: array<u32>;
+@group(0) @binding(7) var<storage, read> values: array<Number>;
 
-// Where `pack` lies in the first dense row of `batch`.
-fn origin_of(batch: u32, pack: u32) -> u32 {
-    return launch.params.start + batch * launch.params.batch_stride + pack * launch.params.pack_stride;
+fn product(at: Cursor, entry: u32) -> Terms {
+    let value = values[entry];
+    var factors = evaluate(advance(at, launch.params.step, columns[entry]));
+    for (var lane = 0u; lane < WIDTH; lane++) {
+        factors[lane] = times(value, factors[lane]);
+    }
+    return factors;
 }

@@ -1,21 +1,3 @@
-// Sums the partial sums of long rows, with one thread per piece and column.
+// Sums consecutive rows, such as the partial sums of a long row, with one thread per piece and column.
 
-@group(0) @binding(5) var<storage, read> terms: array<Number>;
-
-@compute @workgroup_size(GROUP)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let place = place_of(group.x, lane);
-    if !place.exists {
-        return;
-    }
-    let end = start_of(place.piece + 1u);
-    var sum = Number();
-    for (var first = start_of(place.piece); first < end; first += BLOCK) {
-        var block = Number();
-        for (var slot = first; slot < min(first + BLOCK, end); slot++) {
-            block = plus(block, terms[launch.params.start + slot * launch.params.packs + place.pack]);
-        }
-        sum = plus(sum, block);
-    }
-    store(target_of(place.piece), place.pack, canonical(sum));
-}
+fn terms_of(at: Cursor, row: u32) -> Terms { return evaluate(advance(at, launch.params.step, row)); }

@@ -6,26 +6,27 @@ var<workgroup> staged: array<Number, STAGE + STAGE / 32u>;
 // A gap every 32 products keeps rows of equal length off a single bank.
 fn padded(at: u32) -> u32 { return at + at / 32u; }
 
-// The batch of `entry`, which belongs to a piece from `first` to `last`.
-fn batch_of(entry: u32, first: u32, last: u32) -> u32 {
+// The row of `entry`, which belongs to a piece from `first` to `last`.
+fn row_of(entry: u32, first: u32, last: u32) -> u32 {
     var low = first;
     var high = last;
     while low < high {
         let middle = high - (high - low) / 2u;
         if start_of(middle) <= entry { low = middle; } else { high = middle - 1u; }
     }
-    return target_of(low).row / launch.params.rows;
+    return target_of(low).row;
 }
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let params = launch.params;
     let number = launch.first_group + group.x;
-    let column = number % params.tiles;
-    let first = params.first + number / params.tiles * params.per_group;
-    let last = min(first + params.per_group, params.end) - 1u;
-    let batch = target_of(first).row / params.rows;
-    let one_origin = params.batch_stride == 0u || batch == target_of(last).row / params.rows;
+    let column = number % argument(TILES);
+    let first = argument(FIRST) + number / argument(TILES) * argument(PER_GROUP);
+    let last = min(first + argument(PER_GROUP), argument(END)) - 1u;
+    let rows = vec2(target_of(first).row, target_of(last).row);
+    let batches = rows / size_of(OUTER, 0u);
+    let one_origin = (launch.params.flags & SHARED) != 0u || batches.x == batches.y;
+    let origin = place_of(rows.x, column);
 
     let piece = first + lane;
     var begin = 0u;
@@ -41,12 +42,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let group_end = start_of(last + 1u);
     for (var base = start_of(first); base < group_end; base += STAGE) {
         for (var at = lane; at < min(STAGE, group_end - base); at += GROUP) {
-            var own_batch = batch;
+            var own = origin;
             if !one_origin {
-                own_batch = batch_of(base + at, first, last);
+                own = place_of(row_of(base + at, first, last), column);
             }
-            let factor = dense[origin_of(own_batch, column) + columns[base + at] * params.row_stride];
-            staged[padded(at)] = times(values[base + at], factor);
+            staged[padded(at)] = product(own, base + at)[0];
         }
         workgroupBarrier();
         while next < min(end, base + STAGE) {
@@ -60,6 +60,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         workgroupBarrier();
     }
     if piece <= last {
-        store(target_of(piece), column, canonical(plus(sum, block)));
+        let destination = target_of(piece);
+        store_sums(place_of(destination.row, column), destination.slot, Terms(plus(sum, block)));
     }
 }

@@ -221,6 +221,17 @@ impl Device {
         steps()
     }
 
+    /// A public op of several steps: [`named`], and [`atomically`](Self::atomically).
+    #[track_caller]
+    pub(crate) fn call<T>(&self, op: &'static str, steps: impl FnOnce() -> Result<T>) -> Result<T> {
+        named(op, || self.atomically(steps))
+    }
+
+    /// What the planner must know of it, if it runs kernels.
+    pub(crate) fn limits(&self) -> Option<gpu::Limits> {
+        self.executing(|executor| executor.limits())
+    }
+
     pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
         if self != other {
             bail!(Device, "the operands are on {self} and on {other}; `to_device` moves one");
@@ -295,7 +306,8 @@ impl Device {
     pub(crate) fn run(&self, op: &Op<'_>) -> Result<()> {
         let scratch = OnceCell::new();
         let allocate = |bytes| self.allocate(bytes, 1).map(|buffer| scratch.get_or_init(|| buffer));
-        let launches = self.executing(|executor| executor.limits()).map(|limits| gpu::plan(op, &limits, &allocate));
+        let services = gpu::Services { scratch: &allocate, read: &|buffer, data| self.read(buffer, 0, data) };
+        let launches = self.limits().map(|limits| gpu::plan(op, &limits, services));
         let launches = launches.transpose()?.unwrap_or_default();
         self.executing(|executor| executor.run(op, &launches))
     }

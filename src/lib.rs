@@ -47,6 +47,7 @@ mod error;
 mod expr;
 mod file;
 mod host;
+mod index;
 pub mod io;
 mod ir;
 mod layout;
@@ -72,12 +73,13 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::Expr;
 pub use half::{bf16, f16};
+pub use index::Unique;
 pub use layout::{Layout, MAX_RANK};
 pub use memory::MemoryStats;
 pub use numerics::NUMERICS_VERSION;
 pub use random::Generator;
 pub use sparse::SparseTensor;
-pub use tensor::{Tensor, Workspace};
+pub use tensor::{Factor, Tensor, Workspace};
 
 /// Runs the manual's code as tests.
 #[cfg(doctest)]

@@ -94,19 +94,6 @@ macro_rules! floats {
 }
 floats!(f32, 0x7fc0_0000; f64, 0x7ff8_0000_0000_0000);
 
-/// Sums `terms` in the sparse order, using them as scratch space.
-pub(crate) fn sparse_sum<T: Number>(mut terms: &mut [T]) -> T {
-    let in_order = |terms: &[T]| terms.iter().fold(T::ZERO, |sum, &term| sum.add(term));
-    while terms.len() > BLOCK {
-        let blocks = terms.len().div_ceil(BLOCK);
-        for block in 0..blocks {
-            terms[block] = in_order(&terms[block * BLOCK..terms.len().min((block + 1) * BLOCK)]);
-        }
-        terms = &mut terms[..blocks];
-    }
-    in_order(terms).canonical()
-}
-
 /// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 #[inline(always)]
 fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {

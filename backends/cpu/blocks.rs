@@ -44,6 +44,13 @@ impl Blocks {
         is_packed.then_some(at.0[place])
     }
 
+    /// Each pass of the fastest loop, and where it starts.
+    pub(super) fn rows(&self) -> impl Iterator<Item = (Cursor, &Axis)> {
+        self.0
+            .iter()
+            .flat_map(|Block { at, row, rows }| (0..rows.size).map(move |down| (at.step(rows.strides, down), row)))
+    }
+
     /// Each element's position in an operand.
     pub(super) fn positions(&self, place: usize, packed: &mut [u64]) {
         let mut packed = packed.iter_mut();
@@ -91,7 +98,7 @@ impl Blocks {
 ///
 /// # Safety
 /// Every element of the loops is readable from `src` and writable from `dst`.
-unsafe fn copy<T: Copy>(
+pub(super) unsafe fn copy<T: Copy>(
     dst: *mut T,
     src: *const T,
     [(len, to, from), (rows, row_to, row_from)]: [(usize, isize, isize); 2],

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod fold;
+mod indexed;
 mod machine;
 mod map;
 mod matmul;
@@ -10,6 +11,7 @@ mod pool;
 mod primitives;
 mod simd;
 mod sparse;
+mod stored;
 
 use std::ops::Range;
 
@@ -17,7 +19,7 @@ pub(super) use self::pool::default_threads;
 use self::{memory::Memory, pool::Pool};
 use crate::{
     backend::{Backend, DeviceInfo, DeviceKind, Executor, Sink},
-    dtype::with_number,
+    dtype::{with_dtype, with_number},
     error::Result,
     ir::{Buffer, Op},
     plan::gpu::Launch,
@@ -67,7 +69,13 @@ impl Executor for Cpu {
             }
             Op::Scan(op) => with_number!(op.fold.terms.function.program.result(), T => fold::scan::<T>(op, &self.pool)),
             Op::Matmul(op) => with_number!(op.widen.program.result(), T => matmul::run::<T>(op, &self.pool)),
-            Op::SparseProduct(op) => with_number!(op.matrix.dtype, T => sparse::run::<T>(op, &self.pool)),
+            Op::Indexed(op) => indexed::run(op, &self.pool),
+            Op::Search(op) => indexed::search(op, &self.pool),
+            Op::Tally(op) => indexed::tally(op, &self.pool),
+            Op::SparseProduct(op) => with_dtype!(
+                op.dst.dtype(), S => sparse::run::<S>(op, &self.pool);
+                I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64
+            ),
         }
         Ok(())
     }

@@ -66,6 +66,8 @@ pub(super) fn kernel(primitive: Primitive, from: DType, to: DType) -> Kernel {
         Primitive::And => with_size!(to.size(), T => each!(|a: T, b: T| a & b)),
         Primitive::Xor => with_size!(to.size(), T => each!(|a: T, b: T| a ^ b)),
         Primitive::Select => with_size!(to.size(), T => each!(|mask: u8, a: T, b: T| if mask != 0 { a } else { b })),
+        Primitive::ShiftRight if to.size() == 4 => each!(|a: u32, count: u32| a >> (count % 32)),
+        Primitive::ShiftRight => each!(|a: u64, count: u64| a >> (count % 64)),
         Primitive::Random => {
             each!(|index: u64, draw: u64, seed: u64, range: u64| random_below(index, draw, seed, range))
         }

@@ -1,7 +1,7 @@
 //! Puts a kernel's CUDA C++ together from the files in `kernels/`.
 
 use crate::plan::gpu::{
-    Dense, Kernel, Operand, Pattern,
+    Kernel, Operand, Pattern,
     emit::{self, Dialect, bits},
 };
 
@@ -32,28 +32,23 @@ pub(super) fn source(kernel: &Kernel) -> String {
         source += &format!("#define DTYPE {dtype}\nusing Number = {};\n", bits(dtype.size()));
         source += kernels!("number.cuh");
     }
-    match kernel {
-        Kernel::Dense(dense) => source + &dense_body(dense),
-        Kernel::SparseColumns { .. } => source + kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
-        Kernel::SparseStream { .. } => source + kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
-        Kernel::SparseMerge { .. } => source + kernels!("pieces.cuh", "sparse_merge.cu"),
-    }
+    source + &body(kernel)
 }
 
-fn dense_body(dense: &Dense) -> String {
+fn body(kernel: &Kernel) -> String {
     let operand = |place: usize, operand: Option<Operand>| match operand {
         Some(Operand { size, packed, window, .. }) => format!("Operand<{place}, {window}, {size}, {packed}>"),
         None => format!("Position<{place}>"),
     };
     let mut body =
-        format!("using Term = {};\nusing Result = {};\n", bits(dense.term.result().size()), bits(dense.dst.size));
+        format!("using Term = {};\nusing Result = {};\n", bits(kernel.term.result().size()), bits(kernel.dst.size));
     body += kernels!("dense.cuh");
-    body += &format!("#line 1 \"generated\"\n#define store {}::store\n", operand(0, Some(dense.dst)));
-    for (at, &source) in dense.sources.iter().enumerate() {
+    body += &format!("#line 1 \"generated\"\n#define store {}::store\n", operand(0, Some(kernel.dst)));
+    for (at, &source) in kernel.sources.iter().enumerate() {
         body += &format!("#define load_in{at} {}::load\n", operand(1 + at, source));
     }
-    body += &emit::functions(dense, &CUDA);
-    body + match dense.pattern {
+    body += &emit::functions(kernel, &CUDA);
+    body + match kernel.pattern {
         Pattern::Map { .. } => kernels!("map.cu"),
         Pattern::Transpose => kernels!("transpose.cu"),
         Pattern::ReduceSerial(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_serial.cu"),
@@ -61,5 +56,11 @@ fn dense_body(dense: &Dense) -> String {
         Pattern::Scan => kernels!("fold.cuh", "scan.cu"),
         Pattern::MatmulDirect => kernels!("matmul.cuh", "matmul_direct.cu"),
         Pattern::MatmulTiled => kernels!("matmul.cuh", "matmul_tiled.cu"),
+        Pattern::Indexed => kernels!("indexed.cu"),
+        Pattern::Search => kernels!("search.cu"),
+        Pattern::Tally => kernels!("fold.cuh", "tally.cu"),
+        Pattern::SparseColumns => kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
+        Pattern::SparseStream => kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
+        Pattern::SparseMerge => kernels!("pieces.cuh", "sparse_merge.cu"),
     }
 }

@@ -9,7 +9,7 @@ use super::{
     source::source,
 };
 use crate::{
-    DType, Device, ErrorKind, Result, SparseTensor, Tensor,
+    DType, Device, ErrorKind, Result, Tensor,
     layout::Layout,
     plan::gpu::{
         Kernel, Operand,
@@ -82,11 +82,8 @@ fn every_kernel_compiles_to_exact_code_without_spills() {
 
 /// The instructions that the planner expects to move 128 bits.
 fn wide_accesses(kernel: &Kernel) -> Vec<&'static str> {
-    let is_wide = |operand: &Operand| operand.packed && operand.size * kernel.width() == 16;
-    let (load, store) = match kernel {
-        Kernel::Dense(dense) => (dense.sources.iter().flatten().any(is_wide), is_wide(&dense.dst)),
-        _ => (kernel.width() > 1, kernel.width() > 1),
-    };
+    let is_wide = |operand: &Operand| operand.packed && operand.size * kernel.width == 16;
+    let (load, store) = (kernel.sources.iter().flatten().any(is_wide), is_wide(&kernel.dst));
     [("LDG", load), ("STG", store)].into_iter().filter_map(|(name, wide)| wide.then_some(name)).collect()
 }
 
@@ -147,9 +144,14 @@ fn positions_past_32_bits() -> Result<()> {
     assert_eq!(both.sum(0, false)?.to_vec::<i64>()?[2], 5004);
     both.select(0, 1)?.sub_(both.select(0, 0)?)?;
     both.select(0, 1)?.add_(both.select(0, 0)?)?;
-    let sum_of_both = SparseTensor::from_host(&[0, 0, 0, 1], &[1i32, 1], &[1, 2], &device)?;
+    let sum_of_both = Tensor::ones([1, 2], DType::I32, &device)?.to_sparse()?;
     assert_eq!(sum_of_both.matmul(&both.select(1, 7)?)?.to_vec::<i32>()?, [5014]);
     assert_eq!(sum_of_both.matmul(&both)?.to_vec::<i32>()?[1023], 7046);
+    assert_eq!(both.index_select(0, &Tensor::full(1, 1, &device)?)?.to_vec::<i32>()?[9], 5009);
+    let whole = both.as_strided(FAR + 1024, 1, 0)?;
+    let far_index = Tensor::full(1, FAR as i64 + 3, &device)?;
+    whole.index_add_(0, &far_index, &Tensor::full(1, 10, &device)?)?;
+    assert_eq!(whole.gather(0, &far_index)?.to_vec::<i32>()?, [5013]);
     Ok(())
 }
 

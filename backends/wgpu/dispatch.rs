@@ -106,7 +106,7 @@ impl Dispatcher {
             .zip([queue.uniform(bytemuck::cast_slice(&words))?].into_iter().chain(windows))
             .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
             .collect();
-        let (pipeline, layout) = &self.pipelines[&launch.kernel];
+        let (pipeline, layout) = &self.pipelines[&*launch.kernel];
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
         let group = faults.catch(|| Ok(self.device.create_bind_group(&descriptor)))?;
         let bytes = launch.windows.iter().map(|window| window.bytes.len()).sum();

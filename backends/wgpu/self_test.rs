@@ -13,7 +13,7 @@ use crate::{
     ir::{Buffer, Builder, Elementwise, Func, Function, Op, Source, View},
     layout::Layout,
     numerics::{Number, random_below},
-    plan::gpu::plan,
+    plan::gpu::{Services, plan},
 };
 
 const LEVELS: [Arithmetic; 3] = [Arithmetic::Native, Arithmetic::Guarded, Arithmetic::Integer];
@@ -127,7 +127,7 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
             wgpu.dispatcher.set_trust(Trust { f32: level, f64: level });
             let (out, mut found) = (wgpu.allocate(expected.len())?, vec![0; expected.len()]);
             let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
-            let launches = plan(&op, &wgpu.limits, &|_| unreachable!("a map needs no scratch memory"))?;
+            let launches = plan(&op, &wgpu.limits, Services::FOR_A_MAP)?;
             match wgpu.run(&op, &launches).and_then(|()| wgpu.read(&out, 0, &mut found)) {
                 Ok(()) => match found.iter().zip(expected).position(|(found, expected)| found != expected) {
                     Some(byte) => log::info!(

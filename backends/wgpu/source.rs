@@ -7,7 +7,7 @@ use crate::{
     dtype::DType,
     ir::Node,
     plan::gpu::{
-        Dense, Kernel, Operand, Pattern,
+        Kernel, Operand, Pattern,
         emit::{self, Dialect, bits},
     },
 };
@@ -62,42 +62,32 @@ pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
     );
     source += if native_f64 { shaders!("arithmetic/native_f64") } else { shaders!("arithmetic/no_native_f64") };
 
-    let mut body = match kernel {
-        Kernel::Dense(dense) => dense_body(dense),
-        Kernel::SparseColumns { .. } => shaders!("pieces", "product", "sparse_columns").into(),
-        Kernel::SparseStream { .. } => shaders!("pieces", "product", "sparse_stream").into(),
-        Kernel::SparseMerge { .. } => shaders!("pieces", "sparse_merge").into(),
-    };
+    let mut body = body(kernel);
     if let Some(dtype) = kernel.number() {
         body +=
             if dtype.is_float() { shaders!("arithmetic/number_float") } else { shaders!("arithmetic/number_integer") };
-        let size = dtype.size();
-        body = fill(
-            &body,
-            &[("$dtype", &dtype), ("$number", &bits(size)), ("$size", &size), ("$unit", &(size * kernel.width()))],
-        );
+        body = fill(&body, &[("$dtype", &dtype), ("$number", &bits(dtype.size()))]);
     }
     source + &body
 }
 
 fn computes_in_f64(kernel: &Kernel) -> bool {
-    let Kernel::Dense(dense) = kernel else { return kernel.number() == Some(DType::F64) };
-    let mut nodes = dense.term.nodes.iter().chain(dense.finish.iter().flat_map(|finish| &finish.nodes));
+    let mut nodes = kernel.term.nodes.iter().chain(kernel.finish.iter().flat_map(|finish| &finish.nodes));
     kernel.number() == Some(DType::F64) || nodes.any(|node| matches!(node, (Node::Apply(..), DType::F64)))
 }
 
-fn dense_body(dense: &Dense) -> String {
-    let (term, result) = (bits(dense.term.result().size()), bits(dense.dst.size));
-    let mut body = fill(shaders!("dense"), &[("$term", &term), ("$result", &result)]) + &emit::functions(dense, &WGSL);
-    body += &operand("out", 0, dense.dst, dense.width);
-    for (at, &source) in dense.sources.iter().enumerate() {
+fn body(kernel: &Kernel) -> String {
+    let (term, result) = (bits(kernel.term.result().size()), bits(kernel.dst.size));
+    let mut body = fill(shaders!("dense"), &[("$term", &term), ("$result", &result)]) + &emit::functions(kernel, &WGSL);
+    body += &operand("out", 0, kernel.dst, kernel.width);
+    for (at, &source) in kernel.sources.iter().enumerate() {
         let (name, place) = (format!("in{at}"), 1 + at);
         body += &match source {
-            Some(source) => operand(&name, place, source, dense.width),
+            Some(source) => operand(&name, place, source, kernel.width),
             None => fill(shaders!("operand/position"), &[("$name", &name), ("$place", &place)]),
         };
     }
-    body + match dense.pattern {
+    body + match kernel.pattern {
         Pattern::Map { .. } => shaders!("map"),
         Pattern::Transpose => shaders!("transpose"),
         Pattern::ReduceSerial(_) => shaders!("fold", "reduce", "reduce_serial"),
@@ -105,6 +95,12 @@ fn dense_body(dense: &Dense) -> String {
         Pattern::Scan => shaders!("fold", "scan"),
         Pattern::MatmulDirect => shaders!("matmul", "matmul_direct"),
         Pattern::MatmulTiled => shaders!("matmul", "matmul_tiled"),
+        Pattern::Indexed => shaders!("indexed"),
+        Pattern::Search => shaders!("search"),
+        Pattern::Tally => shaders!("fold", "tally"),
+        Pattern::SparseColumns => shaders!("pieces", "product", "piece_sums", "sparse_columns"),
+        Pattern::SparseStream => shaders!("pieces", "product", "sparse_stream"),
+        Pattern::SparseMerge => shaders!("pieces", "piece_sums", "sparse_merge"),
     }
 }
 

@@ -18,7 +18,7 @@ use crate::{
     ir::{Elementwise, Function, Op, Source, View},
     layout::Layout,
     plan::gpu::{
-        plan,
+        Services, plan,
         tests::{all_kernels, philox_vectors},
     },
     testing::optional,
@@ -204,7 +204,7 @@ fn dispatches_share_submissions_and_the_queue_is_bounded() -> crate::Result<()> 
     let (view, same) = (View::new(&buffer, &layout, DType::I32), Function::identity(DType::I32));
     let sources = [Source::View(view)];
     let op = Op::map(view, Elementwise::new(&same, &sources, &[1]));
-    let (launches, before) = (plan(&op, &wgpu.limits, &|_| unreachable!())?, wgpu.queue.submissions);
+    let (launches, before) = (plan(&op, &wgpu.limits, Services::FOR_A_MAP)?, wgpu.queue.submissions);
     for turn in 0..2000i32 {
         wgpu.write(&buffer, 0, &turn.to_le_bytes())?;
         wgpu.run(&op, &launches)?;

@@ -14,6 +14,7 @@ fn select_dword(mask: word, a: dword, b: dword) -> dword { return select(b, a, m
 fn add_i32(a: word, b: word) -> word { return a + b; }
 fn sub_i32(a: word, b: word) -> word { return a - b; }
 fn mul_i32(a: word, b: word) -> word { return a * b; }
+fn shiftright_i32(a: word, count: word) -> word { return a >> (count & 31u); }
 fn eq_i32(a: word, b: word) -> word { return u32(a == b); }
 fn lt_i32(a: word, b: word) -> word { return u32(bitcast<i32>(a) < bitcast<i32>(b)); }
 fn le_i32(a: word, b: word) -> word { return lt_i32(b, a) ^ 1u; }
@@ -23,6 +24,7 @@ fn max_i32(a: word, b: word) -> word { return select_word(lt_i32(a, b), b, a); }
 fn add_i64(a: dword, b: dword) -> dword { return vec2(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x)); }
 fn sub_i64(a: dword, b: dword) -> dword { return vec2(a.x - b.x, a.y - b.y - u32(a.x < b.x)); }
 fn mul_i64(a: dword, b: dword) -> dword { return mul_words(a.x, b.x) + vec2(0u, a.x * b.y + a.y * b.x); }
+fn shiftright_i64(a: dword, count: dword) -> dword { return shift_right(a, count.x & 63u); }
 fn eq_i64(a: dword, b: dword) -> word { return u32(all(a == b)); }
 fn lt_i64(a: dword, b: dword) -> word { return u32(is_below(a ^ vec2(0u, SIGN), b ^ vec2(0u, SIGN))); }
 fn le_i64(a: dword, b: dword) -> word { return lt_i64(b, a) ^ 1u; }

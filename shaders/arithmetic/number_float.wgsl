@@ -4,7 +4,6 @@ alias Number = $number;
 
 fn plus(a: Number, b: Number) -> Number { return add_$dtype(a, b); }
 fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
-fn canonical(x: Number) -> Number { return canonical_$dtype(x); }
 
 // A dense product uses each element many times, so on a guarded device it checks elements and not
 // operations. One that is out of range becomes NaN, and a sum that comes out NaN is done again exactly.

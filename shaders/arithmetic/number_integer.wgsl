@@ -4,7 +4,6 @@ alias Number = $number;
 
 fn plus(a: Number, b: Number) -> Number { return add_$dtype(a, b); }
 fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
-fn canonical(x: Number) -> Number { return x; }
 
 fn screened(x: Number) -> Number { return x; }
 fn needs_redoing(sum: Number) -> bool { return false; }

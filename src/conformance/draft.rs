@@ -52,7 +52,10 @@ impl Draft {
     }
 
     pub(super) fn seeded(&mut self, shape: &[usize], placement: Placement, values: Values, seed: usize) -> String {
-        let mut fields = json!({"dtype": self.dtype.name(), "shape": shape, "values": values, "seed": seed});
+        let values =
+            if let Values::Below(bound) = values { json!({"below": bound}) } else { json!({"values": values}) };
+        let mut fields =
+            joined(joined(json!({"dtype": self.dtype.name(), "shape": shape}), values), json!({"seed": seed}));
         if placement.arrangement != Arrangement::Contiguous {
             fields["layout"] = json!(placement.arrangement);
         }
@@ -63,10 +66,20 @@ impl Draft {
     }
 
     pub(super) fn mask(&mut self, shape: &[usize], placement: Placement) -> String {
-        let dtype = std::mem::replace(&mut self.dtype, DType::Bool);
-        let mask = self.sample(shape, placement, Values::Bits);
-        self.dtype = dtype;
-        mask
+        self.sample_in(DType::Bool, shape, placement, Values::Bits)
+    }
+
+    pub(super) fn sample_in(&mut self, dtype: DType, shape: &[usize], placement: Placement, values: Values) -> String {
+        let usual = std::mem::replace(&mut self.dtype, dtype);
+        let sample = self.sample(shape, placement, values);
+        self.dtype = usual;
+        sample
+    }
+
+    /// Makes the entries of a sparse result values of the case, so that they are compared.
+    pub(super) fn entries(&mut self, sparse: &str) {
+        self.on("indices", sparse, json!({}));
+        self.on("values", sparse, json!({}));
     }
 
     pub(super) fn sparse(&mut self, shape: &[usize], lengths: &[usize], values: Values) -> String {

@@ -61,6 +61,9 @@ pub(super) enum Values {
     Factors,
     /// 0, 1 and 2.
     Few,
+    /// Whole numbers from 0 and below a bound, which a case gives in a field of its own.
+    #[serde(skip)]
+    Below(u64),
 }
 
 pub(super) const EDGES: usize = 61;
@@ -80,6 +83,8 @@ impl Values {
             Self::Bits => bits,
             Self::Edges => edges[at % EDGES],
             Self::Few => number((bits % 3) as f64, dtype),
+            Self::Below(bound) if dtype.is_float() => number((bits % bound.max(1)) as f64, dtype),
+            Self::Below(bound) => bits % bound.max(1),
             Self::Mixed => match random.pick(&[Self::Ordinary, Self::Ordinary, Self::Bits, Self::Edges, Self::Few]) {
                 Self::Few => number((bits % 17) as f64 / 2.0 - 4.0, dtype),
                 other => other.one(dtype, random, edges, (bits % EDGES as u64) as usize),

@@ -18,7 +18,7 @@ use super::{
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// The fields that name earlier values.
-const OPERANDS: [&str; 5] = ["x", "y", "mask", "indices", "values"];
+const OPERANDS: [&str; 10] = ["x", "y", "mask", "index", "repeats", "pointers", "indices", "values", "left", "right"];
 
 /// A sample of up to this many elements is written out.
 const SHORT: usize = 64;
@@ -112,7 +112,9 @@ fn without(steps: &[Json], at: usize, instead: Option<&str>) -> Vec<Json> {
     for step in &steps[at + 1..] {
         let uses: Vec<_> =
             OPERANDS.into_iter().filter(|&field| step[field].is_string() && gone.contains(&&step[field])).collect();
+        let joins_it = step["xs"].as_array().is_some_and(|parts| parts.iter().any(|part| gone.contains(&part)));
         match instead {
+            _ if joins_it => gone.push(&step["let"]),
             None if !uses.is_empty() => gone.push(&step["let"]),
             _ => kept.push(edited(step, |step| uses.iter().for_each(|&field| step[field] = instead.into()))),
         }
@@ -148,7 +150,7 @@ fn written_out(step: &Json, values: &Observation) -> Option<Json> {
     let distinct = Some(snapshot.layout.unexpanded()).filter(|layout| layout.numel() <= SHORT)?;
     let data: Json = distinct.positions().map(|at| exactly(snapshot.at(at), snapshot.dtype)).collect();
     Some(edited(step, |step| {
-        step.retain(|field, _| field != "seed" && field != "values");
+        step.retain(|field, _| !matches!(&field[..], "seed" | "values" | "below"));
         step.insert("data".into(), data);
     }))
 }

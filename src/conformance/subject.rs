@@ -55,7 +55,7 @@ impl Setting {
             };
             Limits { gpu_shaped: own.gpu_shaped || self.gpu_kernels, ..self.binding.map_or(own, small) }
         };
-        Ok(Watched::new(device, device.executing(|executor| executor.limits()).map(held)))
+        Ok(Watched::new(device, device.limits().map(held)))
     }
 }
 
@@ -91,7 +91,8 @@ pub(super) struct Subject {
     device: Device,
     is_reference: bool,
     #[cfg(test)]
-    pub kernels: std::sync::Arc<parking_lot::Mutex<std::collections::HashSet<crate::plan::gpu::Kernel>>>,
+    pub kernels:
+        std::sync::Arc<parking_lot::Mutex<std::collections::HashSet<std::sync::Arc<crate::plan::gpu::Kernel>>>>,
 }
 
 impl Subject {
@@ -136,7 +137,7 @@ impl Subject {
 
     /// Runs a case in every setting that could matter, and gives the digest of the first run too.
     pub(super) fn judge(&self, case: &Case, folder: &Path, want: Option<&Observation>) -> (Verdict, [u8; 32]) {
-        let limits = self.device.executing(|executor| executor.limits());
+        let limits = self.device.limits();
         let mut settings = vec![Setting::default()];
         match limits {
             _ if case.is_huge => {}

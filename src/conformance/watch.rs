@@ -10,7 +10,7 @@ use crate::{
     dtype::DType,
     error::Result,
     host,
-    ir::{Buffer, Op},
+    ir::{Buffer, Op, SparseProduct},
     plan::gpu::{Launch, Limits},
 };
 
@@ -36,7 +36,7 @@ pub(super) struct Log {
     /// The most bytes of anything that cannot be split.
     pub widest_whole: usize,
     #[cfg(test)]
-    pub kernels: Vec<crate::plan::gpu::Kernel>,
+    pub kernels: Vec<Arc<crate::plan::gpu::Kernel>>,
 }
 
 /// Memory from the real device, with a buffer between its guards.
@@ -98,6 +98,26 @@ struct Proxy {
     log: Arc<Mutex<Log>>,
 }
 
+impl Proxy {
+    /// The most bytes that one column of one piece's terms may span.
+    fn widest_whole(&self, product: &SparseProduct<'_>) -> Result<usize> {
+        let (mut widest, dense) = (0, product.dense.layout());
+        for (number, round) in product.rounds.iter().enumerate() {
+            let bytes = if product.entries_of(number).is_some() {
+                dense.shape()[product.dim].saturating_sub(1)
+                    * dense.strides()[product.dim].unsigned_abs()
+                    * product.dense.dtype().size()
+            } else {
+                let starts = round.starts.host(|buffer, data| self.real.read(buffer, 0, data))?;
+                let longest = starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize).fold(1, usize::max);
+                (longest - 1) * product.columns() * product.number().size()
+            };
+            widest = widest.max(bytes);
+        }
+        Ok(widest)
+    }
+}
+
 impl Executor for Proxy {
     fn arithmetic(&self, dtype: DType) -> Arithmetic {
         self.real.arithmetic(dtype)
@@ -142,10 +162,7 @@ impl Executor for Proxy {
     fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
         let mut log = self.log.lock();
         if let Op::SparseProduct(product) = op {
-            let batch = product.dense.layout().narrow(0, 0, 1)?.span().len();
-            let merged = product.matrix.rounds[1..].iter().flat_map(|round| round.starts.host.windows(2));
-            let piece = merged.map(|ends| (ends[1] - ends[0]) as usize).fold(1, usize::max) * product.columns();
-            log.widest_whole = log.widest_whole.max(batch.max(piece) * product.matrix.dtype.size());
+            log.widest_whole = log.widest_whole.max(self.widest_whole(product)?);
         }
         for launch in launches {
             log.widest_window =

@@ -11,7 +11,7 @@ const SHOWN: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The call exists to copy: `copy`, `copy_`, `to_device`, or a sparse tensor's `from_coo`, `indices` or `values`.
+    /// The call exists to copy, as do `copy`, `copy_`, `to_device`, `cat` and `repeat`, and the conversions of sparse tensors.
     Requested,
     /// `reshape` or `flatten` could not give a view.
     Reshape,
@@ -21,7 +21,7 @@ pub enum Reason {
     Overlap,
     /// A transfer had to gather or scatter a view's elements.
     Transfer,
-    /// The first product of a sparse tensor in this orientation built its compressed form.
+    /// The first product of a sparse tensor in this orientation sorted its values, or widened them to f32.
     Compress,
     /// The terms of one sum lie further apart than wgpu can bind, and were gathered piece by piece.
     BindingLimit,

@@ -1,5 +1,6 @@
 //! Lazy elementwise expressions, and the reductions that they feed.
 
+mod bits;
 mod compile;
 mod operators;
 mod reduce;
@@ -8,7 +9,10 @@ mod statistics;
 
 use std::{fmt, sync::Arc};
 
-pub(crate) use self::reduce::{Reduction, finishing};
+pub(crate) use self::{
+    reduce::{Reduction, finishing},
+    statistics::summed,
+};
 use crate::{
     dtype::{DType, Element},
     error::{Result, named},
@@ -92,6 +96,17 @@ impl Expr {
         self.apply(Func::Where, [if_true.into(), if_false.into()])
     }
 
+    /// The values as a new contiguous tensor.
+    pub(crate) fn packed(&self) -> Result<Tensor> {
+        let compiled = self.compile(None)?;
+        compiled.produce(Layout::of(&compiled.shape)?, compiled.device()?)
+    }
+
+    /// The tensor that this is, or else that it evaluates to.
+    pub(crate) fn into_tensor(self) -> Result<Tensor> {
+        if let [Token::Tensor(tensor)] = &self.tokens[..] { Ok(tensor.alias()) } else { self.eval() }
+    }
+
     pub(crate) fn apply<const N: usize>(mut self, func: Func, others: [Self; N]) -> Self {
         self.tokens.extend(others.into_iter().flat_map(|other| other.tokens));
         self.tokens.push(Token::Apply(func, N + 1));
@@ -116,9 +131,9 @@ impl Expr {
         Self::of(Token::Literal(Arc::new(literal)))
     }
 
-    /// Whether this is a bare Rust number.
-    pub(crate) fn is_literal(&self) -> bool {
-        matches!(self.tokens[..], [Token::Literal(_)])
+    /// The Rust number that this is, if it is no more.
+    pub(crate) fn as_literal(&self) -> Option<Literal> {
+        if let [Token::Literal(literal)] = &self.tokens[..] { Some(**literal) } else { None }
     }
 
     fn of(token: Token) -> Self {

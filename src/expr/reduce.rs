@@ -7,7 +7,7 @@ use crate::{
     dtype::DType,
     error::{Result, bail},
     ir::{Fold, Func, Function, Op, Primitive},
-    layout::{Layout, PerDim},
+    layout::{self, Layout, PerDim},
     literal::{self, Literal},
     numerics::CHUNK,
     tensor::Tensor,
@@ -26,14 +26,10 @@ pub(crate) struct Reduction {
 
 impl Reduction {
     /// `()` means all dimensions.
-    pub(crate) fn new<D: Ints>(expr: Expr, dims: D, keepdim: bool) -> Result<Self> {
+    pub(crate) fn new(expr: Expr, dims: impl Ints, keepdim: bool) -> Result<Self> {
         let compiled = expr.compile(None)?;
-        let named = Layout::of(&compiled.shape)?.distinct_dims(&dims.list())?;
-        // PyTorch would reduce everything here and NumPy nothing, so neither is a safe guess.
-        if named.is_empty() && !D::IS_UNIT && !compiled.shape.is_empty() {
-            bail!(Dim, "the list of dimensions is empty; pass `()` to reduce all of shape {:?}", compiled.shape);
-        }
-        let dims = (0..compiled.shape.len()).filter(|dim| named.is_empty() || named.contains(dim)).collect();
+        Layout::of(&compiled.shape)?;
+        let dims = Self::dims_of(dims, &compiled.shape)?;
         Ok(Self {
             expr,
             dtype: compiled.dtype(),
@@ -42,6 +38,16 @@ impl Reduction {
             dims,
             keepdim,
         })
+    }
+
+    /// The dimensions that a user's list stands for, rising.
+    pub(crate) fn dims_of<D: Ints>(dims: D, shape: &[usize]) -> Result<PerDim<usize>> {
+        let named = layout::distinct_dims(&dims.list(), shape)?;
+        // PyTorch would reduce everything here and NumPy nothing, so neither is a safe guess.
+        if named.is_empty() && !D::IS_UNIT && !shape.is_empty() {
+            bail!(Dim, "the list of dimensions is empty; pass `()` to reduce all of shape {shape:?}");
+        }
+        Ok((0..shape.len()).filter(|dim| named.is_empty() || named.contains(dim)).collect())
     }
 
     /// The number of terms in each result.

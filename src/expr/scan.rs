@@ -26,6 +26,11 @@ impl Expr {
 }
 
 impl Tensor {
+    /// The running sums of a vector of i32, as i32. If `exclusive`, each stops before its own term.
+    pub(crate) fn running_count(&self, exclusive: bool) -> Result<Self> {
+        scan(&self.expr().compile(None)?, 0, &Function::identity(self.dtype()), exclusive)
+    }
+
     /// The running sums along `dim`, as a contiguous tensor. Bool and integers give i64.
     ///
     /// # Errors

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The dtype of a sum or product.
-pub(super) fn summed(dtype: DType) -> DType {
+pub(crate) fn summed(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::I64 }
 }
 

@@ -3,12 +3,12 @@
 use super::Loaded;
 use crate::{
     device::Device,
-    dtype::{DType, with_number},
+    dtype::DType,
     error::Result,
     host,
     layout::{Layout, PerDim},
     literal::{self, Literal},
-    sparse::{self, SparseTensor},
+    sparse::SparseTensor,
     tensor::Tensor,
 };
 
@@ -47,11 +47,11 @@ impl Content {
                 Layout::of(&reversed)?.permute(&(0..reversed.len() as i128).rev().collect::<PerDim<_>>())?
             }
             Arrangement::Coordinates(coordinates) => {
-                sparse::check_dtype(self.dtype)?;
-                return with_number!(self.dtype, T => {
-                    let values = host::collect(self.values.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>))?;
-                    SparseTensor::from_host(coordinates, &values, &self.shape, device).map(Loaded::Sparse)
-                });
+                let count = self.values.len() / self.dtype.size();
+                let indices = Tensor::from_slice(coordinates, [self.shape.len(), count], device)?;
+                let values =
+                    Tensor::from_buffer(device.upload(&self.values)?, Layout::of(&[count])?, self.dtype, device);
+                return SparseTensor::from_coo(&indices, &values, &self.shape[..]).map(Loaded::Sparse);
             }
         };
         Ok(Loaded::Dense(Tensor::from_buffer(device.upload(&self.values)?, layout, self.dtype, device)))

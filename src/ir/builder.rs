@@ -42,8 +42,14 @@ pub(crate) enum Func {
     /// A bool, then the values for true and for false.
     Where,
     To(DType),
+    // For the library's own use.
     Canonical,
     Random,
+    BitAnd,
+    BitXor,
+    ShiftRight,
+    /// The same bits in another dtype of the same size.
+    Reinterpret(DType),
 }
 
 /// Values are the numbers of nodes.
@@ -145,6 +151,10 @@ impl Builder {
             }
             Func::To(to) => self.cast(a, to),
             Func::Random => self.primitive(Primitive::Random, operands, I64),
+            Func::BitAnd => self.primitive(Primitive::And, operands, dtype),
+            Func::BitXor => self.primitive(Primitive::Xor, operands, dtype),
+            Func::ShiftRight => self.primitive(Primitive::ShiftRight, operands, dtype),
+            Func::Reinterpret(to) => self.primitive(Primitive::And, &[a, a], to),
         })
     }
 

@@ -54,7 +54,7 @@ impl<'a> Elementwise<'a> {
         Self { function, sources, shape }
     }
 
-    fn buffers(&self) -> impl Iterator<Item = &'a Buffer> {
+    pub(super) fn buffers(&self) -> impl Iterator<Item = &'a Buffer> {
         self.sources.iter().filter_map(|source| Some(source.view()?.buffer()))
     }
 }

@@ -3,14 +3,16 @@
 mod buffer;
 mod builder;
 mod dense;
+mod indexed;
 mod scalar;
 mod sparse;
 
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source};
+pub(crate) use indexed::{Indexed, Search, Tally};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
-pub(crate) use sparse::{Compressed, Mirrored, Pieces, SparseProduct, Target};
+pub(crate) use sparse::{Entries, Mirrored, Pieces, SparseProduct, Target};
 
 /// One unit of work. Its destination has elements.
 pub(crate) enum Op<'a> {
@@ -18,5 +20,8 @@ pub(crate) enum Op<'a> {
     Reduce(Reduce<'a>),
     Scan(Scan<'a>),
     Matmul(Matmul<'a>),
+    Indexed(Indexed<'a>),
+    Search(Search<'a>),
+    Tally(Tally<'a>),
     SparseProduct(SparseProduct<'a>),
 }

@@ -32,6 +32,8 @@ pub(crate) enum Primitive {
     And,
     Xor,
     Select,
+    /// Of an i32 or i64, with zeros coming in. The count is taken modulo the number of bits.
+    ShiftRight,
     /// To the node's dtype, for the pairs that [`Builder`](super::Builder) uses. A NaN comes out canonical.
     Cast,
     /// [`random_below`](crate::numerics::random_below), on four i64s.

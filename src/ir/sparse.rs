@@ -1,43 +1,49 @@
-//! The sparse × dense product, and the compressed form that it reads.
+//! Sums over rows of any lengths: the sparse × dense product, and the compressed form that it reads.
 
-use super::{Buffer, Op, View};
-use crate::dtype::DType;
+use std::sync::OnceLock;
 
-/// A batch of matrices in CSR form, with all their rows numbered in one sequence.
-///
-/// Rows are cut into pieces of at most [`PIECE`](crate::numerics::PIECE) entries, so the work of
-/// one thread is bounded. Each piece is a whole subtree of the summation order.
-pub(crate) struct Compressed {
-    pub dtype: DType,
-    /// Batches, rows and columns.
-    pub shape: [usize; 3],
-    /// Each entry's column as a `u32` below `shape[2]`, rising within a row.
-    pub columns: Buffer,
-    pub values: Buffer,
-    /// The pieces of the entries, of which every row has at least one. For rows of several, more rounds follow,
-    /// each of which sums the partial sums of the round before.
-    pub rounds: Vec<Pieces>,
-}
+use super::{Buffer, Function, Op, View};
+use crate::{dtype::DType, error::Result, host};
 
 /// Consecutive runs of terms, each of which is summed to one value.
+///
+/// Rows are cut into pieces of at most [`PIECE`](crate::numerics::PIECE) terms, so the work of one thread is
+/// bounded. Each piece is a whole subtree of the summation order.
 pub(crate) struct Pieces {
-    /// Rising, and one more than the pieces: where each starts, among the entries or the slots of the round before.
+    /// Rising, and one more than the pieces: where each starts among the terms.
     pub starts: Mirrored<u32>,
     /// One per piece, with rising rows and slots. Empty when piece `i` is simply the whole of row `i`.
     pub targets: Mirrored<Target>,
+    /// Entries, or slots of the round before.
+    pub terms: usize,
     /// How many partial sums it leaves, per dense column.
     pub slots: usize,
 }
 
-/// A list on the device, and on the host for whoever shares out the work.
-pub(crate) struct Mirrored<T> {
-    pub host: Vec<T>,
-    pub buffer: Buffer,
-}
-
 impl Pieces {
     pub(crate) fn count(&self) -> usize {
-        self.starts.host.len() - 1
+        self.starts.buffer.bytes() / size_of::<u32>() - 1
+    }
+}
+
+/// A list on the device. It comes to the host only if work must be split for a binding limit.
+pub(crate) struct Mirrored<T> {
+    pub buffer: Buffer,
+    host: OnceLock<Vec<T>>,
+}
+
+impl<T: bytemuck::Pod> Mirrored<T> {
+    pub(crate) fn new(buffer: Buffer) -> Self {
+        Self { buffer, host: OnceLock::new() }
+    }
+
+    pub(crate) fn host(&self, read: impl FnOnce(&Buffer, &mut [u8]) -> Result<()>) -> Result<&[T]> {
+        if let Some(items) = self.host.get() {
+            return Ok(items);
+        }
+        let mut items = host::zeroed(self.buffer.bytes() / size_of::<T>())?;
+        read(&self.buffer, bytemuck::cast_slice_mut(&mut items))?;
+        Ok(self.host.get_or_init(|| items))
     }
 }
 
@@ -55,42 +61,70 @@ impl Target {
     pub(crate) const FINAL: u32 = u32::MAX;
 }
 
-/// `out[b, i, c] = Σ matrix[b, i, j] · dense[b, j, c]` over the stored `j`. Writes all of `out`.
-pub(crate) struct SparseProduct<'a> {
-    pub matrix: &'a Compressed,
-    pub dense: View<'a>,
-    /// Row-major `[batches · rows, columns]`.
-    pub out: &'a Buffer,
-    /// Row-major `[slots, columns]` of scratch space for each round.
-    pub partials: &'a [Buffer],
+/// The entries of a matrix, row after row.
+#[derive(Clone, Copy)]
+pub(crate) struct Entries<'a> {
+    /// i32, each of them a row of the dense operand.
+    pub columns: &'a Buffer,
+    /// In the working dtype.
+    pub values: &'a Buffer,
 }
 
-impl SparseProduct<'_> {
-    pub(crate) fn columns(&self) -> usize {
-        self.dense.layout().shape()[2]
+/// `dst[b, i, c] = Σ values[e] · dense[b, columns[e], c]` over the entries `e` of row `(b, i)`, where `b` and `c`
+/// stand for any number of dimensions. It writes all of `dst`.
+pub(crate) struct SparseProduct<'a> {
+    pub dst: View<'a>,
+    pub dense: View<'a>,
+    /// The dimension of `i`. Rows are numbered row-major over the dimensions up to it.
+    pub dim: usize,
+    /// Without them, term `e` is row `e` of a row-major `dense` in the working dtype.
+    pub entries: Option<Entries<'a>>,
+    /// Every row has a piece in the first. Each further one sums the partial sums of the round before.
+    pub rounds: &'a [Pieces],
+    /// `[slots, columns]` of scratch space for each round.
+    pub partials: &'a [Buffer],
+    /// Takes an element of `dense` to the working dtype, and a sum to that of `dst`.
+    pub widen: &'a Function,
+    pub finish: &'a Function,
+}
+
+impl<'a> SparseProduct<'a> {
+    pub(crate) fn number(&self) -> DType {
+        self.widen.program.result()
     }
 
-    /// The dense operand's strides, with 0 for those that are never stepped along.
-    pub(crate) fn dense_strides(&self) -> [isize; 3] {
-        let layout = self.dense.layout();
-        std::array::from_fn(|dim| if layout.numel() > 0 && layout.shape()[dim] > 1 { layout.strides()[dim] } else { 0 })
+    pub(crate) fn rows(&self) -> usize {
+        self.dst.layout().shape()[..=self.dim].iter().product()
+    }
+
+    pub(crate) fn columns(&self) -> usize {
+        self.dst.layout().shape()[self.dim + 1..].iter().product()
+    }
+
+    /// The entries, if they are what this round sums.
+    pub(crate) fn entries_of(&self, round: usize) -> Option<Entries<'a>> {
+        self.entries.filter(|_| round == 0)
     }
 }
 
 impl<'a> Op<'a> {
-    pub(crate) fn sparse_product(
-        out: View<'a>,
-        matrix: &'a Compressed,
-        dense: View<'a>,
-        partials: &'a [Buffer],
-    ) -> Self {
-        let [batches, rows, inner] = matrix.shape;
-        let columns = dense.layout().shape()[2];
-        assert!(dense.dtype() == matrix.dtype && dense.layout().shape() == [batches, inner, columns]);
-        assert!(out.dtype() == matrix.dtype && out.layout().numel() == batches * rows * columns);
-        assert!(out.is_fresh(partials.iter().chain([dense.buffer()])));
-        let needed = matrix.rounds.iter().map(|round| round.slots * columns * matrix.dtype.size());
-        assert!(partials.iter().map(Buffer::bytes).eq(needed));
-        Self::SparseProduct(SparseProduct { matrix, dense, out: out.buffer(), partials })
+    pub(crate) fn sparse_product(op: SparseProduct<'a>) -> Self {
+        let (dst, dense, number, first) = (op.dst.layout(), op.dense.layout(), op.number(), &op.rounds[0]);
+        assert!(dst.numel() > 0 && dst.rank() == dense.rank() && op.dst.dtype() == op.dense.dtype());
+        assert!((0..dst.rank()).all(|dim| dim == op.dim || dst.shape()[dim] == dense.shape()[dim]));
+        assert!(op.widen.program.inputs[..] == [op.dense.dtype()] && number == op.dense.dtype().working());
+        assert!(op.finish.program.inputs[..] == [number] && op.finish.program.result() == op.dst.dtype());
+        assert!(!op.dst.shares_buffer(op.dense.buffer()) || dense.numel() == 0 || !dense.may_overlap(dst));
+        assert!(first.targets.buffer.bytes() > 0 || first.count() == op.rows());
+        match op.entries {
+            Some(Entries { columns, values }) => {
+                assert_eq!([columns.bytes() / size_of::<i32>(), values.bytes() / number.size()], [first.terms; 2])
+            }
+            None => assert!(op.dim == 0 && dense.is_contiguous() && dense.shape()[0] == first.terms),
+        }
+        assert!(op.entries.is_some() || op.dense.dtype() == number);
+        let needed = op.rounds.iter().map(|round| round.slots * op.columns() * number.size());
+        assert!(op.partials.iter().map(Buffer::bytes).eq(needed));
+        Self::SparseProduct(op)
     }
 }

@@ -2,6 +2,7 @@
 
 mod overlap;
 mod picture;
+mod product;
 mod reshape;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,7 @@ use std::{fmt, ops::Range};
 
 use smallvec::SmallVec;
 
-pub(crate) use self::overlap::gcd;
+pub(crate) use self::{overlap::gcd, product::Product};
 use crate::error::{Result, bail};
 
 /// The most dimensions that a tensor can have.
@@ -113,7 +114,7 @@ impl Layout {
     }
 
     /// Builds a view from `(size, stride)` pairs.
-    fn from_dims(dims: &[(i128, i128)], offset: i128) -> Result<Self> {
+    pub(crate) fn from_dims(dims: &[(i128, i128)], offset: i128) -> Result<Self> {
         let shape: PerDim<i128> = dims.iter().map(|dim| dim.0).collect();
         // Every element lies in the storage, so a stride or offset that does not fit is never used.
         Ok(Self {
@@ -123,7 +124,7 @@ impl Layout {
         })
     }
 
-    fn dims(&self) -> PerDim<(i128, i128)> {
+    pub(crate) fn dims(&self) -> PerDim<(i128, i128)> {
         self.shape.iter().zip(&self.strides).map(|(&size, &stride)| (size as i128, stride as i128)).collect()
     }
 
@@ -238,4 +239,22 @@ pub(crate) fn wrap_dim(dim: i128, rank: usize) -> Result<usize> {
         bail!(Dim, "dimension {dim} is outside the range {} to {}", -count, count - 1);
     }
     Ok(dim.rem_euclid(count) as usize)
+}
+
+/// Resolves dimensions of a `shape`, none of which may be named twice.
+pub(crate) fn distinct_dims(dims: &[i128], shape: &[usize]) -> Result<PerDim<usize>> {
+    let mut found = PerDim::new();
+    for &dim in dims {
+        let dim = dim_of(dim, shape)?;
+        if found.contains(&dim) {
+            bail!(Dim, "{dims:?} names dimension {dim} twice");
+        }
+        found.push(dim);
+    }
+    Ok(found)
+}
+
+/// As [`wrap_dim`], with an error that gives the shape.
+pub(crate) fn dim_of(dim: i128, shape: &[usize]) -> Result<usize> {
+    wrap_dim(dim, shape.len()).map_err(|error| error.at(format_args!("shape {shape:?}")))
 }

@@ -1,11 +1,11 @@
 //! The views that always exist when their arguments are valid. Meanings are PyTorch's.
 
-use super::{Layout, PerDim, sizes, wrap_dim};
+use super::{Layout, PerDim, dim_of, distinct_dims, sizes, wrap_dim};
 use crate::error::{Result, bail};
 
 impl Layout {
     fn dim(&self, dim: i128) -> Result<usize> {
-        wrap_dim(dim, self.rank()).map_err(|error| error.at(format_args!("shape {:?}", self.shape)))
+        dim_of(dim, &self.shape)
     }
 
     /// A dimension to index, which a scalar does not have, with its size.
@@ -15,18 +15,6 @@ impl Layout {
         }
         let dim = self.dim(dim)?;
         Ok((dim, self.shape[dim] as i128))
-    }
-
-    pub(crate) fn distinct_dims(&self, dims: &[i128]) -> Result<PerDim<usize>> {
-        let mut found = PerDim::new();
-        for &dim in dims {
-            let dim = self.dim(dim)?;
-            if found.contains(&dim) {
-                bail!(Dim, "{dims:?} names dimension {dim} twice");
-            }
-            found.push(dim);
-        }
-        Ok(found)
     }
 
     fn reordered(&self, order: &[usize]) -> Self {
@@ -64,14 +52,14 @@ impl Layout {
         if dims.len() != self.rank() {
             bail!(Dim, "{dims:?} must name each of the {} dimensions of shape {:?}", self.rank(), self.shape);
         }
-        Ok(self.reordered(&self.distinct_dims(dims)?))
+        Ok(self.reordered(&distinct_dims(dims, &self.shape)?))
     }
 
     pub(crate) fn movedim(&self, source: &[i128], destination: &[i128]) -> Result<Self> {
         if source.len() != destination.len() {
             bail!(Dim, "source {source:?} and destination {destination:?} differ in length");
         }
-        let (source, destination) = (self.distinct_dims(source)?, self.distinct_dims(destination)?);
+        let (source, destination) = (distinct_dims(source, &self.shape)?, distinct_dims(destination, &self.shape)?);
         let mut unmoved = (0..self.rank()).filter(|dim| !source.contains(dim));
         let order: PerDim<usize> = (0..self.rank())
             .filter_map(|place| match destination.iter().position(|&dim| dim == place) {
@@ -136,7 +124,7 @@ impl Layout {
     }
 
     pub(crate) fn squeeze(&self, dims: &[i128]) -> Result<Self> {
-        let dims = self.distinct_dims(dims)?;
+        let dims = distinct_dims(dims, &self.shape)?;
         let kept: PerDim<usize> = (0..self.rank()).filter(|dim| self.shape[*dim] != 1 || !dims.contains(dim)).collect();
         Ok(self.reordered(&kept))
     }
@@ -150,7 +138,7 @@ impl Layout {
     }
 
     pub(crate) fn diagonal(&self, offset: i128, dim1: i128, dim2: i128) -> Result<Self> {
-        let pair = self.distinct_dims(&[dim1, dim2])?;
+        let pair = distinct_dims(&[dim1, dim2], &self.shape)?;
         let mut dims = self.dims();
         let ((rows, down), (columns, across)) = (dims[pair[0]], dims[pair[1]]);
         let (row, column) = ((-offset).max(0), offset.max(0));

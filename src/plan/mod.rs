@@ -7,4 +7,4 @@
 pub(crate) mod gpu;
 mod nest;
 
-pub(crate) use nest::{Axis, Cursor, DST, EXTRA, Nest, count, locate};
+pub(crate) use nest::{Axis, Cursor, DATA, DST, EXTRA, Nest, count, locate};

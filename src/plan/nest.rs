@@ -1,15 +1,18 @@
-//! The fewest nested loops that visit a dense op's elements.
+//! The fewest nested loops that visit an op's elements.
 
 #[cfg(test)]
 use crate::probe::{self, Fault};
 use crate::{
-    ir::{Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source},
+    ir::{Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Source, SparseProduct, Tally},
     layout::{Layout, PerDim},
     numerics::{MATMUL_CHUNK, SCAN_BLOCK},
 };
 
 /// The destination's place in a [`Cursor`]. Source `i` has place `1 + i`.
 pub(crate) const DST: usize = 0;
+
+/// The place of what a gather or a scatter reads.
+pub(crate) const DATA: usize = 3;
 
 /// The last place in a [`Cursor`]: a scan's carries, or a counter for a kernel's own use.
 pub(crate) const EXTRA: usize = 1 + MAX_SOURCES;
@@ -100,7 +103,7 @@ impl Nest {
             axis.strides = Cursor(axis.strides.0.map(isize::wrapping_neg));
         }
         outer.sort_by_key(|axis| axis.strides.0[DST]);
-        Self { start, outer: merged(outer), inner: merged([]), chunk: 1, per_chunk: Cursor::default() }
+        Self::unchunked(start, merged(outer), merged([]))
     }
 
     pub(crate) fn of_reduce(reduce: &Reduce<'_>) -> Self {
@@ -152,6 +155,87 @@ impl Nest {
             per_chunk: Cursor::default().with(DST, count(&outer) as isize),
             outer,
         }
+    }
+
+    /// The inner loop is the one that an index steps along. The sources are the index, a position that counts
+    /// along that loop, and the data.
+    pub(crate) fn of_indexed(op: &Indexed<'_>) -> Self {
+        let (table, other) = if op.scatters { (DST, DATA) } else { (DATA, DST) };
+        let layouts = [(table, op.table.layout()), (other, op.other.layout()), (1, op.index.layout())];
+        let cursor = |value: &dyn Fn(&Layout) -> isize| {
+            layouts.iter().fold(Cursor::default(), |cursor, &(place, layout)| cursor.with(place, value(layout)))
+        };
+        let axis = |(dim, &size): (usize, &usize)| {
+            let strides = cursor(&|layout| layout.strides()[dim]);
+            Axis { size, strides: if dim == op.dim { strides.with(table, 0) } else { strides } }
+        };
+        let mut outer: PerDim<_> = op.index.layout().shape().iter().enumerate().rev().map(axis).collect();
+        outer.sort_by_key(|axis| axis.strides.0[other].unsigned_abs().max(axis.strides.0[1].unsigned_abs()));
+        let (size, stride) = (op.table.layout().shape()[op.dim], op.table.layout().strides()[op.dim]);
+        let indexed = Axis { size, strides: Cursor::default().with(table, stride).with(2, 1) };
+        Self::unchunked(cursor(&|layout| layout.offset() as isize), merged(outer), merged([indexed]))
+    }
+
+    /// The extra place has the number to look for, and the one after the source's counts along that source.
+    pub(crate) fn of_search(op: &Search<'_>) -> Self {
+        let none = Cursor::default();
+        let outer = Axis { size: op.dst.layout().numel(), strides: none.with(DST, 1).with(EXTRA, 1) };
+        let inner = Axis { size: op.rising.layout().numel(), strides: none.with(1, 1).with(2, 1) };
+        let start = none.with(1, op.rising.layout().offset() as isize).with(EXTRA, op.first as isize);
+        Self::unchunked(start, merged([outer]), merged([inner]))
+    }
+
+    /// The counts, or the starts at the extra place, are at their first bin.
+    pub(crate) fn of_tally(op: &Tally<'_>) -> Self {
+        let (sources, [rows, len]) = (op.digits.sources, [0, 1].map(|dim| op.digits.shape[dim]));
+        let (binned, [per_row, per_digit]) = if op.ranks() { (EXTRA, [len as isize, 1]) } else { (DST, [0, 0]) };
+        let mut outer = axis(sources, 0, rows, per_row);
+        outer.strides.0[binned] = (op.bins * op.chunks()) as isize;
+        Self {
+            start: starts(sources),
+            outer: merged([outer]),
+            inner: merged([axis(sources, 1, len, per_digit)]),
+            chunk: op.chunk,
+            per_chunk: Cursor::default().with(binned, 1),
+        }
+    }
+
+    /// The outer loops are the rows and then the batches, and the inner ones the columns, which the extra place
+    /// numbers. The source is what `round` sums, and `per_chunk` goes from one of its rows to the next.
+    pub(crate) fn of_sparse(op: &SparseProduct<'_>, round: usize) -> Self {
+        let (dst, dense) = (op.dst.layout(), op.dense.layout());
+        let stride = |dim: usize| if dense.numel() > 0 && dense.shape()[dim] > 1 { dense.strides()[dim] } else { 0 };
+        let axis = |dim: usize| Axis {
+            size: dst.shape()[dim],
+            strides: Cursor::default()
+                .with(DST, if dst.shape()[dim] > 1 { dst.strides()[dim] } else { 0 })
+                .with(1, if dim == op.dim { 0 } else { stride(dim) }),
+        };
+        let mut outer = merged((0..op.dim).rev().map(axis));
+        outer.retain(|batches| batches.size > 1);
+        outer.insert(0, axis(op.dim));
+        let mut inner: PerDim<_> = (op.dim + 1..dst.rank()).rev().map(axis).collect();
+        inner.sort_by_key(|axis| axis.strides.distance());
+        let mut inner = merged(inner);
+        for at in 0..inner.len() {
+            inner[at].strides.0[EXTRA] = count(&inner[..at]) as isize;
+        }
+        let (mut offset, mut per_row) = (dense.offset() as isize, stride(op.dim));
+        if round > 0 {
+            outer.iter_mut().chain(&mut inner).for_each(|axis| axis.strides.0[1] = axis.strides.0[EXTRA]);
+            (offset, per_row) = (0, count(&inner) as isize);
+        }
+        let start = Cursor::default().with(DST, dst.offset() as isize).with(1, offset);
+        Self { per_chunk: Cursor::default().with(1, per_row), ..Self::unchunked(start, outer, inner) }
+    }
+
+    fn unchunked(start: Cursor, outer: PerDim<Axis>, inner: PerDim<Axis>) -> Self {
+        Self { start, outer, inner, chunk: 1, per_chunk: Cursor::default() }
+    }
+
+    /// How many results it has: one for each output, or for each of its chunks if those have a place of their own.
+    pub(crate) fn results(&self) -> usize {
+        count(&self.outer) * if self.per_chunk == Cursor::default() { 1 } else { self.chunks() }
     }
 
     pub(crate) fn chunks(&self) -> usize {

@@ -1,35 +1,34 @@
-//! Sparse tensors.
+//! Sparse tensors: the handle, what it tells about itself, and what shares its pattern.
 
-mod compress;
-mod entries;
+mod algebra;
+mod build;
+mod convert;
+mod join;
+mod memo;
+mod order;
+mod pattern;
 mod product;
 
 use std::{fmt, sync::Arc};
 
-use parking_lot::Mutex;
-
-use self::entries::Entries;
-pub(crate) use self::entries::check_dtype;
+use self::{memo::Memo, pattern::Pattern};
 use crate::{
     args::{Int, Ints},
     copies::{self, Reason},
     device::Device,
-    dtype::{DType, with_number},
+    dtype::DType,
     error::{Result, bail, named},
-    host,
-    ir::Compressed,
+    expr::Expr,
+    index,
     layout::{self, Layout, PerDim},
-    numerics::Number,
     tensor::Tensor,
 };
 
-/// The most entries in a sparse tensor, and the most rows or columns in a product.
-const MAX_COUNT: usize = i32::MAX as usize;
-
 /// An immutable tensor that stores only some of its entries. Cloning it is cheap.
 ///
-/// It owns its data, with duplicates summed. Its transposes share that data, and the compressed form
-/// that a product needs is built on first use and kept. Batches may differ in their number of entries.
+/// It owns its data, on its device, with duplicates summed. Its transposes share that data, and the compressed form
+/// that a product needs is built on first use and kept. Batches may differ in their number of entries, of which
+/// there can be 2^31 - 1 in all. Memory follows that number, whatever the shape.
 ///
 /// ```
 /// use lockstride::{Backend, Device, SparseTensor, Tensor};
@@ -45,69 +44,24 @@ const MAX_COUNT: usize = i32::MAX as usize;
 /// ```
 #[derive(Clone)]
 pub struct SparseTensor {
-    shared: Arc<Shared>,
+    pattern: Arc<Pattern>,
+    values: Arc<Values>,
     shape: PerDim<usize>,
-    /// Dimension `d` of this tensor is dimension `order[d]` of the shared entries.
+    /// Dimension `d` of this tensor is dimension `order[d]` of the pattern.
     order: PerDim<usize>,
 }
 
-struct Shared {
-    entries: Arc<Entries>,
-    device: Device,
-    /// The compressed form of each order of dimensions that a product has used.
-    compressed: Mutex<Vec<(PerDim<usize>, Arc<Compressed>)>>,
+struct Values {
+    /// In the pattern's own order, and a whole buffer.
+    stored: Tensor,
+    /// For each order of dimensions in which a product has used them, in the working dtype.
+    compressed: Memo<PerDim<usize>, Tensor>,
 }
 
 impl SparseTensor {
-    /// Builds a tensor from coordinates: `indices` is `[rank, entries]`, i32 or i64, and `values` is
-    /// `[entries]`, i32, i64, f32 or f64. Entries come in any order, and duplicates add up.
-    ///
-    /// This waits for the device, because the entries are checked and sorted on the host.
-    ///
-    /// # Errors
-    /// [`Index`](crate::ErrorKind::Index), naming the entry, if an index lies outside `shape`.
-    /// Also if the shapes do not fit, or the two tensors are on different devices.
-    #[track_caller]
-    pub fn from_coo(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        named("from_coo", || {
-            let shape = layout::extents(&shape.list())?;
-            indices.device().check_same(values.device())?;
-            if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
-                bail!(
-                    Shape,
-                    "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
-                    shape.len(),
-                    indices.shape(),
-                    values.shape()
-                );
-            }
-            entries::check_count(values.numel())?;
-            check_dtype(values.dtype())?;
-            let coordinates = match indices.dtype() {
-                DType::I64 => indices.to_vec()?,
-                DType::I32 => host::collect(indices.to_vec::<i32>()?.into_iter().map(i64::from))?,
-                other => bail!(DType, "indices must be i32 or i64, not {other}"),
-            };
-            copies::make(
-                Reason::Requested,
-                values.dtype(),
-                [values.layout(), &values.layout().to_row_major()],
-                || with_number!(values.dtype(), T => Self::from_host(&coordinates, &values.to_vec::<T>()?, &shape, values.device())),
-            )
-        })
-    }
-
-    /// `coordinates` is row-major `[shape.len(), values.len()]`.
-    pub(crate) fn from_host<T: Number>(
-        coordinates: &[i64],
-        values: &[T],
-        shape: &[usize],
-        device: &Device,
-    ) -> Result<Self> {
-        let entries = Entries::coalesce(coordinates, values, shape)?;
-        let shared =
-            Arc::new(Shared { entries: Arc::new(entries), device: device.clone(), compressed: Mutex::default() });
-        Ok(Self { shared, shape: shape.into(), order: (0..shape.len()).collect() })
+    fn new(pattern: Pattern, values: Tensor) -> Self {
+        let (shape, order) = (pattern.shape.clone(), (0..pattern.shape.len()).collect());
+        Self { pattern: Arc::new(pattern), values: Values::new(values), shape, order }
     }
 
     /// The size of each dimension.
@@ -122,27 +76,30 @@ impl SparseTensor {
 
     /// The number of stored entries. Duplicates count once, and stored zeros count.
     pub fn nnz(&self) -> usize {
-        self.shared.entries.len()
+        self.pattern.count
     }
 
     /// The type of the values.
     pub fn dtype(&self) -> DType {
-        self.shared.entries.dtype()
+        self.values.stored.dtype()
     }
 
-    /// The device on which its products run.
+    /// The device that holds the entries.
     pub fn device(&self) -> &Device {
-        &self.shared.device
+        &self.pattern.device
     }
 
-    /// The same tensor with its products on `device`. The entries are shared, and travel at the first product.
+    /// The same tensor on `device`. Compressed forms are built there anew.
+    #[track_caller]
     pub fn to_device(&self, device: &Device) -> Result<Self> {
         if device == self.device() {
             return Ok(self.clone());
         }
-        let shared =
-            Shared { entries: Arc::clone(&self.shared.entries), device: device.clone(), compressed: Mutex::default() };
-        Ok(Self { shared: Arc::new(shared), ..self.clone() })
+        named("to_device", || {
+            let moved = self.pattern.coordinates.iter().map(|list| list.to_device(device)).collect::<Result<_>>()?;
+            let pattern = Arc::new(Pattern::new(&self.pattern.shape, self.nnz(), moved, device)?);
+            Ok(Self { pattern, ..self.holding(self.values.stored.to_device(device)?) })
+        })
     }
 
     /// Swaps two dimensions, without touching the entries.
@@ -151,70 +108,134 @@ impl SparseTensor {
     /// [`Dim`](crate::ErrorKind::Dim) if a dimension is out of range.
     pub fn transpose(&self, dim0: impl Int, dim1: impl Int) -> Result<Self> {
         named("transpose", || {
-            let (dim0, dim1) =
-                (layout::wrap_dim(dim0.wide(), self.rank())?, layout::wrap_dim(dim1.wide(), self.rank())?);
-            let mut swapped = self.clone();
-            if dim0 != dim1 {
-                swapped.shape.swap(dim0, dim1);
-                swapped.order.swap(dim0, dim1);
-            }
-            Ok(swapped)
+            let (dim0, dim1) = (layout::dim_of(dim0.wide(), &self.shape)?, layout::dim_of(dim1.wide(), &self.shape)?);
+            let swap = |dim| {
+                if dim == dim0 {
+                    dim1
+                } else if dim == dim1 {
+                    dim0
+                } else {
+                    dim
+                }
+            };
+            Ok(self.reordered((0..self.rank()).map(swap)))
+        })
+    }
+
+    /// Reorders the dimensions, without touching the entries: dimension `i` of the result is `dims[i]` of this tensor.
+    pub fn permute(&self, dims: impl Ints) -> Result<Self> {
+        named("permute", || match dims.list() {
+            dims if dims.len() == self.rank() => Ok(self.reordered(layout::distinct_dims(&dims, &self.shape)?)),
+            dims => bail!(Dim, "{dims:?} must name each of the {} dimensions of shape {:?}", self.rank(), self.shape),
         })
     }
 
     /// A new i64 tensor `[rank, nnz]` of the entries' coordinates, sorted row-major.
-    ///
-    /// # Errors
-    /// If memory runs out.
     #[track_caller]
     pub fn indices(&self) -> Result<Tensor> {
-        named("indices", || {
-            let (entries, layout) = (&self.shared.entries, Layout::of(&[self.rank(), self.nnz()])?);
-            let sorted = entries.sorted_by(&self.order)?;
-            let mut coordinates = host::with_capacity(self.rank() * self.nnz())?;
-            for &dim in &self.order {
-                coordinates.extend(sorted.iter().map(|&entry| entries.along(dim)[entry as usize]));
-            }
+        self.device().call("indices", || {
+            let layout = Layout::of(&[self.rank(), self.nnz()])?;
             copies::make(Reason::Requested, DType::I64, [&layout; 2], || {
-                Tensor::from_slice(&coordinates, layout.shape(), self.device())
+                let indices = Tensor::unwritten(layout.clone(), DType::I64, self.device())?;
+                for dim in 0..self.rank() {
+                    indices.select(0, dim)?.assign(self.sorted(self.coordinates(dim))?.expr().to_dtype(DType::I64))?;
+                }
+                Ok(indices)
             })
         })
     }
 
     /// A new tensor `[nnz]` of the entries' values, in the order of [`indices`](Self::indices).
-    ///
-    /// # Errors
-    /// If memory runs out.
     #[track_caller]
     pub fn values(&self) -> Result<Tensor> {
-        named("values", || {
-            let entries = &self.shared.entries;
-            let buffer = self.copying(Reason::Requested, || {
-                self.device().upload(&entries.values_of(&entries.sorted_by(&self.order)?)?)
-            })?;
-            Ok(Tensor::from_buffer(buffer, Layout::of(&[self.nnz()])?, self.dtype(), self.device()))
+        self.device().call("values", || {
+            self.copying(Reason::Requested, self.dtype(), || match self.sorted(&self.values.stored)? {
+                same if same.shares_storage(&self.values.stored) => same.expr().packed(),
+                new => Ok(new),
+            })
         })
     }
 
-    /// Makes a copy of the values.
-    fn copying<T>(&self, reason: Reason, copy: impl FnOnce() -> Result<T>) -> Result<T> {
-        copies::make(reason, self.dtype(), [&Layout::of(&[self.nnz()])?; 2], copy)
+    /// Other values on the same pattern, whose sorting and compressed forms are shared and not built again.
+    ///
+    /// They are a vector of any dtype in the order of [`values`](Self::values), an expression that gives one, or
+    /// a Rust number for every entry.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let matrix = Tensor::from_slice(&[0f32, 4., 9., 0.], [2, 2], &device)?.to_sparse()?;
+    /// let roots = matrix.with_values(matrix.values()?.expr().sqrt())?;
+    /// assert_eq!(roots.to_dense()?.to_vec::<f32>()?, [0., 2., 3., 0.]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn with_values(&self, values: impl Into<Expr>) -> Result<Self> {
+        let values = values.into();
+        self.device().call("with_values", || {
+            let dtype = values.compile(Some(self.dtype()))?.dtype();
+            self.copying(Reason::Requested, dtype, || {
+                let sorted = index::list(self.nnz(), dtype, self.device())?;
+                sorted.assign(values)?;
+                let Some(places) = self.pattern.places(&self.order)? else { return Ok(self.holding(sorted)) };
+                let result = self.holding(index::list(self.nnz(), dtype, self.device())?);
+                result.values.stored.put_(0, &places, &sorted)?;
+                result.values.compressed.get(&self.order, || sorted.to_dtype(dtype.working()))?;
+                Ok(result)
+            })
+        })
     }
 
-    fn compressed(&self) -> Result<Arc<Compressed>> {
-        // Held while building, so that threads that arrive together do the work once.
-        let mut forms = self.shared.compressed.lock();
-        if let Some((_, form)) = forms.iter().find(|(order, _)| *order == self.order) {
-            return Ok(Arc::clone(form));
+    /// Casts each value as [`Tensor::to_dtype`] does, on the same pattern.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
         }
-        let form = Arc::new(
-            self.copying(Reason::Compress, || compress::compress(&self.shared.entries, &self.order, self.device()))?,
-        );
-        forms.push((self.order.clone(), Arc::clone(&form)));
-        Ok(form)
+        self.values.stored.to_dtype(dtype).map(|values| self.holding(values))
+    }
+
+    /// The same pattern with new values, which are in its own order.
+    fn holding(&self, values: Tensor) -> Self {
+        Self { values: Values::new(values), ..self.clone() }
+    }
+
+    fn reordered(&self, dims: impl IntoIterator<Item = usize>) -> Self {
+        let (shape, order) = dims.into_iter().map(|dim| (self.shape[dim], self.order[dim])).unzip();
+        Self { shape, order, ..self.clone() }
+    }
+
+    /// Each entry's index along `dim`, in the pattern's own order.
+    fn coordinates(&self, dim: usize) -> &Tensor {
+        &self.pattern.coordinates[self.order[dim]]
+    }
+
+    fn all_coordinates(&self) -> Vec<Tensor> {
+        (0..self.rank()).map(|dim| self.coordinates(dim).alias()).collect()
+    }
+
+    /// Takes a list from the pattern's own order to this tensor's row-major one.
+    fn sorted(&self, list: &Tensor) -> Result<Tensor> {
+        self.pattern.sorted(&self.order, list)
+    }
+
+    /// Makes a copy of the values.
+    fn copying<T>(&self, reason: Reason, dtype: DType, copy: impl FnOnce() -> Result<T>) -> Result<T> {
+        copying(reason, dtype, self.nnz(), copy)
     }
 }
 
+/// Makes a copy of `count` values.
+fn copying<T>(reason: Reason, dtype: DType, count: usize, copy: impl FnOnce() -> Result<T>) -> Result<T> {
+    copies::make(reason, dtype, [&Layout::of(&[count])?; 2], copy)
+}
+
+impl Values {
+    fn new(stored: Tensor) -> Arc<Self> {
+        Arc::new(Self { stored, compressed: Memo::default() })
+    }
+}
+
+/// Shows no entry, so it never waits for the device.
 impl fmt::Debug for SparseTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SparseTensor")
@@ -226,18 +247,20 @@ impl fmt::Debug for SparseTensor {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Backend;
-
-    #[test]
-    fn transposes_made_apart_share_one_compressed_form() {
-        let device = Device::new(Backend::Cpu).unwrap();
-        let g = SparseTensor::from_host(&[0, 1, 2], &[1f32], &[1, 2, 3], &device).unwrap();
-        let form = |g: SparseTensor| g.compressed().unwrap();
-        let transposed = form(g.transpose(1, 2).unwrap());
-        assert!(Arc::ptr_eq(&transposed, &form(g.transpose(-1, -2).unwrap())));
-        assert!(!Arc::ptr_eq(&transposed, &form(g)));
+/// Prints the indices and the values as [tensors print](Tensor#impl-Display-for-Tensor), so it waits for the device.
+impl fmt::Display for SparseTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("sparse(")?;
+        for (name, part) in copies::ignore(|| [("indices", self.indices()), ("values", self.values())]) {
+            // An error from `fmt` would make `to_string` panic.
+            let text = match (part, f.precision()) {
+                (Ok(part), Some(precision)) => format!("{part:.precision$}"),
+                (Ok(part), None) => part.to_string(),
+                (Err(why), _) => format!("<{why}>"),
+            };
+            let indent = format!("\n{:1$}", "", "sparse(=".len() + name.len());
+            write!(f, "{name}={},\n       ", text.replace('\n', &indent))?;
+        }
+        write!(f, "size={:?}, nnz={})", self.shape(), self.nnz())
     }
 }

@@ -1,89 +1,200 @@
-//! Sparse × dense products.
+//! Products in which one factor, or the result, is sparse.
 
-use super::SparseTensor;
+use super::{SparseTensor, convert::last_of_matrix};
 use crate::{
+    backend::DeviceKind,
+    copies::Reason,
+    device::Device,
+    dtype::DType,
     error::{Result, bail, named},
-    ir::Op,
-    layout::{Layout, PerDim},
-    tensor::Tensor,
+    expr::Reduction,
+    index::{self, check_alike, check_count},
+    ir::{Entries, Primitive},
+    layout::{self, PerDim, Product},
+    tensor::{Tensor, sealed},
 };
 
-/// Products. The dense operand is read in place in any layout, and the result is contiguous.
+/// The most elements of each factor that a sampled product gathers at a time: enough to fill a GPU, and few enough
+/// to stay in a CPU's cache.
+const GPU_SAMPLES: usize = 1 << 24;
+const CPU_SAMPLES: usize = 1 << 18;
+
+/// Which factor is sparse.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Left,
+    Right,
+}
+
+/// Products, in f16, bf16, f32, f64, i32 or i64. The dense operand is read in place in any layout.
 ///
-/// Absent entries contribute nothing, even against NaN or infinity. Each sum follows one written
-/// order, so its bits do not depend on the device, the layout, or the other rows and columns.
+/// Absent entries contribute nothing, even against NaN or infinity. Each sum follows one written order, so its bits
+/// do not depend on the device, the layout, or the other rows and columns. f16 and bf16 multiply and add in f32.
 ///
-/// Each fails if the operands differ in dtype or device, or if their shapes do not fit.
+/// The first product in each orientation compresses the pattern, and may wait for the device. Each fails if the
+/// operands differ in dtype or device, or if their shapes do not fit. [`Tensor::matmul`] takes a sparse right factor.
 impl SparseTensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
     #[track_caller]
     pub fn bmm(&self, dense: &Tensor) -> Result<Tensor> {
-        named("bmm", || match (self.shape(), dense.shape()) {
-            ([left, _, _], [right, _, _]) if left == right => self.matmul(dense),
-            (left, right) => bail!(
-                Shape,
-                "shapes {left:?} and {right:?} are not [B, M, K] and [B, K, N]; `expand` repeats a dense \
-                 operand over the batch without copying"
-            ),
-        })
+        named("bmm", || Product::check_batched(self.shape(), dense.shape()).and_then(|()| self.matmul(dense)))
     }
 
-    /// A matrix `[M, K]` or a batch `[B, M, K]`, times a vector `[K]`, a matrix `[K, N]` or a batch
-    /// `[B, K, N]`. The dense operand is broadcast over the batches.
+    /// `[.., M, K] × [.., K, N] → [.., M, N]`, contiguous. The leading dimensions of either side broadcast, uncopied.
     ///
-    /// # Errors
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) for more than one batch dimension, or if the
-    /// sparse operand would have to be broadcast.
+    /// A vector stands for a row on the left and for a column on the right, and the result lacks that dimension.
+    #[doc(alias = "mm", alias = "mv", alias = "spmm", alias = "spmv")]
     #[track_caller]
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
-        named("matmul", || {
-            self.device().check_same(dense.device())?;
-            if self.dtype() != dense.dtype() {
-                bail!(
-                    DType,
-                    "the sparse operand is {} and the dense one {}; they must match",
-                    self.dtype(),
-                    dense.dtype()
-                );
+        self.device().call("matmul", || self.product(Side::Left, dense, None))
+    }
+
+    /// Writes [`matmul`](Self::matmul)'s result to `out`, which has its shape and any layout.
+    ///
+    /// As in any write, a dense operand that overlaps `out` is copied first, and `out` must not overlap itself.
+    #[track_caller]
+    pub fn matmul_into(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
+        self.device().call("matmul_into", || self.product(Side::Left, dense, Some(out)).map(drop))
+    }
+
+    /// The entries of `left × right` that this tensor stores, on its pattern. Its own values play no part.
+    ///
+    /// `left` is `[.., M, K]` and `right` is `[.., K, N]`, with batches that broadcast to this tensor's. Each entry
+    /// has the bits of `(row * column).sum()`, in the dtypes of a product.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let a = Tensor::from_slice(&[0f32, 5., 7., 0.], [2, 2], &device)?.to_sparse()?;
+    /// let x = Tensor::from_slice(&[1f32, 10.], [2, 1], &device)?;
+    /// // Given the gradient of a.matmul(&x), this is the gradient of a's values.
+    /// let gradient = Tensor::from_slice(&[2f32, 3.], [2, 1], &device)?;
+    /// assert_eq!(a.sampled_matmul(&gradient, &x.transpose(0, 1)?)?.values()?.to_vec::<f32>()?, [20., 3.]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[doc(alias = "sddmm", alias = "sampled_addmm")]
+    #[track_caller]
+    pub fn sampled_matmul(&self, left: &Tensor, right: &Tensor) -> Result<Self> {
+        let device = self.device();
+        device.call("sampled_matmul", || {
+            let (dtype, last) = (
+                check_factors([left, right].map(|dense| (dense.dtype(), dense.device())))?,
+                last_of_matrix(&self.shape)?,
+            );
+            device.check_same(left.device())?;
+            let (batch, [rows, columns]) = (&self.shape[..last - 1], [self.shape[last - 1], self.shape[last]]);
+            let fits = |own: &[usize]| layout::broadcast(batch, own).is_ok_and(|both| both[..] == *batch);
+            let depth = match (left.shape(), right.shape()) {
+                (&[ref a @ .., m, k], &[ref b @ .., depth, n])
+                    if [m, k, n] == [rows, depth, columns] && fits(a) && fits(b) =>
+                {
+                    k
+                }
+                (left, right) => {
+                    bail!(Shape, "the product of shapes {left:?} and {right:?} does not broadcast to {:?}", self.shape)
+                }
+            };
+
+            let most = if device.info().kind == DeviceKind::Gpu { GPU_SAMPLES } else { CPU_SAMPLES };
+            let (values, step) =
+                (index::list(self.nnz(), dtype, device)?, (most / depth.max(1)).max(1).next_power_of_two());
+            for start in (0..self.nnz()).step_by(step) {
+                let part = |list: &Tensor| list.slice(0, start, start + step, 1);
+                let vectors = |dense: &Tensor, dim: usize| {
+                    let dims = (0..last - 1).chain([dim]);
+                    let shape: PerDim<_> = dims.clone().map(|dim| self.shape[dim]).chain([depth]).collect();
+                    let coordinates = dims.map(|dim| part(self.coordinates(dim))).collect::<Result<Vec<_>>>()?;
+                    Ok(self.sampled(dense, &coordinates, &shape)?.expr().to_dtype(dtype.working()))
+                };
+                let terms = vectors(left, last - 1)? * vectors(&right.transpose(-2, -1)?, last)?;
+                let sums =
+                    Reduction::new(terms.clone(), 1, false)?.run(terms, Primitive::Add, |sum| sum.to_dtype(dtype))?;
+                part(&values)?.assign(sums)?;
             }
-            let (batches, out) = self.product_layout(dense.shape())?;
-            Tensor::produce(out, self.dtype(), self.device(), |out| {
-                let matrix = self.compressed()?;
-                let dense = if dense.rank() == 1 { dense.unsqueeze(1)? } else { dense.alias() };
-                let dense = dense.expand((batches, -1, -1))?;
-                let partials = (matrix.rounds.iter())
-                    .map(|round| {
-                        self.device().allocate(round.slots.saturating_mul(dense.shape()[2]), self.dtype().size())
-                    })
-                    .collect::<Result<Vec<_>>>()?;
-                self.device().run(&Op::sparse_product(out, &matrix, dense.operand(), &partials))
-            })
+            Ok(self.holding(values))
         })
     }
 
-    /// The number of batches in the product with a `dense` shape, and the layout of the result.
-    fn product_layout(&self, dense: &[usize]) -> Result<(usize, Layout)> {
-        let sparse = self.shape();
-        let (left, rows, inner) = match *sparse {
-            [rows, inner] => (None, rows, inner),
-            [batches, rows, inner] => (Some(batches), rows, inner),
-            _ => bail!(Unsupported, "the sparse operand has shape {sparse:?}, and must have 2 or 3 dimensions"),
+    fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+        let mut factors = [(self.dtype(), self.device(), self.shape()), (dense.dtype(), dense.device(), dense.shape())];
+        factors.rotate_left(usize::from(side == Side::Right));
+        let dtype = check_factors(factors.map(|(dtype, device, _)| (dtype, device)))?;
+        let shapes @ Product { m, k, n, .. } = Product::of(factors[0].2, factors[1].2)?;
+        let out = match out {
+            None => Tensor::unwritten(shapes.result.clone(), dtype, self.device())?,
+            Some(out) if out.shape() != shapes.result.shape() => {
+                bail!(Shape, "the product has shape {:?}, and `out` has {:?}", shapes.result.shape(), out.shape())
+            }
+            Some(out) => self
+                .device()
+                .check_same(out.device())
+                .and_then(|()| out.check_write(dtype, out.shape()))
+                .map(|()| out.alias())?,
         };
-        let (right, depth, columns) = match *dense {
-            [depth] => (None, depth, None),
-            [depth, columns] => (None, depth, Some(columns)),
-            [batches, depth, columns] => (Some(batches), depth, Some(columns)),
-            _ => bail!(Unsupported, "the dense operand has shape {dense:?}, and must have 1 to 3 dimensions"),
-        };
-        if inner != depth {
-            bail!(Shape, "shapes {sparse:?} and {dense:?} do not multiply: {inner} columns meet {depth} rows");
+        if out.numel() == 0 {
+            return Ok(out);
         }
-        match (left.unwrap_or(1), right.unwrap_or(1)) {
-            (left, right) if left == right || right == 1 => {}
-            (1, right) => bail!(Unsupported, "the sparse operand {sparse:?} cannot be broadcast over {right} batches"),
-            _ => bail!(Shape, "shapes {sparse:?} and {dense:?} differ in their number of batches"),
+        let (dense, matrices) =
+            (dense.rescued_from(&out)?.unwrap_or_else(|| dense.alias()), out.view(&shapes.batch_of([m, n])[..])?);
+        match side {
+            Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]))?, &matrices)?,
+            // The transpose of the product is that of the transposes, the other way round.
+            Side::Right => {
+                let (dense, this) = (
+                    dense.as_matrices(0, &shapes.batch_of([m, k]))?,
+                    self.transpose(-1, -(self.rank().min(2) as i64))?,
+                );
+                this.multiply(&dense.transpose(-2, -1)?, &matrices.transpose(-2, -1)?)?
+            }
         }
-        let shape: PerDim<_> = [left.or(right), Some(rows), columns].into_iter().flatten().collect();
-        Ok((left.unwrap_or(1), Layout::of(&shape)?))
+        Ok(out)
+    }
+
+    /// `out = self × dense`, where those two have all the batches.
+    fn multiply(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
+        let (last, batches) = (self.rank() - 1, out.rank() - 2);
+        check_count(self.shape[last], "terms in a row of the sparse operand")?;
+        // A batch over which this tensor is broadcast only gives it more columns to multiply.
+        let is_own = |&dim: &usize| (dim + self.rank()).checked_sub(out.rank()).is_some_and(|own| self.shape[own] > 1);
+        let (own, shared): (PerDim<_>, PerDim<_>) = (0..batches).partition(is_own);
+        let dims: PerDim<_> = own.iter().copied().chain([batches]).chain(shared).chain([batches + 1]).collect();
+
+        let (stored, working) = (&self.values.stored, self.dtype().working());
+        let values = self.values.compressed.get(&self.order, || {
+            match self.pattern.is_sorted(&self.order) && stored.dtype() == working {
+                true => Ok(stored.alias()),
+                false => self.copying(Reason::Compress, working, || self.sorted(stored)?.to_dtype(working)),
+            }
+        })?;
+        let (rows, columns) = (self.pattern.rows(&self.order, last)?, self.pattern.columns(&self.order)?);
+        let entries = Entries { columns: columns.operand().buffer(), values: values.operand().buffer() };
+        rows.multiply(&out.permute(&dims[..])?, &dense.permute(&dims[..])?, own.len(), Some(entries))
+    }
+}
+
+impl Tensor {
+    /// Writes the [product](Self::matmul) with a sparse right factor to `out`, as [`SparseTensor::matmul_into`] does.
+    #[track_caller]
+    pub fn matmul_into(&self, sparse: &SparseTensor, out: &Self) -> Result<()> {
+        self.device().call("matmul_into", || sparse.product(Side::Right, self, Some(out)).map(drop))
+    }
+}
+
+impl sealed::Factor for SparseTensor {
+    fn extents(&self) -> &[usize] {
+        self.shape()
+    }
+
+    fn multiplied(&self, left: &Tensor) -> Result<Tensor> {
+        self.device().atomically(|| self.product(Side::Right, left, None))
+    }
+}
+
+fn check_factors(factors: [(DType, &Device); 2]) -> Result<DType> {
+    match check_alike(factors)?.0 {
+        dtype @ (DType::Bool | DType::U8) => {
+            bail!(DType, "a sparse product does not take {dtype}; cast with `to_dtype`")
+        }
+        dtype => Ok(dtype),
     }
 }

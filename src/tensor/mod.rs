@@ -11,7 +11,8 @@ mod write;
 
 use std::{fmt, sync::Arc};
 
-pub use self::workspace::Workspace;
+pub(crate) use self::matmul::sealed;
+pub use self::{matmul::Factor, workspace::Workspace};
 use crate::{
     copies::{self, Reason},
     device::Device,
@@ -161,6 +162,11 @@ impl Tensor {
         Self { storage: Arc::new(Storage { buffer, dtype, device: device.clone() }), layout }
     }
 
+    /// A new tensor with a dense `layout`, all of which must be written before it is read or handed out.
+    pub(crate) fn unwritten(layout: Layout, dtype: DType, device: &Device) -> Result<Self> {
+        Ok(Self::from_buffer(device.allocate(layout.numel(), dtype.size())?, layout, dtype, device))
+    }
+
     /// A new tensor with a dense `layout`. Unless it is empty, `fill` must write all of it.
     pub(crate) fn produce(
         layout: Layout,
@@ -168,7 +174,7 @@ impl Tensor {
         device: &Device,
         fill: impl FnOnce(View<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let tensor = Self::from_buffer(device.allocate(layout.numel(), dtype.size())?, layout, dtype, device);
+        let tensor = Self::unwritten(layout, dtype, device)?;
         if tensor.numel() > 0 {
             fill(tensor.operand())?;
         }
@@ -183,7 +189,7 @@ impl Tensor {
         Self { storage: Arc::clone(&self.storage), layout }
     }
 
-    fn copy_as(&self, layout: Layout, reason: Reason) -> Result<Self> {
+    pub(crate) fn copy_as(&self, layout: Layout, reason: Reason) -> Result<Self> {
         copies::make(reason, self.dtype(), [&self.layout, &layout], || {
             self.expr().compile(None)?.produce(layout.clone(), self.device())
         })

@@ -41,20 +41,27 @@ impl Tensor {
             }
             self.device().atomically(|| {
                 values.replace(|source| {
-                    let read = source.layout.broadcast_to(self.shape())?;
-                    let clashes = source.shares_storage(self)
-                        && !read.coincides_with(&self.layout)
-                        && read.may_overlap(&self.layout);
-                    let distinct = source.with_layout(source.layout.unexpanded());
-                    clashes.then(|| distinct.copy_as(distinct.layout.to_dense(), Reason::Overlap)).transpose()
+                    match source.layout.broadcast_to(self.shape())?.coincides_with(&self.layout) {
+                        true => Ok(None),
+                        false => source.rescued_from(self),
+                    }
                 })?;
                 values.write(self.operand(), self.device())
             })
         })
     }
 
+    /// A copy of this source, if writing to `dst` might change it.
+    pub(crate) fn rescued_from(&self, dst: &Self) -> Result<Option<Self>> {
+        if !self.shares_storage(dst) || !self.layout.may_overlap(&dst.layout) {
+            return Ok(None);
+        }
+        let distinct = self.with_layout(self.layout.unexpanded());
+        distinct.copy_as(distinct.layout.to_dense(), Reason::Overlap)?.expand(self.shape()).map(Some)
+    }
+
     /// Whether values of this dtype and shape can be written.
-    pub(super) fn check_write(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+    pub(crate) fn check_write(&self, dtype: DType, shape: &[usize]) -> Result<()> {
         if dtype != self.dtype() {
             bail!(DType, "the source is {dtype} and the destination {}; cast the source with `to_dtype`", self.dtype());
         }
@@ -86,7 +93,7 @@ impl Tensor {
     pub fn fill_(&self, value: impl Into<Expr>) -> Result<()> {
         let value = value.into();
         named("fill_", || {
-            if !value.is_literal() {
+            if value.as_literal().is_none() {
                 bail!(Argument, "the value must be a Rust number; `assign` takes tensors and expressions");
             }
             if self.numel() == 0 {

@@ -57,6 +57,13 @@ impl<'a> Fields<'a> {
         Ok(self.get::<&str>("dtype")?.parse()?)
     }
 
+    /// The one of an op's several results that the field `part` names.
+    pub(super) fn part<T, const N: usize>(&self, parts: [(&str, T); N]) -> Result<T, Failure> {
+        let (wanted, names) = (self.get::<&str>("part")?, parts.each_ref().map(|(name, _)| *name).join(", "));
+        let found = parts.into_iter().find(|(name, _)| *name == wanted);
+        found.map(|(_, part)| part).ok_or_else(|| invalid("part", format_args!("{wanted:?} is none of {names}")))
+    }
+
     /// Fails if the step has a field that nothing asked for.
     pub(super) fn finish(&self) -> Result<(), Failure> {
         let known = self.known.borrow();

@@ -1,9 +1,11 @@
 //! Case files, and what can go wrong in a case.
 
 mod fields;
+mod indexing;
 pub(super) mod json;
 mod ops;
 mod scope;
+mod sparse;
 
 use std::{
     io::{self, Write},

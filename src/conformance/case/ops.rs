@@ -1,9 +1,9 @@
-//! The ops of the case format, each mapped to the public API.
+//! The ops of the case format, each mapped to the public API. `indexing` and `sparse` have their own.
 
 use super::{Failure, Item, Scope, fields::Fields, json};
 use crate::{
-    DType, Expr, Generator, SparseTensor, Tensor,
-    conformance::sample::{self, Placement, Values},
+    DType, Expr, Generator, Tensor,
+    conformance::sample::{Placement, Values},
     dtype::with_dtype,
     error::bail,
     io::{LoadOptions, Loaded},
@@ -72,10 +72,13 @@ macro_rules! reduction {
 
 impl Scope<'_> {
     pub(super) fn apply(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+        if let Some(result) = self.on_sparse(op, step).transpose().or_else(|| self.indexing(op, step).transpose()) {
+            return result.map(|item| Some(item).filter(|_| !op.ends_with('_')));
+        }
         let Some(x) = step.optional::<&str>("x")? else { return self.create(op, step).map(Some) };
         let is_lazy: bool = step.or_default("lazy")?;
         Ok(Some(match self.item(x)? {
-            Item::Sparse(x) => self.on_sparse(op, x, step)?,
+            Item::Sparse(_) => return Err(Failure::case(format!("there is no op {op:?} on a sparse tensor"))),
             Item::Dense(x) if op.ends_with('_') => return self.write(op, x, step).map(|()| None),
             Item::Dense(x) if !is_lazy => Item::Dense(self.on_dense(op, x, step)?),
             Item::Dense(x) => self.on_lazy(op, x.expr(), step)?,
@@ -86,11 +89,11 @@ impl Scope<'_> {
         }))
     }
 
-    fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
+    pub(super) fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
         self.dense(step.get(field)?)
     }
 
-    fn operand(&self, step: &Fields<'_>, field: &'static str) -> Result<Expr, Failure> {
+    pub(super) fn operand(&self, step: &Fields<'_>, field: &'static str) -> Result<Expr, Failure> {
         match self.item(step.get(field)?)? {
             Item::Lazy(expr) => Ok(expr.clone()),
             _ => Ok(self.tensor(step, field)?.into()),
@@ -98,7 +101,7 @@ impl Scope<'_> {
     }
 
     /// `y`, or else the number `value`.
-    fn other(&self, dtype: DType, step: &Fields<'_>) -> Result<Expr, Failure> {
+    pub(super) fn other(&self, dtype: DType, step: &Fields<'_>) -> Result<Expr, Failure> {
         match step.optional_value("value") {
             Some(value) => Ok(Expr::literal(Literal::from_bits(json::bits(value, dtype)?, dtype))),
             None => self.operand(step, "y"),
@@ -122,14 +125,6 @@ impl Scope<'_> {
                     Placement { arrangement: step.or_default("layout")?, offset: step.or_default("offset")? };
                 self.sample(&step.get::<Vec<_>>("shape")?, placement, step)?
             }
-            "sparse_sample" => {
-                let shape: Vec<_> = step.get("shape")?;
-                let coordinates = sample::coordinates(&shape, &step.get::<Vec<_>>("lengths")?, step.get("seed")?)?;
-                let count = coordinates.len() / shape.len();
-                let indices = Tensor::from_slice(&coordinates, [shape.len(), count], device)?;
-                let values = self.sample(&[count], Placement::default(), step)?;
-                return Ok(Item::Sparse(SparseTensor::from_coo(&indices, &values, shape)?));
-            }
             "arange" => Tensor::arange(step.int("end")?, step.dtype()?, device)?,
             "rand" => Tensor::rand(shape()?, step.dtype()?, &mut generator()?, device)?,
             "randint" => Tensor::randint(
@@ -140,13 +135,6 @@ impl Scope<'_> {
                 &mut generator()?,
                 device,
             )?,
-            "sparse_coo" => {
-                return Ok(Item::Sparse(SparseTensor::from_coo(
-                    self.tensor(step, "indices")?,
-                    self.tensor(step, "values")?,
-                    shape()?,
-                )?));
-            }
             "load" => {
                 let dtype = step.optional_value("dtype").map(|_| step.dtype()).transpose()?;
                 let options = dtype.map_or(LoadOptions::new(), |dtype| LoadOptions::new().dtype(dtype));
@@ -160,10 +148,14 @@ impl Scope<'_> {
     }
 
     /// Its `data` if the step has any, and otherwise seeded `values`.
-    fn sample(&self, shape: &[usize], placement: Placement, step: &Fields<'_>) -> Result<Tensor, Failure> {
+    pub(super) fn sample(&self, shape: &[usize], placement: Placement, step: &Fields<'_>) -> Result<Tensor, Failure> {
         let dtype = step.dtype()?;
         if step.optional_value("data").is_none() {
-            let (values, seed): (Values, _) = (step.or_default("values")?, step.get("seed")?);
+            let seed = step.get("seed")?;
+            let values = match step.optional("below")? {
+                Some(bound) => Values::Below(bound),
+                None => step.or_default("values")?,
+            };
             return Ok(placement.tensor(shape, dtype, self.device, |count| values.draw(dtype, seed, count))?);
         }
         let data = elements(step)?;
@@ -171,19 +163,6 @@ impl Scope<'_> {
             len if len == count => Ok(data),
             len => bail!(Shape, "the sample has {count} distinct elements, not {len}"),
         })?)
-    }
-
-    fn on_sparse(&self, op: &str, x: &SparseTensor, step: &Fields<'_>) -> Result<Item, Failure> {
-        Ok(match op {
-            "transpose" => Item::Sparse(x.transpose(step.int("dim0")?, step.int("dim1")?)?),
-            // A sparse tensor is coalesced when it is built.
-            "coalesce" => Item::Sparse(x.clone()),
-            "indices" => Item::Dense(x.indices()?),
-            "values" => Item::Dense(x.values()?),
-            "bmm" => Item::Dense(x.bmm(self.tensor(step, "y")?)?),
-            "matmul" => Item::Dense(x.matmul(self.tensor(step, "y")?)?),
-            _ => return Err(Failure::case(format!("there is no op {op:?} on a sparse tensor"))),
-        })
     }
 
     fn write(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<(), Failure> {

@@ -13,6 +13,18 @@ pub enum Item {
     Lazy(Expr),
 }
 
+impl From<Tensor> for Item {
+    fn from(tensor: Tensor) -> Self {
+        Self::Dense(tensor)
+    }
+}
+
+impl From<SparseTensor> for Item {
+    fn from(tensor: SparseTensor) -> Self {
+        Self::Sparse(tensor)
+    }
+}
+
 pub struct Scope<'a> {
     pub(super) device: &'a Device,
     /// Where the case file lies.
@@ -65,6 +77,13 @@ impl<'a> Scope<'a> {
             Item::Dense(tensor) => Ok(tensor),
             Item::Sparse(_) => Err(Failure::case(format!("`{name}` is sparse, and a dense tensor is needed"))),
             Item::Lazy(_) => Err(Failure::case(format!("`{name}` is lazy, and a tensor is needed"))),
+        }
+    }
+
+    pub(super) fn sparse(&self, name: &str) -> Result<&SparseTensor, Failure> {
+        match self.item(name)? {
+            Item::Sparse(tensor) => Ok(tensor),
+            _ => Err(Failure::case(format!("`{name}` is dense, and a sparse tensor is needed"))),
         }
     }
 

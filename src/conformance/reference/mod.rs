@@ -7,13 +7,16 @@ mod scalar;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use self::scalar::{apply, evaluate};
+use self::scalar::{apply, evaluate, integer};
 use crate::{
     backend::Executor,
     dtype::DType,
     error::Result,
     host,
-    ir::{Buffer, Elementwise, Fold, Map, Matmul, Op, Primitive, Reduce, Scan, SparseProduct, View},
+    ir::{
+        Buffer, Elementwise, Fold, Indexed, Map, Matmul, Op, Primitive, Reduce, Scan, Search, SparseProduct, Tally,
+        View,
+    },
     layout::{Layout, PerDim},
     plan::gpu::Launch,
 };
@@ -43,6 +46,9 @@ impl Executor for Reference {
             Op::Reduce(op) => reduce(op),
             Op::Scan(op) => scan(op),
             Op::Matmul(op) => matmul(op),
+            Op::Indexed(op) => indexed(op),
+            Op::Search(op) => search(op),
+            Op::Tally(op) => tally(op),
             Op::SparseProduct(op) => sparse_product(op),
         }
         Ok(())
@@ -165,6 +171,49 @@ fn matmul(&Matmul { dst, operands: [left, right], widen, finish }: &Matmul<'_>) 
     }
 }
 
+fn indexed(op: &Indexed<'_>) {
+    let (shape, [dst, source]) = (op.index.layout().shape(), op.ends());
+    for number in 0..op.index.layout().numel() {
+        let plain = index_of(shape, &[], number, 0);
+        let mut looked_up = plain.clone();
+        looked_up[op.dim] = integer(element(op.index, &plain), op.index.dtype()) as usize;
+        if looked_up[op.dim] < op.table.layout().shape()[op.dim] {
+            let (to, from) = if op.scatters { (&looked_up, &plain) } else { (&plain, &looked_up) };
+            store(dst.buffer(), dst.dtype(), position(dst.layout(), to), element(source, from));
+        }
+    }
+}
+
+fn search(&Search { dst, rising, first }: &Search<'_>) {
+    let mut below = 0;
+    for at in 0..dst.layout().numel() {
+        while below < rising.layout().numel() && element(rising, &[below]) < (first + at) as u64 {
+            below += 1;
+        }
+        store(dst.buffer(), dst.dtype(), at, below as u64);
+    }
+}
+
+fn tally(op: &Tally<'_>) {
+    let (len, chunks) = (op.digits.shape[1], op.chunks());
+    for row in 0..op.digits.shape[0] {
+        for chunk in 0..chunks {
+            let (mut counts, place) = (vec![0; op.bins], |bin| (row * op.bins + bin) * chunks + chunk);
+            for at in (chunk * op.chunk..len).take(op.chunk) {
+                let bin = value(&op.digits, &[row, at]) as usize % op.bins;
+                if op.ranks() {
+                    let rank = load(op.starts, DType::I32, place(bin)) + counts[bin];
+                    store(op.dst.buffer(), DType::I32, row * len + at, rank);
+                }
+                counts[bin] += 1;
+            }
+            for bin in (0..op.bins).filter(|_| !op.ranks()) {
+                store(op.dst.buffer(), DType::I32, place(bin), counts[bin]);
+            }
+        }
+    }
+}
+
 /// Sums each row whole, whatever pieces and rounds the other backends use.
 fn sparse_product(op: &SparseProduct<'_>) {
     fn sum(dtype: DType, terms: &[u64]) -> u64 {
@@ -173,20 +222,23 @@ fn sparse_product(op: &SparseProduct<'_>) {
         }
         sum(dtype, &terms.chunks(16).map(|block| sum(dtype, block)).collect::<Vec<_>>())
     }
-    let (matrix, pieces, columns) = (op.matrix, &op.matrix.rounds[0], op.columns());
-    let (dtype, [batches, rows, _]) = (matrix.dtype, matrix.shape);
-    let mut entries = vec![Vec::new(); batches * rows];
-    for (piece, ends) in pieces.starts.host.windows(2).enumerate() {
-        entries[pieces.targets.host.get(piece).map_or(piece, |target| target.row as usize)].extend(ends[0]..ends[1]);
+    let (dtype, pieces, shape) = (op.number(), &op.rounds[0], op.dst.layout().shape());
+    let word = |buffer, at| load(buffer, DType::I32, at) as usize;
+    let mut entries = vec![Vec::new(); op.rows()];
+    for piece in 0..pieces.count() {
+        let row = if pieces.targets.buffer.bytes() > 0 { word(&pieces.targets.buffer, 2 * piece) } else { piece };
+        entries[row].extend(word(&pieces.starts.buffer, piece)..word(&pieces.starts.buffer, piece + 1));
     }
-    for (row, entries) in entries.iter().enumerate() {
-        for column in 0..columns {
-            let term = |&entry: &u32| {
-                let inner = load(&matrix.columns, DType::I32, entry as usize) as usize;
-                let factor = element(op.dense, &[row / rows, inner, column]);
-                apply(Primitive::Mul, dtype, load(&matrix.values, dtype, entry as usize), factor)
-            };
-            store(op.out, dtype, row * columns + column, sum(dtype, &entries.iter().map(term).collect::<Vec<_>>()));
-        }
+    for output in 0..op.dst.layout().numel() {
+        let index = index_of(shape, &[], output, 0);
+        let term = |&entry: &usize| {
+            let mut index = index.clone();
+            index[op.dim] = op.entries.map_or(entry, |entries| word(entries.columns, entry));
+            let factor = evaluate(op.widen, &[element(op.dense, &index)]);
+            op.entries
+                .map_or(factor, |entries| apply(Primitive::Mul, dtype, load(entries.values, dtype, entry), factor))
+        };
+        let total = sum(dtype, &entries[output / op.columns()].iter().map(term).collect::<Vec<_>>());
+        store(op.dst.buffer(), op.dst.dtype(), position(op.dst.layout(), &index), evaluate(op.finish, &[total]));
     }
 }

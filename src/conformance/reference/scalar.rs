@@ -22,6 +22,7 @@ pub(super) fn evaluate(function: &Function, inputs: &[u64]) -> u64 {
                     Primitive::And => operand(0) & operand(1),
                     Primitive::Xor => operand(0) ^ operand(1),
                     Primitive::Select => operand(if operand(0) != 0 { 1 } else { 2 }),
+                    Primitive::ShiftRight => operand(0) >> (operand(1) % (8 * dtype.size() as u64)),
                     Primitive::Cast => cast(operand(0), nodes[operands[0]].1, *dtype),
                     // Judged by Philox's published answers instead.
                     Primitive::Random => random_below(operand(0), operand(1), operand(2), operand(3)),
@@ -78,7 +79,7 @@ fn compare<T: PartialOrd>(primitive: Primitive, a: T, b: T) -> u64 {
     })
 }
 
-fn integer(bits: u64, dtype: DType) -> i64 {
+pub(super) fn integer(bits: u64, dtype: DType) -> i64 {
     if dtype == I32 { (bits as i32).into() } else { bits as i64 }
 }
 

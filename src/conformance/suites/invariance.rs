@@ -20,19 +20,14 @@ fn left(draft: &mut Draft, op: &str) -> String {
 }
 
 /// Works along dimension 1 of `x`, and keeps the others.
-fn apply(draft: &mut Draft, op: &str, left: &str, x: &str, batches: usize) -> String {
+fn apply(draft: &mut Draft, op: &str, left: &str, x: &str) -> String {
     match op {
         "add" => draft.on(op, x, json!({"value": 0.1})),
         "sum" => draft.on(op, x, json!({"dims": [1], "keepdim": true})),
         "sum_all" => draft.on("sum", x, json!({"dims": [], "keepdim": true})),
         "argmax" => draft.on(op, x, json!({"dim": 1, "keepdim": true})),
         "cumsum" => draft.on(op, x, json!({"dim": 1})),
-        "matmul" => draft.on(op, left, json!({"y": x})),
-        // A sparse matrix is not broadcast, so this takes the last batch.
-        _ => {
-            let last = draft.on("narrow", x, json!({"dim": 0, "start": batches - 1, "length": 1}));
-            draft.on("matmul", left, json!({"y": last}))
-        }
+        _ => draft.on("matmul", left, json!({"y": x})),
     }
 }
 
@@ -44,10 +39,10 @@ pub(super) fn layouts(sweep: &mut Sweep) {
             let (left, seed, mut same) = (left(draft, op), draft.seed(), Vec::new());
             for placement in placements {
                 let x = draft.seeded(&SHAPE, placement, Values::Ordinary, seed);
-                let result = apply(draft, op, &left, &x, SHAPE[0]);
+                let result = apply(draft, op, &left, &x);
                 if placement.arrangement == Arrangement::Expanded {
                     let packed = draft.on("contiguous", &x, json!({}));
-                    let again = apply(draft, op, &left, &packed, SHAPE[0]);
+                    let again = apply(draft, op, &left, &packed);
                     draft.case.same.push(vec![result, again]);
                 } else {
                     same.push(result);
@@ -63,12 +58,11 @@ pub(super) fn pieces(sweep: &mut Sweep) {
     for op in OPS.into_iter().filter(|&op| op != "sum_all") {
         sweep.case(op, |draft| {
             let (left, x) = (left(draft, op), draft.sample(&SHAPE, Placement::default(), Values::Ordinary));
-            let whole = apply(draft, op, &left, &x, SHAPE[0]);
-            for (dim, start, length) in [(0, 2, 1), (2, 0, 1), (2, 1, 3)].into_iter().skip(usize::from(op == "sparse"))
-            {
+            let whole = apply(draft, op, &left, &x);
+            for (dim, start, length) in [(0, 2, 1), (2, 0, 1), (2, 1, 3)] {
                 let cut = json!({"dim": dim, "start": start, "length": length});
                 let (part, wanted) = (draft.on("narrow", &x, cut.clone()), draft.on("narrow", &whole, cut));
-                let alone = apply(draft, op, &left, &part, SHAPE[0]);
+                let alone = apply(draft, op, &left, &part);
                 draft.case.same.push(vec![wanted, alone]);
             }
         });

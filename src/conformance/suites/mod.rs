@@ -2,9 +2,11 @@
 
 mod elementwise;
 mod faults;
+mod indexing;
 mod invariance;
 mod products;
 mod reductions;
+mod sparse;
 mod views;
 
 use std::{fmt::Display, path::PathBuf};
@@ -32,6 +34,7 @@ const FLOATS: &[DType] = &[F16, BF16, F32, F64];
 const INTEGERS: &[DType] = &[DType::Bool, U8, I32, I64];
 const NUMBERS: &[DType] = &[U8, I32, I64, F16, BF16, F32, F64];
 const WORKING: &[DType] = &[I32, I64, F32, F64];
+const SIGNED: &[DType] = &[I32, I64, F16, BF16, F32, F64];
 /// One of each size, which is all that a copy cares about.
 const SIZES: &[DType] = &[U8, F16, F32, F64];
 
@@ -113,9 +116,37 @@ const RECORDS: &[Record] = &[
     ("reductions", "cumsum", reductions::scan, ALL, &[F16, F32]),
     ("matmul", "matmul", products::dense, NUMBERS, WORKING),
     ("matmul", "bmm", products::dense, NUMBERS, &[]),
-    ("sparse", "sparse_coo", products::building, WORKING, WORKING),
-    ("sparse", "bmm", products::sparse, WORKING, WORKING),
-    ("sparse", "matmul", products::sparse, WORKING, &[]),
+    ("indexing", "index_select", indexing::selection, ALL, &[F16]),
+    ("indexing", "gather", indexing::selection, ALL, &[F32]),
+    ("indexing", "index_add_", indexing::accumulation, ALL, &[F32]),
+    ("indexing", "nonzero", indexing::support, ALL, &[U8]),
+    ("indexing", "cat", indexing::joining, ALL, &[]),
+    ("indexing", "stack", indexing::joining, ALL, &[]),
+    ("indexing", "repeat", indexing::repetition, ALL, &[U8]),
+    ("indexing", "repeat_interleave", indexing::repetition, ALL, &[U8]),
+    ("indexing", "flip", indexing::repetition, ALL, &[]),
+    ("indexing", "sort", indexing::sorting, ALL, &[]),
+    ("indexing", "argsort", indexing::sorting, ALL, &[U8]),
+    ("indexing", "unique", indexing::distinct, ALL, &[F64]),
+    ("formats", "sparse_coo", sparse::building, ALL, WORKING),
+    ("formats", "sparse_csr", sparse::compressed, ALL, &[F32]),
+    ("formats", "sparse_csc", sparse::compressed, ALL, &[]),
+    ("formats", "to_sparse", sparse::dense, ALL, &[F32]),
+    ("formats", "one_hot", sparse::codes, NUMBERS, &[F64]),
+    ("formats", "select", sparse::parts, ALL, &[F32]),
+    ("formats", "stack", sparse::parts, ALL, &[F32]),
+    ("formats", "block_diag", sparse::parts, ALL, &[F32]),
+    ("formats", "with_values", sparse::arithmetic, ALL, &[F32]),
+    ("formats", "mul", sparse::arithmetic, ALL, &[F32]),
+    ("formats", "div", sparse::arithmetic, FLOATS, &[]),
+    ("formats", "add", sparse::arithmetic, ALL, &[F32]),
+    ("formats", "sub", sparse::arithmetic, NUMBERS, &[]),
+    ("formats", "diagonal", sparse::arithmetic, ALL, &[F32]),
+    ("formats", "sum", sparse::arithmetic, ALL, &[F32]),
+    ("sparse", "bmm", products::sparse, SIGNED, WORKING),
+    ("sparse", "matmul", products::sparse, SIGNED, &[]),
+    ("sparse", "matmul_", products::mixed, SIGNED, &[F16, F32]),
+    ("sparse", "sampled_matmul", products::sampled, SIGNED, &[F32]),
     ("invariance", "layouts", invariance::layouts, &[F32, F64], &[F32]),
     ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
     ("faults", "faults", faults::known, &[F32], &[F32]),
@@ -147,7 +178,7 @@ fn waits(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
     let takes_turn = op.bytes().fold(false, |is_odd, byte| is_odd ^ (byte % 2 == 1));
     let pairs = if takes_turn { [[F16, BF16], [U8, DType::Bool]] } else { [[BF16, F16], [DType::Bool, U8]] };
     let has_a_stand_in = pairs.iter().any(|&[taken, left]| dtype == left && dtypes.contains(&taken));
-    matches!(suite, "elementwise" | "writes" | "reductions")
+    matches!(suite, "elementwise" | "writes" | "reductions" | "indexing" | "formats")
         && has_a_stand_in
         && dtypes.contains(&dtype)
         && !thorough.contains(&dtype)
@@ -162,8 +193,7 @@ fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, 
         write(&mut sweep);
         if !dtypes.contains(&dtype) {
             sweep.cases.truncate(1);
-            sweep.cases[0].expect =
-                Some(json!({"error": {"kind": if suite == "sparse" { "unsupported" } else { "dtype" }}}));
+            sweep.cases[0].expect = Some(json!({"error": {"kind": "dtype"}}));
         }
         cases.extend(
             sweep

@@ -1,4 +1,4 @@
-//! Dense and sparse products, and building sparse tensors.
+//! Dense and sparse products.
 
 use std::path::Path;
 
@@ -75,27 +75,6 @@ pub(super) fn dense(sweep: &mut Sweep) {
     }
 }
 
-pub(super) fn building(sweep: &mut Sweep) {
-    let dtype = sweep.dtype;
-    // With indices from 0 to 2, these have from none to hundreds of duplicates.
-    for ((rank, entries), placement) in
-        [(2, 40), (1, 1000), (3, 20), (8, 50), (2, 1), (2, 0)].into_iter().zip(sweep.placements())
-    {
-        sweep.case(format_args!("{rank}/{entries}"), |draft| {
-            draft.dtype = if rank == 3 { DType::I32 } else { DType::I64 };
-            let indices = draft.sample(&[rank, entries], placement, Values::Few);
-            draft.dtype = dtype;
-            let values = draft.sample(&[entries], Placement::default(), Values::Ordinary);
-            let built = draft.step("sparse_coo", json!({"indices": indices, "values": values, "shape": vec![3; rank]}));
-            let swapped = draft.on("transpose", &built, json!({"dim0": 0, "dim1": -1}));
-            for sparse in [draft.on("coalesce", &built, json!({})), swapped] {
-                draft.on("indices", &sparse, json!({}));
-                draft.on("values", &sparse, json!({}));
-            }
-        });
-    }
-}
-
 pub(super) fn sparse(sweep: &mut Sweep) {
     let (op, is_thorough, size) = (sweep.op, sweep.is_thorough, sweep.dtype.size());
     let placements = sweep.placements();
@@ -160,6 +139,84 @@ pub(super) fn sparse(sweep: &mut Sweep) {
             let x = draft.sparse(&[1, 5, 257], &[257], ordinary);
             let y = draft.sample(&[257, window / 9], Expanded.at(0), ordinary);
             draft.on("matmul", &x, json!({"y": y}));
+        });
+    }
+}
+
+/// A sparse factor on either side, with batches that broadcast, into a result of any layout.
+pub(super) fn mixed(sweep: &mut Sweep) {
+    let (is_thorough, window) = (sweep.is_thorough, (1 << 16) / sweep.dtype.size());
+    let placements = sweep.placements();
+    let mut add =
+        |sparse: &[usize], dense: &[usize], out: &[usize], lengths: &[usize], [read, written]: [Placement; 2]| {
+            for is_left in [true, false] {
+                sweep.case(format_args!("{sparse:?}/{dense:?}/{read}/{written}/{is_left}"), |draft| {
+                    let mut x = draft.sparse(sparse, lengths, Values::Ordinary);
+                    // On the other side, every matrix is transposed.
+                    let mut dense_of = |shape: &[usize], placement, is_matrix: bool| {
+                        let (mut shape, rank) = (shape.to_vec(), shape.len());
+                        if is_matrix && !is_left {
+                            shape.swap(rank - 2, rank - 1);
+                        }
+                        draft.sample(&shape, placement, Values::Ordinary)
+                    };
+                    let mut y = dense_of(dense, read, dense.len() > 1);
+                    let out = dense_of(out, written, sparse.len().min(dense.len()) > 1);
+                    if !is_left {
+                        (x, y) =
+                            (y, draft.on("transpose", &x, json!({"dim0": -1, "dim1": -(sparse.len().min(2) as i64)})));
+                    }
+                    draft.on("matmul", &x, json!({"y": y}));
+                    draft.on("matmul_", &out, json!({"left": x, "right": y}));
+                });
+            }
+        };
+    let (short, odd) = (&[3, 0, 7, 1], [Reversed.at(1), Stepped.at(1)]);
+    add(&[5, 9], &[3, 9, 7], &[3, 5, 7], short, odd);
+    add(&[2, 1, 5, 9], &[3, 9, 1], &[2, 3, 5, 1], short, odd);
+    if !is_thorough {
+        return;
+    }
+    for (at, &read) in placements.iter().enumerate() {
+        let written = placements[(at + 2) % placements.len()];
+        let written = if written.arrangement == Expanded { Contiguous.at(0) } else { written };
+        add(&[3, 2, 5, 9], &[2, 9, 3], &[3, 2, 5, 3], short, [read, written]);
+    }
+    add(&[9], &[9], &[], &[4], odd);
+    add(&[9], &[2, 9, 3], &[2, 3], &[4], odd);
+    add(&[2, 5, 9], &[9], &[2, 5], short, odd);
+    add(&[5, 9], &[2, 9, 8], &[2, 5, 8], short, [Aligned.at(0); 2]);
+    add(&[5, 9], &[9, 8], &[5, 8], short, [Aligned.at(0), Padded.at(0)]);
+    add(&[2, 3, 300], &[2, 1, 300, 3], &[2, 2, 3, 3], &[300, 0, 257, 2], odd);
+    // Past a small window: batches that share the matrix, and a result whose columns lie far apart.
+    add(&[2, 300], &[window / 250, 300, 1], &[window / 250, 2, 1], &[1, 257], [Contiguous.at(0); 2]);
+    add(&[window / 5, 3], &[3, 7], &[window / 5, 7], &[1, 0, 0], [Contiguous.at(0), Transposed.at(1)]);
+    sweep.case("onto-its-operand", |draft| {
+        let (x, y) =
+            (draft.sparse(&[9, 9], short, Values::Ordinary), draft.sample(&[3, 9], Contiguous.at(1), Values::Ordinary));
+        let [first, second] = [0, 1].map(|at| draft.on("select", &y, json!({"dim": 0, "at": at})));
+        draft.on("matmul_", &first, json!({"left": x, "right": second}));
+        draft.on("matmul_", &second, json!({"left": x, "right": second}));
+    });
+}
+
+pub(super) fn sampled(sweep: &mut Sweep) {
+    let mut shapes: Vec<[&[usize]; 3]> = vec![[&[2, 5, 9], &[2, 5, 7], &[7, 9]]];
+    if sweep.is_thorough {
+        shapes.extend::<[[&[usize]; 3]; 3]>([
+            [&[5, 9], &[5, 0], &[0, 9]],
+            [&[2, 2, 3, 9], &[2, 1, 3, 1025], &[2, 1025, 9]],
+            [&[0, 9], &[0, 3], &[3, 9]],
+        ]);
+    }
+    let placements = sweep.placements();
+    for (at, [shape, left, right]) in shapes.into_iter().enumerate() {
+        sweep.case(format_args!("{shape:?}/{left:?}"), |draft| {
+            let x = draft.sparse(shape, &[3, 0, 1], Values::Few);
+            let [left, right] = [(left, 4 - at), (right, 1 + at)]
+                .map(|(shape, at)| draft.sample(shape, placements[at], Values::Ordinary));
+            let product = draft.on("sampled_matmul", &x, json!({"left": left, "right": right}));
+            draft.entries(&product);
         });
     }
 }

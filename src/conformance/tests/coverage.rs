@@ -27,7 +27,7 @@ fn every_op_of_the_case_format_has_a_case() {
     let suites = built_in(0, false);
     let generated = suites.iter().filter(|suite| suite.name != "pytorch").flat_map(|suite| &suite.cases);
     let used: BTreeSet<_> = generated.flat_map(|case| &case.steps).filter_map(|step| step["op"].as_str()).collect();
-    let code = source("src/conformance/case/ops.rs");
+    let code = ["ops", "indexing", "sparse"].map(|file| source(&format!("src/conformance/case/{file}.rs"))).concat();
     let arms = code.lines().filter_map(|line| Some(line.trim().strip_prefix('"')?.split_once("\" =>")?.0));
     // `load` needs a file, which `--matrix` brings.
     assert_eq!(arms.filter(|&op| op != "load").collect::<BTreeSet<_>>(), used);
@@ -78,23 +78,22 @@ fn variants(kernel: &Kernel) -> Vec<String> {
     let family = kernel.family();
     let mut found = vec![family.into()];
     found.extend(kernel.number().map(|dtype| format!("{family} in {dtype}")));
-    let Kernel::Dense(dense) = kernel else {
-        found.extend((kernel.width() > 1).then(|| format!("{} packed", found[1])));
-        return found;
-    };
-    found.extend(calls(&dense.term).chain(dense.finish.iter().flat_map(|finish| calls(finish))));
-    if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = dense.pattern {
+    found
+        .extend((kernel.pattern == Pattern::SparseColumns && kernel.width > 1).then(|| format!("{} packed", found[1])));
+    found.extend(calls(&kernel.term).chain(kernel.finish.iter().flat_map(|finish| calls(finish))));
+    if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = kernel.pattern {
         found.push(format!("{family} by {combine:?}"));
     }
-    found.push(format!("{family} of {} sources", dense.sources.len()));
-    for (verb, operand) in dense.sources.iter().map(|&source| ("loads", source)).chain([("stores", Some(dense.dst))]) {
+    found.push(format!("{family} of {} sources", kernel.sources.len()));
+    for (verb, operand) in kernel.sources.iter().map(|&source| ("loads", source)).chain([("stores", Some(kernel.dst))])
+    {
         let Some(operand) = operand else {
             found.push(format!("{family} of positions"));
             continue;
         };
         let how = if operand.packed {
             "packed"
-        } else if dense.width > 1 {
+        } else if kernel.width > 1 {
             "one by one"
         } else {
             "alone"
@@ -112,9 +111,11 @@ fn required() -> BTreeSet<String> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
     let mut all = BTreeSet::new();
     for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
-        // A running sum of i32 is an i64.
-        for dtype in ["i32", "i64", "f32", "f64"].into_iter().skip(usize::from(family == "scan")) {
-            all.extend((!matches!(&family[..], "map" | "transpose")).then(|| format!("{family} in {dtype}")));
+        for dtype in ["i32", "i64", "f32", "f64"] {
+            all.extend(
+                (!matches!(&family[..], "map" | "transpose" | "indexed" | "search" | "tally"))
+                    .then(|| format!("{family} in {dtype}")),
+            );
             all.extend((family == "sparse_columns").then(|| format!("{family} in {dtype} packed")));
         }
         all.extend(
@@ -127,10 +128,13 @@ fn required() -> BTreeSet<String> {
     }
     for (size, verb) in [1, 2, 4, 8].into_iter().flat_map(|size| [(size, "loads"), (size, "stores")]) {
         all.extend(["packed", "one by one", "alone"].map(|how| format!("map {verb} {size} {how}")));
-        all.insert(format!("transpose {verb} {size} alone"));
+        all.extend(["transpose", "indexed"].map(|family| format!("{family} {verb} {size} alone")));
     }
     all.extend(["map", "reduce_serial", "scan"].map(|family| format!("{family} of 6 sources")));
     all.extend(["map", "reduce_serial", "reduce_lanes"].map(|family| format!("{family} of positions")));
+    all.extend(["sparse_columns", "sparse_stream", "sparse_merge"].map(|family| format!("{family} stores 2 alone")));
+    all.extend(["loads 2 packed", "stores 2 packed", "stores 4 one by one"].map(|how| format!("sparse_columns {how}")));
+    all.extend(["i32 to i32", "i64 to i64"].map(|dtypes| format!("ShiftRight {dtypes}")));
     all.extend([0, 1].map(|window| format!("map loads from the destination's window {window}")));
 
     // Whatever any function of any dtype is lowered to.
@@ -163,7 +167,7 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
         for suite in &suites {
             suite.cases.iter().for_each(|case| drop(subject.judge(case, &suite.folder, None)));
         }
-        let reached: BTreeSet<_> = subject.kernels.lock().iter().flat_map(variants).collect();
+        let reached: BTreeSet<_> = subject.kernels.lock().iter().flat_map(|kernel| variants(kernel)).collect();
         assert_eq!(required().difference(&reached).collect::<Vec<_>>(), [""; 0], "with gpu_shaped: {gpu_shaped}");
     });
 }
@@ -177,7 +181,8 @@ fn every_path_of_the_cpu_backend_has_a_case() {
     for suite in built_in(0, false) {
         suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
     }
-    let mut paths = BTreeSet::from(["map in runs", "map in tiles"].map(String::from));
+    let mut paths =
+        BTreeSet::from(["map in runs", "map in tiles", "indexed by rows", "indexed by elements"].map(String::from));
     for across in [false, true] {
         paths.extend(["Add", "Mul", "Min", "Max"].map(|combine| format!("reduce by {combine}, across: {across}")));
         paths.insert(format!("scan, across: {across}"));

@@ -76,10 +76,12 @@ mod wgpu {
         a_reordered_sum: Source("lane_total(chunk, lane));", "lane_total(chunk, min(LANES, chunk.end - chunk.first) - 1u - lane));"), "sum/f32", "ulp apart";
         a_flushed_subnormal: Source("return v3;", "return select(v3, v3 & SIGN, (v3 & INFINITY_F32) == 0u);"), "mul/f32", "not 0x";
         a_dropped_last_term: DROPPED, "sum/i64", "apart";
-        an_unwritten_empty_row: Source("if !place.exists {", "if !place.exists || start_of(place.piece) == start_of(place.piece + 1u) {"), "bmm/f32/3x5x9", "0xfff5fff5";
+        an_unwritten_empty_row: Source("    store_sums(at, destination.slot, sums);", "if start_of(piece) < end { store_sums(at, destination.slot, sums); }"), "bmm/f32/3x5x9", "0xfff5fff5";
         a_byte_store_that_hits_its_neighbours: Source("atomicXor(&out[own / per_word], placed_word(old ^ results[lane],", "atomicStore(&out[own / per_word], placed_word(results[lane],"), "faults/f32/bytes", "element [";
         a_tile_that_is_not_transposed: Source("Results(tile[across][down])", "Results(tile[down][across])"), "contiguous/f32", "element [";
-        a_merge_that_ignores_its_window: Source("pack - launch.params.partial_base", "pack"), "bmm/f64/many", "with small limits";
+        a_list_that_ignores_its_window: Source("targets[piece - argument(PIECE_BASE)]", "targets[piece - argument(FIRST)]"), "bmm/f64/many", "with small limits";
+        a_search_that_forgets_earlier_parts: Source("Results(passed + low)", "Results(low)"), "nonzero/u8/3x7x801", "with small limits";
+        a_gather_that_trusts_its_part: Source("index.y == 0u && index.x < launch.params.terms", "true"), "gather/f32/32769", "with small limits";
     }
 
     #[test]
@@ -115,6 +117,7 @@ mod cuda {
         a_write_past_the_end: Source("store(params, chunk.at, {finish(params, total)});", "store(params, chunk.at, {finish(params, total)}); if (item == 0) ((u32*)params.windows[0])[params.items] = 0;"), "sum/f32", "a guard was overwritten";
         a_write_before_the_start: Source("store(params, chunk.at, {finish(params, total)});", "store(params, chunk.at, {finish(params, total)}); if (item == 0) ((u32*)params.windows[0])[-1] = 0;"), "sum/f32", "at byte -4";
         a_changed_input: Source("store(params, chunk.at, {finish(params, total)});", "store(params, chunk.at, {finish(params, total)}); if (item == 0) ((u32*)params.windows[1])[params.start.places[1] + 30] = 0;"), "sum/f32/3x2x5/transposed", "position 31 of its storage";
-        a_batch_that_is_not_looked_up: Source("one_origin ? batch : batch_of(params, base + at, first, last)", "batch"), "bmm/f32/3x5x9", "element [1,";
+        an_unstable_sort: Source("Cursor at = advance(chunk.at, params.loops[INNER].strides[0], number);\n        u32 rank", "Cursor at = advance(chunk.at, params.loops[INNER].strides[0], chunk.first + chunk.end - 1 - number);\n        u32 rank"), "argsort/u8/33x3", "element [";
+        a_batch_that_is_not_looked_up: Source("Cursor own = one_origin ?", "Cursor own = true ?"), "bmm/f32/3x5x9", "element [1,";
     }
 }

@@ -1,8 +1,8 @@
-//! Writes a dense kernel's scalar programs as functions, in WGSL or CUDA C++.
+//! Writes a kernel's scalar programs as functions, in WGSL or CUDA C++.
 //!
 //! Each step is one call, to a function that both languages' `arithmetic` files define under one name.
 
-use super::{Dense, OWN_SCALARS, Pattern};
+use super::{Kernel, OWN_SCALARS, Pattern};
 use crate::{
     dtype::DType,
     ir::{Node, Primitive, Program},
@@ -26,28 +26,28 @@ pub(crate) fn bits(size: usize) -> &'static str {
 }
 
 /// Defines `term`, and of `evaluate`, `finish` and `combine` those that the kernel's pattern calls.
-pub(crate) fn functions(dense: &Dense, dialect: &Dialect) -> String {
-    let mut code = function("term", &dense.term, OWN_SCALARS, dialect);
-    if let Some(finish) = &dense.finish {
-        code += &function("finish", finish, OWN_SCALARS + dense.term.scalars, dialect);
+pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
+    let mut code = function("term", &kernel.term, OWN_SCALARS, dialect);
+    if let Some(finish) = &kernel.finish {
+        code += &function("finish", finish, OWN_SCALARS + kernel.term.scalars, dialect);
     }
-    if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = dense.pattern {
-        let dtype = dense.term.result();
+    if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = kernel.pattern {
+        let dtype = kernel.term.result();
         let nodes = [Node::Input(0), Node::Input(1), Node::Apply(combine, [0, 1][..].into())];
         let program =
             Program { inputs: [dtype; 2][..].into(), scalars: 0, nodes: nodes.map(|node| (node, dtype)).into() };
         code += &function("combine", &program, 0, dialect);
     }
-    if !matches!(dense.pattern, Pattern::MatmulDirect | Pattern::MatmulTiled) {
+    if !matches!(kernel.pattern, Pattern::MatmulDirect | Pattern::MatmulTiled) {
         let Dialect { bind, context, .. } = dialect;
-        let sources = 0..dense.sources.len();
+        let sources = 0..kernel.term.inputs.len();
         let loads: String =
             sources.clone().map(|at| format!("    {bind} x{at} = load_in{at}({context}at);\n")).collect();
         let call = |lane| {
             let arguments = sources.clone().map(|at| format!("x{at}[{lane}]")).collect::<Vec<_>>().join(", ");
             format!("term({})", format!("{context}{arguments}").trim_end_matches([',', ' ']))
         };
-        let values = (dialect.lanes)("Terms", &(0..dense.width).map(call).collect::<Vec<_>>().join(", "));
+        let values = (dialect.lanes)("Terms", &(0..kernel.width).map(call).collect::<Vec<_>>().join(", "));
         code += &format!(
             "{} {{\n{loads}    return {values};\n}}\n",
             (dialect.head)("evaluate", &[("at".into(), "Cursor")], "Terms")

@@ -13,6 +13,9 @@ use crate::{
 /// Threads in a workgroup: the most that every WebGPU device has.
 pub(crate) const GROUP: usize = 256;
 
+/// The digits that `tally` tells apart. A counter for each, in each thread, fills WebGPU's 16 KiB of shared memory.
+pub(crate) const BINS: usize = 16;
+
 /// The side of a transposed tile.
 pub(super) const TILE: usize = 32;
 
@@ -23,33 +26,14 @@ pub(super) const MATMUL_TILE: usize = PATCH * GROUP.isqrt();
 /// How many products a workgroup of `sparse_stream` stages at a time.
 pub(super) const STAGE: usize = 1024;
 
-/// The scalars that come before those of a dense kernel's programs: the neutral element, and what to
-/// add to a position.
+/// The scalars that come before those of a kernel's programs: the neutral element, and what to add to a position.
 pub(crate) const OWN_SCALARS: usize = 2;
 
 /// A kernel with everything that it is compiled for. Sizes, strides and scalars are never among that.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kernel {
-    Dense(Arc<Dense>),
-    /// Sparse product with threads spread over the dense columns, `width` columns each.
-    SparseColumns {
-        dtype: DType,
-        width: usize,
-    },
-    /// Sparse product with threads spread over the entries, for few columns.
-    SparseStream {
-        dtype: DType,
-    },
-    /// Sums the partial sums of long rows.
-    SparseMerge {
-        dtype: DType,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Dense {
+pub(crate) struct Kernel {
     pub pattern: Pattern,
-    /// Of the sources. A dense product applies it to each of its two in turn.
+    /// Of the first sources. A dense product applies it to each of its two in turn.
     pub term: Arc<Program>,
     /// Of each sum, if there are any.
     pub finish: Option<Arc<Program>>,
@@ -77,6 +61,15 @@ pub(crate) enum Pattern {
     MatmulDirect,
     /// One workgroup per tile, which stages them in shared memory.
     MatmulTiled,
+    Indexed,
+    Search,
+    Tally,
+    /// Sparse product with threads spread over the dense columns.
+    SparseColumns,
+    /// Sparse product with threads spread over the entries, for few columns.
+    SparseStream,
+    /// Sums consecutive rows, such as the partial sums of a long row.
+    SparseMerge,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -92,71 +85,69 @@ pub(crate) struct Operand {
     pub window: usize,
 }
 
-impl Dense {
-    pub(crate) fn scalars(&self) -> usize {
-        OWN_SCALARS + self.term.scalars + self.finish.as_ref().map_or(0, |finish| finish.scalars)
-    }
-
-    /// The number of windows. A scan's carries have the last.
-    pub(crate) fn windows(&self) -> usize {
-        let last = self.sources.iter().flatten().map(|source| source.window).max().unwrap_or(0);
-        1 + last + usize::from(self.pattern == Pattern::Scan)
+impl Pattern {
+    /// How many windows it has after its operands', and how many scalars after its programs'.
+    fn extras(self) -> (usize, usize) {
+        match self {
+            Self::Scan => (1, 0),
+            Self::Tally => (1, 1),
+            Self::SparseMerge => (3, 7),
+            Self::SparseColumns | Self::SparseStream => (5, 7),
+            _ => (0, 0),
+        }
     }
 }
 
 impl Kernel {
     /// The name of its source files.
     pub(crate) fn family(&self) -> &'static str {
-        match self {
-            Self::Dense(dense) => match dense.pattern {
-                Pattern::Map { .. } => "map",
-                Pattern::Transpose => "transpose",
-                Pattern::ReduceSerial(_) => "reduce_serial",
-                Pattern::ReduceLanes(_) => "reduce_lanes",
-                Pattern::Scan => "scan",
-                Pattern::MatmulDirect => "matmul_direct",
-                Pattern::MatmulTiled => "matmul_tiled",
-            },
-            Self::SparseColumns { .. } => "sparse_columns",
-            Self::SparseStream { .. } => "sparse_stream",
-            Self::SparseMerge { .. } => "sparse_merge",
+        match self.pattern {
+            Pattern::Map { .. } => "map",
+            Pattern::Transpose => "transpose",
+            Pattern::ReduceSerial(_) => "reduce_serial",
+            Pattern::ReduceLanes(_) => "reduce_lanes",
+            Pattern::Scan => "scan",
+            Pattern::MatmulDirect => "matmul_direct",
+            Pattern::MatmulTiled => "matmul_tiled",
+            Pattern::Indexed => "indexed",
+            Pattern::Search => "search",
+            Pattern::Tally => "tally",
+            Pattern::SparseColumns => "sparse_columns",
+            Pattern::SparseStream => "sparse_stream",
+            Pattern::SparseMerge => "sparse_merge",
         }
     }
 
     /// The working dtype that it sums in, if it sums.
     pub(crate) fn number(&self) -> Option<DType> {
-        match self {
-            Self::Dense(dense) => dense.finish.as_ref().map(|_| dense.term.result()),
-            Self::SparseColumns { dtype, .. } | Self::SparseStream { dtype } | Self::SparseMerge { dtype } => {
-                Some(*dtype)
-            }
-        }
-    }
-
-    pub(crate) fn width(&self) -> usize {
-        match self {
-            Self::Dense(dense) => dense.width,
-            Self::SparseColumns { width, .. } => *width,
-            Self::SparseStream { .. } | Self::SparseMerge { .. } => 1,
-        }
+        self.finish.as_ref().map(|_| self.term.result())
     }
 
     /// The constants that its source expects.
     pub(crate) fn constants(&self) -> Vec<(&'static str, usize)> {
-        let mut constants = vec![("GROUP", GROUP), ("WIDTH", self.width())];
-        let Self::Dense(dense) = self else {
-            let merges = matches!(self, Self::SparseMerge { .. });
-            return [constants, vec![("BLOCK", BLOCK), ("STAGE", STAGE), ("MERGES", merges.into())]].concat();
-        };
-        constants.extend([("SCALARS", dense.scalars()), ("WINDOWS", dense.windows())]);
-        match dense.pattern {
+        let operands = 1 + self.sources.iter().flatten().map(|source| source.window).max().unwrap_or(0);
+        let programs = OWN_SCALARS + self.term.scalars + self.finish.as_ref().map_or(0, |finish| finish.scalars);
+        let (windows, arguments) = self.pattern.extras();
+        let mut constants = vec![
+            ("GROUP", GROUP),
+            ("WIDTH", self.width),
+            ("WINDOWS", operands + windows),
+            ("SCALARS", programs + arguments),
+            ("ARGUMENTS", programs),
+        ];
+        match self.pattern {
             Pattern::Map { run } => constants.push(("RUN", run)),
             Pattern::Transpose => constants.push(("TILE", TILE)),
             Pattern::ReduceSerial(_) | Pattern::ReduceLanes(_) | Pattern::Scan => constants.push(("LANES", LANES)),
             Pattern::MatmulDirect | Pattern::MatmulTiled => {
                 // Two staged tiles must fit the 16 KiB that every WebGPU device has.
-                let depth = 64 / dense.term.result().size();
+                let depth = 64 / self.term.result().size();
                 constants.extend([("BLOCK", MATMUL_BLOCK), ("PATCH", PATCH), ("TILE", MATMUL_TILE), ("DEPTH", depth)]);
+            }
+            Pattern::Indexed | Pattern::Search => {}
+            Pattern::Tally => constants.push(("BINS", BINS)),
+            Pattern::SparseColumns | Pattern::SparseStream | Pattern::SparseMerge => {
+                constants.extend([("BLOCK", BLOCK), ("STAGE", STAGE)])
             }
         }
         constants

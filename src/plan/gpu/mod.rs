@@ -3,6 +3,7 @@
 //! A backend only compiles the [`Kernel`] and passes it the [`Launch`]'s windows and parameters.
 
 pub(crate) mod emit;
+mod indexed;
 mod kernel;
 mod map;
 mod parts;
@@ -14,11 +15,11 @@ pub(crate) mod tests;
 #[cfg(test)]
 mod workload;
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-pub(crate) use self::kernel::{Dense, GROUP, Kernel, OWN_SCALARS, Operand, Pattern};
+pub(crate) use self::kernel::{BINS, GROUP, Kernel, OWN_SCALARS, Operand, Pattern};
 use crate::{
     error::{Result, bail},
     ir::{Buffer, Op},
@@ -51,7 +52,7 @@ pub(crate) struct Window<'a> {
 /// One run of a kernel over `groups` workgroups of [`GROUP`] threads, numbered from `first_group`.
 #[derive(Clone)]
 pub(crate) struct Launch<'a> {
-    pub kernel: Kernel,
+    pub kernel: Arc<Kernel>,
     pub windows: SmallVec<[Window<'a>; 8]>,
     /// The fields of the kernel's `Params`, in order. WGSL takes their low 32 bits.
     pub params: Vec<i64>,
@@ -59,17 +60,34 @@ pub(crate) struct Launch<'a> {
     pub groups: u32,
 }
 
-/// Allocates so many bytes for one op. It is called once at most.
-pub(crate) type Scratch<'a, 'b> = &'b dyn Fn(usize) -> Result<&'a Buffer>;
+/// What planning one op may ask of its device.
+#[derive(Clone, Copy)]
+pub(crate) struct Services<'a, 'b> {
+    /// Allocates so many bytes. It is called once at most.
+    pub scratch: &'b dyn Fn(usize) -> Result<&'a Buffer>,
+    /// Reads a whole buffer.
+    pub read: &'b dyn Fn(&Buffer, &mut [u8]) -> Result<()>,
+}
+
+#[cfg(feature = "wgpu")]
+impl Services<'_, '_> {
+    pub(crate) const FOR_A_MAP: Self = Self {
+        scratch: &|_| unreachable!("a map needs no scratch memory"),
+        read: &|_, _| unreachable!("nor does it read"),
+    };
+}
 
 /// The launches that carry out `op`, in order. If any part is impossible, there are none.
-pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, scratch: Scratch<'a, '_>) -> Result<Vec<Launch<'a>>> {
-    let mut planner = Planner { limits: *limits, scratch, launches: Vec::new() };
+pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, services: Services<'a, '_>) -> Result<Vec<Launch<'a>>> {
+    let mut planner = Planner { limits: *limits, services, launches: Vec::new() };
     match op {
         Op::Map(map) => planner.map(map)?,
         Op::Reduce(reduce) => planner.reduce(reduce)?,
         Op::Scan(scan) => planner.scan(scan)?,
         Op::Matmul(matmul) => planner.matmul(matmul)?,
+        Op::Indexed(indexed) => planner.indexed(indexed)?,
+        Op::Search(search) => planner.search(search)?,
+        Op::Tally(tally) => planner.tally(tally)?,
         Op::SparseProduct(product) => planner.sparse_product(product)?,
     }
     Ok(planner.launches)
@@ -77,7 +95,7 @@ pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, scratch: Scratch<'a, '_>) -
 
 struct Planner<'a, 'b> {
     limits: Limits,
-    scratch: Scratch<'a, 'b>,
+    services: Services<'a, 'b>,
     launches: Vec<Launch<'a>>,
 }
 
@@ -102,24 +120,6 @@ impl<'a> Planner<'a, '_> {
             );
         }
         Ok(Window { buffer, bytes })
-    }
-
-    /// Adds as many launches as `groups` workgroups need.
-    fn launch(&mut self, kernel: &Kernel, windows: &[Window<'a>], params: &[i64], groups: usize) -> Result<()> {
-        let Ok(groups) = u32::try_from(groups) else {
-            bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
-        };
-        for first_group in (0..groups).step_by(self.limits.groups as usize) {
-            let groups = self.limits.groups.min(groups - first_group);
-            self.launches.push(Launch {
-                kernel: kernel.clone(),
-                windows: windows.into(),
-                params: params.into(),
-                first_group,
-                groups,
-            });
-        }
-        Ok(())
     }
 }
 

@@ -1,65 +1,77 @@
-//! Splits a dense op until each part fits the device, and launches the parts.
+//! Splits an op until each part fits the device, and launches the parts.
 
 use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Dense, Kernel, Operand, Pattern, Planner, Window};
+use super::{Kernel, Launch, Operand, Pattern, Planner, Window};
 #[cfg(test)]
 use crate::probe::{self, Fault};
 use crate::{
     dtype::DType,
-    error::Result,
+    error::{Result, bail},
     ir::{Buffer, Function, Source, View},
     layout::{MAX_RANK, gcd, span},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
 };
 
 /// Kernels number their threads, their terms and their positions in 32 bits.
-const MAX_COUNT: usize = 1 << 30;
+pub(super) const MAX_COUNT: usize = 1 << 30;
 
-/// One operand of a dense kernel.
+/// One operand of a kernel.
 #[derive(Clone, Copy)]
 pub(super) struct Slot<'a> {
     /// `None` for a position.
     pub buffer: Option<&'a Buffer>,
     /// Of an element, in bytes.
     pub size: usize,
+    /// How many elements past each position the kernel may go.
+    beyond: usize,
     /// Whether it is a source that is the destination itself.
     is_dst: bool,
 }
 
 impl<'a> Slot<'a> {
+    pub(super) const POSITION: Self = Self { buffer: None, size: 1, beyond: 0, is_dst: false };
+
     pub(super) fn new(buffer: &'a Buffer, dtype: DType) -> Self {
-        Self { buffer: Some(buffer), size: dtype.size(), is_dst: false }
+        Self { buffer: Some(buffer), size: dtype.size(), ..Self::POSITION }
     }
 
     pub(super) fn of(view: View<'a>) -> Self {
         Self::new(view.buffer(), view.dtype())
     }
 
+    pub(super) fn reaching(self, beyond: usize) -> Self {
+        Self { beyond, ..self }
+    }
+
     pub(super) fn of_source(source: &Source<'a>, dst: View<'_>) -> Self {
-        source.view().map_or(Self { buffer: None, size: 1, is_dst: false }, |view| Self {
+        source.view().map_or(Self::POSITION, |view| Self {
             is_dst: view.shares_buffer(dst.buffer()) && view.layout().coincides_with(dst.layout()),
             ..Self::of(view)
         })
     }
 }
 
-/// What a dense op reads and writes.
+/// What an op reads and writes.
+#[derive(Clone)]
 pub(super) struct Operands<'a, 'b> {
     pub dst: Slot<'a>,
     pub sources: SmallVec<[Slot<'a>; 6]>,
-    /// A scan's.
+    /// A scan's, or the starts of a tally.
     pub carries: Option<Slot<'a>>,
     pub term: &'b Function,
     pub finish: Option<&'b Function>,
     pub neutral: u64,
+    /// The scalars that the pattern itself takes.
+    pub arguments: &'b [usize],
 }
 
 impl<'a, 'b> Operands<'a, 'b> {
     pub(super) fn of_map(dst: Slot<'a>, sources: impl IntoIterator<Item = Slot<'a>>, term: &'b Function) -> Self {
-        Self { dst, sources: sources.into_iter().collect(), carries: None, term, finish: None, neutral: 0 }
+        let sources = sources.into_iter().collect();
+        Self { dst, sources, carries: None, term, finish: None, neutral: 0, arguments: &[] }
     }
 
     /// Each operand, with its place in a cursor.
@@ -77,14 +89,14 @@ impl<'a, 'b> Operands<'a, 'b> {
             written: slot.buffer.map(std::ptr::from_ref) == self.dst.buffer.map(std::ptr::from_ref),
             window: if place == DST || slot.is_dst { 0 } else { windows.next().unwrap_or_default() },
         };
-        Kernel::Dense(Arc::new(Dense {
+        Kernel {
             pattern,
             term: self.term.program.clone(),
             finish: self.finish.map(|finish| finish.program.clone()),
             width,
             dst: operand(DST, &self.dst),
             sources: (1..).zip(&self.sources).map(|(place, slot)| slot.buffer.map(|_| operand(place, slot))).collect(),
-        }))
+        }
     }
 }
 
@@ -107,7 +119,10 @@ impl<'a> Planner<'a, '_> {
     fn need(&self, nest: &Nest, place: usize, slot: Slot<'_>) -> (Range<usize>, usize) {
         match slot.buffer {
             Some(buffer) if buffer.bytes() == 0 => (0..0, 0),
-            Some(_) => (self.cover(reach(nest, place), slot.size), self.limits.window_bytes),
+            Some(_) => {
+                let Range { start, end } = reach(nest, place);
+                (self.cover(start..end + slot.beyond, slot.size), self.limits.window_bytes)
+            }
             None => (reach(nest, place), MAX_COUNT),
         }
     }
@@ -137,7 +152,7 @@ impl<'a> Planner<'a, '_> {
             }
             covers.push((place, slot, bytes));
         }
-        if count(&nest.outer) * nest.chunks() > MAX_COUNT || count(&nest.inner) > MAX_COUNT {
+        if nest.results() > MAX_COUNT || count(&nest.inner) > MAX_COUNT {
             let halves = halve(&nest, |_| 1).expect("terms that cannot be halved are staged");
             return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
         }
@@ -155,7 +170,17 @@ impl<'a> Planner<'a, '_> {
                 None => first_position = bytes.start as u64,
             }
         }
-        let Work { kernel, nest, items, per_group, flags } = arrange(operands, nest);
+        self.launch(operands, &windows, first_position, arrange(operands, nest))
+    }
+
+    /// Adds as many launches as the work needs.
+    pub(super) fn launch(
+        &mut self,
+        operands: &Operands<'_, '_>,
+        windows: &[Window<'a>],
+        first_position: u64,
+        Work { kernel, nest, items, per_group, flags }: Work,
+    ) -> Result<()> {
         let counts = [
             items,
             count(&nest.outer),
@@ -176,8 +201,18 @@ impl<'a> Planner<'a, '_> {
         let programs =
             [operands.term].into_iter().chain(operands.finish).flat_map(|function| function.scalars.iter().copied());
         let scalars = [operands.neutral, first_position].into_iter().chain(programs);
+        let scalars = scalars.chain(operands.arguments.iter().map(|&argument| argument as u64));
         params.extend(scalars.flat_map(|bits| [bits as u32, (bits >> 32) as u32].map(i64::from)));
-        self.launch(&kernel, &windows, &params, items.div_ceil(per_group))
+
+        let (kernel, groups) = (Arc::new(kernel), items.div_ceil(per_group));
+        let Ok(groups) = u32::try_from(groups) else {
+            bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
+        };
+        for first_group in (0..groups).step_by(self.limits.groups as usize) {
+            let (kernel, groups) = (Arc::clone(&kernel), self.limits.groups.min(groups - first_group));
+            self.launches.push(Launch { kernel, windows: windows.into(), params: params.clone(), first_group, groups });
+        }
+        Ok(())
     }
 }
 

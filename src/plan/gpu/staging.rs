@@ -134,8 +134,8 @@ impl<'a> Planner<'a, '_> {
         let whole = Tile { terms: 0..count(&nest.inner), nest };
         let needed = stages.iter().map(|stage| stage.bytes(&whole)).max().unwrap_or(room);
         let room = room.min(needed).next_multiple_of(self.limits.window_alignment);
-        let scratch = (self.scratch)(room * stages.len())?;
-        let mut staged = Operands { term, sources: operands.sources.clone(), ..*operands };
+        let scratch = (self.services.scratch)(room * stages.len())?;
+        let mut staged = Operands { term, ..operands.clone() };
         for stage in stages {
             let slot = Slot::new(scratch, stage.dtype());
             match stage.places {

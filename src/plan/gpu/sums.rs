@@ -19,7 +19,7 @@ use crate::{
 /// own term; there are carries.
 const ACROSS: i64 = 1;
 const EXCLUSIVE: i64 = 2;
-const CARRIED: i64 = 4;
+pub(super) const CARRIED: i64 = 4;
 
 /// The flags of `matmul_tiled`: the left or the right operand is closer together along its terms.
 const ALONG_TERMS: [i64; 2] = [1, 2];

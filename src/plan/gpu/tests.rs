@@ -27,7 +27,7 @@ struct Watched {
 
 #[derive(Default)]
 struct Log {
-    kernels: Vec<Kernel>,
+    kernels: Vec<Arc<Kernel>>,
     allocations: usize,
 }
 
@@ -84,7 +84,7 @@ fn planned<T>(limits: Limits, dtype: DType, len: usize, work: impl FnOnce(Tensor
 }
 
 fn families(log: &Log) -> Vec<&str> {
-    log.kernels.iter().map(Kernel::family).collect()
+    log.kernels.iter().map(|kernel| kernel.family()).collect()
 }
 
 /// Tight limits make small tensors split, and both shapes of kernel run whatever the device is.
@@ -93,7 +93,7 @@ fn tight_limits() -> [Limits; 2] {
 }
 
 /// The kernels of the workload, in every dtype. `gpu_only` leaves out those for software drivers alone.
-pub(crate) fn all_kernels(gpu_only: bool) -> HashSet<Kernel> {
+pub(crate) fn all_kernels(gpu_only: bool) -> HashSet<Arc<Kernel>> {
     let kernels = |limits| {
         let run = |flat: Tensor| DType::ALL.iter().try_for_each(|&dtype| workload(dtype, flat.device()));
         planned(limits, DType::U8, 0, run).unwrap().kernels
@@ -106,8 +106,7 @@ fn the_workload_takes_every_kernel_in_every_dtype_that_it_sums_in() {
     let reached: HashSet<_> = all_kernels(true).iter().map(|kernel| (kernel.family(), kernel.number())).collect();
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
     for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
-        // A running sum of i32 is an i64.
-        let dtypes = [DType::I32, DType::I64, DType::F32, DType::F64].into_iter().skip(usize::from(family == "scan"));
+        let dtypes = [DType::I32, DType::I64, DType::F32, DType::F64];
         let sums = dtypes.into_iter().all(|dtype| reached.contains(&(&family, Some(dtype))));
         assert!(sums || reached.contains(&(&family, None)), "{family}");
     }
@@ -115,11 +114,8 @@ fn the_workload_takes_every_kernel_in_every_dtype_that_it_sums_in() {
 
 /// The bytes in one load of each kernel's first source.
 fn load_sizes(log: &Log) -> Vec<usize> {
-    let size = |kernel: &Kernel| match kernel {
-        Kernel::Dense(dense) => {
-            dense.sources[0].map(|source| if source.packed { source.size * dense.width } else { source.size })
-        }
-        _ => None,
+    let size = |kernel: &Arc<Kernel>| {
+        kernel.sources[0].map(|source| source.size * if source.packed { kernel.width } else { 1 })
     };
     log.kernels.iter().filter_map(size).collect()
 }
@@ -173,38 +169,50 @@ fn an_expression_is_one_kernel_with_no_temporary() {
 fn a_new_size_or_scalar_is_the_same_kernel() {
     let kernels = |len, factor: f64| planned(ROOMY, DType::F32, len, |flat| flat.mul(factor)).unwrap().kernels;
     assert_eq!(kernels(8, 2.), kernels(4000, -0.1));
-    assert!(matches!(&kernels(8, 2.)[..], [Kernel::Dense(dense)] if matches!(dense.pattern, Pattern::Map { .. })));
+    assert!(matches!(&kernels(8, 2.)[..], [kernel] if matches!(kernel.pattern, Pattern::Map { .. })));
+}
+
+/// The kernels of a product with a batch of rows of these lengths, once it has been compressed.
+fn repeated(
+    limits: Limits,
+    lengths: &[usize],
+    dense: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Vec<(Pattern, usize)>> {
+    let (device, log) = watch(backends::open(Backend::Cpu, 0)?, limits);
+    let flat = Tensor::arange(70_000 * 8, DType::F64, &device)?;
+    let dense = dense(&flat)?;
+    let sparse = banded(lengths, lengths.len(), dense.shape()[1], &flat)?;
+    sparse.matmul(&dense)?;
+    *log.lock() = Log::default();
+    copies::forbid(|| sparse.matmul(&dense))?;
+    Ok(log.lock().kernels.iter().map(|kernel| (kernel.pattern, kernel.width)).collect())
 }
 
 #[test]
 fn a_whole_sparse_batch_is_one_launch_sequence_with_no_copy() {
-    let dtype = DType::F64;
+    use Pattern::{SparseColumns, SparseMerge, SparseStream};
     let kernels = |lengths: &[usize], columns: usize| {
-        let product = |flat: Tensor| {
-            let dense = flat.view([70_000, 8])?.narrow(1, 0, columns)?.expand((lengths.len(), -1, -1))?;
-            banded(lengths, lengths.len(), 70_000, &flat)?.bmm(&dense)
-        };
-        planned(ROOMY, dtype, 70_000 * 8, product).unwrap().kernels
+        repeated(ROOMY, lengths, |flat| flat.view([1, 70_000, 8])?.narrow(2, 0, columns)).unwrap()
     };
-    let merge = || Kernel::SparseMerge { dtype };
-    assert_eq!(kernels(&[256; 50], 1), [Kernel::SparseStream { dtype }]);
-    assert_eq!(kernels(&[257; 50], 6), [Kernel::SparseColumns { dtype, width: 2 }, merge()]);
-    assert_eq!(kernels(&[65_537, 0], 5), [Kernel::SparseColumns { dtype, width: 1 }, merge(), merge()]);
+    assert_eq!(kernels(&[256; 50], 1), [(SparseStream, 1)]);
+    assert_eq!(kernels(&[257; 50], 6), [(SparseColumns, 2), (SparseMerge, 1)]);
+    assert_eq!(kernels(&[65_537, 0], 5), [(SparseColumns, 1), (SparseMerge, 1), (SparseMerge, 1)]);
+    let broadcast = repeated(ROOMY, &[9], |flat| flat.view([700, 100, 8])).unwrap();
+    assert_eq!(broadcast, [(SparseColumns, 2)], "one matrix for 700 batches");
 }
 
 const NARROW: Limits = Limits { window_bytes: 1 << 16, ..ROOMY };
 
 #[test]
-fn an_operand_that_is_indexed_by_data_must_fit_a_window_batch_by_batch() {
-    let product = |shape: [usize; 3]| {
-        planned(NARROW, DType::F32, 60_000, |flat| {
-            banded(&vec![2; shape[0]], shape[0], shape[1], &flat)?.bmm(&flat.view(shape)?)
-        })
+fn the_terms_that_a_row_may_select_must_fit_a_window_column_by_column() {
+    let product = |shape: [usize; 3], strides: [usize; 3]| {
+        repeated(NARROW, &vec![2; shape[0]], |flat| flat.as_strided(shape, strides, 0))
     };
-    assert_eq!(product([4, 3000, 5]).unwrap().kernels.len(), 4);
-    let error = product([2, 6000, 5]).err().unwrap();
+    assert_eq!(product([4, 1500, 5], [7500, 5, 1]).unwrap().len(), 4);
+    assert_eq!(product([1, 6000, 5], [0, 1, 6000]).unwrap().len(), 5);
+    let error = product([2, 3000, 5], [15_000, 5, 1]).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Limit);
-    assert!(error.to_string().contains("would span 120000 bytes") && error.to_string().contains("65536"), "{error}");
+    assert!(error.to_string().contains("would span 119968 bytes") && error.to_string().contains("65536"), "{error}");
 }
 
 #[test]

@@ -1,9 +1,6 @@
 //! Work that, under tight limits, takes every kind of kernel and every primitive.
 
-use crate::{
-    DType, Device, Expr, Generator, Result, SparseTensor, Tensor, dtype::with_number, ir::Func,
-    numerics::PHILOX_VECTORS,
-};
+use crate::{DType, Device, Expr, Generator, Result, SparseTensor, Tensor, ir::Func, numerics::PHILOX_VECTORS};
 
 /// A batch with rows of the given lengths, and with values from the start of `flat`.
 pub(super) fn banded(lengths: &[usize], batches: usize, inner: usize, flat: &Tensor) -> Result<SparseTensor> {
@@ -15,8 +12,8 @@ pub(super) fn banded(lengths: &[usize], batches: usize, inner: usize, flat: &Ten
             .flat_map(|(row, &length)| (0..length).map(move |at| [row / rows, row % rows, (row + at) % inner]))
     };
     let coordinates: Vec<_> = (0..3).flat_map(|dim| entries().map(move |at| at[dim] as i64)).collect();
-    let values = flat.narrow(0, 0, coordinates.len() / 3)?;
-    with_number!(flat.dtype(), T => SparseTensor::from_host(&coordinates, &values.to_vec::<T>()?, &[batches, rows, inner], flat.device()))
+    let indices = Tensor::from_slice(&coordinates, (3, coordinates.len() / 3), flat.device())?;
+    SparseTensor::from_coo(&indices, &flat.narrow(0, 0, coordinates.len() / 3)?, [batches, rows, inner])
 }
 
 pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
@@ -45,6 +42,13 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
                 sparse.bmm(&view(&[3, 800, columns], &[4, columns, 1], offset)?)?;
             }
         }
+    }
+    if dtype == DType::F16 {
+        let sparse = banded(&[300, 2], 1, 800, &flat)?;
+        [1, 8].into_iter().try_for_each(|columns| sparse.matmul(&view(&[800, columns], &[8, 1], 0)?).map(drop))?;
+    }
+    if dtype.size() > 2 && dtype.is_float() {
+        view(&[33], &[3], 0)?.sort(0, false)?;
     }
     if dtype == DType::F32 {
         view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?;

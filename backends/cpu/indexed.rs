@@ -1,0 +1,124 @@
+//! Gathers, scatters, searches and tallies.
+
+use std::slice;
+
+use super::{
+    blocks::{self, Blocks},
+    machine::Reader,
+    memory::{self, Shared, with_size},
+    pool::Pool,
+};
+use crate::{
+    dtype::DType,
+    ir::{Indexed, Search, Tally},
+    plan::{DATA, DST, Nest, count},
+};
+
+/// Digits that are computed at a time.
+const RUN: usize = 2048;
+
+/// A lookup may miss the cache, so it costs this many elements of a plain loop.
+const LOOKUP_COST: usize = 2;
+
+pub(super) fn run(op: &Indexed<'_>, pool: &Pool) {
+    with_size!(op.table.dtype().size(), T => match op.index.dtype() {
+        DType::I32 => shuffle::<T, i32>(op, pool),
+        _ => shuffle::<T, i64>(op, pool),
+    })
+}
+
+fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, pool: &Pool) {
+    let nest = Nest::of_indexed(op);
+    let (ends, index) =
+        (op.ends().map(|view| memory::start::<T>(view.buffer())), memory::start::<I>(op.index.buffer()));
+    let (size, [to_step, from_step]) = (nest.inner[0].size, [DST, DATA].map(|place| nest.inner[0].strides.0[place]));
+    pool.share(count(&nest.outer), LOOKUP_COST, &|range| {
+        let ([Shared(dst), Shared(data)], Shared(index), mut blocks) = (ends, { index }, Blocks::default());
+        blocks.select(&nest.outer, nest.start, range);
+        for (at, row) in blocks.rows() {
+            let [to, along, from] = [DST, 1, DATA].map(|place| row.strides.0[place]);
+            #[cfg(test)]
+            crate::probe::reach(if along == 0 { "indexed by rows" } else { "indexed by elements" });
+            // SAFETY: the nest lies inside the views for every index below `size`, and no element of the destination
+            // is named twice.
+            unsafe {
+                let (dst, index, data) = (dst.offset(at.0[DST]), index.offset(at.0[1]), data.offset(at.0[DATA]));
+                let found = |number: isize| {
+                    let found: i64 = index.offset(number * along).read().into();
+                    ((found as u64) < size as u64).then_some(found as isize)
+                };
+                if along == 0 {
+                    if let Some(found) = found(0) {
+                        let loops = [(row.size, to, from), (1, 0, 0)];
+                        blocks::copy(dst.offset(found * to_step), data.offset(found * from_step), loops);
+                    }
+                    continue;
+                }
+                for number in 0..row.size as isize {
+                    if let Some(found) = found(number) {
+                        let element = data.offset(number * from + found * from_step).read();
+                        dst.offset(number * to + found * to_step).write(element);
+                    }
+                }
+            }
+        }
+    });
+}
+
+pub(super) fn search(op: &Search<'_>, pool: &Pool) {
+    let (dst, rising) = (memory::start::<u32>(op.dst.buffer()), memory::start::<u32>(op.rising.buffer()));
+    // SAFETY: the view is packed, and nothing writes to it.
+    let rising =
+        unsafe { slice::from_raw_parts(rising.0.add(op.rising.layout().offset()), op.rising.layout().numel()) };
+    pool.share(op.dst.layout().numel(), LOOKUP_COST, &|range| {
+        let (Shared(dst), mut below) = ({ dst }, 0);
+        for at in range {
+            // Each answer is near the last, so the search gallops from there.
+            let (is_less, mut stride) = (|&item: &u32| (item as usize) < op.first + at, 1);
+            while rising.get(below + stride - 1).is_some_and(is_less) {
+                below += stride;
+                stride *= 2;
+            }
+            below += rising[below..rising.len().min(below + stride - 1)].partition_point(is_less);
+            // SAFETY: the range is this task's alone.
+            unsafe { dst.add(at).write(below as u32) };
+        }
+    });
+}
+
+pub(super) fn tally(op: &Tally<'_>, pool: &Pool) {
+    let (nest, chunks, len) = (Nest::of_tally(op), op.chunks(), op.digits.shape[1]);
+    // SAFETY: an earlier op wrote all of them.
+    let (dst, starts) = (memory::start::<u32>(op.dst.buffer()), unsafe { memory::items::<u32>(op.starts) });
+    pool.share(op.digits.shape[0] * chunks, op.chunk.min(len), &|items| {
+        let mut reader = Reader::new(op.digits.function, op.digits.sources, 1, RUN.min(len));
+        let (Shared(dst), mut counters) = ({ dst }, vec![0u32; op.bins]);
+        let mask = counters.len() - 1;
+        for item in items {
+            let (row, chunk) = (item / chunks, item % chunks);
+            let place = |bin: usize| (row * op.bins + bin) * chunks + chunk;
+            (0..).zip(&mut counters).for_each(|(bin, counter)| *counter = starts.get(place(bin)).copied().unwrap_or(0));
+            let (start, end) = (nest.start.step(nest.outer[0].strides, row), len.min((chunk + 1) * op.chunk));
+            for first in (chunk * op.chunk..end).step_by(RUN) {
+                let run = first..end.min(first + RUN);
+                // SAFETY: the run lies inside the sources, which nothing writes, and the digits are i32.
+                let digits: &[u32] =
+                    unsafe { slice::from_raw_parts(reader.read(&nest.inner, start, run.clone()).cast(), run.len()) };
+                if !op.ranks() {
+                    digits.iter().for_each(|&digit| counters[digit as usize & mask] += 1);
+                    continue;
+                }
+                for (at, &digit) in run.zip(digits) {
+                    let counter = &mut counters[digit as usize & mask];
+                    // SAFETY: this chunk's ranks are this task's alone.
+                    unsafe { dst.add(row * len + at).write(*counter) };
+                    *counter += 1;
+                }
+            }
+            if !op.ranks() {
+                // SAFETY: so are its counts.
+                (0..).zip(&counters).for_each(|(bin, &count)| unsafe { dst.add(place(bin)).write(count) });
+            }
+        }
+    });
+}

@@ -1,0 +1,85 @@
+//! The case format's ops that take or give a sparse tensor.
+
+use super::{Failure, Item, Scope, fields::Fields};
+use crate::{
+    SparseTensor, Tensor,
+    conformance::sample::{self, Placement},
+};
+
+impl Scope<'_> {
+    /// `None` if the step is not one of them.
+    pub(super) fn on_sparse(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+        let (tensor, shape) = (|field| self.tensor(step, field), || step.ints("shape"));
+        let is_sparse =
+            |name: &serde_json::Value| name.as_str().is_some_and(|name| matches!(self.item(name), Ok(Item::Sparse(_))));
+        let names = |field| step.optional_value(field).is_some_and(is_sparse);
+        let xs = || step.get::<Vec<_>>("xs")?.into_iter().map(|name| self.sparse(name)).collect::<Result<Vec<_>, _>>();
+        Ok(Some(match op {
+            "sparse_sample" => self.sparse_sample(step)?.into(),
+            "sparse_coo" => SparseTensor::from_coo(tensor("indices")?, tensor("values")?, shape()?)?.into(),
+            "sparse_csr" => {
+                SparseTensor::from_csr(tensor("pointers")?, tensor("indices")?, tensor("values")?, shape()?)?.into()
+            }
+            "sparse_csc" => {
+                SparseTensor::from_csc(tensor("pointers")?, tensor("indices")?, tensor("values")?, shape()?)?.into()
+            }
+            "one_hot" => SparseTensor::one_hot(tensor("x")?, step.int("classes")?, step.dtype()?)?.into(),
+            "to_sparse" => tensor("x")?.to_sparse()?.into(),
+            "block_diag" => SparseTensor::block_diag(&xs()?)?.into(),
+            "stack" if is_sparse(&step.value("xs")?[0]) => SparseTensor::stack(&xs()?, step.int("dim")?)?.into(),
+            "matmul_" => {
+                match names("left") {
+                    true => self.sparse(step.get("left")?)?.matmul_into(tensor("right")?, tensor("x")?)?,
+                    false => tensor("left")?.matmul_into(self.sparse(step.get("right")?)?, tensor("x")?)?,
+                }
+                tensor("x")?.alias().into()
+            }
+            _ if names("x") => return self.on_sparse_x(op, self.sparse(step.get("x")?)?, step),
+            "bmm" if names("y") => tensor("x")?.bmm(self.sparse(step.get("y")?)?)?.into(),
+            "matmul" if names("y") => tensor("x")?.matmul(self.sparse(step.get("y")?)?)?.into(),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn on_sparse_x(&self, op: &str, x: &SparseTensor, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+        let (tensor, int) = (|field| self.tensor(step, field), |field| step.int(field));
+        let (other, y) = (|| self.other(x.dtype(), step), || self.sparse(step.get("y")?));
+        let part =
+            |(pointers, indices, values)| step.part([("pointers", pointers), ("indices", indices), ("values", values)]);
+        Ok(Some(match op {
+            "transpose" => x.transpose(int("dim0")?, int("dim1")?)?.into(),
+            "permute" => x.permute(step.ints("dims")?)?.into(),
+            "select" => x.select(int("dim")?, int("at")?)?.into(),
+            "coalesce" => x.coalesce()?.into(),
+            "indices" => x.indices()?.into(),
+            "values" => x.values()?.into(),
+            "to_dense" => x.to_dense()?.into(),
+            "to_csr" => part(x.to_csr()?)?.into(),
+            "to_csc" => part(x.to_csc()?)?.into(),
+            "with_values" => x.with_values(other()?)?.into(),
+            "to_dtype" => x.to_dtype(step.dtype()?)?.into(),
+            "mul" => x.mul(other()?)?.into(),
+            "div" => x.div(other()?)?.into(),
+            "neg" => x.neg()?.into(),
+            "add" => x.add(y()?)?.into(),
+            "sub" => x.sub(y()?)?.into(),
+            "diagonal" => x.diagonal(int("offset")?)?.into(),
+            "sum" => match (step.ints("dims")?, step.get("keepdim")?) {
+                (dims, keepdim) if dims.is_empty() => x.sum((), keepdim)?.into(),
+                (dims, keepdim) => x.sum(dims, keepdim)?.into(),
+            },
+            "bmm" => x.bmm(tensor("y")?)?.into(),
+            "matmul" => x.matmul(tensor("y")?)?.into(),
+            "sampled_matmul" => x.sampled_matmul(tensor("left")?, tensor("right")?)?.into(),
+            _ => return Ok(None),
+        }))
+    }
+
+    fn sparse_sample(&self, step: &Fields<'_>) -> Result<SparseTensor, Failure> {
+        let shape: Vec<_> = step.get("shape")?;
+        let coordinates = sample::coordinates(&shape, &step.get::<Vec<_>>("lengths")?, step.get("seed")?)?;
+        let count = coordinates.len() / shape.len();
+        let indices = Tensor::from_slice(&coordinates, [shape.len(), count], self.device)?;
+        Ok(SparseTensor::from_coo(&indices, &self.sample(&[count], Placement::default(), step)?, shape)?)
+    }
+}

@@ -1,0 +1,62 @@
+//! Plans gathers, scatters, searches and tallies.
+//!
+//! A table that passes a binding is taken part by part, and each launch skips the indices outside its own part.
+
+use super::{
+    BINS, GROUP, Pattern, Planner,
+    parts::{Operands, Slot, Work},
+    sums::CARRIED,
+};
+use crate::{
+    dtype::DType,
+    error::Result,
+    ir::{Builder, Func, Function, Indexed, Search, Tally},
+    plan::Nest,
+};
+
+impl<'a> Planner<'a, '_> {
+    pub(super) fn indexed(&mut self, op: &Indexed<'a>) -> Result<()> {
+        let mut builder = Builder::default();
+        let (index, first) = (builder.input(op.index.dtype()), builder.input(DType::I64));
+        let index = builder.apply(Func::To(DType::I64), &[index])?;
+        let within = builder.apply(Func::Sub, &[index, first])?;
+        let ([dst, data], within) = (op.ends().map(Slot::of), builder.finish(within)?);
+        let operands = Operands::of_map(dst, [Slot::of(op.index), Slot::POSITION, data], &within);
+        self.thread_per_result(Pattern::Indexed, &operands, Nest::of_indexed(op), 0)
+    }
+
+    pub(super) fn search(&mut self, op: &Search<'a>) -> Result<()> {
+        let same = Function::identity(DType::I32);
+        let operands = Operands::of_map(Slot::of(op.dst), [Slot::of(op.rising)], &same);
+        self.thread_per_result(Pattern::Search, &operands, Nest::of_search(op), 0)
+    }
+
+    pub(super) fn tally(&mut self, op: &Tally<'a>) -> Result<()> {
+        assert_eq!(op.bins, BINS);
+        let (chunks, sources) = (op.chunks(), op.digits.sources.iter().map(|source| Slot::of_source(source, op.dst)));
+        let beyond = (BINS - 1) * chunks;
+        let dst = Slot::of(op.dst).reaching(if op.ranks() { 0 } else { beyond });
+        let operands = Operands {
+            carries: Some(Slot::new(op.starts, DType::I32).reaching(beyond)),
+            arguments: &[chunks],
+            ..Operands::of_map(dst, sources, op.digits.function)
+        };
+        self.thread_per_result(Pattern::Tally, &operands, Nest::of_tally(op), if op.ranks() { CARRIED } else { 0 })
+    }
+
+    fn thread_per_result(
+        &mut self,
+        pattern: Pattern,
+        operands: &Operands<'a, '_>,
+        nest: Nest,
+        flags: i64,
+    ) -> Result<()> {
+        self.dense(operands, nest, &|operands, nest| Work {
+            kernel: operands.kernel(pattern, 1, |_| false),
+            items: nest.results(),
+            per_group: GROUP,
+            nest,
+            flags,
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! Arithmetic on sparse tensors: scaling, adding, the diagonal and sums.
+
+use std::sync::Arc;
+
+use super::{
+    SparseTensor,
+    convert::last_of_matrix,
+    join::{check_parts, joined},
+};
+use crate::{
+    args::{Int, Ints},
+    dtype::DType,
+    error::{Result, bail, named},
+    expr::{Expr, Reduction, summed},
+    index::{self, check_shapes},
+    ir::Func,
+    layout::{self, Layout, PerDim},
+    tensor::Tensor,
+};
+
+/// Arithmetic. Only stored entries take part, so an absent one stays 0 even against NaN or a division by 0.
+///
+/// Operands must have one dtype and one device.
+impl SparseTensor {
+    /// Scales each entry, on the same pattern. `factor` is a Rust number, or dense and broadcast to this shape:
+    /// `[M, 1]` scales rows, and `[N]` columns.
+    #[track_caller]
+    pub fn mul(&self, factor: impl Into<Expr>) -> Result<Self> {
+        self.scaled("mul", Func::Mul, factor.into())
+    }
+
+    /// As [`mul`](Self::mul), dividing floats.
+    #[track_caller]
+    pub fn div(&self, divisor: impl Into<Expr>) -> Result<Self> {
+        self.scaled("div", Func::Div, divisor.into())
+    }
+
+    /// Negates each entry, on the same pattern.
+    pub fn neg(&self) -> Result<Self> {
+        self.values.stored.neg().map(|values| self.holding(values))
+    }
+
+    /// The sum with a tensor of the same shape. It has every entry of either, even one that comes to 0.
+    ///
+    /// It waits for the device, unless the two [share their pattern](Self::with_values).
+    #[track_caller]
+    pub fn add(&self, other: &Self) -> Result<Self> {
+        self.device().call("add", || {
+            let both = [self, other];
+            check_parts(&both)?;
+            check_shapes(both.map(Self::shape))?;
+            if Arc::ptr_eq(&self.pattern, &other.pattern) && self.order == other.order {
+                // As for duplicates, the sum starts from +0.
+                return Ok(self.holding((&self.values.stored + 0 + &other.values.stored).packed()?));
+            }
+            let list =
+                |dim| joined(&both, index::dtype_for(self.shape[dim]), |_, part| Ok(part.coordinates(dim).into()));
+            let values = joined(&both, self.dtype(), |_, part| Ok(part.values.stored.expr()))?;
+            Self::merged(&self.shape, (0..self.rank()).map(list).collect::<Result<_>>()?, &values)
+        })
+    }
+
+    /// The [sum](Self::add) with the negation of `other`.
+    #[track_caller]
+    pub fn sub(&self, other: &Self) -> Result<Self> {
+        named("sub", || self.add(&other.neg()?))
+    }
+
+    /// The diagonal of each matrix, `offset` above the main one, as a dense `[.., length]`.
+    #[track_caller]
+    pub fn diagonal(&self, offset: impl Int) -> Result<Tensor> {
+        self.device().call("diagonal", || {
+            let (last, offset) = (last_of_matrix(&self.shape)?, offset.wide());
+            let [rows, columns] = [last - 1, last].map(|dim| self.shape[dim] as i128);
+            let length = (rows + offset.min(0)).min(columns - offset.max(0)).max(0);
+            let shape: PerDim<_> = self.shape[..last - 1].iter().copied().chain([length as usize]).collect();
+            let mut coordinates = self.all_coordinates();
+            let [row, column] = [last - 1, last].map(|dim| coordinates[dim].expr().to_dtype(DType::I64));
+            // The lesser of the two counts along the diagonal.
+            coordinates.remove(if offset < 0 { last - 1 } else { last });
+            let is_on = (column - row).eq(offset.clamp(-rows, columns) as i64);
+            self.scattered(&coordinates, &shape, |numbers| is_on.where_cond(numbers, -1).packed())
+        })
+    }
+
+    /// The sums over `dims`, which are as for [`Tensor::sum`], as a dense tensor. Bool and integers give i64.
+    ///
+    /// The terms are the stored entries, and their order is that of a sparse product.
+    #[track_caller]
+    pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
+        self.device().call("sum", || {
+            let (dims, dtype) = (Reduction::dims_of(dims, &self.shape)?, summed(self.dtype()));
+            let size = |dim| if dims.contains(&dim) { keepdim.then_some(1) } else { Some(self.shape[dim]) };
+            let layout = Layout::of(&(0..self.rank()).filter_map(size).collect::<PerDim<_>>())?;
+            if layout.numel() == 0 {
+                return Tensor::unwritten(layout, dtype, self.device());
+            }
+            let moved = self.reordered((0..self.rank()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()));
+            let rows = self.pattern.rows(&moved.order, self.rank() - dims.len())?;
+            let sums = rows.sum(&moved.sorted(&self.values.stored)?.to_dtype(dtype.working())?)?;
+            Ok(sums.to_dtype(dtype)?.with_layout(layout))
+        })
+    }
+
+    #[track_caller]
+    fn scaled(&self, op: &'static str, func: Func, other: Expr) -> Result<Self> {
+        self.device().call(op, || {
+            let other = match other.compile(Some(self.dtype()))?.tensors().next() {
+                None => other,
+                Some(_) => self.sampled(&other.into_tensor()?, &self.all_coordinates(), &self.shape)?.into(),
+            };
+            Ok(self.holding(self.values.stored.expr().apply(func, [other]).packed()?))
+        })
+    }
+
+    /// What `dense` has at some `coordinates`, once it is broadcast to `shape`, whose first dimensions they are in.
+    pub(super) fn sampled(&self, dense: &Tensor, coordinates: &[Tensor], shape: &[usize]) -> Result<Tensor> {
+        self.device().check_same(dense.device())?;
+        if layout::broadcast(shape, dense.shape())?[..] != *shape {
+            bail!(Shape, "a dense operand of shape {:?} does not broadcast to {shape:?}", dense.shape());
+        }
+        let dense = (dense.rank()..shape.len()).try_fold(dense.alias(), |dense, _| dense.unsqueeze(0))?;
+        dense.taken_at(coordinates, coordinates.first().map_or(self.nnz(), Tensor::numel))
+    }
+}

@@ -1,0 +1,159 @@
+//! Building sparse tensors from coordinates, codes and dense tensors, on the device.
+
+use super::{
+    Pattern, SparseTensor, copying,
+    order::{self, Coordinates},
+};
+use crate::{
+    args::{Int, Ints},
+    copies::Reason,
+    dtype::DType,
+    error::{Result, bail},
+    expr::Expr,
+    index::{self, Marks, Outlier, Segments, check_count},
+    layout::{self, Layout, PerDim},
+    tensor::Tensor,
+};
+
+/// Building. Operands are read in any layout, and no later write to them reaches the result.
+///
+/// Each call waits for the device, to learn a count or whether the input is valid. No entry passes through the host.
+impl SparseTensor {
+    /// Builds a tensor from coordinates: `indices` is `[rank, entries]`, i32 or i64, and `values` is
+    /// `[entries]`, of any dtype. Entries come in any order, and duplicates add up in the order in which they came.
+    ///
+    /// # Errors
+    /// [`Index`](crate::ErrorKind::Index), naming the entry, if an index lies outside `shape`.
+    /// Also if the shapes do not fit, or the two tensors are on different devices.
+    #[doc(alias = "sparse_coo_tensor")]
+    #[track_caller]
+    pub fn from_coo(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
+        values.device().call("from_coo", || {
+            let shape = layout::extents(&shape.list())?;
+            indices.device().check_same(values.device())?;
+            if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
+                bail!(
+                    Shape,
+                    "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
+                    shape.len(),
+                    indices.shape(),
+                    values.shape()
+                );
+            }
+            check_count(values.numel(), "entries")?;
+            index::check_dtype(indices, "indices")?;
+            let coordinates = (0..shape.len()).map(|dim| checked(&indices.select(0, dim)?, dim, &shape));
+            let coordinates = coordinates.collect::<Result<_>>()?;
+            copying(Reason::Requested, values.dtype(), values.numel(), || Self::merged(&shape, coordinates, values))
+        })
+    }
+
+    /// For a table of codes, the tensor with one more dimension that has a 1 at each code, in `dtype`.
+    ///
+    /// Codes are integers or whole floats, from 0 up to but not including `classes`.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, DType, Device, SparseTensor, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let codes = Tensor::from_slice(&[2f64, 0.], 2, &device)?;
+    /// let one_hot = SparseTensor::one_hot(&codes, 3, DType::F32)?;
+    /// assert_eq!(one_hot.to_dense()?.to_vec::<f32>()?, [0., 0., 1., 1., 0., 0.]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Index`](crate::ErrorKind::Index), with the place and the value, for any other code, NaN included.
+    #[track_caller]
+    pub fn one_hot(codes: &Tensor, classes: impl Int, dtype: DType) -> Result<Self> {
+        let (device, count) = (codes.device(), codes.numel());
+        device.call("one_hot", || {
+            let sizes: PerDim<_> = codes.shape().iter().map(|&size| size as i128).chain([classes.wide()]).collect();
+            let (shape, classes) = (layout::extents(&sizes)?, classes.wide() as usize);
+            if codes.dtype() == DType::Bool {
+                bail!(DType, "codes are integers or whole floats, not bool; cast them with `to_dtype`");
+            }
+            check_count(count, "entries")?;
+            let code = codes.expr().to_dtype(DType::I64);
+            let is_whole = code.clone().to_dtype(codes.dtype()).eq(codes);
+            let is_valid = is_whole.logical_and(code.clone().ge(0)).logical_and(code.clone().lt(classes));
+            let last = is_valid.where_cond(code, -1).to_dtype(index::dtype_for(classes)).packed()?;
+            if let Some(Outlier { place, .. }) = Outlier::first(&last, classes)? {
+                let code = index::number_at(codes, &place)?;
+                bail!(Index, "the code {code}, at {place:?}, is not a whole number from 0 and below {classes}");
+            }
+            let along = |dim: usize| {
+                let dims = (0..codes.rank()).map(|at| (sizes[at], i128::from(at == dim))).collect::<PerDim<_>>();
+                let places = Expr::position(Layout::from_dims(&dims, 0)?).to_dtype(DType::I32);
+                Tensor::generate(codes.shape(), device, |_| Ok(places))?.view(count)
+            };
+            let coordinates = (0..codes.rank()).map(along).chain([last.view(count)]).collect::<Result<_>>()?;
+            Ok(Self::new(Pattern::new(&shape, count, coordinates, device)?, Tensor::ones(count, dtype, device)?))
+        })
+    }
+
+    /// The same tensor, stored in its own row-major order. It does not wait.
+    ///
+    /// No op needs this, since a sparse tensor is always free of duplicates and sorts itself as required. It lets
+    /// a transpose stop holding on to its source.
+    #[track_caller]
+    pub fn coalesce(&self) -> Result<Self> {
+        self.device().call("coalesce", || {
+            if self.pattern.is_sorted(&self.order) {
+                return Ok(self.clone());
+            }
+            let coordinates = (0..self.rank()).map(|dim| self.sorted(self.coordinates(dim))).collect::<Result<_>>()?;
+            Ok(Self::new(Pattern::new(&self.shape, self.nnz(), coordinates, self.device())?, self.values()?))
+        })
+    }
+
+    /// Sorts entries whose coordinates are valid and no one else's, and sums the duplicates.
+    pub(super) fn merged(shape: &[usize], coordinates: Vec<Tensor>, values: &Tensor) -> Result<Self> {
+        let (device, dtype, count) = (values.device(), values.dtype(), values.numel());
+        let build = |coordinates, values: Tensor| {
+            Ok(Self::new(Pattern::new(shape, values.numel(), coordinates, device)?, values))
+        };
+        let words = |lists: &[Tensor]| {
+            Coordinates { dims: lists.iter().zip(shape.iter().copied()).collect(), count, device }.words()
+        };
+        let taken = |lists: Vec<Tensor>, places: &Tensor| {
+            lists.into_iter().map(|list| list.taken(0, places)).collect::<Result<Vec<_>>>()
+        };
+
+        let unsorted = words(&coordinates)?;
+        if count < 2 || index::first_where(order::rises(&unsorted)?.logical_not(), &[count - 1])?.is_none() {
+            return build(coordinates, values.expr().packed()?);
+        }
+        let places = order::sort(unsorted)?;
+        let (coordinates, values) = (taken(coordinates, &places)?, values.taken(0, &places)?);
+        let runs = Marks::of_runs(&values, order::rises(&words(&coordinates)?)?)?;
+        if runs.count == count {
+            return build(coordinates, values);
+        }
+        let (firsts, is_alone) = (runs.places()?, runs.lengths()?.eq(1));
+        let sums =
+            Segments::new(runs.bounds, count, count - runs.count + 1)?.sum(&values.to_dtype(dtype.working())?)?;
+        // An entry with no duplicate keeps its bits.
+        let merged = is_alone.where_cond(values.taken(0, &firsts)?, sums.expr().to_dtype(dtype)).packed()?;
+        build(taken(coordinates, &firsts)?, merged)
+    }
+}
+
+impl Tensor {
+    /// The elements that are not zero, as a sparse tensor. It waits for the device, to learn how many there are.
+    #[track_caller]
+    pub fn to_sparse(&self) -> Result<SparseTensor> {
+        self.device().call("to_sparse", || {
+            let (count, coordinates) = self.support()?;
+            let values = copying(Reason::Requested, self.dtype(), count, || self.taken_at(&coordinates, count))?;
+            Ok(SparseTensor::new(Pattern::new(self.shape(), count, coordinates, self.device())?, values))
+        })
+    }
+}
+
+/// A copy of a user's coordinates along `dim`, if they are valid.
+pub(super) fn checked(list: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
+    if let Some(Outlier { place, value }) = Outlier::first(list, shape[dim])? {
+        bail!(Index, "entry {} has index {value}, which is outside dimension {dim} of shape {shape:?}", place[0]);
+    }
+    list.expr().to_dtype(index::dtype_for(shape[dim])).packed()
+}

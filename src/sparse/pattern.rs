@@ -1,0 +1,98 @@
+//! Where a sparse tensor's entries lie, and the forms of that which its ops have needed.
+
+use std::sync::Arc;
+
+use super::{
+    Memo,
+    order::{self, Coordinates},
+};
+use crate::{
+    device::Device,
+    error::Result,
+    index::{self, Segments, check_count},
+    layout::PerDim,
+    tensor::Tensor,
+};
+
+/// Distinct entries in row-major order. An `order` names its dimensions, the slowest first.
+pub(super) struct Pattern {
+    pub shape: PerDim<usize>,
+    pub count: usize,
+    /// A whole buffer for each dimension, in the [narrowest dtype](index::dtype_for) for its size.
+    pub coordinates: Vec<Tensor>,
+    pub device: Device,
+    /// By the dimensions that had to be sorted.
+    places: Memo<PerDim<usize>, Tensor>,
+    columns: Memo<PerDim<usize>, Tensor>,
+    /// By the order, and by how many of its dimensions number the rows.
+    rows: Memo<(PerDim<usize>, usize), Segments>,
+}
+
+impl Pattern {
+    pub(super) fn new(shape: &[usize], count: usize, coordinates: Vec<Tensor>, device: &Device) -> Result<Self> {
+        let own = |(list, &size): (Tensor, &usize)| match index::dtype_for(size) {
+            dtype if list.dtype() == dtype && list.operand().buffer().bytes() == count * dtype.size() => Ok(list),
+            dtype => list.expr().to_dtype(dtype).packed(),
+        };
+        Ok(Self {
+            shape: shape.into(),
+            count,
+            coordinates: coordinates.into_iter().zip(shape).map(own).collect::<Result<_>>()?,
+            device: device.clone(),
+            places: Memo::default(),
+            columns: Memo::default(),
+            rows: Memo::default(),
+        })
+    }
+
+    /// Whether the entries already lie row-major in `order`.
+    pub(super) fn is_sorted(&self, order: &[usize]) -> bool {
+        self.unsorted(order).is_empty()
+    }
+
+    /// Where each entry lies, taken row-major in `order`, unless they are sorted so.
+    pub(super) fn places(&self, order: &[usize]) -> Result<Option<Arc<Tensor>>> {
+        let dims = self.unsorted(order);
+        (!dims.is_empty()).then(|| self.places.get(&dims, || order::sort(self.along(&dims).words()?))).transpose()
+    }
+
+    /// A list with an element for each entry, taken row-major in `order`. It may be the same storage.
+    pub(super) fn sorted(&self, order: &[usize], list: &Tensor) -> Result<Tensor> {
+        self.places(order)?.map_or_else(|| Ok(list.alias()), |places| list.taken(0, &places))
+    }
+
+    /// The coordinates along the last dimension of `order`.
+    pub(super) fn columns(&self, order: &[usize]) -> Result<Arc<Tensor>> {
+        self.columns.get(&order.into(), || self.sorted(order, &self.coordinates[order[order.len() - 1]]))
+    }
+
+    /// Where each row starts, and where the last one ends. The first `leading` dimensions of `order` number the rows.
+    pub(super) fn starts(&self, order: &[usize], leading: usize) -> Result<Tensor> {
+        let rows = self.size(&order[..leading]);
+        check_count(rows, "rows of a sparse tensor, in all batches,")?;
+        let numbers = self.along(&order[..leading]).words()?.swap_remove(0).numbers;
+        index::count_below(&self.sorted(order, &numbers)?, 0, rows + 1)
+    }
+
+    /// Those rows, ready to be summed.
+    pub(super) fn rows(&self, order: &[usize], leading: usize) -> Result<Arc<Segments>> {
+        let build = || Segments::new(self.starts(order, leading)?, self.count, self.size(&order[leading..]));
+        self.rows.get(&(order.into(), leading), build)
+    }
+
+    /// The dimensions to sort by. A stable sort keeps the last ones sorted, as far as they are in the pattern's order.
+    fn unsorted(&self, order: &[usize]) -> PerDim<usize> {
+        let mut dims: PerDim<_> = order.iter().copied().filter(|&dim| self.shape[dim] > 1).collect();
+        dims.truncate(dims.windows(2).rposition(|pair| pair[0] > pair[1]).map_or(0, |at| at + 1));
+        dims
+    }
+
+    fn size(&self, dims: &[usize]) -> usize {
+        dims.iter().fold(1, |size, &dim| size.saturating_mul(self.shape[dim]))
+    }
+
+    fn along(&self, dims: &[usize]) -> Coordinates<'_> {
+        let dims = dims.iter().map(|&dim| (&self.coordinates[dim], self.shape[dim])).collect();
+        Coordinates { dims, count: self.count, device: &self.device }
+    }
+}
