@@ -84,5 +84,6 @@ pub use tensor::{Tensor, Workspace};
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/tensors.md")]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/files.md")]
 #[cfg_attr(feature = "conformance", doc = include_str!("../docs/conformance.md"))]
 struct Manual;

@@ -1,59 +1,120 @@
-//! A parsed file on its way to a device.
+//! Elements on the host, on their way between a file and a device.
 
-use super::Loaded;
+use std::{fmt, io::Write};
+
+use super::stream::failed;
 use crate::{
     device::Device,
-    dtype::{DType, with_number},
-    error::Result,
+    dtype::{DType, Element, with_dtype},
+    error::{Result, bail},
     host,
     layout::{Layout, PerDim},
     literal::{self, Literal},
-    sparse::{self, SparseTensor},
     tensor::Tensor,
 };
 
-pub(super) struct Content {
-    pub shape: PerDim<usize>,
-    pub arrangement: Arrangement,
-    pub dtype: DType,
-    pub values: Vec<u8>,
+/// The type of the elements in a file.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stored {
+    Own(DType),
+    I8,
+    I16,
+    U16,
+    U32,
+    U64,
 }
 
-pub(super) enum Arrangement {
-    RowMajor,
-    ColumnMajor,
-    /// Row-major `[rank, entries]`.
-    Coordinates(Vec<i64>),
+impl Stored {
+    pub(super) fn size(self) -> usize {
+        match self {
+            Self::Own(dtype) => dtype.size(),
+            Self::I8 => 1,
+            Self::I16 | Self::U16 => 2,
+            Self::U32 => 4,
+            Self::U64 => 8,
+        }
+    }
+
+    /// The dtype that it loads as, unless the user names one.
+    pub(super) fn dtype(self) -> DType {
+        match self {
+            Self::Own(dtype) => dtype,
+            Self::I8 | Self::I16 | Self::U16 => DType::I32,
+            Self::U32 | Self::U64 => DType::I64,
+        }
+    }
+
+    pub(super) fn value(self, element: &[u8]) -> Literal {
+        let bits = literal::bits_of(element);
+        match self {
+            Self::Own(dtype) => Literal::from_bits(bits, dtype),
+            Self::I8 => Literal::Integer((bits as i8).into()),
+            Self::I16 => Literal::Integer((bits as i16).into()),
+            Self::U16 | Self::U32 | Self::U64 => Literal::Integer(bits.into()),
+        }
+    }
+}
+
+impl fmt::Display for Stored {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own(dtype) => dtype.fmt(f),
+            Self::I8 | Self::I16 => write!(f, "i{}", 8 * self.size()),
+            Self::U16 | Self::U32 | Self::U64 => write!(f, "u{}", 8 * self.size()),
+        }
+    }
+}
+
+/// A dense array as a file holds it.
+pub(super) struct Content {
+    pub shape: PerDim<usize>,
+    pub column_major: bool,
+    pub stored: Stored,
+    /// Little-endian, and exactly as many as the shape needs.
+    pub bytes: Vec<u8>,
 }
 
 impl Content {
-    pub(super) fn convert(self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype {
-            return Ok(self);
+    /// The bytes of the elements as `dtype`.
+    fn convert(self, dtype: DType) -> Result<Vec<u8>> {
+        if self.stored == Stored::Own(DType::Bool)
+            && let Some(at) = self.bytes.iter().position(|&byte| byte > 1)
+        {
+            bail!(Format, "element {at} is the byte {}, which is no bool", self.bytes[at]);
         }
-        let mut values = host::with_capacity(self.values.len() / self.dtype.size() * dtype.size())?;
-        for (at, value) in self.values.chunks_exact(self.dtype.size()).enumerate() {
-            let bits = Literal::from_bits(literal::bits_of(value), self.dtype).to_bits(dtype);
-            values.extend(&bits.map_err(|error| error.at(format_args!("value {at}")))?.to_le_bytes()[..dtype.size()]);
+        if self.stored == Stored::Own(dtype) {
+            return Ok(self.bytes);
         }
-        Ok(Self { dtype, values, ..self })
+        let elements = self.bytes.chunks_exact(self.stored.size());
+        let mut bytes = host::with_capacity(elements.len() * dtype.size())?;
+        for (at, element) in elements.enumerate() {
+            let bits =
+                self.stored.value(element).to_bits(dtype).map_err(|error| error.at(format_args!("element {at}")));
+            bytes.extend_from_slice(&bits?.to_le_bytes()[..dtype.size()]);
+        }
+        Ok(bytes)
     }
 
-    pub(super) fn upload(self, device: &Device) -> Result<Loaded> {
-        let layout = match &self.arrangement {
-            Arrangement::RowMajor => Layout::of(&self.shape)?,
-            Arrangement::ColumnMajor => {
-                let reversed: PerDim<_> = self.shape.iter().rev().copied().collect();
-                Layout::of(&reversed)?.permute(&(0..reversed.len() as i128).rev().collect::<PerDim<_>>())?
-            }
-            Arrangement::Coordinates(coordinates) => {
-                sparse::check_dtype(self.dtype)?;
-                return with_number!(self.dtype, T => {
-                    let values = host::collect(self.values.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned::<T>))?;
-                    SparseTensor::from_host(coordinates, &values, &self.shape, device).map(Loaded::Sparse)
-                });
-            }
+    pub(super) fn upload(self, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+        let dtype = dtype.unwrap_or(self.stored.dtype());
+        let layout = if self.column_major {
+            let reversed: PerDim<_> = self.shape.iter().rev().copied().collect();
+            Layout::of(&reversed)?.permute(&(0..reversed.len() as i128).rev().collect::<PerDim<_>>())?
+        } else {
+            Layout::of(&self.shape)?
         };
-        Ok(Loaded::Dense(Tensor::from_buffer(device.upload(&self.values)?, layout, self.dtype, device)))
+        Ok(Tensor::from_buffer(device.upload(&self.convert(dtype)?)?, layout, dtype, device))
     }
+}
+
+/// Lends the bytes of a tensor's elements, in row-major order.
+pub(super) fn with_bytes<R>(tensor: &Tensor, borrow: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
+    fn bytes<T: Element>(elements: &[T]) -> &[u8] {
+        T::bytes(elements)
+    }
+    with_dtype!(tensor.dtype(), T => borrow(bytes(&tensor.to_vec::<T>()?)))
+}
+
+pub(super) fn write_elements(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
+    with_bytes(tensor, |bytes| out.write_all(bytes).map_err(failed))
 }

@@ -1,104 +1,170 @@
-//! Reads and writes NumPy's `.npy` format.
+//! NumPy's `.npy` format.
 //!
 //! The header is read here because npyz trusts it: it allocates the claimed length and multiplies the
 //! claimed sizes unchecked.
 
-use super::content::{Arrangement, Content};
+use std::{
+    io::{Read, Write},
+    path::Path,
+};
+
+use super::{
+    content::{self, Content, Stored},
+    quoted,
+    stream::{self, Source, failed},
+};
 use crate::{
     dtype::DType,
-    error::{Result, bail, error},
-    host,
+    error::{Result, bail, error, named},
     layout::Layout,
+    tensor::Tensor,
 };
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
+/// A hundred times what NumPy accepts by default.
+const MAX_HEADER: usize = 1 << 20;
+
 /// NumPy's names for dtypes, without the byte order. It has none for bf16.
-const CODES: [(DType, &str); 7] = [
-    (DType::Bool, "b1"),
-    (DType::U8, "u1"),
-    (DType::I32, "i4"),
-    (DType::I64, "i8"),
-    (DType::F16, "f2"),
-    (DType::F32, "f4"),
-    (DType::F64, "f8"),
+const CODES: [(Stored, &str); 12] = [
+    (Stored::Own(DType::Bool), "b1"),
+    (Stored::I8, "i1"),
+    (Stored::I16, "i2"),
+    (Stored::Own(DType::I32), "i4"),
+    (Stored::Own(DType::I64), "i8"),
+    (Stored::Own(DType::U8), "u1"),
+    (Stored::U16, "u2"),
+    (Stored::U32, "u4"),
+    (Stored::U64, "u8"),
+    (Stored::Own(DType::F16), "f2"),
+    (Stored::Own(DType::F32), "f4"),
+    (Stored::Own(DType::F64), "f8"),
 ];
 
-pub(super) fn parse(file: &[u8]) -> Result<Content> {
-    let (header, data) = split(file)?;
-    let header = String::from_utf8_lossy(header);
-    let malformed = |key: &str| error!(Format, "the header has no valid '{key}'");
-    let after = |key: &str| {
-        let (_, rest) = header.split_once(&format!("'{key}'")).or_else(|| header.split_once(&format!("\"{key}\"")))?;
-        Some(rest.trim_start().strip_prefix(':')?.trim_start())
-    };
-
-    let descr = after("descr").ok_or_else(|| malformed("descr"))?;
-    if descr.starts_with('[') {
-        bail!(Unsupported, "structured arrays are unsupported");
-    }
-    let quoted = descr.strip_prefix(['\'', '"']).and_then(|rest| rest.split_once(['\'', '"']));
-    let (descr, _) = quoted.ok_or_else(|| malformed("descr"))?;
-    let Some(&(dtype, _)) = CODES.iter().find(|(_, code)| *code == descr.trim_start_matches(['<', '>', '=', '|']))
-    else {
-        let kind = if descr.contains('c') { "complex " } else { "" };
-        bail!(
-            Unsupported,
-            "the {kind}dtype {descr:?} is unsupported; these can be read: {}",
-            CODES.map(|(_, code)| code).join(", ")
-        );
-    };
-    let arrangement = match after("fortran_order") {
-        Some(value) if value.starts_with("True") => Arrangement::ColumnMajor,
-        Some(value) if value.starts_with("False") => Arrangement::RowMajor,
-        _ => return Err(malformed("fortran_order")),
-    };
-    let layout = Layout::row_major(&after("shape").and_then(tuple).ok_or_else(|| malformed("shape"))?)?;
-
-    // NumPy appends arrays to one file and reads the first, so spare bytes are no fault.
-    let Some(data) = layout.numel().checked_mul(dtype.size()).and_then(|bytes| data.get(..bytes)) else {
-        bail!(Format, "the file ends early: {} bytes do not hold {dtype} of shape {:?}", data.len(), layout.shape());
-    };
-    if let Some(at) = data.iter().position(|&byte| dtype == DType::Bool && byte > 1) {
-        bail!(Format, "element {at} is the byte {}, which is no bool", data[at]);
-    }
-    let mut values = host::collect(data.iter().copied())?;
-    if descr.starts_with('>') {
-        values.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
-    }
-    Ok(Content { shape: layout.shape().into(), arrangement, dtype, values })
+/// Writes a tensor as a row-major `.npy` file.
+///
+/// # Errors
+/// [`Unsupported`](crate::ErrorKind::Unsupported) for bf16, which NumPy lacks, and those of [all saving](super).
+#[track_caller]
+pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    named("save_npy", || stream::save(path.as_ref(), |out| write(out, tensor)))
 }
 
-/// The header's text, and what follows it.
-fn split(file: &[u8]) -> Result<(&[u8], &[u8])> {
-    let parts = match file.strip_prefix(MAGIC) {
-        None => bail!(Format, "this is not a .npy file: it does not start with \\x93NUMPY"),
-        Some(&[1, _, a, b, ref rest @ ..]) => rest.split_at_checked(u16::from_le_bytes([a, b]).into()),
-        Some(&[2 | 3, _, a, b, c, d, ref rest @ ..]) => {
-            rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)
-        }
-        Some(&[version @ (0 | 4..), ..]) => bail!(Unsupported, ".npy version {version} is unsupported"),
-        Some(_) => None,
+pub(super) fn write(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
+    let Some((_, code)) = CODES.iter().find(|(stored, _)| *stored == Stored::Own(tensor.dtype())) else {
+        bail!(Unsupported, "NumPy has no {}; f32 holds its values exactly, and safetensors has it", tensor.dtype());
     };
-    parts.ok_or_else(|| error!(Format, "the file ends inside its header"))
+    out.write_all(&preamble(code, tensor.shape())).map_err(failed)?;
+    content::write_elements(out, tensor)
 }
 
-/// The Python tuple of integers at the start of `text`. Python 2 wrote them as `3L`.
-fn tuple(text: &str) -> Option<Vec<i128>> {
-    let (items, _) = text.strip_prefix('(')?.split_once(')')?;
-    items.trim().split_terminator(',').map(|item| item.trim().trim_end_matches('L').parse().ok()).collect()
+/// Writes a scalar of NumPy's `bytes_` type.
+pub(super) fn write_text(out: &mut dyn Write, text: &str) -> Result<()> {
+    out.write_all(&[&preamble(&format!("S{}", text.len()), &[]), text.as_bytes()].concat()).map_err(failed)
 }
 
 /// What comes before the row-major elements in a file.
-pub(super) fn preamble(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
-    let Some((_, code)) = CODES.iter().find(|(known, _)| *known == dtype) else {
-        bail!(Unsupported, "NumPy has no {dtype}; f32 holds its values exactly");
-    };
+fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
     // The format pads the header so that the data starts on a multiple of 64.
     let before = MAGIC.len() + 4;
     let width = (before + header.len() + 1).next_multiple_of(64) - before - 1;
     let header = format!("{header:width$}\n");
-    Ok([MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat())
+    [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat()
+}
+
+/// NumPy appends arrays to one file and reads the first, so spare bytes are no fault.
+pub(super) fn read(mut source: Source<impl Read>) -> Result<Content> {
+    let Header { code, big_endian, column_major, layout } = Header::read(&mut source)?;
+    let Some(&(stored, _)) = CODES.iter().find(|(_, known)| *known == code) else {
+        let kind = match code.chars().next() {
+            Some('c') => "complex ",
+            Some('O') => "pickled object ",
+            Some('S' | 'U') => "string ",
+            _ => "",
+        };
+        let known = CODES.map(|(_, code)| code).join(", ");
+        bail!(Unsupported, "the {kind}dtype {} is unsupported; these can be read: {known}", quoted(&code));
+    };
+    let len = layout.numel() as u128 * stored.size() as u128;
+    let Some(mut bytes) = source.take(len.try_into().unwrap_or(usize::MAX))? else {
+        bail!(Format, "the file ends early: {stored} of shape {:?} takes {len} bytes", layout.shape());
+    };
+    if big_endian {
+        bytes.chunks_exact_mut(stored.size()).for_each(<[u8]>::reverse);
+    }
+    Ok(Content { shape: layout.shape().into(), column_major, stored, bytes })
+}
+
+/// The value of a file that holds one short ASCII string, or `None` if it holds something else.
+pub(super) fn read_text(mut source: Source<impl Read>) -> Result<Option<String>> {
+    let header = Header::read(&mut source)?;
+    let (width, count) = match header.code.split_at_checked(1) {
+        Some(("S", count)) => (1, count),
+        Some(("U", count)) => (4, count),
+        _ => return Ok(None),
+    };
+    let (Ok(count), 1) = (count.parse::<u8>(), header.layout.numel()) else { return Ok(None) };
+    let bytes = source.take(width * usize::from(count))?.ok_or_else(|| error!(Format, "the file ends early"))?;
+    // Without its zero bytes, ASCII is the same in both widths and both byte orders.
+    Ok(Some(bytes.into_iter().filter(|&byte| byte != 0).map(char::from).collect()))
+}
+
+struct Header {
+    code: String,
+    big_endian: bool,
+    column_major: bool,
+    layout: Layout,
+}
+
+impl Header {
+    fn read(source: &mut Source<impl Read>) -> Result<Self> {
+        if source.take(MAGIC.len())?.is_none_or(|start| start != MAGIC) {
+            bail!(Format, "this is not a .npy file: it does not start with \\x93NUMPY");
+        }
+        let mut take = |len| source.take(len)?.ok_or_else(|| error!(Format, "the file ends inside its header"));
+        let width = match take(2)?[0] {
+            1 => 2,
+            2 | 3 => 4,
+            version => bail!(Unsupported, ".npy version {version} is unsupported"),
+        };
+        match crate::literal::bits_of(&take(width)?) as usize {
+            len @ ..=MAX_HEADER => Self::parse(&String::from_utf8_lossy(&take(len)?)),
+            len => bail!(Format, "the header claims {len} bytes, and the limit is {MAX_HEADER}"),
+        }
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let malformed = |key: &str| error!(Format, "the header has no valid '{key}'");
+        let after = |key: &str| {
+            let (_, rest) = text.split_once(&format!("'{key}'")).or_else(|| text.split_once(&format!("\"{key}\"")))?;
+            Some(rest.trim_start().strip_prefix(':')?.trim_start())
+        };
+
+        let descr = after("descr").ok_or_else(|| malformed("descr"))?;
+        if descr.starts_with('[') {
+            bail!(Unsupported, "structured arrays are unsupported");
+        }
+        let string = descr.strip_prefix(['\'', '"']).and_then(|rest| rest.split_once(['\'', '"']));
+        let (descr, _) = string.ok_or_else(|| malformed("descr"))?;
+        let column_major = match after("fortran_order") {
+            Some(value) if value.starts_with("True") => true,
+            Some(value) if value.starts_with("False") => false,
+            _ => return Err(malformed("fortran_order")),
+        };
+        Ok(Self {
+            code: descr.strip_prefix(['<', '>', '=', '|']).unwrap_or(descr).into(),
+            big_endian: descr.starts_with('>'),
+            column_major,
+            layout: Layout::row_major(&after("shape").and_then(tuple).ok_or_else(|| malformed("shape"))?)?,
+        })
+    }
+}
+
+/// The Python tuple of sizes at the start of `text`. Python 2 wrote them as `3L`.
+fn tuple(text: &str) -> Option<Vec<i128>> {
+    let (items, _) = text.strip_prefix('(')?.split_once(')')?;
+    let size = |item: &str| item.trim().trim_end_matches('L').parse().ok().filter(|&size| size >= 0);
+    items.trim().split_terminator(',').map(size).collect()
 }

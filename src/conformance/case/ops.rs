@@ -150,6 +150,7 @@ impl Scope<'_> {
             "load" => {
                 let dtype = step.optional_value("dtype").map(|_| step.dtype()).transpose()?;
                 let options = dtype.map_or(LoadOptions::new(), |dtype| LoadOptions::new().dtype(dtype));
+                let options = step.optional::<&str>("key")?.into_iter().fold(options, LoadOptions::key);
                 match options.load(self.folder.join(step.get::<&str>("path")?), device)? {
                     Loaded::Sparse(tensor) => return Ok(Item::Sparse(tensor)),
                     other => other.into_dense()?,

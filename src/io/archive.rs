@@ -1,0 +1,74 @@
+//! What the formats that hold several named arrays have in common.
+
+use std::{borrow::Borrow, collections::HashSet};
+
+use super::{content::Content, quoted};
+use crate::{
+    device::Device,
+    dtype::DType,
+    error::{Error, Result, bail},
+    tensor::Tensor,
+};
+
+/// A model can have thousands of names, which would bury the message.
+const MAX_LISTED: usize = 20;
+
+pub(super) trait Archive {
+    fn names(&self) -> &[String];
+
+    /// Reads the array that is at this place among the names, and no other.
+    fn content(&mut self, at: usize) -> Result<Content>;
+
+    fn find(&self, name: &str) -> Option<usize> {
+        self.names().iter().position(|known| known == name)
+    }
+
+    fn choose(&self, key: Option<&str>) -> Result<usize> {
+        match (key, self.names()) {
+            (_, []) => bail!(Argument, "the file holds no array"),
+            (None, [_]) => Ok(0),
+            (None, names) => {
+                bail!(Argument, "the file holds {} arrays, so it takes a `key`: {}", names.len(), listed(names))
+            }
+            (Some(key), names) => match self.find(key) {
+                Some(at) => Ok(at),
+                None => bail!(Argument, "the file has no array {}, only {}", quoted(key), listed(names)),
+            },
+        }
+    }
+
+    fn tensor(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+        let tensor = self.content(at).and_then(|content| content.upload(dtype, device));
+        tensor.map_err(|error| within(&self.names()[at], error))
+    }
+}
+
+fn listed(names: &[String]) -> String {
+    let shown = names.iter().take(MAX_LISTED).map(|name| quoted(name)).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(MAX_LISTED) {
+        0 => shown,
+        more => format!("{shown} and {more} more, which `load_all` gives"),
+    }
+}
+
+pub(super) fn within(name: &str, error: Error) -> Error {
+    error.at(format_args!("array {}", quoted(name)))
+}
+
+/// The first name that comes twice, quoted.
+pub(super) fn repeated<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<String> {
+    let mut seen = HashSet::new();
+    names.into_iter().find(|&name| !seen.insert(name)).map(|name| quoted(name))
+}
+
+/// The tensors that a user wants saved, under distinct names.
+pub(super) fn gather(
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
+) -> Result<Vec<(String, Tensor)>> {
+    let tensors: Vec<_> =
+        tensors.into_iter().map(|(name, tensor)| (name.as_ref().to_owned(), tensor.borrow().alias())).collect();
+    match repeated(tensors.iter().map(|(name, _)| name)) {
+        Some(name) => bail!(Argument, "two tensors have the name {name}"),
+        None => Ok(tensors),
+    }
+}

@@ -1,0 +1,182 @@
+//! Chooses the reader for a file.
+
+use std::path::Path;
+
+use super::{archive::Archive, mtx, npy, npz::Npz, quoted, safetensors::Safetensors, scipy, stream::Source};
+use crate::{
+    device::Device,
+    dtype::DType,
+    error::{Result, bail, named},
+    sparse::SparseTensor,
+    tensor::Tensor,
+};
+
+/// What a file held.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Loaded {
+    /// An array. Column-major data stays so, as a strided tensor.
+    Dense(Tensor),
+    /// From SciPy's sparse `.npz`, or a `.mtx` file in coordinate format, with any symmetry expanded.
+    Sparse(SparseTensor),
+}
+
+impl Loaded {
+    /// The dense tensor.
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format) if the file held a sparse one.
+    pub fn into_dense(self) -> Result<Tensor> {
+        named("into_dense", || match self {
+            Self::Dense(tensor) => Ok(tensor),
+            Self::Sparse(tensor) => bail!(Format, "the file held a sparse tensor of shape {:?}", tensor.shape()),
+        })
+    }
+
+    /// The sparse tensor.
+    ///
+    /// # Errors
+    /// [`Format`](crate::ErrorKind::Format) if the file held a dense one.
+    pub fn into_sparse(self) -> Result<SparseTensor> {
+        named("into_sparse", || match self {
+            Self::Sparse(tensor) => Ok(tensor),
+            Self::Dense(tensor) => bail!(Format, "the file held a dense tensor of shape {:?}", tensor.shape()),
+        })
+    }
+}
+
+/// How to [`load`] a file.
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    dtype: Option<DType>,
+    key: Option<String>,
+}
+
+impl LoadOptions {
+    /// The defaults: keep the file's dtype. Matrix Market's `real` and `pattern` give f64, and `integer` i64.
+    ///
+    /// Integers that have no dtype here are widened: int8, int16 and uint16 to i32, and uint32 and uint64 to i64.
+    /// A uint64 that does not fit is an error.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Converts the values to `dtype`, before any duplicates are summed. Floats are rounded, and a
+    /// value that an integer dtype cannot hold exactly is an error.
+    #[must_use]
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Reads only the array of this name from a `.npz` or `.safetensors` file. A file of one array needs no key.
+    #[must_use]
+    pub fn key(mut self, name: impl Into<String>) -> Self {
+        self.key = Some(name.into());
+        self
+    }
+
+    /// Reads one tensor from a file, whose extension names its format.
+    ///
+    /// # Errors
+    /// [`Io`](crate::ErrorKind::Io) if it cannot be read, [`Format`](crate::ErrorKind::Format) with the
+    /// place and the cause if it is malformed, and [`Unsupported`](crate::ErrorKind::Unsupported) for
+    /// other formats and for values such as complex numbers. [`Argument`](crate::ErrorKind::Argument),
+    /// listing the file's names, if the [`key`](Self::key) is none of them, or is needed and missing.
+    #[track_caller]
+    pub fn load(&self, path: impl AsRef<Path>, device: &Device) -> Result<Loaded> {
+        let path = path.as_ref();
+        named("load", || self.one(path, device).map_err(|error| error.at(path.display())))
+    }
+
+    /// Reads the arrays of a `.npz` or `.safetensors` file with their names, in the order in which it lists them.
+    ///
+    /// # Errors
+    /// As for [`load`](Self::load), and [`Argument`](crate::ErrorKind::Argument) for a file that holds one
+    /// tensor without a name, as SciPy's sparse `.npz` does.
+    #[track_caller]
+    pub fn load_all(&self, path: impl AsRef<Path>, device: &Device) -> Result<Vec<(String, Tensor)>> {
+        let path = path.as_ref();
+        named("load_all", || self.all(path, device).map_err(|error| error.at(path.display())))
+    }
+
+    fn one(&self, path: &Path, device: &Device) -> Result<Loaded> {
+        let (format, source) = (Format::of(path)?, Source::open(path)?);
+        let mut archive: Box<dyn Archive> = match (format, &self.key) {
+            (Format::Mtx | Format::Npy, Some(key)) => {
+                bail!(Argument, "the file holds one tensor without a name, so it has no key {}", quoted(key))
+            }
+            (Format::Mtx, None) => return mtx::read(source, self.dtype, device),
+            (Format::Npy, None) => return npy::read(source)?.upload(self.dtype, device).map(Loaded::Dense),
+            (Format::Npz, key) => {
+                let mut npz = Npz::open(source)?;
+                if let (None, Some(format)) = (key, scipy::format(&mut npz)?) {
+                    return scipy::read(&mut npz, &format, self.dtype, device).map(Loaded::Sparse);
+                }
+                Box::new(npz)
+            }
+            (Format::Safetensors, _) => Box::new(Safetensors::open(source)?),
+        };
+        let at = archive.choose(self.key.as_deref())?;
+        archive.tensor(at, self.dtype, device).map(Loaded::Dense)
+    }
+
+    fn all(&self, path: &Path, device: &Device) -> Result<Vec<(String, Tensor)>> {
+        let (format, source) = (Format::of(path)?, Source::open(path)?);
+        let mut archive: Box<dyn Archive> = match format {
+            Format::Mtx | Format::Npy => bail!(Argument, "the file holds one tensor without a name; `load` reads it"),
+            Format::Npz => {
+                let mut npz = Npz::open(source)?;
+                if self.key.is_none() && scipy::format(&mut npz)?.is_some() {
+                    bail!(Argument, "the file holds one sparse tensor; `load` reads it");
+                }
+                Box::new(npz)
+            }
+            Format::Safetensors => Box::new(Safetensors::open(source)?),
+        };
+        let wanted = match &self.key {
+            Some(key) => archive.choose(Some(key)).map(|at| at..at + 1)?,
+            None => 0..archive.names().len(),
+        };
+        wanted.map(|at| Ok((archive.names()[at].clone(), archive.tensor(at, self.dtype, device)?))).collect()
+    }
+}
+
+/// Reads one tensor from a file, with the default [`LoadOptions`].
+///
+/// # Errors
+/// As for [`LoadOptions::load`].
+#[track_caller]
+pub fn load(path: impl AsRef<Path>, device: &Device) -> Result<Loaded> {
+    LoadOptions::new().load(path, device)
+}
+
+/// Reads every named array of a `.npz` or `.safetensors` file, with the default [`LoadOptions`].
+///
+/// # Errors
+/// As for [`LoadOptions::load_all`].
+#[track_caller]
+pub fn load_all(path: impl AsRef<Path>, device: &Device) -> Result<Vec<(String, Tensor)>> {
+    LoadOptions::new().load_all(path, device)
+}
+
+enum Format {
+    Mtx,
+    Npy,
+    Npz,
+    Safetensors,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        Ok(match name.rsplit_once('.') {
+            Some((_, "mtx")) => Self::Mtx,
+            Some((stem, "gz")) if stem.ends_with(".mtx") => Self::Mtx,
+            Some((_, "npy")) => Self::Npy,
+            Some((_, "npz")) => Self::Npz,
+            Some((_, "safetensors")) => Self::Safetensors,
+            _ => bail!(Unsupported, "only .mtx, .mtx.gz, .npy, .npz and .safetensors files can be read"),
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! The lines of a text file, one at a time, so that a small gzip file cannot fill memory with text.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use flate2::bufread::MultiGzDecoder;
+
+use crate::{
+    error::{Result, bail},
+    io::stream::{Source, unreadable},
+};
+
+/// The format's own limit is 1,024. A comment may be of any length.
+const MAX_LINE: usize = 1 << 16;
+
+/// The most bytes that deflate can pack into one.
+const MAX_RATIO: u64 = 1032;
+
+pub(super) struct Lines {
+    reader: Box<dyn BufRead>,
+    /// The current line, without its end.
+    bytes: Vec<u8>,
+    after_return: bool,
+    read: usize,
+    /// The line that an error is about: the last that had any text.
+    pub number: usize,
+    /// The most bytes that the text can have.
+    pub max_len: u64,
+}
+
+impl Lines {
+    pub(super) fn new(source: Source) -> Result<Self> {
+        let (mut reader, mut max_len): (Box<dyn BufRead>, _) = (Box::new(source.reader), source.left);
+        // The name is no guide: browsers unpack a download and leave its `.gz`.
+        if reader.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]) {
+            reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
+            max_len = max_len.saturating_mul(MAX_RATIO);
+        }
+        let unit: Option<fn([u8; 2]) -> u16> = match reader.fill_buf().map_err(unreadable)? {
+            [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
+            [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
+            _ => None,
+        };
+        if let Some(unit) = unit {
+            reader.consume(2);
+            reader = Box::new(BufReader::new(Utf16 { reader, unit }));
+        }
+        Ok(Self { reader, bytes: Vec::new(), after_return: false, read: 0, number: 1, max_len })
+    }
+
+    /// The next line that is not blank.
+    pub(super) fn next_text(&mut self) -> Result<Option<&str>> {
+        self.next(|line| !line.is_empty())
+    }
+
+    /// The next line that is neither blank nor a comment.
+    pub(super) fn next_data(&mut self) -> Result<Option<&str>> {
+        self.next(|line| !line.is_empty() && !line.starts_with('%'))
+    }
+
+    fn next(&mut self, wanted: impl Fn(&str) -> bool) -> Result<Option<&str>> {
+        while self.advance()? {
+            // Only comments can hold anything but ASCII, so their encoding does not matter.
+            if !self.bytes.is_ascii() {
+                self.bytes = String::from_utf8_lossy(&self.bytes).trim_start_matches('\u{feff}').into();
+            }
+            let line = self.text();
+            let (is_wanted, is_blank, is_comment) = (wanted(line), line.is_empty(), line.starts_with('%'));
+            if !is_blank {
+                self.number = self.read;
+            }
+            if self.bytes.len() > MAX_LINE && (is_wanted || !is_comment) {
+                self.number = self.read;
+                bail!(Format, "the line is longer than {MAX_LINE} bytes");
+            }
+            if is_wanted {
+                return Ok(Some(self.text()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn text(&self) -> &str {
+        str::from_utf8(&self.bytes).unwrap_or_default().trim()
+    }
+
+    /// Reads up to the next LF, CR or CRLF, and keeps enough of a long line to show that it is too long.
+    fn advance(&mut self) -> Result<bool> {
+        self.bytes.clear();
+        self.read += 1;
+        loop {
+            let ahead = self.reader.fill_buf().map_err(unreadable)?;
+            if std::mem::take(&mut self.after_return) && ahead.first() == Some(&b'\n') {
+                self.reader.consume(1);
+                continue;
+            }
+            if ahead.is_empty() {
+                return Ok(!self.bytes.is_empty());
+            }
+            let end = ahead.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let len = end.unwrap_or(ahead.len());
+            self.bytes.extend_from_slice(&ahead[..len.min(2 * MAX_LINE - self.bytes.len())]);
+            self.after_return = ahead.get(len) == Some(&b'\r');
+            self.reader.consume(len + usize::from(end.is_some()));
+            if end.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// What Windows tools write, with `?` for all that is not ASCII.
+struct Utf16 {
+    reader: Box<dyn BufRead>,
+    unit: fn([u8; 2]) -> u16,
+}
+
+impl Read for Utf16 {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        for (at, byte) in out.iter_mut().enumerate() {
+            if self.reader.fill_buf()?.is_empty() {
+                return Ok(at);
+            }
+            let mut pair = [0; 2];
+            self.reader.read_exact(&mut pair)?;
+            *byte = u8::try_from((self.unit)(pair)).ok().filter(u8::is_ascii).unwrap_or(b'?');
+        }
+        Ok(out.len())
+    }
+}

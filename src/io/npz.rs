@@ -1,0 +1,146 @@
+//! NumPy's `.npz` format: a zip archive of `.npy` files.
+
+use std::{
+    borrow::Borrow,
+    fs::File,
+    io::{self, BufReader, Read, Seek, Write},
+    path::Path,
+};
+
+use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
+
+use super::{
+    archive::{self, Archive},
+    content::Content,
+    npy, quoted,
+    stream::{self, Source, failed, unreadable},
+};
+use crate::{
+    error::{Error, Result, bail, error, named},
+    tensor::Tensor,
+};
+
+/// Writes named tensors as an uncompressed `.npz` file, as `numpy.savez` does.
+///
+/// ```no_run
+/// # use lockstride::{DType, Device, Tensor, io};
+/// let x = Tensor::arange(6, DType::F32, &Device::best()?)?;
+/// io::save_npz("both.npz", [("row", &x), ("table", &x.view([2, 3])?)])?;
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Argument`](crate::ErrorKind::Argument) if a name comes twice or NumPy would change it,
+/// [`Unsupported`](crate::ErrorKind::Unsupported) for bf16, and those of [all saving](super).
+#[track_caller]
+pub fn save_npz(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
+) -> Result<()> {
+    // The iterator is the user's code, whose copies are its own.
+    let tensors = archive::gather(tensors);
+    named("save_npz", || {
+        stream::save(path.as_ref(), |out| {
+            let mut npz = Writer::new(out, CompressionMethod::Stored);
+            tensors?.iter().try_for_each(|(name, tensor)| npz.tensor(name, tensor))?;
+            npz.finish()
+        })
+    })
+}
+
+pub(super) struct Writer<W: Write + Seek> {
+    zip: ZipWriter<W>,
+    options: SimpleFileOptions,
+}
+
+impl<W: Write + Seek> Writer<W> {
+    pub(super) fn new(out: W, method: CompressionMethod) -> Self {
+        // Like NumPy, always use zip64, without which a member ends at 4 GiB.
+        Self {
+            zip: ZipWriter::new(out),
+            options: SimpleFileOptions::DEFAULT.compression_method(method).large_file(true),
+        }
+    }
+
+    pub(super) fn tensor(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        npy::write(self.start(name)?, tensor).map_err(|error| archive::within(name, error))
+    }
+
+    pub(super) fn start(&mut self, name: &str) -> Result<&mut dyn Write> {
+        let member = format!("{name}.npy");
+        // Python ends a name at a NUL.
+        if name.contains('\0') || member.len() > u16::MAX.into() {
+            bail!(Argument, "the name {} has a NUL or is too long for a zip archive", quoted(name));
+        }
+        self.zip.start_file(member, self.options).map_err(failed)?;
+        Ok(&mut self.zip)
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        self.zip.finish().map(drop).map_err(failed)
+    }
+}
+
+pub(super) struct Npz {
+    zip: ZipArchive<BufReader<File>>,
+    names: Vec<String>,
+    /// The place of each name among the archive's members.
+    members: Vec<usize>,
+}
+
+impl Npz {
+    pub(super) fn open(source: Source) -> Result<Self> {
+        let mut zip = ZipArchive::new(source.reader).map_err(broken)?;
+        if zip.has_duplicate_names() {
+            bail!(Format, "two arrays have the same name");
+        }
+        // That is how a small archive unpacks to more than compression can give.
+        if zip.has_overlapping_files().map_err(broken)? {
+            bail!(Format, "the archive's members overlap");
+        }
+        let (mut names, mut members) = (Vec::new(), Vec::new());
+        for (member, name) in zip.file_names().enumerate() {
+            let name = name.map_err(broken)?;
+            // Packing the files again by hand adds folders, and macOS adds one of its own.
+            if !name.ends_with('/') && !name.starts_with("__MACOSX/") {
+                names.push(name.strip_suffix(".npy").unwrap_or(&name).to_owned());
+                members.push(member);
+            }
+        }
+        match archive::repeated(&names) {
+            Some(name) => bail!(Format, "two arrays have the name {name}"),
+            None => Ok(Self { zip, names, members }),
+        }
+    }
+
+    pub(super) fn read<T>(&mut self, at: usize, read: fn(Source<&mut dyn Read>) -> Result<T>) -> Result<T> {
+        let mut member = self.zip.by_index(self.members[at]).map_err(broken)?;
+        let value = read(Source { left: member.size(), reader: &mut member })?;
+        // The checksum is compared at the member's end.
+        io::copy(&mut member, &mut io::sink()).map_err(unreadable)?;
+        Ok(value)
+    }
+}
+
+impl Archive for Npz {
+    fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn content(&mut self, at: usize) -> Result<Content> {
+        self.read(at, |source| npy::read(source))
+    }
+}
+
+fn broken(why: ZipError) -> Error {
+    match why {
+        ZipError::Io(why) => unreadable(why),
+        ZipError::UnsupportedArchive(_) | ZipError::CompressionMethodNotSupported(_) => {
+            error!(
+                Unsupported,
+                "archives that are encrypted, split or compressed other than by deflate are unsupported: {why}"
+            )
+        }
+        _ => error!(Format, "this is not a whole .npz file: {why}"),
+    }
+}

@@ -1,0 +1,200 @@
+//! The safetensors format: the length of a JSON header, the header, and the elements.
+//!
+//! The crate checks the header. Its reader and writer want the whole file in memory, so they are not used.
+
+use std::{
+    borrow::Borrow,
+    cmp::Reverse,
+    fmt,
+    io::{Seek, SeekFrom, Write},
+    path::Path,
+};
+
+use safetensors::{
+    Dtype,
+    tensor::{Metadata, TensorInfo},
+};
+use serde::{
+    Deserialize, Deserializer, Serializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+
+use super::{
+    archive::{self, Archive},
+    content::{self, Content, Stored},
+    stream::{self, Source, failed},
+};
+use crate::{
+    dtype::DType,
+    error::{Result, bail, error, named},
+    layout::Layout,
+    literal,
+    tensor::Tensor,
+};
+
+/// The format's own limit.
+const MAX_HEADER: usize = 100_000_000;
+
+/// The one key of a header that is not a tensor.
+const METADATA: &str = "__metadata__";
+
+fn code(dtype: DType) -> Dtype {
+    match dtype {
+        DType::Bool => Dtype::BOOL,
+        DType::U8 => Dtype::U8,
+        DType::I32 => Dtype::I32,
+        DType::I64 => Dtype::I64,
+        DType::F16 => Dtype::F16,
+        DType::BF16 => Dtype::BF16,
+        DType::F32 => Dtype::F32,
+        DType::F64 => Dtype::F64,
+    }
+}
+
+fn stored(found: Dtype) -> Result<Stored> {
+    Ok(match found {
+        Dtype::I8 => Stored::I8,
+        Dtype::I16 => Stored::I16,
+        Dtype::U16 => Stored::U16,
+        Dtype::U32 => Stored::U32,
+        Dtype::U64 => Stored::U64,
+        _ => match DType::ALL.iter().find(|&&dtype| code(dtype) == found) {
+            Some(&dtype) => Stored::Own(dtype),
+            None => bail!(Unsupported, "the dtype {found:?} is unsupported"),
+        },
+    })
+}
+
+/// Writes named tensors of any dtype as a `.safetensors` file.
+///
+/// ```no_run
+/// # use lockstride::{Device, io};
+/// io::save_safetensors("model.safetensors", io::load_all("model.npz", &Device::best()?)?)?;
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+///
+/// # Errors
+/// [`Argument`](crate::ErrorKind::Argument) if a name comes twice or is `__metadata__`, which the format
+/// reserves, and those of [all saving](super).
+#[track_caller]
+pub fn save_safetensors(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
+) -> Result<()> {
+    // The iterator is the user's code, whose copies are its own.
+    let tensors = archive::gather(tensors);
+    named("save_safetensors", || stream::save(path.as_ref(), |out| write(out, &tensors?)))
+}
+
+fn write(out: &mut dyn Write, tensors: &[(String, Tensor)]) -> Result<()> {
+    if tensors.iter().any(|(name, _)| name == METADATA) {
+        bail!(Argument, "the format reserves the name {METADATA:?}");
+    }
+    // With the widest first, each is aligned for readers that map the file. The header keeps the user's order.
+    let mut order: Vec<_> = (0..tensors.len()).collect();
+    order.sort_by_key(|&at| Reverse(tensors[at].1.dtype().size()));
+    let (mut offsets, mut start) = (vec![(0, 0); tensors.len()], 0usize);
+    for &at in &order {
+        let tensor = &tensors[at].1;
+        let end = tensor.numel().checked_mul(tensor.dtype().size()).and_then(|len| start.checked_add(len));
+        offsets[at] = (start, end.ok_or_else(|| error!(Limit, "the tensors take more than {} bytes", usize::MAX))?);
+        start = offsets[at].1;
+    }
+
+    let entries = tensors.iter().zip(offsets).map(|((name, tensor), data_offsets)| {
+        (name, TensorInfo { dtype: code(tensor.dtype()), shape: tensor.shape().into(), data_offsets })
+    });
+    let mut header = Vec::new();
+    serde_json::Serializer::new(&mut header).collect_map(entries).map_err(failed)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    if header.len() > MAX_HEADER {
+        bail!(Limit, "the header takes {} bytes, and the limit is {MAX_HEADER}", header.len());
+    }
+    out.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| out.write_all(&header)).map_err(failed)?;
+    order.iter().map(|&at| &tensors[at]).try_for_each(|(name, tensor)| {
+        content::write_elements(out, tensor).map_err(|error| archive::within(name, error))
+    })
+}
+
+pub(super) struct Safetensors {
+    source: Source,
+    /// Where the elements start in the file.
+    start: u64,
+    names: Vec<String>,
+    infos: Vec<TensorInfo>,
+}
+
+impl Safetensors {
+    pub(super) fn open(mut source: Source) -> Result<Self> {
+        let mut take = |len| source.take(len)?.ok_or_else(|| error!(Format, "the file ends inside its header"));
+        let len = literal::bits_of(&take(8)?);
+        if len > MAX_HEADER as u64 {
+            bail!(
+                Format,
+                "this is not a .safetensors file: its header claims {len} bytes, and the limit is {MAX_HEADER}"
+            );
+        }
+        let Entries(entries) = serde_json::from_slice(&take(len as usize)?)
+            .map_err(|why| error!(Format, "the header is malformed: {why}"))?;
+        if let Some(name) = archive::repeated(entries.iter().map(|(name, _)| name)) {
+            bail!(Format, "two arrays have the name {name}");
+        }
+
+        let mut by_offset = entries.clone();
+        by_offset.sort_by_key(|(_, info)| info.data_offsets);
+        let promised =
+            Metadata::new(None, by_offset).map_err(|why| error!(Format, "the header is malformed: {why}"))?.data_len();
+        if promised as u64 != source.left {
+            bail!(Format, "the header promises {promised} bytes of elements, and {} follow it", source.left);
+        }
+        let (names, infos) = entries.into_iter().unzip();
+        Ok(Self { source, start: 8 + len, names, infos })
+    }
+}
+
+impl Archive for Safetensors {
+    fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn content(&mut self, at: usize) -> Result<Content> {
+        let TensorInfo { dtype, ref shape, data_offsets: (start, end) } = self.infos[at];
+        let (stored, shape) = (stored(dtype)?, Layout::of(shape)?.shape().into());
+        self.source.reader.seek(SeekFrom::Start(self.start + start as u64)).map_err(failed)?;
+        let bytes = Source { reader: &mut self.source.reader, left: self.source.left }.take(end - start)?;
+        Ok(Content {
+            shape,
+            column_major: false,
+            stored,
+            bytes: bytes.ok_or_else(|| error!(Format, "the file ends early"))?,
+        })
+    }
+}
+
+/// The tensors of a header. A map would lose their order, and hide a name that comes twice.
+struct Entries(Vec<(String, TensorInfo)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(header: D) -> Result<Self, D::Error> {
+        header.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of named tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            if name == METADATA {
+                map.next_value::<IgnoredAny>()?;
+            } else {
+                self.0.push((name, map.next_value()?));
+            }
+        }
+        Ok(self)
+    }
+}

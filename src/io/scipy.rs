@@ -1,0 +1,201 @@
+//! SciPy's sparse tensors, which are `.npz` files of arrays with agreed names.
+
+use std::path::Path;
+
+use zip::CompressionMethod;
+
+use super::{
+    archive::{self, Archive},
+    npy,
+    npz::{Npz, Writer},
+    quoted, stream,
+};
+use crate::{
+    device::Device,
+    dtype::DType,
+    error::{Error, ErrorKind, Result, bail, error, named},
+    host,
+    layout::{self, PerDim},
+    sparse::SparseTensor,
+    tensor::Tensor,
+};
+
+/// How SciPy stores a sparse tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SparseFormat {
+    /// Compressed rows of a matrix.
+    Csr,
+    /// Compressed columns of a matrix.
+    Csc,
+    /// Coordinates, in any number of dimensions.
+    Coo,
+}
+
+impl SparseFormat {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Csr => "csr",
+            Self::Csc => "csc",
+            Self::Coo => "coo",
+        }
+    }
+}
+
+/// Writes a compressed `.npz` file that `scipy.sparse.load_npz` reads as a sparse array.
+///
+/// # Errors
+/// [`Shape`](crate::ErrorKind::Shape) if `format` cannot hold the tensor's rank,
+/// [`Unsupported`](crate::ErrorKind::Unsupported) for f16 and bf16, which SciPy lacks, and those of
+/// [all saving](super).
+#[track_caller]
+pub fn save_sparse_npz(path: impl AsRef<Path>, tensor: &SparseTensor, format: SparseFormat) -> Result<()> {
+    named("save_sparse_npz", || {
+        stream::save(path.as_ref(), |out| {
+            let arrays = arrays(tensor, format)?;
+            let mut npz = Writer::new(out, CompressionMethod::Deflated);
+            npy::write_text(npz.start("format")?, format.name())?;
+            arrays.iter().try_for_each(|(name, array)| npz.tensor(name, array))?;
+            npz.finish()
+        })
+    })
+}
+
+fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static str, Tensor)>> {
+    let (shape, device) = (tensor.shape(), tensor.device());
+    if let dtype @ (DType::F16 | DType::BF16) = tensor.dtype() {
+        bail!(Unsupported, "SciPy's sparse arrays have no {dtype}; f32 holds its values exactly");
+    }
+    let (mut arrays, values) = match (format, shape.len()) {
+        (SparseFormat::Coo, 2) => {
+            let indices = tensor.indices()?;
+            (vec![("row", indices.select(0, 0)?), ("col", indices.select(0, 1)?)], tensor.values()?)
+        }
+        (SparseFormat::Coo, 1..) => (vec![("coords", tensor.indices()?)], tensor.values()?),
+        (_, 2) => {
+            let (pointers, indices, values) = to_compressed(tensor, format)?;
+            (vec![("indptr", pointers), ("indices", indices)], values)
+        }
+        _ => bail!(Shape, "SciPy's {} format cannot hold shape {shape:?}", format.name()),
+    };
+    // SciPy keeps the width that it is given, and some of its solvers take only int32.
+    if shape.iter().chain([&tensor.nnz()]).all(|&size| i32::try_from(size).is_ok()) {
+        for (_, array) in &mut arrays {
+            *array = array.to_dtype(DType::I32)?;
+        }
+    }
+    let sizes: PerDim<_> = shape.iter().map(|&size| size as i64).collect();
+    arrays.extend([
+        ("shape", Tensor::from_slice(&sizes, sizes.len(), device)?),
+        ("data", values),
+        ("_is_array", Tensor::from_slice(&[true], [0usize; 0], device)?),
+    ]);
+    Ok(arrays)
+}
+
+/// The name of the format, if SciPy wrote this archive.
+pub(super) fn format(npz: &mut Npz) -> Result<Option<String>> {
+    let [Some(at), Some(_), Some(_)] = ["format", "shape", "data"].map(|name| npz.find(name)) else { return Ok(None) };
+    npz.read(at, |source| npy::read_text(source)).map_err(|error| archive::within("format", error))
+}
+
+pub(super) fn read(npz: &mut Npz, format: &str, dtype: Option<DType>, device: &Device) -> Result<SparseTensor> {
+    let known = [SparseFormat::Csr, SparseFormat::Csc, SparseFormat::Coo];
+    let Some(format) = known.into_iter().find(|known| known.name() == format) else {
+        bail!(Unsupported, "SciPy's {} format is unsupported; save the matrix after `tocsr()`", quoted(format));
+    };
+    let has_coords = npz.find("coords").is_some();
+    let mut array = |name: &str, rank: usize, dtype| {
+        let at =
+            npz.find(name).ok_or_else(|| error!(Format, "SciPy's {} format needs an array {name:?}", format.name()))?;
+        match npz.tensor(at, dtype, device)? {
+            array if array.rank() == rank => Ok(array),
+            array => bail!(Format, "array {name:?} must have rank {rank}, not shape {:?}", array.shape()),
+        }
+    };
+    let values = array("data", 1, dtype)?;
+    let mut integers = |name, rank| array(name, rank, Some(DType::I64));
+    let sizes = host::collect(integers("shape", 1)?.to_vec::<i64>()?.into_iter().map(i128::from))?;
+    let tensor = layout::extents(&sizes).and_then(|shape| match format {
+        SparseFormat::Coo if has_coords => SparseTensor::from_coo(&integers("coords", 2)?, &values, &shape[..]),
+        SparseFormat::Coo => SparseTensor::from_coo(
+            &pair(&integers("row", 1)?.to_vec()?, &integers("col", 1)?.to_vec()?, device)?,
+            &values,
+            &shape[..],
+        ),
+        _ => compressed(format, &integers("indptr", 1)?, &integers("indices", 1)?, &values, &shape),
+    });
+    tensor.map_err(blame_file)
+}
+
+fn compressed(
+    format: SparseFormat,
+    pointers: &Tensor,
+    indices: &Tensor,
+    values: &Tensor,
+    shape: &[usize],
+) -> Result<SparseTensor> {
+    if indices.numel() != values.numel() {
+        bail!(Format, "there are {} indices for {} values", indices.numel(), values.numel());
+    }
+    // SciPy allows spare room after the last entry.
+    let last = if pointers.numel() == 0 { 0 } else { pointers.select(0, -1)?.item::<i64>()? };
+    let used = last.clamp(0, values.numel() as i64);
+    let (indices, values) = (indices.narrow(0, 0, used)?, values.narrow(0, 0, used)?);
+    match (format, shape) {
+        (_, [_, _]) => from_compressed(format, pointers, &indices, &values, shape),
+        (SparseFormat::Csr, [_]) if pointers.to_vec::<i64>()? == [0, used] => {
+            SparseTensor::from_coo(&indices.unsqueeze(0)?, &values, shape)
+        }
+        _ => bail!(Format, "\"indptr\" does not fit shape {shape:?} in the {} format", format.name()),
+    }
+}
+
+/// The arguments of a constructor came from the file, so what is wrong with them is wrong with the file.
+fn blame_file(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Shape | ErrorKind::Index | ErrorKind::Argument => {
+            error!(Format, "{}", error.to_string().split_once(": ").unwrap_or_default().1)
+        }
+        _ => error,
+    }
+}
+
+/// The indices `[2, entries]` of a matrix.
+fn pair(rows: &[i64], columns: &[i64], device: &Device) -> Result<Tensor> {
+    if rows.len() != columns.len() {
+        bail!(Format, "there are {} row indices and {} column indices", rows.len(), columns.len());
+    }
+    let mut both = host::with_capacity(2 * rows.len())?;
+    both.extend(rows.iter().chain(columns));
+    Tensor::from_slice::<i64>(&both, [2, rows.len()], device)
+}
+
+/// The matrix that has these i64 pointers and indices.
+fn from_compressed(
+    format: SparseFormat,
+    pointers: &Tensor,
+    indices: &Tensor,
+    values: &Tensor,
+    shape: &[usize],
+) -> Result<SparseTensor> {
+    let by_rows = format == SparseFormat::Csr;
+    let (pointers, inner, count) = (pointers.to_vec::<i64>()?, indices.to_vec()?, values.numel());
+    let lines = shape[usize::from(!by_rows)];
+    if pointers.len() != lines + 1 || pointers[0] != 0 || pointers[lines] != count as i64 || !pointers.is_sorted() {
+        bail!(Index, "shape {shape:?} needs {} pointers that rise from 0 to {count}", lines + 1);
+    }
+    let mut outer = host::with_capacity(count)?;
+    (0..).zip(&pointers[1..]).for_each(|(line, &end)| outer.resize(end as usize, line));
+    let (rows, columns) = if by_rows { (outer, inner) } else { (inner, outer) };
+    SparseTensor::from_coo(&pair(&rows, &columns, values.device())?, values, shape)
+}
+
+/// The i64 pointers, the i64 indices and the values of a matrix.
+fn to_compressed(matrix: &SparseTensor, format: SparseFormat) -> Result<(Tensor, Tensor, Tensor)> {
+    let matrix = matrix.transpose(0, usize::from(format == SparseFormat::Csc))?;
+    let (indices, lines) = (matrix.indices()?, matrix.shape()[0]);
+    let outer = indices.select(0, 0)?.to_vec::<i64>()?;
+    let pointers = host::collect((0..lines + 1).map(|line| outer.partition_point(|&at| at < line as i64) as i64))?;
+    Ok((Tensor::from_slice(&pointers, lines + 1, matrix.device())?, indices.select(0, 1)?, matrix.values()?))
+}

@@ -1,0 +1,73 @@
+//! Bytes from and to files.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, Read, Write},
+    path::Path,
+};
+
+use crate::{
+    error::{Error, Result, error},
+    file, host,
+};
+
+pub(super) struct Source<R = BufReader<File>> {
+    pub reader: R,
+    /// The most bytes that can follow. It serves to refuse a claim early, never to size an allocation.
+    pub left: u64,
+}
+
+impl Source {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(failed)?;
+        let found = file.metadata().map_err(failed)?;
+        Ok(Self { reader: BufReader::new(file), left: if found.is_file() { found.len() } else { u64::MAX } })
+    }
+}
+
+impl<R: Read> Source<R> {
+    /// The next `len` bytes, or `None` if there are fewer. Memory grows only as they arrive, since a
+    /// compressed stream can lie about its length.
+    pub(super) fn take(&mut self, len: usize) -> Result<Option<Vec<u8>>> {
+        let Some(left) = self.left.checked_sub(len as u64) else { return Ok(None) };
+        let mut bytes = Vec::new();
+        while bytes.len() < len {
+            let step = (len - bytes.len()).min(bytes.len().max(1 << 20));
+            bytes.try_reserve_exact(step).map_err(|_| host::exhausted::<u8>(bytes.len() + step))?;
+            if self.reader.by_ref().take(step as u64).read_to_end(&mut bytes).map_err(unreadable)? < step {
+                return Ok(None);
+            }
+        }
+        self.left = left;
+        Ok(Some(bytes))
+    }
+}
+
+/// Appends to a vector whose length the file controls.
+pub(super) fn append<T: Copy>(items: &mut Vec<T>, more: &[T]) -> Result<()> {
+    items.try_reserve(more.len()).map_err(|_| host::exhausted::<T>(items.len() + more.len()))?;
+    items.extend_from_slice(more);
+    Ok(())
+}
+
+/// What the system did not report comes from a decompressor, and so is a fault of the content.
+pub(super) fn unreadable(why: io::Error) -> Error {
+    match why.raw_os_error() {
+        Some(_) => failed(why),
+        None => error!(Format, "the file is damaged or cut short: {why}"),
+    }
+}
+
+pub(super) fn failed(why: impl std::fmt::Display) -> Error {
+    error!(Io, "{why}")
+}
+
+/// Replaces the file at `path` if `write` succeeds.
+pub(super) fn save(path: &Path, write: impl FnOnce(&mut BufWriter<&mut File>) -> Result<()>) -> Result<()> {
+    let saved = file::replace(path, |file| {
+        let mut out = BufWriter::with_capacity(1 << 16, file);
+        write(&mut out).map_err(io::Error::other)?;
+        out.flush()
+    });
+    saved.map_err(|why| why.downcast().unwrap_or_else(failed).at(path.display()))
+}
