@@ -56,6 +56,7 @@ fn main() {
         copy_scopes::TESTS,
         transfers::TESTS,
         errors::TESTS,
+        files::TESTS,
         products::TESTS,
         sparse::TESTS,
         threads::TESTS,
@@ -72,7 +73,16 @@ fn main() {
             trials.extend(conformance::matrix(backend, absent, &arguments));
         }
         let own = match backend {
-            Backend::Cpu => [files::TESTS, printing::TESTS, conformance::COMMAND].concat(),
+            Backend::Cpu => [
+                files::archives::TESTS,
+                files::mtx::TESTS,
+                files::npy::TESTS,
+                files::robustness::TESTS,
+                files::scipy::TESTS,
+                printing::TESTS,
+                conformance::COMMAND,
+            ]
+            .concat(),
             Backend::Wgpu => large::TESTS.into(),
             _ => Vec::new(),
         };

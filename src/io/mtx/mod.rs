@@ -52,6 +52,8 @@ impl Symmetry {
             (Self::General, _) => None,
             (Self::Symmetric, _) => Some(value),
             (Self::SkewSymmetric, Literal::Integer(value)) => Some(Literal::Integer(-value)),
+            // An array lists its zeros too, and the matrix that it came from had no -0 across from them.
+            (Self::SkewSymmetric, Literal::Float(0.0)) => Some(Literal::Float(0.0)),
             (Self::SkewSymmetric, Literal::Float(value)) => Some(Literal::Float(-value)),
         }
     }

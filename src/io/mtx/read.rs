@@ -174,9 +174,7 @@ impl Entries {
         let [row, column, value] = fields(line, names)?;
         let (row, column) = (index(row, "row", header.shape[0])?, index(column, "column", header.shape[1])?);
         let value = header.value(value)?;
-        if row == column && header.symmetry == Symmetry::SkewSymmetric && value.to_f64() != 0.0 {
-            bail!(Format, "a skew-symmetric matrix has only zeros on its diagonal, not {value}");
-        }
+        // As in SciPy, a value on the diagonal stays even in a skew-symmetric file.
         let mirrored = header.symmetry.mirror(value).filter(|_| row != column);
         if mirrored.is_some() {
             self.check_unmirrored(row, column)?;

@@ -1,0 +1,83 @@
+//! Reading and writing files.
+
+pub mod archives;
+pub mod mtx;
+pub mod npy;
+pub mod robustness;
+pub mod scipy;
+
+use std::io::{Cursor, Write};
+
+use lockstride::{
+    Device, Element, Result, SparseTensor, Tensor,
+    io::{self, LoadOptions, Loaded, SparseFormat},
+};
+use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+use crate::Outcome;
+
+crate::tests![every_format_on_this_device];
+
+fn every_format_on_this_device(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = |name| folder.path().join(name);
+    let x = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], device)?.transpose(0, 1)?;
+    io::save_npy(path("x.npy"), &x)?;
+    io::save_npz(path("x.npz"), [("x", &x)])?;
+    io::save_safetensors(path("x.safetensors"), [("x", &x)])?;
+    io::save_mtx(path("x.mtx"), &x)?;
+    for name in ["x.npy", "x.npz", "x.safetensors", "x.mtx"] {
+        let back = LoadOptions::new().dtype(x.dtype()).load(path(name), device)?.into_dense()?;
+        assert_eq!((back.device(), back.to_vec::<f32>()?), (device, vec![1., 4., 2., 5., 3., 6.]));
+    }
+    let matrix = sparse(&[0, 1, 2, 0], &[5., 6.], &[2, 3], device)?;
+    io::save_sparse_npz(path("m.npz"), &matrix, SparseFormat::Csc)?;
+    io::save_sparse_mtx(path("m.mtx"), &matrix)?;
+    for name in ["m.npz", "m.mtx"] {
+        assert_eq!(entries(io::load(path(name), device))?, (vec![0, 1, 2, 0], vec![5., 6.]));
+    }
+    Ok(())
+}
+
+fn load_as(options: LoadOptions, name: &str, content: impl AsRef<[u8]>, device: &Device) -> Result<Loaded> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), content).unwrap();
+    options.load(folder.path().join(name), device)
+}
+
+fn load(name: &str, content: impl AsRef<[u8]>, device: &Device) -> Result<Loaded> {
+    load_as(LoadOptions::new(), name, content, device)
+}
+
+fn entries(loaded: Result<Loaded>) -> Result<(Vec<i64>, Vec<f64>)> {
+    let sparse = loaded?.into_sparse()?;
+    Ok((sparse.indices()?.to_vec()?, sparse.values()?.to_vec()?))
+}
+
+fn npy(header: &str, data: &[u8]) -> Vec<u8> {
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+}
+
+fn array(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    npy(&format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape}), }}"), data)
+}
+
+fn sparse<T: Element>(indices: &[i64], values: &[T], shape: &[usize], device: &Device) -> Result<SparseTensor> {
+    let indices = Tensor::from_slice(indices, [shape.len(), values.len()], device)?;
+    SparseTensor::from_coo(&indices, &Tensor::from_slice(values, values.len(), device)?, shape)
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zipped(method: CompressionMethod, members: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, content) in members {
+        zip.start_file(name, SimpleFileOptions::DEFAULT.compression_method(method)).unwrap();
+        zip.write_all(content).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}

@@ -1,0 +1,104 @@
+//! Damaged files and failed writes.
+
+use std::fs;
+
+use lockstride::{
+    DType, Device, ErrorKind as Kind, Tensor,
+    io::{self, LoadOptions, SparseFormat},
+};
+
+use super::{array, entries, gzip, load, mtx::CLEAN, sparse, zipped};
+use crate::{Outcome, errors::refused};
+
+crate::tests![damaged_files_never_panic, a_failed_write_leaves_the_old_file, replacing_is_like_writing];
+
+fn damaged_files_never_panic(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = |name| folder.path().join(name);
+    let x = Tensor::arange(2, DType::I32, device)?;
+    io::save_npy(path("x.npy"), &x)?;
+    io::save_npz(path("x.npz"), [("x", &x)])?;
+    io::save_safetensors(path("x.safetensors"), [("x", &x)])?;
+    io::save_sparse_npz(path("csr.npz"), &sparse(&[0, 1, 0, 2], &[-2., 150.25], &[2, 3], device)?, SparseFormat::Csr)?;
+    fs::write(path("m.mtx"), CLEAN)?;
+    fs::write(path("m.mtx.gz"), gzip(CLEAN))?;
+    fs::write(path("skew.mtx"), "%%MatrixMarket matrix array integer skew-symmetric\n2 2\n1\n")?;
+
+    let mut seed = 1u64;
+    let mut below = |limit: usize| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % limit
+    };
+    let mut damage = |file: &[u8]| {
+        let mut forms = Vec::new();
+        for at in 0..file.len() {
+            let bytes = [b"09-\n\xff\0"[below(6)], file[at] ^ 1 << below(8), below(256) as u8];
+            forms.extend(bytes.map(|byte| [&file[..at], &[byte], &file[at + 1..]].concat()));
+            forms.push(file[..at].to_vec());
+        }
+        forms
+    };
+    for name in ["x.npy", "x.npz", "x.safetensors", "csr.npz", "m.mtx", "m.mtx.gz", "skew.mtx"] {
+        let mut rejected = 0;
+        for damaged in damage(&fs::read(path(name))?) {
+            // Where there is a checksum, damage is either found or harmless.
+            match (load(name, damaged, device), name) {
+                (Err(_), _) => rejected += 1,
+                (loaded, "csr.npz" | "m.mtx.gz") => assert_eq!(entries(loaded)?, (vec![0, 1, 0, 2], vec![-2., 150.25])),
+                (loaded, "x.npz") => assert_eq!(loaded?.into_dense()?.to_vec::<i32>()?, [0, 1]),
+                _ => {}
+            }
+        }
+        assert!(rejected > 100, "{name}");
+    }
+
+    // Damage from before the archive was made gets past its checksums.
+    let list = |items: &[u8]| array("|i1", &format!("{},", items.len()), items);
+    let members = [
+        ("format", array("<U3", "", b"c\0\0\0s\0\0\0c\0\0\0")),
+        ("shape", list(&[2, 2])),
+        ("indptr", list(&[0, 1, 2])),
+        ("indices", list(&[1, 0])),
+        ("data", list(&[5, 6])),
+    ];
+    let read = |members: &[_]| load("m.npz", zipped(zip::CompressionMethod::Stored, members), device);
+    assert_eq!(read(&members)?.into_sparse()?.values()?.to_vec::<i32>()?, [6, 5]);
+    for at in 0..members.len() {
+        for damaged in damage(&members[at].1) {
+            let mut members = members.clone();
+            members[at].1 = damaged;
+            let _ = read(&members);
+        }
+    }
+    Ok(())
+}
+
+fn a_failed_write_leaves_the_old_file(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let (path, x) = (folder.path().join("x.npz"), Tensor::arange(100_000, DType::F32, device)?);
+    io::save_npz(&path, [("old", &x)])?;
+    let halfway = io::save_npz(&path, [("a", &x), ("b", &x.to_dtype(DType::BF16)?)]);
+    refused(halfway, Kind::Unsupported, "save_npz", "x.npz: array \"b\": NumPy has no bf16");
+    assert_eq!(LoadOptions::new().key("old").load(&path, device)?.into_dense()?.to_vec::<f32>()?, x.to_vec::<f32>()?);
+    refused(io::save_npy(folder.path(), &x), Kind::Io, "save_npy", "");
+    assert_eq!(folder.path().read_dir()?.count(), 1);
+    Ok(())
+}
+
+#[cfg_attr(not(unix), allow(unused_variables))]
+fn replacing_is_like_writing(device: &Device) -> Outcome {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{PermissionsExt, symlink};
+
+        let folder = tempfile::tempdir()?;
+        let (target, link) = (folder.path().join("target.npy"), folder.path().join("link.npy"));
+        fs::write(&target, "old")?;
+        fs::set_permissions(&target, fs::Permissions::from_mode(0o600))?;
+        symlink("target.npy", &link)?;
+        io::save_npy(&link, &Tensor::arange(2, DType::I32, device)?)?;
+        assert_eq!(io::load(&target, device)?.into_dense()?.to_vec::<i32>()?, [0, 1]);
+        assert_eq!((link.is_symlink(), target.metadata()?.permissions().mode() & 0o777), (true, 0o600));
+    }
+    Ok(())
+}
