@@ -101,13 +101,13 @@ impl LoadOptions {
     }
 
     fn one(&self, path: &Path, device: &Device) -> Result<Loaded> {
-        let (format, source) = (Format::of(path)?, Source::open(path)?);
+        let (format, mut source) = (Format::of(path)?, Source::open(path)?);
         let mut archive: Box<dyn Archive> = match (format, &self.key) {
             (Format::Mtx | Format::Npy, Some(key)) => {
                 bail!(Argument, "the file holds one tensor without a name, so it has no key {}", quoted(key))
             }
             (Format::Mtx, None) => return mtx::read(source, self.dtype, device),
-            (Format::Npy, None) => return npy::read(source)?.upload(self.dtype, device).map(Loaded::Dense),
+            (Format::Npy, None) => return npy::read(source.lend())?.upload(self.dtype, device).map(Loaded::Dense),
             (Format::Npz, key) => {
                 let mut npz = Npz::open(source)?;
                 if let (None, Some(format)) = (key, scipy::format(&mut npz)?) {

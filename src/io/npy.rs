@@ -75,7 +75,7 @@ fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
 }
 
 /// NumPy appends arrays to one file and reads the first, so spare bytes are no fault.
-pub(super) fn read(mut source: Source<impl Read>) -> Result<Content> {
+pub(super) fn read(mut source: Source<&mut dyn Read>) -> Result<Content> {
     let Header { code, big_endian, column_major, layout } = Header::read(&mut source)?;
     let Some(&(stored, _)) = CODES.iter().find(|(_, known)| *known == code) else {
         let kind = match code.chars().next() {
@@ -98,7 +98,7 @@ pub(super) fn read(mut source: Source<impl Read>) -> Result<Content> {
 }
 
 /// The value of a file that holds one short ASCII string, or `None` if it holds something else.
-pub(super) fn read_text(mut source: Source<impl Read>) -> Result<Option<String>> {
+pub(super) fn read_text(mut source: Source<&mut dyn Read>) -> Result<Option<String>> {
     let header = Header::read(&mut source)?;
     let (width, count) = match header.code.split_at_checked(1) {
         Some(("S", count)) => (1, count),
@@ -119,7 +119,7 @@ struct Header {
 }
 
 impl Header {
-    fn read(source: &mut Source<impl Read>) -> Result<Self> {
+    fn read(source: &mut Source<&mut dyn Read>) -> Result<Self> {
         if source.take(MAGIC.len())?.is_none_or(|start| start != MAGIC) {
             bail!(Format, "this is not a .npy file: it does not start with \\x93NUMPY");
         }

@@ -128,7 +128,7 @@ impl Archive for Npz {
     }
 
     fn content(&mut self, at: usize) -> Result<Content> {
-        self.read(at, |source| npy::read(source))
+        self.read(at, npy::read)
     }
 }
 

@@ -161,7 +161,7 @@ impl Archive for Safetensors {
         let TensorInfo { dtype, ref shape, data_offsets: (start, end) } = self.infos[at];
         let (stored, shape) = (stored(dtype)?, Layout::of(shape)?.shape().into());
         self.source.reader.seek(SeekFrom::Start(self.start + start as u64)).map_err(failed)?;
-        let bytes = Source { reader: &mut self.source.reader, left: self.source.left }.take(end - start)?;
+        let bytes = self.source.lend().take(end - start)?;
         Ok(Content {
             shape,
             column_major: false,

@@ -96,7 +96,7 @@ fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static s
 /// The name of the format, if SciPy wrote this archive.
 pub(super) fn format(npz: &mut Npz) -> Result<Option<String>> {
     let [Some(at), Some(_), Some(_)] = ["format", "shape", "data"].map(|name| npz.find(name)) else { return Ok(None) };
-    npz.read(at, |source| npy::read_text(source)).map_err(|error| archive::within("format", error))
+    npz.read(at, npy::read_text).map_err(|error| archive::within("format", error))
 }
 
 pub(super) fn read(npz: &mut Npz, format: &str, dtype: Option<DType>, device: &Device) -> Result<SparseTensor> {

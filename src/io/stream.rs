@@ -26,6 +26,11 @@ impl Source {
 }
 
 impl<R: Read> Source<R> {
+    /// The same reader, with a count of its own.
+    pub(super) fn lend(&mut self) -> Source<&mut dyn Read> {
+        Source { reader: &mut self.reader, left: self.left }
+    }
+
     /// The next `len` bytes, or `None` if there are fewer. Memory grows only as they arrive, since a
     /// compressed stream can lie about its length.
     pub(super) fn take(&mut self, len: usize) -> Result<Option<Vec<u8>>> {
