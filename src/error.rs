@@ -72,7 +72,6 @@ impl Error {
     }
 
     /// The message without the operation.
-    #[cfg(any(feature = "wgpu", feature = "cuda", feature = "conformance"))]
     pub(crate) fn message(&self) -> &str {
         &self.message
     }

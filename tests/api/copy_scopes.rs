@@ -65,8 +65,15 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
     check!("copy_to_slice", Transfer, 64, x.copy_to_slice(&mut [0f32; 16]));
     check!("copy_from_slice", Transfer, 64, x.copy_from_slice(&[0f32; 16]));
     check!("save_npy", Transfer, 64, lockstride::io::save_npy(folder.path().join("x.npy"), &x));
-    check!("from_coo", Transfer, 32, SparseTensor::from_coo(&swapped, &values, [4, 4]));
-    check!("matmul", Compress, 8, sparse.matmul(&x));
+    check!("from_coo", Requested, 8, SparseTensor::from_coo(&swapped, &values, [4, 4]));
+    check!("matmul", Compress, 8, x.matmul(&sparse));
+    check!("matmul_into", Overlap, 64, sparse.matmul_into(&x, &x));
+    check!("with_values", Requested, 8, sparse.with_values(&values));
+    check!("to_sparse", Requested, 60, x.to_sparse());
+    check!("to_dense", Requested, 64, sparse.to_dense());
+    check!("cat", Requested, 64, Tensor::cat(&[&x], 0));
+    check!("repeat", Requested, 128, x.repeat([2, 1]));
+    check!("flip", Requested, 64, x.flip(0));
     check!("indices", Requested, 32, sparse.indices());
     check!("values", Requested, 8, sparse.values());
     if device.backend() != Backend::Cpu {
@@ -75,7 +82,7 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
         check!("to_device", Requested, 64, x.to_device(&cpu));
         check!("copy_", Transfer, 64, x.copy_(&elsewhere));
     }
-    copies::forbid(|| sparse.matmul(&x))?;
+    copies::forbid(|| sparse.matmul(&x).and(x.matmul(&sparse)))?;
     Ok(())
 }
 

@@ -97,7 +97,6 @@ fn sparse_input(device: &Device) -> Outcome {
     refused(coo(&indices, &values, &[2, 3, 4]), Kind::Shape, "from_coo", "[3, n]");
     refused(coo(&indices, &values.narrow(0, 0, 1)?, &[2, 3]), Kind::Shape, "from_coo", "[2, 2] and [1]");
     refused(coo(&values.view([1, 2])?, &values, &[2]), Kind::DType, "from_coo", "not f32");
-    refused(coo(&indices, &values.to_dtype(DType::F16)?, &[2, 3]), Kind::Unsupported, "from_coo", "f16");
     let many = |tensor: &Tensor| tensor.narrow(-1, 0, 1)?.expand((tensor.shape()[0], 1u64 << 31));
     refused(
         coo(&many(&indices)?, &many(&values)?.select(0, 0)?, &[2, 3]),
@@ -113,12 +112,12 @@ fn products(device: &Device) -> Outcome {
     let g = SparseTensor::from_coo(&indices, &values, [2, 2, 3])?;
     let dense = |shape: &[usize], dtype| Tensor::ones(shape, dtype, device).unwrap();
     refused(g.bmm(&dense(&[3, 3, 1], DType::F32)), Kind::Shape, "bmm", "[2, 2, 3] and [3, 3, 1]");
-    refused(g.bmm(&dense(&[3, 1], DType::F32)), Kind::Shape, "bmm", "`expand`");
+    refused(g.bmm(&dense(&[3, 1], DType::F32)), Kind::Shape, "bmm", "`matmul` broadcasts");
     refused(g.bmm(&dense(&[2, 2, 1], DType::F32)), Kind::Shape, "bmm", "3 columns meet 2 rows");
-    refused(g.bmm(&dense(&[2, 3, 1], DType::F64)), Kind::DType, "bmm", "is f32 and the dense one f64");
-    refused(g.matmul(&dense(&[3, 3, 1], DType::F32)), Kind::Shape, "matmul", "number of batches");
+    refused(g.bmm(&dense(&[2, 3, 1], DType::F64)), Kind::DType, "bmm", "is f64 and the first f32");
+    refused(g.matmul(&dense(&[3, 3, 1], DType::F32)), Kind::Shape, "matmul", "the batch dimensions");
     let wide = SparseTensor::from_coo(&indices, &values, [1, 1, 1u64 << 32])?;
-    refused(wide.matmul(&values.expand(1u64 << 32)?), Kind::Limit, "matmul", "4294967296 columns");
+    refused(wide.matmul(&values.expand(1u64 << 32)?), Kind::Limit, "matmul", "4294967296 terms");
     assert_eq!(g.bmm(&dense(&[2, 3, 1], DType::F32))?.to_vec::<f32>()?, [2., 0., 0., 0.], "the device stays usable");
     Ok(())
 }

@@ -7,7 +7,7 @@ use lockstride::{
 
 use crate::{Outcome, support::assert_same_bits};
 
-crate::tests![every_32nd_element_of_a_gibibyte, a_matrix_of_160_mb, a_batch_of_sparse_products];
+crate::tests![every_32nd_element_of_a_gibibyte, a_matrix_of_160_mb, a_batch_of_sparse_products, lookups_in_160_mb];
 
 /// The bits of `work`'s results are the CPU's.
 fn as_on_the_cpu(device: &Device, work: fn(&Device) -> Result<Vec<Vec<f32>>>) -> Outcome {
@@ -63,5 +63,15 @@ fn a_batch_of_sparse_products(device: &Device) -> Outcome {
         let dense = Tensor::zeros([3, 1000, 16_000], DType::F32, device)?.narrow(2, 3, 8)?;
         dense.uniform_(0.0, 1.0, &mut Generator::new(1))?;
         Ok(vec![sparse.bmm(&dense)?.to_vec()?])
+    })
+}
+
+fn lookups_in_160_mb(device: &Device) -> Outcome {
+    as_on_the_cpu(device, |device| {
+        let (table, generator) = (Tensor::zeros([5000, 8000], DType::F32, device)?, &mut Generator::new(1));
+        let index = Tensor::randint(0, 5000, 3001, DType::I64, generator, device)?;
+        let corner = table.narrow(1, 7, 3)?;
+        corner.index_add_(0, &index, &Tensor::rand([3001, 3], DType::F32, generator, device)?)?;
+        Ok(vec![corner.index_select(0, &index)?.to_vec()?, corner.to_vec()?])
     })
 }

@@ -11,6 +11,7 @@ mod copy_scopes;
 mod errors;
 mod expressions;
 mod files;
+mod indexing;
 mod large;
 mod matmul;
 mod memory;
@@ -19,6 +20,7 @@ mod products;
 mod random;
 mod reductions;
 mod sparse;
+mod sparse_algebra;
 mod support;
 mod threads;
 mod transfers;
@@ -56,8 +58,11 @@ fn main() {
         copy_scopes::TESTS,
         transfers::TESTS,
         errors::TESTS,
+        files::TESTS,
         products::TESTS,
         sparse::TESTS,
+        sparse_algebra::TESTS,
+        indexing::TESTS,
         threads::TESTS,
     ]
     .concat();
@@ -72,7 +77,16 @@ fn main() {
             trials.extend(conformance::matrix(backend, absent, &arguments));
         }
         let own = match backend {
-            Backend::Cpu => [files::TESTS, printing::TESTS, conformance::COMMAND].concat(),
+            Backend::Cpu => [
+                files::archives::TESTS,
+                files::mtx::TESTS,
+                files::npy::TESTS,
+                files::robustness::TESTS,
+                files::scipy::TESTS,
+                printing::TESTS,
+                conformance::COMMAND,
+            ]
+            .concat(),
             Backend::Wgpu => large::TESTS.into(),
             _ => Vec::new(),
         };

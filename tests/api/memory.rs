@@ -1,6 +1,6 @@
 //! The workspace and the allocator. Each test has a process to itself, since a device counts for all threads.
 
-use lockstride::{Backend, DType, Device, ErrorKind, Generator, Tensor, Workspace};
+use lockstride::{Backend, DType, Device, ErrorKind, Generator, SparseTensor, Tensor, Workspace, copies};
 
 use crate::{Outcome, common::Random, errors::refused, transfers::views};
 
@@ -11,6 +11,7 @@ crate::tests![
     statistics_and_limits,
     the_cache_stays_in_proportion,
     transfers_move_no_more_than_they_must,
+    sparse_work_stays_on_the_device,
 ];
 
 fn a_workspace_lends_one_tensor_at_a_time(device: &Device) -> Outcome {
@@ -154,5 +155,27 @@ fn transfers_move_no_more_than_they_must(device: &Device) -> Outcome {
     let before = device.memory_stats().downloaded;
     assert!(large.to_string().contains("..."));
     assert_eq!(device.memory_stats().downloaded - before, 36 * 8, "printing reads only what it shows");
+    Ok(())
+}
+
+fn sparse_work_stays_on_the_device(device: &Device) -> Outcome {
+    device.set_cache_limit(None);
+    let codes = Tensor::randint(0, 2, [3, 601], DType::I32, &mut Generator::new(1), device)?;
+    let (x, sums) = (Tensor::ones(601, DType::F32, device)?, Tensor::zeros([3, 2], DType::F32, device)?);
+    let groups = SparseTensor::one_hot(&codes.unique_all()?.inverse, 2, DType::F32)?.transpose(1, 2)?;
+    groups.matmul_into(&x, &sums)?;
+    let vast = SparseTensor::from_coo(&codes, &x, [1u64 << 62; 3])?;
+    let built = device.memory_stats();
+    assert!(built.uploaded == 0 && built.downloaded < 200, "only counts and verdicts travel: {built:?}");
+    assert!(vast.nnz() == 8 && built.peak < 100 * codes.numel(), "{built:?}");
+
+    // The same pattern with new values is neither sorted nor compressed again, either of which would wait.
+    let doubled = groups.with_values(2)?;
+    copies::forbid(|| doubled.matmul_into(&x, &sums))?;
+    let warm = device.memory_stats();
+    (0..10).try_for_each(|_| doubled.matmul_into(&x, &sums))?;
+    let after = device.memory_stats();
+    assert_eq!((after.downloaded, after.device_allocations), (built.downloaded, warm.device_allocations));
+    assert_eq!(sums.sum(1, false)?.to_vec::<f32>()?, [1202.; 3]);
     Ok(())
 }

@@ -1,0 +1,86 @@
+//! Per-group sums over many categorical columns, with the whole job on the device.
+//!
+//! ```sh
+//! cargo run --release --example group_sums                  # 4,125 random rows, on every backend that is present
+//! cargo run --release --example group_sums 1000000 cpu      # so many rows, on one backend
+//! cargo run --release --example group_sums census.csv       # your own table
+//! ```
+//!
+//! A table has `B` categorical columns and then numeric ones. `unique_all` numbers the `K` categories, and their
+//! one-hot encoding is a sparse batch `G` of shape `[B, N, K]`. `Gᵀ × x` then sums every numeric column within every
+//! group at once.
+
+mod table;
+
+use std::{error::Error, process::ExitCode, time::Instant};
+
+use lockstride::{Backend, DType, Device, Digest, Result, SparseTensor, Tensor, Unique};
+use table::Table;
+
+fn main() -> ExitCode {
+    env_logger::init();
+    run().inspect_err(|why| eprintln!("{why}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    let mut arguments = std::env::args().skip(1);
+    let source = arguments.next().unwrap_or("4125".into());
+    let table = source.parse().map_or_else(|_| Table::read(&source).map_err(|why| format!("{source}: {why}")), |rows| Ok(Table::random(rows)))?;
+    let devices = match arguments.next() {
+        Some(backend) => vec![Device::new(backend.parse()?)?],
+        None => Backend::ALL.iter().filter_map(|&backend| Device::new(backend).inspect_err(|why| println!("{backend:<4}  not run. {why}")).ok()).collect(),
+    };
+    let digests = devices.iter().enumerate().map(|(at, device)| report(&table, device, at == 0)).collect::<Result<Vec<_>>>()?;
+    if digests.iter().any(|digest| *digest != digests[0]) {
+        return Err("the results differ".into());
+    }
+    Ok(())
+}
+
+/// The categories `[K]`, and `Gᵀ`.
+fn groups(categorical: &Tensor) -> Result<(Tensor, SparseTensor)> {
+    let Unique { values, inverse, .. } = categorical.unique_all()?;
+    let one_hot = SparseTensor::one_hot(&inverse.transpose(0, 1)?, values.numel(), DType::F64)?;
+    Ok((values, one_hot.transpose(1, 2)?))
+}
+
+fn report(table: &Table, device: &Device, shows_sums: bool) -> Result<Digest> {
+    // Both parts are strided views of the table, and are read in place.
+    let (cells, b) = (table.upload(device)?, table.categorical);
+    let (categorical, numeric) = (cells.slice(1, 0, b, 1)?, cells.slice(1, b, None, 1)?);
+
+    // The first run of each step also compiles its kernels, and the first product compresses `Gᵀ`.
+    let ((categories, groups), building) = timed(device, || groups(&categorical))?;
+    let (sums, first) = timed(device, || groups.matmul(&numeric))?;
+    let mut times = (0..5).map(|_| Ok(timed(device, || groups.matmul_into(&numeric, &sums))?.1)).collect::<Result<Vec<_>>>()?;
+    times.sort_by(f64::total_cmp);
+
+    if shows_sums {
+        println!("group sums of f64, B={b} N={} K={}. In the first column:", cells.shape()[0], categories.numel());
+        let sizes = groups.sum(2, false)?.select(0, 0)?.to_vec::<f64>()?;
+        let present = (0..).zip(categories.to_vec()?).filter(|&(group, _)| sizes[group] > 0.0);
+        for (group, category) in present.take(3) {
+            let totals = sums.select(0, 0)?.select(0, group)?.to_vec::<f64>()?;
+            println!("  {} has {} rows, which sum to {totals:.2?}", table.name(category), sizes[group]);
+        }
+    }
+    let digest = sums.digest()?;
+    println!(
+        "{:<4}  digest {:.16}  build {building:8.1} ms  first {first:8.2} ms  repeated {:8.3} ms  peak {} MiB  {}",
+        device.backend(),
+        digest.to_string(),
+        times[times.len() / 2],
+        device.memory_stats().peak >> 20,
+        device.info().name
+    );
+    Ok(digest)
+}
+
+/// The result, and the milliseconds until the device had it.
+fn timed<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    device.synchronize()?;
+    let start = Instant::now();
+    let result = work()?;
+    device.synchronize()?;
+    Ok((result, start.elapsed().as_secs_f64() * 1e3))
+}

@@ -1,0 +1,68 @@
+//! The table to work on: random, or from a CSV file.
+
+use std::{collections::BTreeSet, error::Error};
+
+use lockstride::{DType, Device, Generator, Result, Tensor};
+
+pub struct Table {
+    rows: usize,
+    /// How many columns are categorical. They come first.
+    pub categorical: usize,
+    /// Row-major, with each category as its place among `names`. A random table has none.
+    cells: Vec<f64>,
+    names: Vec<String>,
+}
+
+impl Table {
+    /// 50 columns with 100 categories, and two of numbers.
+    pub fn random(rows: usize) -> Self {
+        Self { rows, categorical: 50, cells: Vec::new(), names: Vec::new() }
+    }
+
+    /// A column of numbers is summed, and a column of words is categorical. A header is optional.
+    pub fn read(path: &str) -> Result<Self, Box<dyn Error>> {
+        let mut reader = csv::ReaderBuilder::new().has_headers(false).trim(csv::Trim::All).from_path(path)?;
+        let mut records = reader.records().collect::<Result<Vec<_>, _>>()?;
+        records.retain(|record| record.iter().any(|cell| !cell.is_empty()));
+        let number = |cell: &str| cell.parse::<f64>().ok();
+        if records.first().is_some_and(|first| first.iter().all(|cell| number(cell).is_none())) {
+            records.remove(0);
+        }
+        // Words that look like `1,234` or `$5` count towards numbers, so that they are refused and not misread.
+        let is_numeric = |&column: &usize| {
+            let has_words = |cell: &str| cell.contains(char::is_alphabetic) && number(cell).is_none();
+            let figures = records.iter().filter(|record| record[column].contains(char::is_numeric) && !has_words(&record[column]));
+            2 * figures.count() >= records.len()
+        };
+        let (numeric, categorical): (Vec<_>, Vec<_>) = (0..records.first().map_or(0, |first| first.len())).partition(is_numeric);
+        if numeric.is_empty() || categorical.is_empty() {
+            return Err("the table needs a column of words and a column of numbers, with commas between them".into());
+        }
+
+        let words = records.iter().flat_map(|record| categorical.iter().map(|&column| &record[column]));
+        let names: Vec<_> = BTreeSet::from_iter(words).into_iter().map(String::from).collect();
+        let mut cells = Vec::new();
+        for record in &records {
+            cells.extend(categorical.iter().map(|&column| names.partition_point(|name| **name < record[column]) as f64));
+            for &column in &numeric {
+                let (line, cell) = (record.position().map_or(0, |at| at.line()), &record[column]);
+                cells.push(number(cell).ok_or_else(|| format!("line {line}, column {}: {cell:?} is not a number such as -1234.5", column + 1))?);
+            }
+        }
+        Ok(Self { rows: records.len(), categorical: categorical.len(), cells, names })
+    }
+
+    pub fn upload(&self, device: &Device) -> Result<Tensor> {
+        if !self.cells.is_empty() {
+            return Tensor::from_slice(&self.cells, [self.rows, self.cells.len() / self.rows], device);
+        }
+        let cells = Tensor::rand([self.rows, self.categorical + 2], DType::F64, &mut Generator::new(1), device)?;
+        let categories = cells.narrow(1, 0, self.categorical)?;
+        categories.assign((&categories * 100).floor() * 10)?;
+        Ok(cells)
+    }
+
+    pub fn name(&self, category: f64) -> String {
+        self.names.get(category as usize).map_or(format!("category {category}"), |name| format!("{name:?}"))
+    }
+}

@@ -1,0 +1,59 @@
+//! PageRank of the graph in a Matrix Market file, with no allocation inside the loop.
+//!
+//! ```sh
+//! cargo run --release --example pagerank graph.mtx [cpu|wgpu|cuda]
+//! ```
+//!
+//! An entry in row `i` and column `j` is a link from node `i` to node `j`. Its value is ignored.
+
+use std::{error::Error, process::ExitCode};
+
+use lockstride::{DType, Device, Result, Tensor, copies, io};
+
+const DAMPING: f64 = 0.85;
+const TOLERANCE: f64 = 1e-10;
+
+fn main() -> ExitCode {
+    env_logger::init();
+    run().inspect_err(|why| eprintln!("{why}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<(), Box<dyn Error>> {
+    let mut arguments = std::env::args().skip(1);
+    let path = arguments.next().ok_or("usage: pagerank FILE.mtx [cpu|wgpu|cuda]")?;
+    let device = arguments.next().map_or_else(Device::best, |backend| Device::new(backend.parse()?))?;
+    let links = io::load(&path, &device)?.into_sparse()?.to_dtype(DType::F64)?.with_values(1)?;
+    let nodes = match *links.shape() {
+        [rows, columns] if rows == columns && rows > 0 => rows,
+        _ => return Err(format!("{path}: a graph's matrix is square and has nodes, unlike {:?}", links.shape()).into()),
+    };
+
+    // Each node shares its rank among its links, or among all nodes if it has none.
+    let degrees = links.sum(1, true)?;
+    let (incoming, is_dead_end) = (links.div(&degrees)?.transpose(0, 1)?, degrees.squeeze(1)?.eq(0)?);
+    let (rank, next) = (Tensor::full(nodes, 1.0 / nodes as f64, &device)?, Tensor::zeros(nodes, DType::F64, &device)?);
+    let step = || -> Result<f64> {
+        incoming.matmul_into(&rank, &next)?;
+        let stranded = is_dead_end.expr().where_cond(&rank, 0).sum((), false)?;
+        next.assign((&next + stranded / nodes) * DAMPING + (1.0 - DAMPING) / nodes as f64)?;
+        let change = (&next - &rank).norm(1.0, (), false)?;
+        rank.assign(&next)?;
+        change.item()
+    };
+
+    // The first step compresses the matrix, and leaves in the cache the few bytes that the sums need.
+    let (mut change, mut steps) = (step()?, 1);
+    let before = device.memory_stats().device_allocations;
+    while change > TOLERANCE {
+        (change, steps) = (copies::forbid(step)?, steps + 1);
+    }
+    let allocations = device.memory_stats().device_allocations - before;
+
+    println!("{nodes} nodes and {} links on {device}: {steps} steps with {allocations} device allocations", links.nnz());
+    let (ranks, order) = rank.sort(0, true)?;
+    for (node, rank) in order.slice(0, 0, 5, 1)?.to_vec::<i64>()?.into_iter().zip(ranks.slice(0, 0, 5, 1)?.to_vec::<f64>()?) {
+        println!("node {:>8}  {rank:.8}", node + 1);
+    }
+    println!("digest {}", rank.digest()?);
+    Ok(())
+}
