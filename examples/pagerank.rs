@@ -49,9 +49,14 @@ fn run() -> Result<(), Box<dyn Error>> {
     }
     let allocations = device.memory_stats().device_allocations - before;
 
-    println!("{nodes} nodes and {} links on {device}: {steps} steps with {allocations} device allocations", links.nnz());
+    println!(
+        "{nodes} nodes and {} links on {device}: {steps} steps with {allocations} device allocations",
+        links.nnz()
+    );
     let (ranks, order) = rank.sort(0, true)?;
-    for (node, rank) in order.slice(0, 0, 5, 1)?.to_vec::<i64>()?.into_iter().zip(ranks.slice(0, 0, 5, 1)?.to_vec::<f64>()?) {
+    for (node, rank) in
+        order.slice(0, 0, 5, 1)?.to_vec::<i64>()?.into_iter().zip(ranks.slice(0, 0, 5, 1)?.to_vec::<f64>()?)
+    {
         println!("node {:>8}  {rank:.8}", node + 1);
     }
     println!("digest {}", rank.digest()?);

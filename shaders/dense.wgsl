@@ -9,12 +9,6 @@ struct Cursor {
 
 const EXTRA = 7u;
 
-// Nested loops, the fastest first.
-struct Loops {
-    sizes: array<vec4<u32>, 2>,
-    strides: array<Cursor, 8>,
-}
-
 // The loops over outputs, and those over the terms of one output.
 const OUTER = 0u;
 const INNER = 1u;
@@ -28,10 +22,9 @@ struct Params {
     chunks: u32,
     flags: u32,
     ranks: vec2<u32>,
-    start: Cursor,
-    // What moves from one chunk to the next, besides the terms.
-    step: Cursor,
-    loops: array<Loops, 2>,
+    // Eight words each: the start, the step, and for the outer and the inner loops their sizes and eight strides.
+    // Loops come the fastest first.
+    table: array<array<vec4<u32>, 2>, 20>,
     scalars: array<vec4<u32>, (SCALARS + 1u) / 2u>,
 }
 
@@ -49,8 +42,17 @@ fn scalar_word(at: u32) -> word { return scalar_dword(at).x; }
 // The scalars that come after the programs', which each kernel names for itself.
 fn argument(at: u32) -> u32 { return scalar_word(ARGUMENTS + at); }
 
-fn size_of(loops: u32, axis: u32) -> u32 { return launch.params.loops[loops].sizes[axis / 4u][axis % 4u]; }
-fn strides_of(loops: u32, axis: u32) -> Cursor { return launch.params.loops[loops].strides[axis]; }
+// It loads only the places that this kernel has. Mesa compiles every load at length, even of a word that goes unused.
+fn cursor(at: u32) -> Cursor {
+    let words = &launch.params.table[at];
+    return $cursor;
+}
+
+fn start() -> Cursor { return cursor(0u); }
+// What moves from one chunk to the next, besides the terms.
+fn per_chunk() -> Cursor { return cursor(1u); }
+fn size_of(loops: u32, axis: u32) -> u32 { return launch.params.table[2u + 9u * loops][axis / 4u][axis % 4u]; }
+fn strides_of(loops: u32, axis: u32) -> Cursor { return cursor(3u + 9u * loops + axis); }
 
 fn advance(at: Cursor, strides: Cursor, times: u32) -> Cursor {
     return Cursor(at.low + strides.low * times, at.high + strides.high * times);
@@ -67,18 +69,16 @@ fn position(at: Cursor, place: u32, lane: u32) -> u32 {
 }
 
 // Moves to element `number` of the loops from `first` outwards.
-fn locate(start: Cursor, loops: u32, first: u32, number: u32) -> Cursor {
-    let rank = launch.params.ranks[loops];
-    // Division is slow, and the outermost loop needs none.
-    if first + 1u >= rank {
-        return advance(start, strides_of(loops, first), number);
-    }
-    var at = start;
+fn locate(origin: Cursor, loops: u32, first: u32, number: u32) -> Cursor {
+    let last = launch.params.ranks[loops] - 1u;
+    var at = origin;
     var rest = number;
-    for (var axis = first; axis + 1u < rank; axis++) {
-        let beyond = rest / size_of(loops, axis);
-        at = advance(at, strides_of(loops, axis), rest - beyond * size_of(loops, axis));
+    // Division is slow, and the outermost loop needs none.
+    for (var axis = first; axis < last; axis++) {
+        let size = size_of(loops, axis);
+        let beyond = rest / size;
+        at = advance(at, strides_of(loops, axis), rest - beyond * size);
         rest = beyond;
     }
-    return advance(at, strides_of(loops, rank - 1u), rest);
+    return advance(at, strides_of(loops, last), rest);
 }

@@ -20,6 +20,6 @@ fn chunk_of(item: u32) -> Chunk {
     let output = select(pair.x, pair.y, has(ACROSS));
     let number = select(pair.y, pair.x, has(ACROSS));
     let first = number * launch.params.chunk;
-    let at = advance(locate(launch.params.start, OUTER, 0u, output), launch.params.step, number);
+    let at = advance(locate(start(), OUTER, 0u, output), per_chunk(), number);
     return Chunk(at, first, min(first + launch.params.chunk, launch.params.terms));
 }

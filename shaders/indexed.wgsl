@@ -7,7 +7,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if item >= launch.params.items {
         return;
     }
-    let at = locate(launch.params.start, OUTER, 0u, item);
+    let at = locate(start(), OUTER, 0u, item);
     let index = evaluate(at)[0];
     if index.y == 0u && index.x < launch.params.terms {
         let moved = advance(at, strides_of(INNER, 0u), index.x);

@@ -7,13 +7,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if thread >= launch.params.items {
         return;
     }
-    var at = locate(launch.params.start, OUTER, 0u, thread);
+    var at = locate(start(), OUTER, 0u, thread);
     let run = select(RUN, rolled(RUN), RUN > 4u);
     for (var taken = 0u; taken < run; taken++) {
         if position(at, EXTRA, 0u) >= launch.params.terms {
             break;
         }
         store(at, evaluate(at));
-        at = advance(at, launch.params.step, 1u);
+        at = advance(at, per_chunk(), 1u);
     }
 }

@@ -17,7 +17,7 @@ fn square_of(item: u32, side: u32) -> Square {
     let squares = (vec2(size_of(OUTER, 0u), size_of(OUTER, 1u)) + side - 1u) / side;
     let rest = item / squares.x / squares.y;
     let chunk = rest % launch.params.chunks;
-    let at = advance(locate(launch.params.start, OUTER, 2u, rest / launch.params.chunks), launch.params.step, chunk);
+    let at = advance(locate(start(), OUTER, 2u, rest / launch.params.chunks), per_chunk(), chunk);
     let first = chunk * launch.params.chunk;
     return Square(at, item % squares.x * side, item / squares.x % squares.y * side, first, min(first + launch.params.chunk, launch.params.terms));
 }

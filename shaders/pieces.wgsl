@@ -1,5 +1,5 @@
 // What the sparse kernels share: a piece's terms, and where its sum goes. The outer loops are the rows and then the
-// batches, and the inner ones the columns. `step` goes from one row of the source to the next.
+// batches, and the inner ones the columns. `per_chunk` goes from one row of the source to the next.
 // A piece has at most BLOCK * BLOCK terms, which keeps every loop far below lavapipe's limit.
 
 // Some row has several pieces, and without that `targets` is absent; all batches have the same dense operand.
@@ -39,7 +39,7 @@ fn target_of(piece: u32) -> Target {
 }
 
 fn place_of(row: u32, column: u32) -> Cursor {
-    return locate(locate(launch.params.start, INNER, 0u, column), OUTER, 0u, row);
+    return locate(locate(start(), INNER, 0u, column), OUTER, 0u, row);
 }
 
 fn store_sums(at: Cursor, slot: u32, sums: Terms) {

@@ -5,7 +5,7 @@
 
 fn product(at: Cursor, entry: u32) -> Terms {
     let value = values[entry];
-    var factors = evaluate(advance(at, launch.params.step, columns[entry]));
+    var factors = evaluate(advance(at, per_chunk(), columns[entry]));
     for (var lane = 0u; lane < WIDTH; lane++) {
         factors[lane] = times(value, factors[lane]);
     }

@@ -10,7 +10,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if item >= launch.params.items {
         return;
     }
-    let at = advance(launch.params.start, strides_of(OUTER, 0u), item);
+    let at = advance(start(), strides_of(OUTER, 0u), item);
     var low = 0u;
     var high = launch.params.terms;
     while low < high {

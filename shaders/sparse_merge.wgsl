@@ -1,3 +1,3 @@
 // Sums consecutive rows, such as the partial sums of a long row, with one thread per piece and column.
 
-fn terms_of(at: Cursor, row: u32) -> Terms { return evaluate(advance(at, launch.params.step, row)); }
+fn terms_of(at: Cursor, row: u32) -> Terms { return evaluate(advance(at, per_chunk(), row)); }

@@ -15,11 +15,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let chunk = chunk_of(item);
     for (var bin = 0u; bin < rolled(BINS); bin++) {
-        var start = 0u;
+        var first = 0u;
         if has(CARRIED) {
-            start = starts[position(chunk.at, EXTRA, 0u) + bin * argument(PER_BIN)];
+            first = starts[position(chunk.at, EXTRA, 0u) + bin * argument(PER_BIN)];
         }
-        counters[bin][thread] = start;
+        counters[bin][thread] = first;
     }
     for (var number = chunk.first; number < chunk.end; number++) {
         let at = advance(chunk.at, strides_of(INNER, 0u), number);

@@ -14,7 +14,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let tiles = (sizes + TILE - 1u) / TILE;
     let number = launch.first_group + group.x;
     let corner = vec2(number % tiles.x, number / tiles.x % tiles.y) * TILE;
-    let batch = locate(launch.params.start, OUTER, 2u, number / tiles.x / tiles.y);
+    let batch = locate(start(), OUTER, 2u, number / tiles.x / tiles.y);
     let across = lane % TILE;
 
     for (var down = lane / TILE; down < TILE; down += GROUP / TILE) {

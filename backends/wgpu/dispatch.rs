@@ -61,6 +61,7 @@ impl Dispatcher {
         #[cfg(test)]
         let source = crate::probe::edit((self.edit)(source));
         log::debug!("compiling {kernel:?}");
+        log::trace!("{source}");
         let compiled = faults.catch(|| {
             let label = Some(kernel.family());
             let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };

@@ -78,7 +78,12 @@ fn computes_in_f64(kernel: &Kernel) -> bool {
 
 fn body(kernel: &Kernel) -> String {
     let (term, result) = (bits(kernel.term.result().size()), bits(kernel.dst.size));
-    let mut body = fill(shaders!("dense"), &[("$term", &term), ("$result", &result)]) + &emit::functions(kernel, &WGSL);
+    let word =
+        |place| if kernel.has_place(place) { format!("(*words)[{}][{}]", place / 4, place % 4) } else { "0u".into() };
+    let words: [String; 8] = std::array::from_fn(word);
+    let cursor = format!("Cursor(vec4({}), vec4({}))", words[..4].join(", "), words[4..].join(", "));
+    let mut body = fill(shaders!("dense"), &[("$term", &term), ("$result", &result), ("$cursor", &cursor)]);
+    body += &emit::functions(kernel, &WGSL);
     body += &operand("out", 0, kernel.dst, kernel.width);
     for (at, &source) in kernel.sources.iter().enumerate() {
         let (name, place) = (format!("in{at}"), 1 + at);

@@ -25,12 +25,21 @@ fn main() -> ExitCode {
 fn run() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let source = arguments.next().unwrap_or("4125".into());
-    let table = source.parse().map_or_else(|_| Table::read(&source).map_err(|why| format!("{source}: {why}")), |rows| Ok(Table::random(rows)))?;
+    let table = source.parse().map_or_else(
+        |_| Table::read(&source).map_err(|why| format!("{source}: {why}")),
+        |rows| Ok(Table::random(rows)),
+    )?;
     let devices = match arguments.next() {
         Some(backend) => vec![Device::new(backend.parse()?)?],
-        None => Backend::ALL.iter().filter_map(|&backend| Device::new(backend).inspect_err(|why| println!("{backend:<4}  not run. {why}")).ok()).collect(),
+        None => Backend::ALL
+            .iter()
+            .filter_map(|&backend| {
+                Device::new(backend).inspect_err(|why| println!("{backend:<4}  not run. {why}")).ok()
+            })
+            .collect(),
     };
-    let digests = devices.iter().enumerate().map(|(at, device)| report(&table, device, at == 0)).collect::<Result<Vec<_>>>()?;
+    let digests =
+        devices.iter().enumerate().map(|(at, device)| report(&table, device, at == 0)).collect::<Result<Vec<_>>>()?;
     if digests.iter().any(|digest| *digest != digests[0]) {
         return Err("the results differ".into());
     }
@@ -52,7 +61,8 @@ fn report(table: &Table, device: &Device, shows_sums: bool) -> Result<Digest> {
     // The first run of each step also compiles its kernels, and the first product compresses `Gᵀ`.
     let ((categories, groups), building) = timed(device, || groups(&categorical))?;
     let (sums, first) = timed(device, || groups.matmul(&numeric))?;
-    let mut times = (0..5).map(|_| Ok(timed(device, || groups.matmul_into(&numeric, &sums))?.1)).collect::<Result<Vec<_>>>()?;
+    let mut times =
+        (0..5).map(|_| Ok(timed(device, || groups.matmul_into(&numeric, &sums))?.1)).collect::<Result<Vec<_>>>()?;
     times.sort_by(f64::total_cmp);
 
     if shows_sums {

@@ -31,10 +31,13 @@ impl Table {
         // Words that look like `1,234` or `$5` count towards numbers, so that they are refused and not misread.
         let is_numeric = |&column: &usize| {
             let has_words = |cell: &str| cell.contains(char::is_alphabetic) && number(cell).is_none();
-            let figures = records.iter().filter(|record| record[column].contains(char::is_numeric) && !has_words(&record[column]));
+            let figures = records
+                .iter()
+                .filter(|record| record[column].contains(char::is_numeric) && !has_words(&record[column]));
             2 * figures.count() >= records.len()
         };
-        let (numeric, categorical): (Vec<_>, Vec<_>) = (0..records.first().map_or(0, |first| first.len())).partition(is_numeric);
+        let (numeric, categorical): (Vec<_>, Vec<_>) =
+            (0..records.first().map_or(0, |first| first.len())).partition(is_numeric);
         if numeric.is_empty() || categorical.is_empty() {
             return Err("the table needs a column of words and a column of numbers, with commas between them".into());
         }
@@ -43,10 +46,13 @@ impl Table {
         let names: Vec<_> = BTreeSet::from_iter(words).into_iter().map(String::from).collect();
         let mut cells = Vec::new();
         for record in &records {
-            cells.extend(categorical.iter().map(|&column| names.partition_point(|name| **name < record[column]) as f64));
+            cells
+                .extend(categorical.iter().map(|&column| names.partition_point(|name| **name < record[column]) as f64));
             for &column in &numeric {
                 let (line, cell) = (record.position().map_or(0, |at| at.line()), &record[column]);
-                cells.push(number(cell).ok_or_else(|| format!("line {line}, column {}: {cell:?} is not a number such as -1234.5", column + 1))?);
+                cells.push(number(cell).ok_or_else(|| {
+                    format!("line {line}, column {}: {cell:?} is not a number such as -1234.5", column + 1)
+                })?);
             }
         }
         Ok(Self { rows: records.len(), categorical: categorical.len(), cells, names })

@@ -73,7 +73,8 @@ fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static s
         }
         (SparseFormat::Coo, 1..) => (vec![("coords", tensor.indices()?)], tensor.values()?),
         (_, 2) => {
-            let (pointers, indices, values) = if format == SparseFormat::Csr { tensor.to_csr() } else { tensor.to_csc() }?;
+            let (pointers, indices, values) =
+                if format == SparseFormat::Csr { tensor.to_csr() } else { tensor.to_csc() }?;
             (vec![("indptr", pointers), ("indices", indices)], values)
         }
         _ => bail!(Shape, "SciPy's {} format cannot hold shape {shape:?}", format.name()),

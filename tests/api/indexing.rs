@@ -76,7 +76,8 @@ fn sorts_are_stable_and_keep_bits(device: &Device) -> Outcome {
 fn unique_finds_values_places_and_counts(device: &Device) -> Outcome {
     fn check<T: Sample>(device: &Device, special: &[T]) -> Outcome {
         // The second kind differs in a few middle bits alone.
-        let narrow = |len| (0..len).map(|at| T::from_bits(0x41 + ((at as u64 * 7 % 5) << (4 * size_of::<T>())))).collect();
+        let narrow =
+            |len| (0..len).map(|at| T::from_bits(0x41 + ((at as u64 * 7 % 5) << (4 * size_of::<T>())))).collect();
         for data in lengths(device).into_iter().flat_map(|len| [awkward(2 * len, special), narrow(2 * len)]) {
             let len = data.len() / 2;
             let stored: Vec<_> = (0..2 * len).map(|at| data[at % len * 2 + at / len]).collect();
@@ -111,8 +112,12 @@ fn nonzero_is_row_major(device: &Device) -> Outcome {
 fn selections_follow_their_indices(device: &Device) -> Outcome {
     // Element [a, b, c] is 20 a + 5 b + c.
     let x = Tensor::arange(60, DType::U8, device)?.view([3, 4, 5])?;
-    let backwards = x.slice(1, None, None, -1)?.index_select(-2, &vector(&[3i64, 9, 0, 9, 3], device)?.slice(0, 0, None, 2)?)?;
-    assert_eq!((backwards.shape(), backwards.select(2, 1)?.to_vec::<u8>()?), (&[3, 3, 5][..], vec![1, 16, 1, 21, 36, 21, 41, 56, 41]));
+    let backwards =
+        x.slice(1, None, None, -1)?.index_select(-2, &vector(&[3i64, 9, 0, 9, 3], device)?.slice(0, 0, None, 2)?)?;
+    assert_eq!(
+        (backwards.shape(), backwards.select(2, 1)?.to_vec::<u8>()?),
+        (&[3, 3, 5][..], vec![1, 16, 1, 21, 36, 21, 41, 56, 41])
+    );
     let index = Tensor::from_slice(&[4, 0, 0, 1, 2, 3], [2, 1, 3], device)?;
     assert_eq!(x.gather(2, &index)?.to_vec::<u8>()?, [4, 0, 0, 21, 22, 23]);
     assert_eq!(x.transpose(0, 2)?.gather(0, &index)?.to_vec::<u8>()?, [4, 20, 40, 1, 22, 43]);
@@ -127,7 +132,8 @@ fn index_add_follows_the_written_order(device: &Device) -> Outcome {
     let x = Tensor::from_slice(&want, [3, 7], device)?;
     x.index_add_(1, &vector(&index, device)?, &Tensor::from_slice(&source, [3, count], device)?)?;
     for (at, element) in want.iter_mut().enumerate() {
-        let terms: Vec<_> = (0..count).filter(|&i| index[i] as usize == at % 7).map(|i| source[at / 7 * count + i]).collect();
+        let terms: Vec<_> =
+            (0..count).filter(|&i| index[i] as usize == at % 7).map(|i| source[at / 7 * count + i]).collect();
         *element = if terms.is_empty() { *element } else { *element + sparse_sum(&terms) };
     }
     assert_same_bits(&x.to_vec()?, &want, "f32");
@@ -144,7 +150,8 @@ fn index_add_follows_the_written_order(device: &Device) -> Outcome {
 
 fn joins_and_repeats(device: &Device) -> Outcome {
     let x = Tensor::arange(6, DType::I32, device)?.view([2, 3])?;
-    let described = |result: lockstride::Result<Tensor>| result.and_then(|x| Ok((x.shape().to_vec(), x.to_vec::<i32>()?))).unwrap();
+    let described =
+        |result: lockstride::Result<Tensor>| result.and_then(|x| Ok((x.shape().to_vec(), x.to_vec::<i32>()?))).unwrap();
     let (column, none) = (x.narrow(1, 2, 1)?, x.narrow(1, 0, 0)?);
     assert_eq!(described(Tensor::cat(&[&column, &none, &x], -1)), (vec![2, 4], vec![2, 0, 1, 2, 5, 3, 4, 5]));
     assert_eq!(described(Tensor::stack(&[x.select(0, 1)?, x.select(0, 0)?], 1)), (vec![3, 2], vec![3, 0, 4, 1, 5, 2]));
@@ -170,7 +177,10 @@ fn scalars_and_empty_tensors(device: &Device) -> Outcome {
     for same in [scalar.index_select(0, &zero)?, scalar.gather(0, &zero)?, scalar.flip(0)?, scalar.repeat(())?] {
         assert_eq!((same.rank(), same.item::<f32>()?), (0, 14.));
     }
-    assert_eq!((scalar.nonzero()?.shape(), zero.nonzero()?.shape(), scalar.unique()?.shape()), (&[1, 0][..], &[0, 0][..], &[1][..]));
+    assert_eq!(
+        (scalar.nonzero()?.shape(), zero.nonzero()?.shape(), scalar.unique()?.shape()),
+        (&[1, 0][..], &[0, 0][..], &[1][..])
+    );
 
     let (empty, no_index) = (Tensor::zeros([2, 0, 40], DType::F32, device)?, Tensor::zeros(0, DType::I64, device)?);
     empty.index_add_(1, &no_index, &empty)?;
@@ -179,14 +189,22 @@ fn scalars_and_empty_tensors(device: &Device) -> Outcome {
     }
     assert_eq!((empty.index_select(0, &zero)?.shape(), empty.nonzero()?.shape()), (&[1, 0, 40][..], &[0, 3][..]));
     assert_eq!((empty.unique_all()?.inverse.shape(), empty.unique()?.shape()), (&[2, 0, 40][..], &[0][..]));
-    assert_eq!((empty.repeat([2, 2, 0])?.shape(), empty.repeat_interleave(&no_index, 1)?.shape()), (&[4, 0, 0][..], &[2, 0, 40][..]));
+    assert_eq!(
+        (empty.repeat([2, 2, 0])?.shape(), empty.repeat_interleave(&no_index, 1)?.shape()),
+        (&[4, 0, 0][..], &[2, 0, 40][..])
+    );
     Ok(())
 }
 
 fn refusals(device: &Device) -> Outcome {
     let x = Tensor::arange(6, DType::F32, device)?.view([2, 3])?;
     let list = |indices: &[i64]| vector(indices, device).unwrap();
-    refused(x.index_select(1, &list(&[0, 3, -1])), Kind::Index, "index_select", "index 3, at [1], is outside dimension 1 of shape [2, 3], whose size is 3");
+    refused(
+        x.index_select(1, &list(&[0, 3, -1])),
+        Kind::Index,
+        "index_select",
+        "index 3, at [1], is outside dimension 1 of shape [2, 3], whose size is 3",
+    );
     refused(x.gather(0, &list(&[0, 1 << 32]).view([1, 2])?), Kind::Index, "gather", "index 4294967296, at [0, 1]");
     refused(x.index_add_(0, &list(&[0, -1]), &x), Kind::Index, "index_add_", "index -1");
     assert_eq!(x.to_vec::<f32>()?, [0., 1., 2., 3., 4., 5.], "nothing was written");
@@ -197,7 +215,12 @@ fn refusals(device: &Device) -> Outcome {
     refused(x.gather(0, &list(&[0; 4]).view([1, 4])?), Kind::Shape, "gather", "no larger");
     refused(x.index_add_(0, &list(&[0]), &x), Kind::Shape, "index_add_", "[1, 3], not [2, 3]");
     refused(x.index_add_(0, &list(&[0, 1]), &x.to_dtype(DType::F64)?), Kind::DType, "index_add_", "f64");
-    refused(x.select(0, 0)?.expand([2, 3])?.index_add_(0, &list(&[0, 1]), &x), Kind::Overlap, "index_add_", "share an element");
+    refused(
+        x.select(0, 0)?.expand([2, 3])?.index_add_(0, &list(&[0, 1]), &x),
+        Kind::Overlap,
+        "index_add_",
+        "share an element",
+    );
 
     refused(Tensor::cat(&[] as &[Tensor], 0), Kind::Argument, "cat", "empty");
     refused(Tensor::cat(&[&x, &x.transpose(0, 1)?], 0), Kind::Shape, "cat", "tensor 1 has shape [3, 2]");

@@ -42,9 +42,15 @@ fn agree(got: Result<Tensor>, want: Result<Tensor>) {
 
 fn formats_go_there_and_back(device: &Device) -> Outcome {
     // Batches of 3, 0 and 1 entries.
-    let x = Tensor::from_slice(&[0f32, 1., 2., 3., 0., 0., 0., 0., 0., 0., 0., 0., 0., 0., 0., 0., 4., 0.], [3, 2, 3], device)?;
+    let x = Tensor::from_slice(
+        &[0f32, 1., 2., 3., 0., 0., 0., 0., 0., 0., 0., 0., 0., 0., 0., 0., 4., 0.],
+        [3, 2, 3],
+        device,
+    )?;
     let sparse = x.to_sparse()?;
-    let lists = |(pointers, indices, values): (Tensor, Tensor, Tensor)| Ok::<_, lockstride::Error>((pointers.to_vec::<i64>()?, indices.to_vec::<i64>()?, values.to_vec::<f32>()?));
+    let lists = |(pointers, indices, values): (Tensor, Tensor, Tensor)| {
+        Ok::<_, lockstride::Error>((pointers.to_vec::<i64>()?, indices.to_vec::<i64>()?, values.to_vec::<f32>()?))
+    };
     assert_eq!(lists(sparse.to_csr()?)?, (vec![0, 2, 3, 3, 3, 3, 4], vec![1, 2, 0, 1], vec![1., 2., 3., 4.]));
     assert_eq!(lists(sparse.to_csc()?)?, (vec![0, 1, 2, 3, 3, 3, 3, 3, 4, 4], vec![1, 0, 0, 1], vec![3., 1., 2., 4.]));
 
@@ -53,14 +59,29 @@ fn formats_go_there_and_back(device: &Device) -> Outcome {
         agree(sparse.indices()?.to_dtype(DType::F32), x.nonzero()?.transpose(0, 1)?.to_dtype(DType::F32));
         let ((a, b, c), (d, e, f)) = (sparse.to_csr()?, sparse.to_csc()?);
         let coo = SparseTensor::from_coo(&sparse.indices()?.flip(1)?, &sparse.values()?.flip(0)?, shape)?;
-        let same = [SparseTensor::from_csr(&a, &b, &c, shape)?, SparseTensor::from_csc(&d, &e, &f, shape)?, coo, sparse.coalesce()?, sparse];
+        let same = [
+            SparseTensor::from_csr(&a, &b, &c, shape)?,
+            SparseTensor::from_csc(&d, &e, &f, shape)?,
+            coo,
+            sparse.coalesce()?,
+            sparse,
+        ];
         // No write to what a sparse tensor took, or gave, reaches it.
         [a, b, c, d, e, f, same[3].values()?].iter().try_for_each(|part| part.fill_(9))?;
         same.iter().for_each(|sparse| agree(sparse.to_dense(), Ok(x.alias())));
     }
-    let unsorted = SparseTensor::from_csr(&vector(&[0, 3], device)?, &vector(&[2, 0, 2], device)?, &vector(&[1f32, 2., 4.], device)?, [1, 3])?;
+    let unsorted = SparseTensor::from_csr(
+        &vector(&[0, 3], device)?,
+        &vector(&[2, 0, 2], device)?,
+        &vector(&[1f32, 2., 4.], device)?,
+        [1, 3],
+    )?;
     assert_eq!((unsorted.nnz(), unsorted.to_dense()?.to_vec::<f32>()?), (2, vec![2., 0., 5.]));
-    let flags = SparseTensor::from_coo(&vector(&[1, 1, 0, 0], device)?.unsqueeze(0)?, &vector(&[true, true, false, false], device)?, 2)?;
+    let flags = SparseTensor::from_coo(
+        &vector(&[1, 1, 0, 0], device)?.unsqueeze(0)?,
+        &vector(&[true, true, false, false], device)?,
+        2,
+    )?;
     assert_eq!(flags.values()?.to_vec::<bool>()?, [false, true]);
     Ok(())
 }
@@ -71,9 +92,16 @@ fn one_hot_takes_only_whole_codes(device: &Device) -> Outcome {
     agree(one_hot.to_dense(), codes.unsqueeze(2)?.eq(Tensor::arange(4, DType::F64, device)?)?.to_dtype(DType::F32));
     let far = SparseTensor::one_hot(&Tensor::full((), 1i64 << 40, device)?, 1u64 << 41, DType::U8)?;
     assert_eq!((far.indices()?.to_vec::<i64>()?, far.values()?.to_vec::<u8>()?), (vec![1 << 40], vec![1]));
-    for (code, shown) in [(0.5, "0.5"), (f64::NAN, "NaN"), (-1., "-1.0"), (4., "4.0"), (f64::INFINITY, "inf"), (-1e-300, "-1e-300")] {
+    for (code, shown) in
+        [(0.5, "0.5"), (f64::NAN, "NaN"), (-1., "-1.0"), (4., "4.0"), (f64::INFINITY, "inf"), (-1e-300, "-1e-300")]
+    {
         codes.select(0, 1)?.select(0, 2)?.fill_(code)?;
-        refused(SparseTensor::one_hot(&codes, 4, DType::F32), Kind::Index, "one_hot", &format!("code {shown}, at [1, 2]"));
+        refused(
+            SparseTensor::one_hot(&codes, 4, DType::F32),
+            Kind::Index,
+            "one_hot",
+            &format!("code {shown}, at [1, 2]"),
+        );
     }
     Ok(())
 }
@@ -82,7 +110,10 @@ fn parts_and_wholes(device: &Device) -> Outcome {
     let ((x, sparse), empty) = (twins(&[3, 4, 5], 2, device)?, Tensor::zeros([3, 4, 5], DType::F32, device)?);
     for dim in -3..3 {
         agree(sparse.select(dim, -2)?.to_dense(), x.select(dim, -2));
-        agree(SparseTensor::stack(&[&sparse, &empty.to_sparse()?, &sparse.neg()?], dim)?.to_dense(), Tensor::stack(&[&x, &empty, &x.neg()?], dim));
+        agree(
+            SparseTensor::stack(&[&sparse, &empty.to_sparse()?, &sparse.neg()?], dim)?.to_dense(),
+            Tensor::stack(&[&x, &empty, &x.neg()?], dim),
+        );
     }
     let blocks = [twins(&[2, 3], 3, device)?, twins(&[0, 2], 4, device)?, twins(&[4, 1], 5, device)?];
     let want = Tensor::zeros([6, 6], DType::F32, device)?;
@@ -92,8 +123,12 @@ fn parts_and_wholes(device: &Device) -> Outcome {
     agree(joined.matmul(&want), want.matmul(&want));
 
     // Each fits 32 bits, and the two together do not.
-    let corner = SparseTensor::from_coo(&Tensor::full([2, 1], i32::MAX - 1, device)?, &vector(&[1f32], device)?, [i32::MAX; 2])?;
-    assert_eq!(SparseTensor::block_diag(&[&corner, &corner])?.indices()?.to_vec::<i64>()?[..2], [(1 << 31) - 2, (1 << 32) - 3]);
+    let corner =
+        SparseTensor::from_coo(&Tensor::full([2, 1], i32::MAX - 1, device)?, &vector(&[1f32], device)?, [i32::MAX; 2])?;
+    assert_eq!(
+        SparseTensor::block_diag(&[&corner, &corner])?.indices()?.to_vec::<i64>()?[..2],
+        [(1 << 31) - 2, (1 << 32) - 3]
+    );
     Ok(())
 }
 
@@ -107,7 +142,10 @@ fn arithmetic_is_that_of_dense_tensors(device: &Device) -> Outcome {
     agree(a.mul(&y + 1)?.div(4)?.to_dense(), x.mul((&y + 1) / 4));
     agree(a.div(&x)?.to_dense(), x.ne(0)?.to_dtype(DType::F32));
     agree(a.with_values(a.values()?.expr().abs())?.to_dense(), x.abs());
-    assert_eq!((a.sub(&a)?.nnz(), a.with_values(Tensor::ones(a.nnz(), DType::I64, device)?)?.dtype()), (a.nnz(), DType::I64));
+    assert_eq!(
+        (a.sub(&a)?.nnz(), a.with_values(Tensor::ones(a.nnz(), DType::I64, device)?)?.dtype()),
+        (a.nnz(), DType::I64)
+    );
     for offset in -5..8 {
         agree(a.diagonal(offset), x.diagonal(offset, 1, 2));
     }
@@ -117,7 +155,11 @@ fn arithmetic_is_that_of_dense_tensors(device: &Device) -> Outcome {
     assert_eq!(a.to_dtype(DType::Bool)?.sum((), false)?.item::<i64>()?, a.nnz() as i64);
 
     let zero = a.with_values(-0.)?;
-    assert_same_bits(&zero.add(&zero)?.values()?.to_vec::<f32>()?, &zero.add(&zero.coalesce()?)?.values()?.to_vec()?, "shared or not");
+    assert_same_bits(
+        &zero.add(&zero)?.values()?.to_vec::<f32>()?,
+        &zero.add(&zero.coalesce()?)?.values()?.to_vec()?,
+        "shared or not",
+    );
     Ok(())
 }
 
@@ -154,12 +196,19 @@ fn products_broadcast_on_either_side(device: &Device) -> Outcome {
 fn narrow_floats_multiply_and_add_in_f32(device: &Device) -> Outcome {
     fn check<T: Float>(device: &Device) -> Outcome {
         let coo = Coo::<T>::with_rows([2, 3, 300], &mut Random(1), |row| [300, 0, 17][row % 3]);
-        let wide = Coo { shape: coo.shape, entries: coo.entries.iter().map(|&(at, value)| (at, value.exact() as f32)).collect() };
+        let wide = Coo {
+            shape: coo.shape,
+            entries: coo.entries.iter().map(|&(at, value)| (at, value.exact() as f32)).collect(),
+        };
         for columns in [1, 45, 48] {
             let dense = random_values::<T>(600 * columns, 2);
             let want = wide.times(&Vec::from_iter(dense.iter().map(|value| value.exact() as f32)), columns);
             let got = coo.upload(device)?.bmm(&Tensor::from_slice(&dense, [2, 300, columns], device)?)?;
-            assert_same_bits(&got.to_vec()?, &Vec::from_iter(want.into_iter().map(|sum| T::nearest(sum.into()))), columns);
+            assert_same_bits(
+                &got.to_vec()?,
+                &Vec::from_iter(want.into_iter().map(|sum| T::nearest(sum.into()))),
+                columns,
+            );
         }
         Ok(())
     }
@@ -170,7 +219,8 @@ fn sums_and_samples_follow_the_written_orders(device: &Device) -> Outcome {
     let mut coo = Coo::<f32>::with_rows([2, 3, 700], &mut Random(1), |row| [700, 0, 17][row % 3]);
     let sparse = coo.upload(device)?;
     coo.entries.sort_by_key(|&(at, _)| at);
-    let sum_of = |row| sparse_sum(&Vec::from_iter(coo.entries.iter().filter(|(at, _)| at[1] == row).map(|entry| entry.1)));
+    let sum_of =
+        |row| sparse_sum(&Vec::from_iter(coo.entries.iter().filter(|(at, _)| at[1] == row).map(|entry| entry.1)));
     assert_same_bits(&sparse.sum([0, 2], false)?.to_vec()?, &[0, 1, 2].map(sum_of), "sums");
 
     // Enough terms for the entries to be taken in several turns.
@@ -202,9 +252,19 @@ fn refusals(device: &Device) -> Outcome {
     let csr = |pointers, columns| SparseTensor::from_csr(&list(pointers), &list(columns), &values, [2, 3]);
     refused(csr(&[0, 2], &[0, 1]), Kind::Shape, "from_csr", "pointers of shape [3]");
     refused(csr(&[1, 1, 2], &[0, 1]), Kind::Index, "from_csr", "from 1 to 2");
-    refused(csr(&[0, 1 << 32, 2], &[0, 1]), Kind::Index, "from_csr", "pointer 2 is 2, which is less than the 4294967296");
+    refused(
+        csr(&[0, 1 << 32, 2], &[0, 1]),
+        Kind::Index,
+        "from_csr",
+        "pointer 2 is 2, which is less than the 4294967296",
+    );
     refused(csr(&[0, 1, 2], &[0, 3]), Kind::Index, "from_csr", "entry 1 has index 3, which is outside dimension 1");
-    refused(SparseTensor::from_csc(&list(&[0, 0, 1, 2]), &list(&[0, 2]), &values, [2, 3]), Kind::Index, "from_csc", "dimension 0 of shape [2, 3]");
+    refused(
+        SparseTensor::from_csc(&list(&[0, 0, 1, 2]), &list(&[0, 2]), &values, [2, 3]),
+        Kind::Index,
+        "from_csc",
+        "dimension 0 of shape [2, 3]",
+    );
     refused(a.select(0, 0)?.to_csc(), Kind::Shape, "to_csc", "shape [3] is not that of a matrix");
     refused(SparseTensor::one_hot(&x.eq(0)?, 2, DType::F32), Kind::DType, "one_hot", "bool");
     refused(SparseTensor::one_hot(&x, -1, DType::F32), Kind::Shape, "one_hot", "negative");
@@ -219,7 +279,12 @@ fn refusals(device: &Device) -> Outcome {
     refused(a.with_values(&x), Kind::Shape, "with_values", "[2, 3]");
     refused(a.to_dtype(DType::U8)?.matmul(&x.select(0, 0)?.to_dtype(DType::U8)?), Kind::DType, "matmul", "u8");
     refused(a.matmul_into(&x.select(0, 0)?, &x), Kind::Shape, "matmul_into", "shape [2], and `out` has [2, 3]");
-    refused(a.matmul_into(&x.select(0, 0)?, &values.narrow(0, 0, 1)?.expand(2)?), Kind::Overlap, "matmul_into", "share");
+    refused(
+        a.matmul_into(&x.select(0, 0)?, &values.narrow(0, 0, 1)?.expand(2)?),
+        Kind::Overlap,
+        "matmul_into",
+        "share",
+    );
     refused(a.sampled_matmul(&x, &x), Kind::Shape, "sampled_matmul", "[2, 3] and [2, 3]");
 
     let vast = SparseTensor::from_coo(&list(&[0, 1, 2, 3]).view([2, 2])?, &values, [1u64 << 62; 2])?;

@@ -10,6 +10,8 @@ use crate::{
     literal::Literal,
 };
 
+type Draw = Box<dyn FnOnce(usize) -> crate::Result<Vec<u64>>>;
+
 /// The ops that a tensor and an expression both have, under the same names.
 macro_rules! elementwise {
     ($op:expr, $x:expr, $step:expr, $other:expr, $otherwise:expr) => {
@@ -123,7 +125,7 @@ impl Scope<'_> {
             "sample" => {
                 let placement =
                     Placement { arrangement: step.or_default("layout")?, offset: step.or_default("offset")? };
-                self.sample(&step.get::<Vec<_>>("shape")?, placement, step)?
+                placement.tensor(&step.get::<Vec<_>>("shape")?, step.dtype()?, device, self.draw(step)?)?
             }
             "arange" => Tensor::arange(step.int("end")?, step.dtype()?, device)?,
             "rand" => Tensor::rand(shape()?, step.dtype()?, &mut generator()?, device)?,
@@ -148,22 +150,20 @@ impl Scope<'_> {
         }))
     }
 
-    /// Its `data` if the step has any, and otherwise seeded `values`.
-    pub(super) fn sample(&self, shape: &[usize], placement: Placement, step: &Fields<'_>) -> Result<Tensor, Failure> {
+    /// Gives a sample's elements, once it is told how many: its `data` if it has any, and otherwise seeded ones.
+    pub(super) fn draw(&self, step: &Fields<'_>) -> Result<Draw, Failure> {
         let dtype = step.dtype()?;
         if step.optional_value("data").is_none() {
             let seed = step.get("seed")?;
-            let values = match step.optional("below")? {
-                Some(bound) => Values::Below(bound),
-                None => step.or_default("values")?,
-            };
-            return Ok(placement.tensor(shape, dtype, self.device, |count| values.draw(dtype, seed, count))?);
+            let values =
+                step.optional("below")?.map_or_else(|| step.or_default("values"), |bound| Ok(Values::Below(bound)))?;
+            return Ok(Box::new(move |count| values.draw(dtype, seed, count)));
         }
         let data = elements(step)?;
-        Ok(placement.tensor(shape, dtype, self.device, |count| match data.len() {
+        Ok(Box::new(move |count| match data.len() {
             len if len == count => Ok(data),
             len => bail!(Shape, "the sample has {count} distinct elements, not {len}"),
-        })?)
+        }))
     }
 
     fn write(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ use super::{Failure, Item, Scope, fields::Fields};
 use crate::{
     SparseTensor, Tensor,
     conformance::sample::{self, Placement},
+    host,
 };
 
 impl Scope<'_> {
@@ -75,11 +76,21 @@ impl Scope<'_> {
         }))
     }
 
+    /// Its entries are sorted here, so that a case about a large product does not spend its time on that.
     fn sparse_sample(&self, step: &Fields<'_>) -> Result<SparseTensor, Failure> {
-        let shape: Vec<_> = step.get("shape")?;
-        let coordinates = sample::coordinates(&shape, &step.get::<Vec<_>>("lengths")?, step.get("seed")?)?;
-        let count = coordinates.len() / shape.len();
+        let (shape, dtype): (Vec<_>, _) = (step.get("shape")?, step.dtype()?);
+        let drawn = sample::coordinates(&shape, &step.get::<Vec<_>>("lengths")?, step.get("seed")?)?;
+        let count = drawn.len() / shape.len();
+        let (values, mut order) = (self.draw(step)?(count)?, host::collect(0..count)?);
+        let entry = |at: usize| drawn.iter().skip(at).step_by(count);
+        order.sort_by(|&a, &b| entry(a).cmp(entry(b)));
+        let coordinates = host::collect((0..drawn.len()).map(|at| drawn[at / count * count + order[at % count]]))?;
         let indices = Tensor::from_slice(&coordinates, [shape.len(), count], self.device)?;
-        Ok(SparseTensor::from_coo(&indices, &self.sample(&[count], Placement::default(), step)?, shape)?)
+        let sorted = |_| host::collect(order.iter().map(|&at| values[at]));
+        Ok(SparseTensor::from_coo(
+            &indices,
+            &Placement::default().tensor(&[count], dtype, self.device, sorted)?,
+            shape,
+        )?)
     }
 }

@@ -195,11 +195,13 @@ fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, 
             sweep.cases.truncate(1);
             sweep.cases[0].expect = Some(json!({"error": {"kind": "dtype"}}));
         }
+        // These have no kernel of their own whose shape depends on the kind of device.
+        let has_one_shape = !is_thorough || (matches!(suite, "indexing" | "formats") && !deep);
         cases.extend(
             sweep
                 .cases
                 .into_iter()
-                .map(|case| Case { has_one_shape: case.has_one_shape && !deep || !is_thorough, ..case }),
+                .map(|case| Case { has_one_shape: case.has_one_shape && !deep || has_one_shape, ..case }),
         );
     }
     cases
@@ -219,9 +221,23 @@ struct Sweep {
 impl Sweep {
     /// Unless it says otherwise, no step of the case may fail.
     fn case(&mut self, name: impl Display, write: impl FnOnce(&mut Draft)) {
-        let name = format!("{}/{}/{name}", self.op, self.dtype).replace(", ", "x").replace(['[', ']'], "");
-        let mut draft = Draft::new(name, self.seed, self.dtype);
+        let mut draft = self.draft(&name);
         write(&mut draft);
+        self.keep(draft);
+    }
+
+    // These two stand apart so that they are not compiled again for each closure.
+    #[inline(never)]
+    fn draft(&self, name: &dyn Display) -> Draft {
+        Draft::new(
+            format!("{}/{}/{name}", self.op, self.dtype).replace(", ", "x").replace(['[', ']'], ""),
+            self.seed,
+            self.dtype,
+        )
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, draft: Draft) {
         self.cases.push(draft.case);
     }
 

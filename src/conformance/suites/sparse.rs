@@ -32,7 +32,12 @@ pub(super) fn building(sweep: &mut Sweep) {
     }
     if sweep.is_deep || sweep.dtype == F32 {
         // No row-major number of these fits 32 bits, and none of the last fits 64.
-        all.extend([(vec![3; 8], 51, 3), (vec![], 5, 1), (vec![100_000; 2], 35, 100_000), (vec![1u64 << 62; 3], 21, 3)]);
+        all.extend([
+            (vec![3; 8], 51, 3),
+            (vec![], 5, 1),
+            (vec![100_000; 2], 35, 100_000),
+            (vec![1u64 << 62; 3], 21, 3),
+        ]);
     }
     for (at, (shape, entries, bound)) in all.into_iter().enumerate() {
         let placement = sweep.placements()[at % 8];

@@ -123,6 +123,14 @@ impl Kernel {
         self.finish.as_ref().map(|_| self.term.result())
     }
 
+    /// Whether it uses this place of a [`Cursor`](crate::plan::Cursor).
+    #[cfg(feature = "wgpu")]
+    pub(crate) fn has_place(&self, place: usize) -> bool {
+        let has_extra = matches!(self.pattern, Pattern::Map { .. } | Pattern::Search) || self.pattern.extras().0 > 0;
+        place <= self.sources.len() + usize::from(self.pattern == Pattern::Search)
+            || (place == crate::plan::EXTRA && has_extra)
+    }
+
     /// The constants that its source expects.
     pub(crate) fn constants(&self) -> Vec<(&'static str, usize)> {
         let operands = 1 + self.sources.iter().flatten().map(|source| source.window).max().unwrap_or(0);
