@@ -50,7 +50,7 @@ faults! { Cpu:
     a_sum_that_depends_on_the_number_of_threads: Fault::LastTaskLostOnThreeThreads, "sum/f32", "element [";
     a_running_sum_that_does: Fault::LastTaskLostOnThreeThreads, "cumsum/f32", "element [";
     a_dense_product_that_does: Fault::LastTaskLostOnThreeThreads, "matmul/f32", "element [";
-    a_sparse_product_that_does: Fault::LastTaskLostOnThreeThreads, "bmm/f32", "element [";
+    a_sparse_product_that_does: Fault::LastTaskLostOnThreeThreads, "bmm/f64/many", "element [";
 }
 
 #[cfg(feature = "wgpu")]
