@@ -10,6 +10,8 @@ FUNCTION dword bits(double x) { return __double_as_longlong(x); }
 
 #define BITS(T)                                                          \
     FUNCTION T constant_##T(u32 low, u32 high) { return T(u64(high) << 32 | low); } \
+    FUNCTION T literal_##T(u32 low, u32 high) { return constant_##T(low, high); } \
+    FUNCTION T or_##T(T a, T b) { return a | b; }                        \
     FUNCTION T and_##T(T a, T b) { return a & b; }                       \
     FUNCTION T xor_##T(T a, T b) { return a ^ b; }                       \
     FUNCTION T select_##T(word mask, T a, T b) { return mask ? a : b; }
@@ -22,6 +24,7 @@ BITS(dword)
     FUNCTION T add_##I(T a, T b) { return a + b; }                       \
     FUNCTION T sub_##I(T a, T b) { return a - b; }                       \
     FUNCTION T mul_##I(T a, T b) { return a * b; }                       \
+    FUNCTION T shiftleft_##I(T a, T by) { return a << (u32(by) % (8 * sizeof(T))); } \
     FUNCTION T shiftright_##I(T a, T by) { return a >> (u32(by) % (8 * sizeof(T))); } \
     FUNCTION T min_##I(T a, T b) { return min(I(a), I(b)); }             \
     FUNCTION T max_##I(T a, T b) { return max(I(a), I(b)); }             \
@@ -40,6 +43,9 @@ INTEGER(i64, dword)
     FUNCTION T sub_##F(T a, T b) { return bits(__##P##sub_rn(value(a), value(b))); }           \
     FUNCTION T mul_##F(T a, T b) { return bits(__##P##mul_rn(value(a), value(b))); }           \
     FUNCTION T div_##F(T a, T b) { return bits(__##P##div_rn(value(a), value(b))); }           \
+    FUNCTION T quickadd_##F(T a, T b) { return add_##F(a, b); }                                \
+    FUNCTION T quickmul_##F(T a, T b) { return mul_##F(a, b); }                                \
+    FUNCTION T quickdiv_##F(T a, T b) { return div_##F(a, b); }                                \
     FUNCTION T sqrt_##F(T a) { return bits(__##P##sqrt_rn(value(a))); }                        \
     FUNCTION T floor_##F(T a) { return bits(floor(value(a))); }                                \
     FUNCTION T ceil_##F(T a) { return bits(ceil(value(a))); }                                  \

@@ -48,10 +48,13 @@ BINARY = [
     "logical_and",
     "logical_or",
 ]
+FUNCTIONS = ["exp", "log", "sin", "cos", "tanh", "sigmoid", "erf"]
+INDEXING = ["index_select", "gather", "index_add_", "nonzero", "sort", "argsort", "unique"]
+INDEXING += ["cat", "stack", "repeat", "repeat_interleave", "flip"]
 UPDATES = ["copy_", "add_", "sub_", "mul_", "div_"]
 REDUCTIONS = ["sum", "prod", "mean", "amax", "amin", "any", "all", "var", "std", "norm", "argmax", "argmin", "cumsum"]
-# Their sums have another order in PyTorch, so they get a tolerance unless the values are exact.
-INEXACT = {"mean", "var", "std", "norm"}
+# PyTorch orders these sums differently, and has other maths functions, so they get a tolerance.
+INEXACT = {"mean", "var", "std", "norm", "softmax", "log_softmax", "pow", *FUNCTIONS}
 TOLERANCE = {"f16": 2e-3, "bf16": 2e-2, "f32": 1e-6, "f64": 1e-14}
 # Methods of a PyTorch tensor that take the step's own fields, in this order.
 SIGNATURES = {
@@ -72,7 +75,17 @@ SIGNATURES = {
     "contiguous": "",
     "clone": "",
     "coalesce": "",
+}
+# Likewise, for results that are new tensors.
+RESULTS = {
     "cumsum": "dim",
+    "softmax": "dim",
+    "log_softmax": "dim",
+    "repeat": "repeats",
+    "flip": "dims",
+    "nonzero": "",
+    "to_sparse": "",
+    "to_dense": "",
 }
 
 
@@ -105,6 +118,8 @@ def create(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
         case "sparse_coo":
             indices, entries = values[step["indices"]], values[step["values"]]
             return torch.sparse_coo_tensor(indices, entries, step["shape"], check_invariants=True)
+        case "cat" | "stack":
+            return getattr(torch, step["op"])([values[name] for name in step["xs"]], step["dim"])
     raise SystemExit(f"{step['op']} cannot be recorded")
 
 
@@ -132,9 +147,9 @@ def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
     y = values[step["y"]] if "y" in step else torch.tensor(number(step.get("value", 0)), dtype=x.dtype)
     if y.dtype != x.dtype:
         raise Refusal("dtype")
-    if op in SIGNATURES:
+    if op in SIGNATURES | RESULTS:
         try:
-            return getattr(x, op)(*(step[field] for field in SIGNATURES[op].split()))
+            return getattr(x, op)(*(step[field] for field in (SIGNATURES | RESULTS)[op].split()))
         except RuntimeError as error:
             raise Refusal("view") if "view size is not compatible" in str(error) else error from None
     if op in REDUCTIONS:
@@ -155,12 +170,25 @@ def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
         case "indices" | "values":
             return getattr(x.coalesce(), op)().clone()
         case "bmm" | "matmul":
-            return getattr(torch, op)(x.to_dense(), y)
+            return getattr(torch, op)(x.to_dense(), y.to_dense())
+        case "index_select" | "gather":
+            return getattr(x, op)(step["dim"], values[step["index"]].long())
+        case "index_add_":
+            return destination(x).index_add_(step["dim"], values[step["index"]].clone(), y.clone())
+        case "repeat_interleave":
+            return x.repeat_interleave(values.get(step["repeats"], step["repeats"]), step["dim"])
+        case "sort" | "argsort":
+            return x.sort(dim=step["dim"], descending=step.get("descending", False), stable=True)[op == "argsort"]
+        case "unique":
+            found = torch.unique(x, return_inverse=True, return_counts=True)
+            return found[["values", "inverse", "counts"].index(step.get("part", "values"))]
     if op in UPDATES:
         # lockstride reads a source that overlaps as if it had been copied.
         return getattr(destination(x), op)(y.clone())
-    if op in UNARY + BINARY:
-        return getattr(torch, op)(*([x] if op in UNARY else [x, y]))
+    if op in [*UNARY, *FUNCTIONS, "relu"]:
+        return getattr(torch, op)(x)
+    if op in [*BINARY, "pow"]:
+        return getattr(torch, op)(x, y)
     raise SystemExit(f"{op} cannot be recorded")
 
 
@@ -172,7 +200,7 @@ def describe(name: str, made_by: str, values: dict[str, torch.Tensor]) -> Json:
     if made_by in INEXACT:
         found |= {"rtol": TOLERANCE[dtype], "atol": TOLERANCE[dtype]}
     # Where a new result lies is lockstride's own choice.
-    if (made_by in SIGNATURES and made_by != "cumsum" or made_by == "slice") and x.numel() > 0:
+    if (made_by in SIGNATURES or made_by == "slice") and x.numel() > 0:
         storage = x.untyped_storage().data_ptr()
         owner = next(key for key, t in values.items() if not t.is_sparse and t.untyped_storage().data_ptr() == storage)
         found |= {
@@ -272,7 +300,7 @@ def elementwise(draft: Draft, op: str) -> Json:
     x = draft.awkward([3, 3])
     if op == "where":
         return draft.case(draft.step(op, x=x, y=draft.awkward([3]), mask=draft.tensor([3, 1], dtype="bool")))
-    return draft.case(draft.step(op, x=x, **({} if op in UNARY else {"y": draft.awkward([3])})))
+    return draft.case(draft.step(op, x=x, **({} if op in [*UNARY, *FUNCTIONS, "relu"] else {"y": draft.awkward([3])})))
 
 
 def cast(draft: Draft, to: str) -> Json:
@@ -317,6 +345,36 @@ def sparse_product(draft: Draft) -> Json:
     return draft.case(product, draft.step("indices", x=x), draft.step("values", x=x))
 
 
+def indexing(draft: Draft, op: str) -> Json:
+    dim = draft.random.choice([0, -1])
+    x = draft.awkward([3, 41]) if op in ("sort", "argsort", "nonzero") else draft.tensor([3, 3])
+    if op in ("cat", "stack"):
+        return draft.case(draft.step(op, xs=[x, draft.tensor([3, 3])], dim=dim))
+    if op == "unique":
+        return draft.case(*(draft.step(op, x=x, part=part) for part in ("values", "inverse", "counts")))
+    index = draft.tensor([3, 3] if op == "gather" else [3], [0, 1, 2], "i64")
+    if op == "index_add_":
+        draft.step(op, x=x, dim=dim, index=index, y=draft.tensor([3, 3]))
+        return draft.case(x)
+    fields: dict[str, Json] = {
+        "nonzero": {},
+        "flip": {"dims": [dim]},
+        "repeat": {"repeats": [3, 1, 3]},
+        "repeat_interleave": {"repeats": index, "dim": dim},
+        "sort": {"dim": -1, "descending": dim == 0},
+        "argsort": {"dim": dim, "descending": draft.random.random() < 0.5},
+    }
+    return draft.case(draft.step(op, x=x, **fields.get(op, {"dim": dim, "index": index})))
+
+
+def sparse_form(draft: Draft) -> Json:
+    x = draft.step("to_sparse", x=draft.tensor([3, 1, 5, 3], [0, 0, 1, 2]))
+    swapped = draft.step("transpose", x=x, dim0=0, dim1=2)
+    products = [draft.step("matmul", x=x, y=draft.tensor([3, 3, 1], [1, 2]))]
+    products.append(draft.step("matmul", x=draft.tensor([3, 3], [1, 2]), y=swapped))
+    return draft.case(*products, *(draft.step(op, x=swapped) for op in ("indices", "values", "to_dense")))
+
+
 def takes(op: str, dtype: str) -> bool:
     """Whether both libraries have the op for the dtype."""
     if op in ("div", "div_", "sqrt", *INEXACT):
@@ -336,6 +394,14 @@ def built_in() -> Iterator[Json]:
     for at in range(4):
         yield from (dense_product(Draft(f"matmul/{dtype}/{at}", dtype)) for dtype in list(DTYPES)[1:])
         yield from (sparse_product(Draft(f"sparse/{dtype}/{at}", dtype)) for dtype in ("i32", "i64", "f32", "f64"))
+    yield from (sparse_form(Draft(f"to_sparse/{dtype}", dtype)) for dtype in list(DTYPES)[2:])
+    for op in INDEXING:
+        yield from (indexing(Draft(f"{op}/{dtype}", dtype), op) for dtype in DTYPES)
+    for dtype in FLOATS:
+        yield from (elementwise(Draft(f"{op}/{dtype}", dtype), op) for op in [*FUNCTIONS, "pow", "relu"])
+        for op in ("softmax", "log_softmax"):
+            draft = Draft(f"{op}/{dtype}", dtype)
+            yield draft.case(draft.step(op, x=draft.tensor([5, 3], [0.1, -3.5, 7, 6e4, "-inf", "-inf"]), dim=-1))
 
 
 def main() -> None:

@@ -85,6 +85,7 @@ pub use tensor::{Factor, Tensor, Workspace};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/tensors.md")]
+#[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/files.md")]
 #[cfg_attr(feature = "conformance", doc = include_str!("../docs/conformance.md"))]

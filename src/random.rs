@@ -6,7 +6,9 @@ use crate::{
     dtype::DType,
     error::{Result, bail, named},
     expr::Expr,
+    index,
     ir::Func,
+    layout::Layout,
     literal::{self, Literal},
     tensor::Tensor,
 };
@@ -40,6 +42,7 @@ impl Generator {
     }
 
     /// Counts a call as a draw, unless it fails.
+    #[track_caller]
     fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         named(op, || call(self)).inspect(|_| self.draws += 1)
     }
@@ -58,6 +61,15 @@ impl Generator {
             _ => bail!(DType, "this makes floats, not {dtype}; `randint` and `random_` make integers"),
         };
         Ok(self.below(index, steps).to_dtype(dtype.working()) * (1.0 / steps as f64))
+    }
+
+    /// Standard normal numbers in the working dtype, by Box and Muller's method.
+    fn normal(&self, index: Expr, dtype: DType) -> Result<Expr> {
+        let working = dtype.working();
+        let angle = self.unit(index.clone().bit_xor(i64::MIN), if dtype.is_float() { working } else { dtype })?;
+        // Floats are dense near 0, so the tails go out to 9.2 even in f32.
+        let survival = (self.below(index, 1 << 62) + 1).to_dtype(working) * 0.5f64.powi(62);
+        Ok((survival.log() * -2.0).sqrt() * (angle * std::f64::consts::TAU).cos())
     }
 
     fn integers(&self, index: Expr, low: i128, high: i128, dtype: DType) -> Result<Expr> {
@@ -80,6 +92,25 @@ impl Tensor {
     pub fn rand(shape: impl Ints, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
         generator.draw("rand", |generator| {
             Self::generate(shape, device, |index| Ok(generator.unit(index, dtype)?.to_dtype(dtype)))
+        })
+    }
+
+    /// A contiguous tensor of floats from the standard normal distribution.
+    pub fn randn(shape: impl Ints, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
+        generator.draw("randn", |generator| {
+            Self::generate(shape, device, |index| Ok(generator.normal(index, dtype)?.to_dtype(dtype)))
+        })
+    }
+
+    /// The numbers from 0 up to but not including `n` in a random order, as i32 or i64.
+    #[track_caller]
+    pub fn randperm(n: impl Int, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
+        generator.draw("randperm", |generator| {
+            if !matches!(dtype, DType::I32 | DType::I64) {
+                bail!(DType, "a permutation is i32 or i64, not {dtype}");
+            }
+            index::check_count(Layout::row_major(&[n.wide()])?.numel(), "elements")?;
+            Self::generate(n, device, |index| Ok(generator.below(index, 1 << 63)))?.argsort(0, false)?.to_dtype(dtype)
         })
     }
 
@@ -115,6 +146,23 @@ impl Tensor {
             // Rounding can reach `high`, which then wraps round to `low`.
             let value = (unit * width + from).to_dtype(dtype);
             self.assign(value.clone().lt(to).where_cond(value, from))
+        })
+    }
+
+    /// Fills this view with floats from a normal distribution.
+    ///
+    /// # Errors
+    /// [`Argument`](crate::ErrorKind::Argument) unless both numbers are finite and `std` is not negative. Otherwise as
+    /// [`assign`](Self::assign).
+    pub fn normal_(&self, mean: f64, std: f64, generator: &mut Generator) -> Result<()> {
+        generator.draw("normal_", |generator| {
+            if !(mean.is_finite() && std.is_finite() && std >= 0.0) {
+                bail!(
+                    Argument,
+                    "the mean is {mean:?} and the deviation {std:?}; both must be finite, and the latter 0 or more"
+                );
+            }
+            self.assign((generator.normal(self.indices(), self.dtype())? * std + mean).to_dtype(self.dtype()))
         })
     }
 

@@ -7,7 +7,10 @@ use half::{f16, slice::HalfFloatSliceExt};
 use super::{memory::with_size, simd::vectorised};
 use crate::{
     dtype::{DType, with_dtype, with_number},
-    ir::Primitive,
+    ir::{
+        Primitive,
+        maths::{Code, Visitor},
+    },
     numerics::{Number, random_below},
 };
 
@@ -72,6 +75,24 @@ pub(super) fn kernel(primitive: Primitive, from: DType, to: DType) -> Kernel {
             each!(|index: u64, draw: u64, seed: u64, range: u64| random_below(index, draw, seed, range))
         }
         Primitive::Cast => cast(from, to),
+        Primitive::Maths(function) => function.visit(Loop(to)),
+        Primitive::Or | Primitive::ShiftLeft | Primitive::QuickAdd | Primitive::QuickMul | Primitive::QuickDiv => {
+            unreachable!("a maths function is compiled here, not interpreted")
+        }
+    }
+}
+
+/// A whole maths function in one loop, so that its values stay in registers.
+struct Loop(DType);
+
+impl Visitor for Loop {
+    type Output = Kernel;
+
+    fn visit<C: Code>(self) -> Kernel {
+        match self.0 {
+            DType::F32 => each!(|a: u32, b: u32| C::of([a, b])),
+            _ => each!(|a: u64, b: u64| C::of([a, b])),
+        }
     }
 }
 

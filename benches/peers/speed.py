@@ -77,6 +77,19 @@ class Bench:
         theirs = self.tensor(x)
         self.compare(f"f32 {side}² {name}", {"x": x}, steps, {"the same": lambda: peer(theirs)})
 
+    def function(self, op: str, side: int) -> None:
+        """PyTorch writes into a tensor that exists, since it has no cache to spare it the page faults."""
+        x = RANDOM.standard_normal((side, side), dtype=np.float32)
+        theirs, out = self.tensor(x), self.tensor(x.copy())
+        steps: list[cases.Step] = [{"let": "out", "op": op, "x": "x", "time": self.repeats}]
+        self.compare(f"f32 {side}² {op}", {"x": x}, steps, {"with `out`": lambda: getattr(torch, op)(theirs, out=out)})
+
+    def sort(self, count: int) -> None:
+        x = RANDOM.standard_normal(count, dtype=np.float32)
+        theirs = self.tensor(x)
+        steps: list[cases.Step] = [{"let": "out", "op": "sort", "x": "x", "dim": 0, "time": 11}]
+        self.compare(f"f32 sort of {count}", {"x": x}, steps, {"stable": lambda: theirs.sort(stable=True).values})
+
     def matrix(self, path: Path, columns: int) -> None:
         csr = scipy.io.mmread(path, spmatrix=False).tocsr().astype(np.float32)
         x = RANDOM.normal(size=(csr.shape[1], columns)).astype(np.float32)
@@ -107,6 +120,10 @@ def main() -> None:
     bench.dense("row sums", 4096, {"op": "sum", "dims": [1], "keepdim": False}, lambda x: x.sum(1))
     bench.dense("column sums", 4096, {"op": "sum", "dims": [0], "keepdim": False}, lambda x: x.sum(0))
     bench.dense("x @ x", 512, {"op": "matmul", "y": "x"}, lambda x: x @ x)
+    for op in ("exp", "tanh"):
+        bench.function(op, 1024)
+        bench.function(op, 4096)
+    bench.sort(1_000_000)
     for path in args.matrices:
         for columns in (1, 64):
             bench.matrix(path, columns)

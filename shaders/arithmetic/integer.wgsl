@@ -3,9 +3,13 @@
 // A constant's bits are hidden like any operand's, so that `x + 0.0` and `x - x` are not folded.
 fn constant_word(low: u32, high: u32) -> word { return low | launch.zero; }
 fn constant_dword(low: u32, high: u32) -> dword { return vec2(low, high) | vec2(launch.zero); }
+fn literal_word(low: u32, high: u32) -> word { return low; }
+fn literal_dword(low: u32, high: u32) -> dword { return vec2(low, high); }
 
 fn and_word(a: word, b: word) -> word { return a & b; }
 fn and_dword(a: dword, b: dword) -> dword { return a & b; }
+fn or_word(a: word, b: word) -> word { return a | b; }
+fn or_dword(a: dword, b: dword) -> dword { return a | b; }
 fn xor_word(a: word, b: word) -> word { return a ^ b; }
 fn xor_dword(a: dword, b: dword) -> dword { return a ^ b; }
 fn select_word(mask: word, a: word, b: word) -> word { return select(b, a, mask != 0u); }
@@ -14,6 +18,7 @@ fn select_dword(mask: word, a: dword, b: dword) -> dword { return select(b, a, m
 fn add_i32(a: word, b: word) -> word { return a + b; }
 fn sub_i32(a: word, b: word) -> word { return a - b; }
 fn mul_i32(a: word, b: word) -> word { return a * b; }
+fn shiftleft_i32(a: word, count: word) -> word { return a << (count & 31u); }
 fn shiftright_i32(a: word, count: word) -> word { return a >> (count & 31u); }
 fn eq_i32(a: word, b: word) -> word { return u32(a == b); }
 fn lt_i32(a: word, b: word) -> word { return u32(bitcast<i32>(a) < bitcast<i32>(b)); }
@@ -24,6 +29,7 @@ fn max_i32(a: word, b: word) -> word { return select_word(lt_i32(a, b), b, a); }
 fn add_i64(a: dword, b: dword) -> dword { return vec2(a.x + b.x, a.y + b.y + u32(a.x + b.x < a.x)); }
 fn sub_i64(a: dword, b: dword) -> dword { return vec2(a.x - b.x, a.y - b.y - u32(a.x < b.x)); }
 fn mul_i64(a: dword, b: dword) -> dword { return mul_words(a.x, b.x) + vec2(0u, a.x * b.y + a.y * b.x); }
+fn shiftleft_i64(a: dword, count: dword) -> dword { return shift_left(a, count.x & 63u); }
 fn shiftright_i64(a: dword, count: dword) -> dword { return shift_right(a, count.x & 63u); }
 fn eq_i64(a: dword, b: dword) -> word { return u32(all(a == b)); }
 fn lt_i64(a: dword, b: dword) -> word { return u32(is_below(a ^ vec2(0u, SIGN), b ^ vec2(0u, SIGN))); }

@@ -1,4 +1,4 @@
-//! Random programs of views, writes, sums and products.
+//! Random programs of views, writes, sums, indexing and products.
 //!
 //! Each step is tried on the reference as it is written, so the next one knows every shape.
 
@@ -109,13 +109,15 @@ impl Move<'_> {
     }
 
     fn make(&mut self) {
-        match self.below(20) {
+        match self.below(24) {
             0..=7 => drop(self.view()),
             8..=10 => self.write(),
             11..=13 => self.elementwise(),
             14..=15 => self.reduction(),
             16..=17 => self.dense_product(),
-            _ => self.sparse_product(),
+            18..=19 => self.sparse_product(),
+            20..=22 => self.indexing(),
+            _ => self.sparse_form(),
         }
     }
 
@@ -170,9 +172,10 @@ impl Move<'_> {
     }
 
     fn elementwise(&mut self) {
-        let op = self.pick("add add mul mul sub div maximum lt where neg sqrt round to_dtype lazy");
+        let op =
+            self.pick("add add mul mul sub div maximum lt where neg sqrt round to_dtype lazy exp log sin tanh erf pow");
         let fields = match op {
-            "neg" | "sqrt" | "round" => json!({}),
+            "neg" | "sqrt" | "round" | "exp" | "log" | "sin" | "tanh" | "erf" => json!({}),
             "to_dtype" => json!({"dtype": self.draft.random.pick(DType::ALL).name()}),
             "where" => json!({"mask": self.operand(Bool), "y": self.operand(self.x.dtype)}),
             "lazy" => {
@@ -194,6 +197,57 @@ impl Move<'_> {
             _ => json!({"dims": Vec::from_iter((0..rank).filter(|_| self.below(2) == 0)), "keepdim": keepdim}),
         };
         self.on(op, fields);
+    }
+
+    fn indexing(&mut self) {
+        let (op, dim) = (
+            self.pick("index_select gather index_add_ sort argsort unique nonzero cat flip"),
+            self.below(self.x.shape.len()),
+        );
+        let Some(&len) = self.x.shape.get(dim) else { return };
+        let mut along = self.x.shape.clone();
+        along[dim] =
+            size(self.draft).min(MOST_ELEMENTS * len / along.iter().product::<usize>().max(1)).min(MOST_ELEMENTS);
+        let (dtype, placement) = (self.draft.random.pick(&[I32, I64]), self.draft.random.pick(&Arrangement::ALL).at(1));
+        let mut index = |shape: &[usize]| self.draft.sample_in(dtype, shape, placement, Values::Below(len as u64));
+        let fields = match op {
+            "gather" => json!({"dim": dim, "index": index(&along)}),
+            "index_select" => json!({"dim": dim, "index": index(&along[dim..=dim])}),
+            "index_add_" => {
+                json!({"dim": dim, "index": index(&along[dim..=dim]), "y": sample(self.draft, self.x.dtype, &along)})
+            }
+            "sort" | "argsort" => json!({"dim": dim, "descending": self.below(2) == 0}),
+            "unique" => json!({"part": self.pick("values inverse counts")}),
+            "flip" => json!({"dims": [dim]}),
+            "cat" => {
+                let xs = [sample(self.draft, self.x.dtype, &along), self.x.name.clone()];
+                return drop(self.draft.step(op, json!({"xs": xs, "dim": dim})));
+            }
+            _ => json!({}),
+        };
+        self.on(op, fields);
+    }
+
+    /// Through a sparse tensor, and back to a dense one.
+    fn sparse_form(&mut self) {
+        let (sparse, rank) = (self.on("to_sparse", json!({})), self.x.shape.len());
+        let mut dims = Vec::from_iter(0..rank);
+        self.draft.random.shuffle(&mut dims);
+        let mut sparse = self.draft.on("permute", &sparse, json!({"dims": dims}));
+        if self.below(2) == 0 {
+            let shape: Vec<_> = dims.iter().map(|&dim| self.x.shape[dim]).collect();
+            self.draft.dtype = self.x.dtype;
+            let other = self.draft.sparse(&shape, &[1, 0, 3], Values::Ordinary);
+            sparse = self.draft.on("add", &sparse, json!({"y": other}));
+        }
+        let op = self.pick("to_dense values sum diagonal to_csc");
+        let fields = match op {
+            "sum" => json!({"dims": [self.below(rank)], "keepdim": false}),
+            "diagonal" => json!({"offset": self.below(3) as i64 - 1}),
+            "to_csc" => json!({"part": self.pick("pointers indices")}),
+            _ => json!({}),
+        };
+        self.draft.on(op, &sparse, fields);
     }
 
     fn dense_product(&mut self) {

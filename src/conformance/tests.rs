@@ -47,7 +47,7 @@ fn a_digest_that_is_not_the_committed_one_is_a_failure() {
 #[test]
 fn the_reference_gives_all_of_pytorchs_recorded_results() {
     let recorded = built_in(0, true).pop().unwrap();
-    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 487);
+    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 633);
 }
 
 #[test]

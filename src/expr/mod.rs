@@ -5,6 +5,7 @@ mod compile;
 mod operators;
 mod reduce;
 mod scan;
+mod softmax;
 mod statistics;
 
 use std::{fmt, sync::Arc};
@@ -48,7 +49,7 @@ const MAX_TOKENS: usize = 4096;
 ///
 /// Tensors broadcast, must share one dtype where they meet, and are read when the expression runs. A
 /// Rust number takes the dtype of what it meets, and is an error if an integer dtype cannot hold it
-/// exactly. One expression reads at most 6 different views and 32 numbers, and has at most 4,096 operands
+/// exactly. One expression reads at most 6 different views and 32 numbers, calls at most 16 functions such as `exp`, and has at most 4,096 operands
 /// and operators, where a cloned part counts again.
 #[derive(Clone)]
 #[must_use = "an expression does nothing until it is evaluated, assigned or reduced"]

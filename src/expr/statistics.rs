@@ -20,7 +20,7 @@ impl Reduction {
         self.expr.clone().to_dtype(dtype)
     }
 
-    fn float_terms(&self) -> Result<Expr> {
+    pub(super) fn float_terms(&self) -> Result<Expr> {
         if !self.dtype.is_float() {
             bail!(DType, "this takes floats, not {}; cast with `to_dtype`", self.dtype);
         }

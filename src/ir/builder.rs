@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Function, Node, Primitive, Program};
+use super::{Function, Maths, Node, Primitive, Program};
 use crate::{
     dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
     error::{Result, bail},
@@ -12,6 +12,7 @@ use crate::{
 /// Limits that keep compile times, and the parameters of a launch, small.
 const MAX_NODES: usize = 512;
 const MAX_SCALARS: usize = 32;
+const MAX_CALLS: usize = 16;
 
 /// An elementwise function as users know it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,8 @@ pub(crate) enum Func {
     Ceil,
     Round,
     IsNan,
+    Maths(Maths),
+    Relu,
     /// A bool, then the values for true and for false.
     Where,
     To(DType),
@@ -79,7 +82,8 @@ impl Builder {
     pub(crate) fn apply(&mut self, func: Func, operands: &[usize]) -> Result<usize> {
         let alike = if func == Func::Where { &operands[1..] } else { operands };
         let (a, b, dtype) = (alike[0], alike[alike.len() - 1], self.dtype(alike[0]));
-        let name = || format!("{func:?}").to_lowercase();
+        let name =
+            || if let Func::Maths(function) = func { function.name() } else { format!("{func:?}").to_lowercase() };
         if self.dtype(b) != dtype {
             bail!(
                 DType,
@@ -89,7 +93,7 @@ impl Builder {
         }
         let sign_bit = 1 << (8 * dtype.size() - 1);
         Ok(match func {
-            Func::Div | Func::Sqrt if !dtype.is_float() => {
+            Func::Div | Func::Sqrt | Func::Maths(_) if !dtype.is_float() => {
                 bail!(DType, "`{}` takes floats, not {dtype}; cast with `to_dtype`", name())
             }
             Func::Sub | Func::Neg if dtype == Bool => {
@@ -108,6 +112,11 @@ impl Builder {
             Func::Minimum => self.arithmetic(Primitive::Min, operands),
             Func::Maximum => self.arithmetic(Primitive::Max, operands),
             Func::Sqrt => self.arithmetic(Primitive::Sqrt, operands),
+            Func::Maths(function) => self.arithmetic(Primitive::Maths(function), operands),
+            Func::Relu => {
+                let zero = self.constant(0, dtype);
+                self.arithmetic(Primitive::Max, &[a, zero])
+            }
             Func::Floor | Func::Ceil | Func::Round | Func::Canonical if !dtype.is_float() => a,
             Func::Floor => self.arithmetic(Primitive::Floor, operands),
             Func::Ceil => self.arithmetic(Primitive::Ceil, operands),
@@ -175,9 +184,12 @@ impl Builder {
             }
             nodes.extend(needed.then_some((node, dtype)));
         }
-        for (count, limit, what) in
-            [(nodes.len(), MAX_NODES, "primitive steps"), (self.scalars.len(), MAX_SCALARS, "scalars")]
-        {
+        let program = Program { inputs: self.inputs, scalars: self.scalars.len(), nodes };
+        for (count, limit, what) in [
+            (program.nodes.len(), MAX_NODES, "primitive steps"),
+            (program.scalars, MAX_SCALARS, "scalars"),
+            (program.calls().count(), MAX_CALLS, "maths functions such as `exp`"),
+        ] {
             if count > limit {
                 bail!(
                     Limit,
@@ -185,10 +197,7 @@ impl Builder {
                 );
             }
         }
-        Ok(Function {
-            program: Arc::new(Program { inputs: self.inputs, scalars: self.scalars.len(), nodes }),
-            scalars: self.scalars,
-        })
+        Ok(Function { program: Arc::new(program), scalars: self.scalars })
     }
 
     /// Adds a node, unless an equal one exists.
@@ -200,17 +209,21 @@ impl Builder {
         })
     }
 
-    fn primitive(&mut self, primitive: Primitive, operands: &[usize], dtype: DType) -> usize {
+    pub(super) fn primitive(&mut self, primitive: Primitive, operands: &[usize], dtype: DType) -> usize {
         self.node(Node::Apply(primitive, operands.into()), dtype)
     }
 
+    pub(super) fn bits(&mut self, bits: u64, dtype: DType) -> usize {
+        self.node(Node::Constant(bits), dtype)
+    }
+
     fn constant(&mut self, value: i128, dtype: DType) -> usize {
-        self.node(Node::Constant(Literal::Integer(value).to_bits(dtype).expect("a constant fits its dtype")), dtype)
+        self.bits(Literal::Integer(value).to_bits(dtype).expect("a constant fits its dtype"), dtype)
     }
 
     fn with_bits(&mut self, primitive: Primitive, value: usize, bits: u64) -> usize {
         let dtype = self.dtype(value);
-        let bits = self.node(Node::Constant(bits), dtype);
+        let bits = self.bits(bits, dtype);
         self.primitive(primitive, &[value, bits], dtype)
     }
 

@@ -4,6 +4,7 @@ mod buffer;
 mod builder;
 mod dense;
 mod indexed;
+pub(crate) mod maths;
 mod scalar;
 mod sparse;
 
@@ -11,6 +12,7 @@ pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source};
 pub(crate) use indexed::{Indexed, Search, Tally};
+pub(crate) use maths::Maths;
 pub(crate) use scalar::{Function, Node, Primitive, Program};
 pub(crate) use sparse::{Entries, Mirrored, Pieces, SparseProduct, Target};
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::Maths;
 use crate::dtype::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,6 +25,8 @@ pub(crate) enum Primitive {
     Ceil,
     Round,
     Canonical,
+    /// Backends get its steps from [`maths`](super::maths).
+    Maths(Maths),
     // From a working dtype to bool.
     Eq,
     Lt,
@@ -38,6 +41,13 @@ pub(crate) enum Primitive {
     Cast,
     /// [`random_below`](crate::numerics::random_below), on four i64s.
     Random,
+    // In the program of a `Maths` alone, whose values are all integers and bools.
+    Or,
+    ShiftLeft,
+    /// On the bits of floats. It is exactly rounded if the operands and the result are normal or 0.
+    QuickAdd,
+    QuickMul,
+    QuickDiv,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +71,19 @@ pub(crate) struct Program {
 impl Program {
     pub(crate) fn result(&self) -> DType {
         self.nodes[self.nodes.len() - 1].1
+    }
+
+    /// Each use of a maths function, with its dtype.
+    pub(crate) fn calls(&self) -> impl Iterator<Item = (Maths, DType)> {
+        self.nodes.iter().filter_map(|(node, dtype)| match node {
+            Node::Apply(Primitive::Maths(function), _) => Some((*function, *dtype)),
+            _ => None,
+        })
+    }
+
+    /// Its nodes, and those of the functions that it calls.
+    pub(crate) fn steps(&self) -> usize {
+        self.nodes.len() + self.calls().map(|(function, dtype)| function.program(dtype).nodes.len()).sum::<usize>()
     }
 }
 

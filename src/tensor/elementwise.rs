@@ -5,30 +5,30 @@ use crate::{
     dtype::DType,
     error::{Result, named},
     expr::Expr,
-    ir::Func,
+    ir::{Func, Maths},
 };
 
 macro_rules! eager {
-    ($($(#[$doc:meta])* $name:ident($($other:ident)?) $func:ident;)+) => {$(
+    ($($(#[$doc:meta])* $name:ident($($other:ident)?) $func:ident$(($which:ident))?;)+) => {$(
         $(#[$doc])*
         pub fn $name(&self $(, $other: impl Into<Expr>)?) -> Result<Self> {
-            named(stringify!($name), || self.expr().apply(Func::$func, [$($other.into())?]).eval())
+            named(stringify!($name), || self.expr().apply(Func::$func$((Maths::$which))?, [$($other.into())?]).eval())
         }
     )+};
 }
 
 macro_rules! eager_and_lazy {
-    ($($(#[$doc:meta])* $name:ident($($other:ident)?) $func:ident;)+) => {
+    ($($(#[$doc:meta])* $name:ident($($other:ident)?) $func:ident$(($which:ident))?;)+) => {
         /// More elementwise functions, under the same rules.
         impl Tensor {
-            eager!($($(#[$doc])* $name($($other)?) $func;)+);
+            eager!($($(#[$doc])* $name($($other)?) $func$(($which))?;)+);
         }
 
         /// Elementwise functions that add a step to the expression.
         impl Expr {$(
             #[doc = concat!("The lazy form of [`Tensor::", stringify!($name), "`].")]
             pub fn $name(self $(, $other: impl Into<Self>)?) -> Self {
-                self.apply(Func::$func, [$($other.into())?])
+                self.apply(Func::$func$((Maths::$which))?, [$($other.into())?])
             }
         )+}
     };
@@ -109,4 +109,25 @@ eager_and_lazy! {
     round() Round;
     /// Whether it is NaN, as bool.
     isnan() IsNan;
+    /// The [`maximum`](Self::maximum) with 0.
+    relu() Relu;
+    /// e to the power of a float.
+    ///
+    /// This and the next seven are the library's own, with the same bits on every device. They are within 2 ulp over
+    /// the whole range, and have C99's special cases.
+    exp() Maths(Exp);
+    /// The natural logarithm of a float: -∞ for either zero, and NaN below.
+    log() Maths(Log);
+    /// The sine of a float of any size, in radians.
+    sin() Maths(Sin);
+    /// The cosine of a float of any size, in radians.
+    cos() Maths(Cos);
+    /// The hyperbolic tangent of a float.
+    tanh() Maths(Tanh);
+    /// `1 / (1 + e^-x)` of a float.
+    sigmoid() Maths(Sigmoid);
+    /// The error function of a float.
+    erf() Maths(Erf);
+    /// A float to a power. A negative base gives NaN unless the exponent is whole. `x * x` is a much faster square.
+    pow(exponent) Maths(Pow);
 }

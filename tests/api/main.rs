@@ -9,8 +9,10 @@ mod conformance;
 mod copies;
 mod copy_scopes;
 mod errors;
+mod exact;
 mod expressions;
 mod files;
+mod functions;
 mod indexing;
 mod large;
 mod matmul;
@@ -63,6 +65,7 @@ fn main() {
         sparse::TESTS,
         sparse_algebra::TESTS,
         indexing::TESTS,
+        functions::TESTS,
         threads::TESTS,
     ]
     .concat();

@@ -39,6 +39,15 @@ macro_rules! elementwise {
             "ceil" => $x.ceil(),
             "round" => $x.round(),
             "isnan" => $x.isnan(),
+            "relu" => $x.relu(),
+            "exp" => $x.exp(),
+            "log" => $x.log(),
+            "sin" => $x.sin(),
+            "cos" => $x.cos(),
+            "tanh" => $x.tanh(),
+            "sigmoid" => $x.sigmoid(),
+            "erf" => $x.erf(),
+            "pow" => $x.pow($other),
             "to_dtype" => $x.to_dtype($step.dtype()?),
             _ => $otherwise,
         }
@@ -66,6 +75,8 @@ macro_rules! reduction {
             "norm" => $x.norm(f64::from_bits(json::bits($step.value("p")?, DType::F64)?), dims()?, keepdim()?),
             "argmax" => $x.argmax(dim()?, keepdim()?),
             "argmin" => $x.argmin(dim()?, keepdim()?),
+            "softmax" => $x.softmax($step.int("dim")?),
+            "log_softmax" => $x.log_softmax($step.int("dim")?),
             "cumsum" => $x.cumsum($step.int("dim")?),
             op => return Err(Failure::case(format!("there is no op {op:?} on this kind of value"))),
         }
@@ -129,6 +140,8 @@ impl Scope<'_> {
             }
             "arange" => Tensor::arange(step.int("end")?, step.dtype()?, device)?,
             "rand" => Tensor::rand(shape()?, step.dtype()?, &mut generator()?, device)?,
+            "randn" => Tensor::randn(shape()?, step.dtype()?, &mut generator()?, device)?,
+            "randperm" => Tensor::randperm(step.int("end")?, step.dtype()?, &mut generator()?, device)?,
             "randint" => Tensor::randint(
                 step.int("low")?,
                 step.int("high")?,
@@ -174,6 +187,7 @@ impl Scope<'_> {
                 _ => x.assign(other()?),
             },
             "uniform_" => x.uniform_(step.get("low")?, step.get("high")?, &mut generator()?),
+            "normal_" => x.normal_(step.get("mean")?, step.get("std")?, &mut generator()?),
             "random_" => x.random_(step.int("low")?, step.int("high")?, &mut generator()?),
             "fill_" => x.fill_(other()?),
             "masked_fill_" => x.masked_fill_(self.operand(step, "mask")?, other()?),

@@ -4,25 +4,38 @@ use half::{bf16, f16};
 
 use crate::{
     dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
-    ir::{Function, Node, Primitive},
+    ir::{Function, Node, Primitive, Program},
     numerics::random_below,
 };
 
 pub(super) fn evaluate(function: &Function, inputs: &[u64]) -> u64 {
-    let nodes = &function.program.nodes;
+    run(&function.program, &function.scalars, inputs)
+}
+
+fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 {
     let mut values = smallvec::SmallVec::<[u64; 32]>::new();
     for (node, dtype) in nodes {
         let value = match node {
             Node::Input(input) => inputs[*input],
-            Node::Scalar(scalar) => function.scalars[*scalar],
+            Node::Scalar(scalar) => scalars[*scalar],
             Node::Constant(bits) => *bits,
             Node::Apply(primitive, operands) => {
                 let operand = |at: usize| values[operands[at]];
+                let (width, float) = (8 * dtype.size() as u64, if dtype.size() == 4 { F32 } else { F64 });
                 match primitive {
                     Primitive::And => operand(0) & operand(1),
                     Primitive::Xor => operand(0) ^ operand(1),
                     Primitive::Select => operand(if operand(0) != 0 { 1 } else { 2 }),
-                    Primitive::ShiftRight => operand(0) >> (operand(1) % (8 * dtype.size() as u64)),
+                    Primitive::ShiftRight => operand(0) >> (operand(1) % width),
+                    Primitive::ShiftLeft => operand(0) << (operand(1) % width) & u64::MAX >> (64 - width),
+                    Primitive::Or => operand(0) | operand(1),
+                    Primitive::QuickAdd => apply(Primitive::Add, float, operand(0), operand(1)),
+                    Primitive::QuickMul => apply(Primitive::Mul, float, operand(0), operand(1)),
+                    Primitive::QuickDiv => apply(Primitive::Div, float, operand(0), operand(1)),
+                    // Its accuracy is judged by the API's tests instead.
+                    Primitive::Maths(function) => {
+                        run(function.program(*dtype), &[], &[operand(0), operand(operands.len() - 1)])
+                    }
                     Primitive::Cast => cast(operand(0), nodes[operands[0]].1, *dtype),
                     // Judged by Philox's published answers instead.
                     Primitive::Random => random_below(operand(0), operand(1), operand(2), operand(3)),

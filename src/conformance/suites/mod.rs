@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod faults;
+mod functions;
 mod indexing;
 mod invariance;
 mod products;
@@ -91,6 +92,20 @@ const RECORDS: &[Record] = &[
     ("elementwise", "isnan", elementwise::unary, ALL, &[]),
     ("elementwise", "where", elementwise::binary, ALL, &[]),
     ("elementwise", "lazy", elementwise::fused, NUMBERS, &[F32]),
+    ("functions", "exp", functions::elementwise, FLOATS, &[F32]),
+    ("functions", "log", functions::elementwise, FLOATS, &[]),
+    ("functions", "sin", functions::elementwise, FLOATS, &[]),
+    ("functions", "cos", functions::elementwise, FLOATS, &[]),
+    ("functions", "tanh", functions::elementwise, FLOATS, &[]),
+    ("functions", "sigmoid", functions::elementwise, FLOATS, &[]),
+    ("functions", "erf", functions::elementwise, FLOATS, &[]),
+    ("functions", "pow", functions::elementwise, FLOATS, &[]),
+    ("functions", "relu", elementwise::unary, ALL, &[]),
+    ("functions", "softmax", functions::softmax, FLOATS, &[]),
+    ("functions", "log_softmax", functions::softmax, FLOATS, &[]),
+    ("functions", "randn", functions::random, FLOATS, &[]),
+    ("functions", "normal_", functions::random, FLOATS, &[]),
+    ("functions", "randperm", functions::random, &[I32, I64], &[]),
     ("casts", "to_dtype", elementwise::cast, ALL, &[F16]),
     ("writes", "copy_", elementwise::write, ALL, &[U8, F32]),
     ("writes", "fill_", elementwise::write, ALL, &[F16]),
@@ -175,6 +190,13 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
 /// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
 /// only by their casts, as do bool and u8. So a quick run gives an op one of each pair.
 fn waits(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
+    // A maths function is slow to compile, and is that of f32 between two casts. What is built on them is slower still.
+    match (suite, op, dtype) {
+        ("functions", "exp" | "softmax", F16) | ("functions", "pow", BF16) => return false,
+        ("functions", "relu", _) => return dtype.size() < 4,
+        ("functions", "normal_", F64) | ("functions", _, F16 | BF16) => return true,
+        _ => {}
+    }
     let takes_turn = op.bytes().fold(false, |is_odd, byte| is_odd ^ (byte % 2 == 1));
     let pairs = if takes_turn { [[F16, BF16], [U8, DType::Bool]] } else { [[BF16, F16], [DType::Bool, U8]] };
     let has_a_stand_in = pairs.iter().any(|&[taken, left]| dtype == left && dtypes.contains(&taken));

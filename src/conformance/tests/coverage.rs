@@ -144,6 +144,8 @@ fn required() -> BTreeSet<String> {
     let unary = [LogicalNot, Neg, Abs, Sign, Sqrt, Floor, Ceil, Round, IsNan]
         .into_iter()
         .chain(DType::ALL.iter().map(|&to| To(to)));
+    let binary =
+        binary.into_iter().chain(crate::ir::Maths::ALL.iter().map(|&function| (Maths(function), function.operands())));
     for (func, count) in unary.map(|func| (func, 1)).chain(binary).chain([(Where, 3), (Random, 4)]) {
         for &dtype in DType::ALL.iter().filter(|&&dtype| func != Random || dtype == DType::I64) {
             let mut builder = Builder::default();

@@ -27,16 +27,23 @@ pub(crate) fn bits(size: usize) -> &'static str {
 
 /// Defines `term`, and of `evaluate`, `finish` and `combine` those that the kernel's pattern calls.
 pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
-    let mut code = function("term", &kernel.term, OWN_SCALARS, dialect);
+    let (mut code, mut defined) = (String::new(), Vec::new());
+    for call @ (maths, dtype) in kernel.finish.iter().chain([&kernel.term]).flat_map(|program| program.calls()) {
+        if !defined.contains(&call) {
+            code += &function(&callee(Primitive::Maths(maths), dtype, dtype), maths.program(dtype), None, dialect);
+            defined.push(call);
+        }
+    }
+    code += &function("term", &kernel.term, Some(OWN_SCALARS), dialect);
     if let Some(finish) = &kernel.finish {
-        code += &function("finish", finish, OWN_SCALARS + kernel.term.scalars, dialect);
+        code += &function("finish", finish, Some(OWN_SCALARS + kernel.term.scalars), dialect);
     }
     if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = kernel.pattern {
         let dtype = kernel.term.result();
         let nodes = [Node::Input(0), Node::Input(1), Node::Apply(combine, [0, 1][..].into())];
         let program =
             Program { inputs: [dtype; 2][..].into(), scalars: 0, nodes: nodes.map(|node| (node, dtype)).into() };
-        code += &function("combine", &program, 0, dialect);
+        code += &function("combine", &program, Some(0), dialect);
     }
     if !matches!(kernel.pattern, Pattern::MatmulDirect | Pattern::MatmulTiled) {
         let Dialect { bind, context, .. } = dialect;
@@ -56,7 +63,8 @@ pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
     code
 }
 
-fn function(name: &str, program: &Program, first_scalar: usize, dialect: &Dialect) -> String {
+/// A maths function has no scalars.
+fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect: &Dialect) -> String {
     let parameters: Vec<_> =
         program.inputs.iter().enumerate().map(|(at, dtype)| (format!("x{at}"), bits(dtype.size()))).collect();
     let mut code = (dialect.head)(name, &parameters, bits(program.result().size())) + " {\n";
@@ -64,11 +72,27 @@ fn function(name: &str, program: &Program, first_scalar: usize, dialect: &Dialec
         let kind = bits(dtype.size());
         let value = match node {
             Node::Input(input) => format!("x{input}"),
-            Node::Scalar(scalar) => format!("scalar_{kind}({}{}u)", dialect.context, first_scalar + scalar),
-            Node::Constant(value) => format!("constant_{kind}({:#x}u, {:#x}u)", *value as u32, value >> 32),
+            Node::Scalar(scalar) => {
+                format!("scalar_{kind}({}{}u)", dialect.context, first_scalar.unwrap_or(0) + scalar)
+            }
+            Node::Constant(value) => {
+                // A maths function's float steps hide their own operands, but a test for 0 could become one that flushes.
+                let tests_it = |(user, _): &(Node, DType)| matches!(user, Node::Apply(Primitive::Eq | Primitive::Lt, operands) if operands.contains(&at));
+                let how = if first_scalar.is_some() || (*value < 2 && program.nodes.iter().any(tests_it)) {
+                    "constant"
+                } else {
+                    "literal"
+                };
+                format!("{how}_{kind}({:#x}u, {:#x}u)", *value as u32, value >> 32)
+            }
             Node::Apply(primitive, operands) => {
                 let arguments: Vec<_> = operands.iter().map(|operand| format!("v{operand}")).collect();
-                format!("{}({})", callee(*primitive, program.nodes[operands[0]].1, *dtype), arguments.join(", "))
+                let context = if let Primitive::Maths(_) = primitive { dialect.context } else { "" };
+                format!(
+                    "{}({context}{})",
+                    callee(*primitive, program.nodes[operands[0]].1, *dtype),
+                    arguments.join(", ")
+                )
             }
         };
         code += &format!("    {} v{at} = {value};\n", dialect.bind);
@@ -81,7 +105,9 @@ fn callee(primitive: Primitive, from: DType, to: DType) -> String {
     let name = format!("{primitive:?}").to_lowercase();
     match primitive {
         Primitive::Cast => format!("{from}_to_{to}"),
-        Primitive::And | Primitive::Xor | Primitive::Select => format!("{name}_{}", bits(to.size())),
+        Primitive::Maths(function) => format!("{}_{to}", function.name()),
+        Primitive::QuickAdd | Primitive::QuickMul | Primitive::QuickDiv => format!("{name}_f{}", 8 * to.size()),
+        Primitive::And | Primitive::Or | Primitive::Xor | Primitive::Select => format!("{name}_{}", bits(to.size())),
         _ => format!("{name}_{from}"),
     }
 }

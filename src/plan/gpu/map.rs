@@ -20,6 +20,9 @@ const SOFTWARE_RUN: usize = 16;
 /// A GPU unrolls its run, which a longer program than this neither needs nor has the registers for.
 const MAX_UNROLLED_NODES: usize = 24;
 
+/// Enough for `exp`, `tanh`, `sigmoid` or `erf`.
+const MAX_WIDE_STEPS: usize = 192;
+
 /// A narrower transpose would leave most of a tile idle.
 const MIN_TILED: usize = 8;
 
@@ -39,7 +42,7 @@ impl<'a> Planner<'a, '_> {
             Some(axis) => tiles(operands, nest, axis),
             None => runs(operands, nest, gpu_shaped),
         };
-        let (size, width) = (nest.outer[0].size, widest(operands));
+        let (size, width) = (nest.outer[0].size, widest(operands, gpu_shaped));
         if size >= MIN_PEELED && !size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true) {
             return split(&nest, 0, size - size % width)
                 .into_iter()
@@ -50,10 +53,16 @@ impl<'a> Planner<'a, '_> {
 }
 
 /// The most elements that a thread takes at once. A copy of small elements has little to unroll.
-fn widest(operands: &Operands<'_, '_>) -> usize {
-    let smallest =
-        operands.places().filter(|(_, slot)| slot.buffer.is_some()).map(|(_, slot)| slot.size).min().unwrap_or(1);
-    if operands.term.program.nodes.len() == 1 { WIDE / smallest } else { (WIDE / smallest).min(4) }
+///
+/// Each one repeats a maths function's code, and wide loads repay that only on a GPU, for a short function in f32.
+fn widest(operands: &Operands<'_, '_>, gpu_shaped: bool) -> usize {
+    let (program, sizes) = (&operands.term.program, operands.places().filter(|(_, slot)| slot.buffer.is_some()));
+    let most = WIDE / sizes.map(|(_, slot)| slot.size).min().unwrap_or(1);
+    match program.steps() {
+        1 => most,
+        steps if program.calls().any(|(_, dtype)| !gpu_shaped || dtype.size() > 4 || steps > MAX_WIDE_STEPS) => 1,
+        _ => most.min(4),
+    }
 }
 
 /// By place, whether each pass of the innermost loop is over adjacent elements from a multiple of
@@ -85,11 +94,11 @@ fn tiled_axis(operands: &Operands<'_, '_>, nest: &Nest) -> Option<usize> {
 fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
     let Axis { size, strides } = nest.outer[0];
     let is_worthwhile = |&width: &usize| size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true);
-    let width =
-        [widest(operands), 4].into_iter().filter(|&width| width <= widest(operands)).find(is_worthwhile).unwrap_or(1);
+    let widest = widest(operands, gpu_shaped);
+    let width = [widest, 4].into_iter().filter(|&width| width <= widest).find(is_worthwhile).unwrap_or(1);
     let packed = packed(operands, &nest, width);
     let run = match gpu_shaped {
-        true if operands.term.program.nodes.len() > MAX_UNROLLED_NODES => 1,
+        true if operands.term.program.steps() > MAX_UNROLLED_NODES => 1,
         true => GPU_RUN,
         false => SOFTWARE_RUN,
     };

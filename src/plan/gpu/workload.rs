@@ -49,6 +49,8 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
     }
     if dtype.size() > 2 && dtype.is_float() {
         view(&[33], &[3], 0)?.sort(0, false)?;
+        // Between them, these have every kind of step that a maths function takes.
+        view(&[33], &[3], 0)?.expr().sin().tanh().eval()?;
     }
     if dtype == DType::F32 {
         view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?;
