@@ -79,7 +79,11 @@ def report(binary: str, backend: str, name: str, inputs: list[Any]) -> float:
             error = 0.0 if got == float(out.dtype.type(float(exact))) else math.inf
         else:
             exponent = max(gmpy2.get_exp(exact) - 1, limits.minexp) if exact else limits.minexp
-            error = math.inf if math.isnan(got) else float(gmpy2.mul_2exp(abs(got - exact), 1100) / 2 ** (1100 + exponent - limits.nmant))
+            error = (
+                math.inf
+                if math.isnan(got)
+                else float(gmpy2.mul_2exp(abs(got - exact), 1100) / 2 ** (1100 + exponent - limits.nmant))
+            )
         if error > worst:
             worst, at = error, operands
     print(f"{name:<8} {out.dtype}  {worst:.3f} ulp, at {at}", flush=True)

@@ -61,11 +61,12 @@ pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
         "arithmetic/f64"
     );
     source += if native_f64 { shaders!("arithmetic/native_f64") } else { shaders!("arithmetic/no_native_f64") };
-    for float in [DType::F32, DType::F64] {
-        let how = if trust.of(float) == Arithmetic::Integer { "soft" } else { "native" };
-        source +=
-            &fill(shaders!("arithmetic/quick"), &[("$float", &float), ("$bits", &bits(float.size())), ("$how", &how)]);
-    }
+    source += shaders!("arithmetic/lean_f64");
+    let code = |float, integer| if trust.of(float) == Arithmetic::Integer { integer } else { "native" };
+    source += &fill(
+        shaders!("arithmetic/quick"),
+        &[("$single", &code(DType::F32, "soft")), ("$double", &code(DType::F64, "lean"))],
+    );
 
     let mut body = body(kernel);
     if let Some(dtype) = kernel.number() {

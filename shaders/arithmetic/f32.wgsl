@@ -55,15 +55,6 @@ fn div_f32(a: word, b: word) -> word {
     return result;
 }
 
-// As in `quick.wgsl`.
-fn quickdiv_f32(a: word, b: word) -> word {
-    var result = select(corrected_div_f32(a, b), (a ^ b) & SIGN, is_zero_f32(a));
-    if f32_trust == trust_integer {
-        result = f64_to_f32(div_f64(f32_to_f64(a), f32_to_f64(b)));
-    }
-    return result;
-}
-
 fn sqrt_f32(a: word) -> word {
     var result = select(corrected_sqrt_f32(max(a, 1u << 23u)), 0u, is_zero_f32(a));
     if (f32_trust == trust_integer) | (a >= SIGN) | !is_zero_or_within_f32(a, -126, 128) {

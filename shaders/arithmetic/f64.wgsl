@@ -57,5 +57,3 @@ fn whole_f64(x: dword, away: bool, nearest: bool) -> dword {
 fn floor_f64(x: dword) -> dword { return whole_f64(x, x.y >= SIGN, false); }
 fn ceil_f64(x: dword) -> dword { return whole_f64(x, x.y < SIGN, false); }
 fn round_f64(x: dword) -> dword { return whole_f64(x, false, true); }
-
-fn quickdiv_f64(a: dword, b: dword) -> dword { return div_f64(a, b); }

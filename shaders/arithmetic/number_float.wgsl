@@ -13,5 +13,16 @@ fn screened(x: Number) -> Number {
 }
 fn needs_redoing(sum: Number) -> bool { return $dtype_trust == trust_guarded && is_nan_$dtype(sum); }
 
-fn quick_plus(a: Number, b: Number) -> Number { return quickadd_$dtype(a, b); }
-fn quick_times(a: Number, b: Number) -> Number { return quickmul_$dtype(a, b); }
+fn quick_plus(a: Number, b: Number) -> Number {
+    if $dtype_trust == trust_integer {
+        return soft_add_$dtype(a, b);
+    }
+    return native_add_$dtype(a, b);
+}
+
+fn quick_times(a: Number, b: Number) -> Number {
+    if $dtype_trust == trust_integer {
+        return soft_mul_$dtype(a, b);
+    }
+    return native_mul_$dtype(a, b);
+}

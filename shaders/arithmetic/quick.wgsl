@@ -1,5 +1,16 @@
-// Float steps whose operands and result are known to be normal or 0, so that a guarded device needs no guard.
-// The choice of code is made in the text, since SwiftShader pays for a branch that is never taken.
+// The float steps of the maths functions. Operands and results are normal or 0, so a guarded device needs no guard.
+// Their code is chosen in the text, since SwiftShader pays to compile a branch that is never taken.
 
-fn quickadd_$float(a: $bits, b: $bits) -> $bits { return $how_add_$float(a, b); }
-fn quickmul_$float(a: $bits, b: $bits) -> $bits { return $how_mul_$float(a, b); }
+fn quickadd_f32(a: word, b: word) -> word { return $single_add_f32(a, b); }
+fn quickmul_f32(a: word, b: word) -> word { return $single_mul_f32(a, b); }
+fn quickadd_f64(a: dword, b: dword) -> dword { return $double_add_f64(a, b); }
+fn quickmul_f64(a: dword, b: dword) -> dword { return $double_mul_f64(a, b); }
+fn quickdiv_f64(a: dword, b: dword) -> dword { return div_f64(a, b); }
+
+fn quickdiv_f32(a: word, b: word) -> word {
+    var result = select(corrected_div_f32(a, b), (a ^ b) & SIGN, is_zero_f32(a));
+    if f32_trust == trust_integer {
+        result = f64_to_f32(div_f64(f32_to_f64(a), f32_to_f64(b)));
+    }
+    return result;
+}

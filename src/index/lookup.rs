@@ -37,7 +37,8 @@ impl Tensor {
     pub(crate) fn taken_at(&self, coordinates: &[Self], count: usize) -> Result<Self> {
         let (dims, offset) = (self.layout().dims(), self.offset() as i128);
         let (leading, rest) = dims.split_at(coordinates.len());
-        let span = Layout::from_dims(leading, offset)?.span();
+        // The offset of an empty view means nothing.
+        let span = if self.numel() == 0 { 0..0 } else { Layout::from_dims(leading, offset)?.span() };
         let moving = coordinates.iter().zip(leading).filter(|(_, (size, stride))| *size > 1 && *stride != 0);
         let terms: Vec<_> = moving.map(|(list, &(_, stride))| (list, stride as i64)).collect();
         let places = linear(&terms, (offset - span.start as i128) as i64, count, dtype_for(span.len()), self.device())?;

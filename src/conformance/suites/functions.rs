@@ -16,32 +16,10 @@ use crate::{
 
 /// Where a function overflows, goes subnormal, changes its method, or cancels. The last two are the f32 and the f64
 /// that lie closest to a multiple of π/2.
+#[rustfmt::skip]
 const HARD: [f64; 25] = [
-    0.625,
-    0.7853,
-    0.7854,
-    0.9844,
-    1.0313,
-    3.9,
-    5.9,
-    9.1,
-    19.1,
-    44.0,
-    87.4,
-    88.72,
-    89.0,
-    103.9,
-    104.0,
-    708.5,
-    709.78,
-    710.0,
-    745.1,
-    745.2,
-    1000.0,
-    1e-13,
-    3e-29,
-    7.729_179e28,
-    5.319_372_648_326_541e255,
+    0.625, 0.785, 0.786, 0.9844, 1.0313, 3.9, 5.9, 9.1, 19.1, 44.0, 87.4, 88.72, 89.0, 103.9, 104.0, 708.5, 709.78,
+    710.0, 745.1, 745.2, 1000.0, 1e-13, 3e-29, 7.729_179e28, 5.319_372_648_326_541e255,
 ];
 
 fn hard(draft: &mut Draft, shape: &[usize]) -> String {
@@ -50,12 +28,14 @@ fn hard(draft: &mut Draft, shape: &[usize]) -> String {
 }
 
 pub(super) fn elementwise(sweep: &mut Sweep) {
-    let (op, mut operands) = (sweep.op, Vec::new());
+    let op = sweep.op;
     let apply = |draft: &mut Draft, x: &str, exponent: &dyn Fn(&mut Draft) -> String| {
         let fields = if op == "pow" { json!({"y": exponent(draft)}) } else { json!({}) };
         draft.on(op, x, fields);
     };
-    operands.extend(sweep.operands([3, 5, 3]).into_iter().map(|(shape, placement)| (shape, placement, Values::Mixed)));
+    let mut operands = Vec::from_iter(
+        sweep.operands([3, 5, 3]).into_iter().map(|(shape, placement)| (shape, placement, Values::Mixed)),
+    );
     operands.extend(
         [Values::Ordinary, Values::Bits, Values::Tiny, Values::Factors]
             .map(|values| (vec![1001], Reversed.at(1), values)),
