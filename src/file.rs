@@ -15,7 +15,11 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<(
         Err(why) if why.kind() == io::ErrorKind::NotFound => None,
         Err(why) => return Err(why),
     };
-    let path = path.canonicalize().unwrap_or_else(|_| path.into());
+    // The target need not exist yet. Opening it has ruled out a loop.
+    let mut path = path.to_owned();
+    while let Ok(target) = path.read_link() {
+        path = path.parent().unwrap_or(Path::new("")).join(target);
+    }
     let folder = path.parent().unwrap_or(Path::new("."));
     // `File::create_new` gives the usual permissions, where tempfile's own would be private.
     let mut draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;

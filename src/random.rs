@@ -86,6 +86,10 @@ impl Generator {
     }
 }
 
+fn rounded(value: f64, dtype: DType) -> Result<f64> {
+    Ok(Literal::from_bits(Literal::Float(value).to_bits(dtype)?, dtype).to_f64())
+}
+
 /// Random numbers. Each call that succeeds advances the [`Generator`] by one draw.
 impl Tensor {
     /// A contiguous tensor of floats, uniform in [0, 1).
@@ -136,10 +140,8 @@ impl Tensor {
     pub fn uniform_(&self, low: f64, high: f64, generator: &mut Generator) -> Result<()> {
         generator.draw("uniform_", |generator| {
             let (dtype, unit) = (self.dtype(), generator.unit(self.indices(), self.dtype())?);
-            let rounded =
-                |value: f64, dtype| Ok(Literal::from_bits(Literal::Float(value).to_bits(dtype)?, dtype).to_f64());
             let (from, to) = (rounded(low, dtype)?, rounded(high, dtype)?);
-            let width: f64 = rounded(to - from, dtype.working())?;
+            let width = rounded(to - from, dtype.working())?;
             if !(width > 0.0 && width.is_finite()) {
                 bail!(Argument, "[{low:?}, {high:?}) must have a finite, positive width in {dtype}");
             }
@@ -156,13 +158,14 @@ impl Tensor {
     /// [`assign`](Self::assign).
     pub fn normal_(&self, mean: f64, std: f64, generator: &mut Generator) -> Result<()> {
         generator.draw("normal_", |generator| {
-            if !(mean.is_finite() && std.is_finite() && std >= 0.0) {
+            let (dtype, normal) = (self.dtype(), generator.normal(self.indices(), self.dtype())?);
+            if !(rounded(mean, dtype)?.is_finite() && rounded(std, dtype)?.is_finite() && std >= 0.0) {
                 bail!(
                     Argument,
-                    "the mean is {mean:?} and the deviation {std:?}; both must be finite, and the latter 0 or more"
+                    "the mean is {mean:?} and the deviation {std:?}; both must be finite in {dtype}, and the latter 0 or more"
                 );
             }
-            self.assign((generator.normal(self.indices(), self.dtype())? * std + mean).to_dtype(self.dtype()))
+            self.assign((normal * std + mean).to_dtype(dtype))
         })
     }
 

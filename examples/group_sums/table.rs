@@ -26,6 +26,7 @@ impl Table {
         records.retain(|record| record.iter().any(|cell| !cell.is_empty()));
         let number = |cell: &str| cell.parse::<f64>().ok();
         if records.first().is_some_and(|first| first.iter().all(|cell| number(cell).is_none())) {
+            println!("The first line has no number, and is taken to be a header.");
             records.remove(0);
         }
         // Words that look like `1,234` or `$5` count towards numbers, so that they are refused and not misread.
@@ -34,13 +35,16 @@ impl Table {
             let figures = records
                 .iter()
                 .filter(|record| record[column].contains(char::is_numeric) && !has_words(&record[column]));
-            2 * figures.count() >= records.len()
+            2 * figures.count() >= records.iter().filter(|record| !record[column].is_empty()).count().max(1)
         };
         let (numeric, categorical): (Vec<_>, Vec<_>) =
             (0..records.first().map_or(0, |first| first.len())).partition(is_numeric);
         if numeric.is_empty() || categorical.is_empty() {
             return Err("the table needs a column of words and a column of numbers, with commas between them".into());
         }
+
+        let numbered = Vec::from_iter(numeric.iter().map(|column| column + 1));
+        println!("Columns {numbered:?} are summed, from line {}.", records[0].position().map_or(1, |at| at.line()));
 
         let words = records.iter().flat_map(|record| categorical.iter().map(|&column| &record[column]));
         let names: Vec<_> = BTreeSet::from_iter(words).into_iter().map(String::from).collect();

@@ -243,7 +243,7 @@ impl Move<'_> {
         let op = self.pick("to_dense values sum diagonal to_csc");
         let fields = match op {
             "sum" => json!({"dims": [self.below(rank)], "keepdim": false}),
-            "diagonal" => json!({"offset": self.below(3) as i64 - 1}),
+            "diagonal" => json!({"offset": self.below(3) as i64 - 1, "dim1": self.below(rank), "dim2": -1}),
             "to_csc" => json!({"part": self.pick("pointers indices")}),
             _ => json!({}),
         };

@@ -21,7 +21,7 @@ pub enum Reason {
     Overlap,
     /// A transfer had to gather or scatter a view's elements.
     Transfer,
-    /// The first product of a sparse tensor in this orientation sorted its values, or widened them to f32.
+    /// The first product or sum of a sparse tensor in this orientation sorted its values, or widened them.
     Compress,
     /// The terms of one sum lie further apart than wgpu can bind, and were gathered piece by piece.
     BindingLimit,
@@ -35,7 +35,7 @@ impl fmt::Display for Reason {
             Self::NotContiguous => "the tensor is not contiguous",
             Self::Overlap => "the source may overlap the destination",
             Self::Transfer => "a transfer moves one packed run of whole words",
-            Self::Compress => "a sparse tensor is compressed for its first product",
+            Self::Compress => "a sparse tensor is compressed for its first product or sum",
             Self::BindingLimit => "the terms of one sum span more than the device can bind",
         })
     }

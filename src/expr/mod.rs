@@ -108,6 +108,18 @@ impl Expr {
         if let [Token::Tensor(tensor)] = &self.tokens[..] { Ok(tensor.alias()) } else { self.eval() }
     }
 
+    /// The same steps on what `replace` gives for each of its views.
+    pub(crate) fn on_others(mut self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        let mut known: Vec<[Arc<Tensor>; 2]> = Vec::new();
+        for token in &mut self.tokens {
+            let Token::Tensor(tensor) = token else { continue };
+            let found = known.iter().find(|[old, _]| old.shares_storage(tensor) && old.layout() == tensor.layout());
+            let new = found.map_or_else(|| replace(tensor).map(Arc::new), |[_, new]| Ok(Arc::clone(new)))?;
+            known.push([std::mem::replace(tensor, Arc::clone(&new)), new]);
+        }
+        Ok(self)
+    }
+
     pub(crate) fn apply<const N: usize>(mut self, func: Func, others: [Self; N]) -> Self {
         self.tokens.extend(others.into_iter().flat_map(|other| other.tokens));
         self.tokens.push(Token::Apply(func, N + 1));

@@ -11,6 +11,7 @@ use crate::{
     error::{Result, bail, error, named},
     expr::Expr,
     layout::{self, Layout, MAX_RANK, PerDim},
+    literal::Literal,
     tensor::Tensor,
 };
 
@@ -95,16 +96,20 @@ impl Tensor {
     #[track_caller]
     pub fn repeat_interleave(&self, repeats: impl Into<Expr>, dim: impl Int) -> Result<Self> {
         let repeats = repeats.into();
-        self.device().call("repeat_interleave", || {
+        named("repeat_interleave", || {
             let (dim, this) = (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?);
-            let Some(count) = repeats.as_literal() else { return this.repeat_each(&repeats.into_tensor()?, dim) };
-            let whole = count.to_bits(DType::I64).ok().and_then(|bits| usize::try_from(bits as i64).ok());
-            let count =
-                whole.ok_or_else(|| error!(Argument, "{count} is no count: it must be a whole number from 0"))?;
+            let count = match repeats.as_literal() {
+                Some(Literal::Integer(count @ 0..)) => count,
+                Some(other) => bail!(Argument, "{other} is no count: it must be an integer from 0"),
+                // It is evaluated outside this device's lock, since it may lie on another.
+                None => {
+                    return repeats
+                        .into_tensor()
+                        .and_then(|counts| self.device().atomically(|| this.repeat_each(&counts, dim)));
+                }
+            };
             let dims = this.layout().dims().into_iter().enumerate();
-            this.spread(
-                &dims.map(|(at, own)| [own, (if at == dim { count as i128 } else { 1 }, 0)]).collect::<Vec<_>>(),
-            )
+            this.spread(&dims.map(|(at, own)| [own, (if at == dim { count } else { 1 }, 0)]).collect::<Vec<_>>())
         })
     }
 

@@ -61,7 +61,7 @@ impl Tensor {
     /// Adds slice `i` of `source` to slice `index[i]` of this tensor, along `dim`.
     ///
     /// The slices for one index are summed in their own order and then added, so the bits are the same in every
-    /// run. It sorts the indices, and takes working memory of the size of `source`, which may overlap this tensor.
+    /// run. It sorts the indices, and takes working memory of a few times the size of `source`, which may overlap this tensor.
     ///
     /// # Errors
     /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
@@ -94,6 +94,7 @@ impl Tensor {
             let (dst, distinct) = (dst.movedim(dim, 0)?, sorted.taken(0, &runs.places()?)?);
             let terms = source.at_least_1d()?.movedim(dim, 0)?.taken(0, &order)?.to_dtype(working)?;
             let sums = Segments::new(runs.bounds, count, count - runs.count + 1)?.sum(&terms)?;
+            drop(terms);
             let updated = dst.taken(0, &distinct)?;
             updated.assign((updated.expr().to_dtype(working) + sums).to_dtype(self.dtype()))?;
             dst.put_(0, &distinct, &updated)

@@ -136,21 +136,25 @@ impl Header {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let malformed = |key: &str| error!(Format, "the header has no valid '{key}'");
-        let after = |key: &str| {
-            let (_, rest) = text.split_once(&format!("'{key}'")).or_else(|| text.split_once(&format!("\"{key}\"")))?;
-            Some(rest.trim_start().strip_prefix(':')?.trim_start())
+        // A header of the wrong length would shift every element, so its end is checked.
+        if !(text.starts_with('{') && text.ends_with('\n') && text.trim_end().ends_with('}')) {
+            bail!(Format, "the header is not a Python dict that ends its line; was the file copied as text?");
+        }
+        let (text, malformed) = (text.replace('"', "'"), |key: &str| error!(Format, "the header has no valid '{key}'"));
+        let after = |key: &str| match text.split(&format!("'{key}'")).collect::<Vec<_>>()[..] {
+            [_, rest] => Some(rest.trim_start().strip_prefix(':')?.trim_start()),
+            _ => None,
         };
 
         let descr = after("descr").ok_or_else(|| malformed("descr"))?;
         if descr.starts_with('[') {
             bail!(Unsupported, "structured arrays are unsupported");
         }
-        let string = descr.strip_prefix(['\'', '"']).and_then(|rest| rest.split_once(['\'', '"']));
+        let string = descr.strip_prefix('\'').and_then(|rest| rest.split_once('\''));
         let (descr, _) = string.ok_or_else(|| malformed("descr"))?;
-        let column_major = match after("fortran_order") {
-            Some(value) if value.starts_with("True") => true,
-            Some(value) if value.starts_with("False") => false,
+        let column_major = match after("fortran_order").and_then(|rest| rest.split([',', '}']).next()).map(str::trim) {
+            Some("True") => true,
+            Some("False") => false,
             _ => return Err(malformed("fortran_order")),
         };
         Ok(Self {

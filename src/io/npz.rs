@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Borrow,
+    collections::HashSet,
     fs::File,
     io::{self, BufReader, Read, Seek, Write},
     path::Path,
@@ -19,6 +20,9 @@ use crate::{
     error::{Error, Result, bail, error, named},
     tensor::Tensor,
 };
+
+/// Where macOS puts files of its own in an archive.
+const MACOS: &str = "__MACOSX/";
 
 /// Writes named tensors as an uncompressed `.npz` file, as `numpy.savez` does.
 ///
@@ -42,7 +46,14 @@ pub fn save_npz(
     named("save_npz", || {
         stream::save(path.as_ref(), |out| {
             let mut npz = Writer::new(out, CompressionMethod::Stored);
-            tensors?.iter().try_for_each(|(name, tensor)| npz.tensor(name, tensor))?;
+            let tensors = tensors?;
+            // NumPy looks a name up as it stands before it adds `.npy`.
+            let names: HashSet<_> = tensors.iter().map(|(name, _)| &name[..]).collect();
+            let is_shadowed = |name: &str| name.strip_suffix(".npy").is_some_and(|stem| names.contains(stem));
+            if let Some((name, _)) = tensors.iter().find(|(name, _)| is_shadowed(name) || name.starts_with(MACOS)) {
+                bail!(Argument, "an array named {} could not be found again by that name", quoted(name));
+            }
+            tensors.iter().try_for_each(|(name, tensor)| npz.tensor(name, tensor))?;
             npz.finish()
         })
     })
@@ -102,7 +113,7 @@ impl Npz {
         for (member, name) in zip.file_names().enumerate() {
             let name = name.map_err(broken)?;
             // Packing the files again by hand adds folders, and macOS adds one of its own.
-            if !name.ends_with('/') && !name.starts_with("__MACOSX/") {
+            if !name.ends_with('/') && !name.starts_with(MACOS) {
                 names.push(name.strip_suffix(".npy").unwrap_or(&name).to_owned());
                 members.push(member);
             }

@@ -115,7 +115,8 @@ impl Builder {
             Func::Maths(function) => self.arithmetic(Primitive::Maths(function), operands),
             Func::Relu => {
                 let zero = self.constant(0, dtype);
-                self.arithmetic(Primitive::Max, &[a, zero])
+                let is_negative = self.compare(Primitive::Lt, a, zero);
+                self.primitive(Primitive::Select, &[is_negative, zero, a], dtype)
             }
             Func::Floor | Func::Ceil | Func::Round | Func::Canonical if !dtype.is_float() => a,
             Func::Floor => self.arithmetic(Primitive::Floor, operands),

@@ -22,8 +22,8 @@ use crate::{
 ///
 /// Operands must have one dtype and one device.
 impl SparseTensor {
-    /// Scales each entry, on the same pattern. `factor` is a Rust number, or dense and broadcast to this shape:
-    /// `[M, 1]` scales rows, and `[N]` columns.
+    /// Scales each entry, on the same pattern. `factor` is a Rust number, or a tensor or an expression that broadcasts
+    /// to this shape: `[M, 1]` scales rows, and `[N]` columns. An expression is computed only at the entries.
     #[track_caller]
     pub fn mul(&self, factor: impl Into<Expr>) -> Result<Self> {
         self.scaled("mul", Func::Mul, factor.into())
@@ -63,23 +63,17 @@ impl SparseTensor {
     /// The [sum](Self::add) with the negation of `other`.
     #[track_caller]
     pub fn sub(&self, other: &Self) -> Result<Self> {
-        named("sub", || self.add(&other.neg()?))
+        named("sub", || check_parts(&[self, other]).and_then(|()| self.add(&other.neg()?)))
     }
 
-    /// The diagonal of each matrix, `offset` above the main one, as a dense `[.., length]`.
+    /// As [`Tensor::diagonal`], into a new dense tensor.
     #[track_caller]
-    pub fn diagonal(&self, offset: impl Int) -> Result<Tensor> {
+    pub fn diagonal(&self, offset: impl Int, dim1: impl Int, dim2: impl Int) -> Result<Tensor> {
         self.device().call("diagonal", || {
-            let (last, offset) = (last_of_matrix(&self.shape)?, offset.wide());
-            let [rows, columns] = [last - 1, last].map(|dim| self.shape[dim] as i128);
-            let length = (rows + offset.min(0)).min(columns - offset.max(0)).max(0);
-            let shape: PerDim<_> = self.shape[..last - 1].iter().copied().chain([length as usize]).collect();
-            let mut coordinates = self.all_coordinates();
-            let [row, column] = [last - 1, last].map(|dim| coordinates[dim].expr().to_dtype(DType::I64));
-            // The lesser of the two counts along the diagonal.
-            coordinates.remove(if offset < 0 { last - 1 } else { last });
-            let is_on = (column - row).eq(offset.clamp(-rows, columns) as i64);
-            self.scattered(&coordinates, &shape, |numbers| is_on.where_cond(numbers, -1).packed())
+            last_of_matrix(&self.shape)?;
+            let pair = layout::distinct_dims(&[dim1.wide(), dim2.wide()], &self.shape)?;
+            let others = (0..self.rank()).filter(|dim| !pair.contains(dim));
+            self.reordered(others.chain(pair.iter().copied())).last_diagonal(offset.wide())
         })
     }
 
@@ -97,18 +91,29 @@ impl SparseTensor {
             }
             let moved = self.reordered((0..self.rank()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()));
             let rows = self.pattern.rows(&moved.order, self.rank() - dims.len())?;
-            let sums = rows.sum(&moved.sorted(&self.values.stored)?.to_dtype(dtype.working())?)?;
+            let sums = rows.sum(&moved.compressed_values()?.to_dtype(dtype.working())?)?;
             Ok(sums.to_dtype(dtype)?.with_layout(layout))
         })
+    }
+
+    fn last_diagonal(&self, offset: i128) -> Result<Tensor> {
+        let last = self.rank() - 1;
+        let [rows, columns] = [last - 1, last].map(|dim| self.shape[dim] as i128);
+        let length = (rows + offset.min(0)).min(columns - offset.max(0)).max(0);
+        let shape: PerDim<_> = self.shape[..last - 1].iter().copied().chain([length as usize]).collect();
+        let mut coordinates = self.all_coordinates();
+        let [row, column] = [last - 1, last].map(|dim| coordinates[dim].expr().to_dtype(DType::I64));
+        // The lesser of the two counts along the diagonal.
+        coordinates.remove(if offset < 0 { last - 1 } else { last });
+        let is_on = (column - row).eq(offset.clamp(-rows, columns) as i64);
+        self.scattered(&coordinates, &shape, |numbers| is_on.where_cond(numbers, -1).packed())
     }
 
     #[track_caller]
     fn scaled(&self, op: &'static str, func: Func, other: Expr) -> Result<Self> {
         self.device().call(op, || {
-            let other = match other.compile(Some(self.dtype()))?.tensors().next() {
-                None => other,
-                Some(_) => self.sampled(&other.into_tensor()?, &self.all_coordinates(), &self.shape)?.into(),
-            };
+            // An expression is computed at the entries alone, since its dense value might not even fit.
+            let other = other.on_others(|dense| self.sampled(dense, &self.all_coordinates(), &self.shape))?;
             Ok(self.holding(self.values.stored.expr().apply(func, [other]).packed()?))
         })
     }

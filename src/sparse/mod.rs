@@ -54,7 +54,7 @@ pub struct SparseTensor {
 struct Values {
     /// In the pattern's own order, and a whole buffer.
     stored: Tensor,
-    /// For each order of dimensions in which a product has used them, in the working dtype.
+    /// For each order of dimensions in which a product or a sum has used them, in the working dtype.
     compressed: Memo<PerDim<usize>, Tensor>,
 }
 
@@ -216,6 +216,17 @@ impl SparseTensor {
     /// Takes a list from the pattern's own order to this tensor's row-major one.
     fn sorted(&self, list: &Tensor) -> Result<Tensor> {
         self.pattern.sorted(&self.order, list)
+    }
+
+    /// The values in this tensor's row-major order and in the working dtype. A copy that this takes is kept.
+    fn compressed_values(&self) -> Result<Arc<Tensor>> {
+        let (stored, working) = (&self.values.stored, self.dtype().working());
+        self.values.compressed.get(&self.order, || {
+            match self.pattern.is_sorted(&self.order) && stored.dtype() == working {
+                true => Ok(stored.alias()),
+                false => self.copying(Reason::Compress, working, || self.sorted(stored)?.to_dtype(working)),
+            }
+        })
     }
 
     /// Makes a copy of the values.

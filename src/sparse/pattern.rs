@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     device::Device,
-    error::Result,
-    index::{self, Segments, check_count},
+    error::{Result, bail},
+    index::{self, MAX_COUNT, Segments},
     layout::PerDim,
     tensor::Tensor,
 };
@@ -69,7 +69,10 @@ impl Pattern {
     /// Where each row starts, and where the last one ends. The first `leading` dimensions of `order` number the rows.
     pub(super) fn starts(&self, order: &[usize], leading: usize) -> Result<Tensor> {
         let rows = self.size(&order[..leading]);
-        check_count(rows, "rows of a sparse tensor, in all batches,")?;
+        if rows > MAX_COUNT {
+            let sizes: Vec<_> = order[..leading].iter().map(|&dim| self.shape[dim]).collect();
+            bail!(Limit, "sizes {sizes:?} give more rows or columns to compress than the limit of {MAX_COUNT}");
+        }
         let numbers = self.along(&order[..leading]).words()?.swap_remove(0).numbers;
         index::count_below(&self.sorted(order, &numbers)?, 0, rows + 1)
     }

@@ -3,7 +3,6 @@
 use super::{SparseTensor, convert::last_of_matrix};
 use crate::{
     backend::DeviceKind,
-    copies::Reason,
     device::Device,
     dtype::DType,
     error::{Result, bail, named},
@@ -159,13 +158,7 @@ impl SparseTensor {
         let (own, shared): (PerDim<_>, PerDim<_>) = (0..batches).partition(is_own);
         let dims: PerDim<_> = own.iter().copied().chain([batches]).chain(shared).chain([batches + 1]).collect();
 
-        let (stored, working) = (&self.values.stored, self.dtype().working());
-        let values = self.values.compressed.get(&self.order, || {
-            match self.pattern.is_sorted(&self.order) && stored.dtype() == working {
-                true => Ok(stored.alias()),
-                false => self.copying(Reason::Compress, working, || self.sorted(stored)?.to_dtype(working)),
-            }
-        })?;
+        let values = self.compressed_values()?;
         let (rows, columns) = (self.pattern.rows(&self.order, last)?, self.pattern.columns(&self.order)?);
         let entries = Entries { columns: columns.operand().buffer(), values: values.operand().buffer() };
         rows.multiply(&out.permute(&dims[..])?, &dense.permute(&dims[..])?, own.len(), Some(entries))

@@ -109,7 +109,7 @@ eager_and_lazy! {
     round() Round;
     /// Whether it is NaN, as bool.
     isnan() IsNan;
-    /// The [`maximum`](Self::maximum) with 0.
+    /// 0 in place of each negative number. -0 and NaN keep their bits.
     relu() Relu;
     /// e to the power of a float.
     ///

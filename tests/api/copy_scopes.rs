@@ -67,6 +67,7 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
     check!("save_npy", Transfer, 64, lockstride::io::save_npy(folder.path().join("x.npy"), &x));
     check!("from_coo", Requested, 8, SparseTensor::from_coo(&swapped, &values, [4, 4]));
     check!("matmul", Compress, 8, x.matmul(&sparse));
+    check!("sum", Compress, 8, sparse.neg()?.sum(0, false));
     check!("matmul_into", Overlap, 64, sparse.matmul_into(&x, &x));
     check!("with_values", Requested, 8, sparse.with_values(&values));
     check!("to_sparse", Requested, 60, x.to_sparse());

@@ -127,7 +127,7 @@ fn fusing_changes_no_bit(device: &Device) -> Outcome {
     assert_same_bits::<f32>(&gelu.clone().tanh().eval()?.to_vec()?, &apart.tanh()?.to_vec()?, "a chain");
     let finite = vector(&[-1f32, 0.3, 2.], device)?;
     assert_eq!(finite.expr().exp().relu().sum((), false)?.item::<f32>()?, finite.exp()?.sum((), false)?.item::<f32>()?);
-    assert_same_bits(&vector(&[-2f32, -0., 3., f32::NAN], device)?.relu()?.to_vec()?, &[0., 0., 3., f32::NAN], "relu");
+    assert_same_bits(&vector(&[-2f32, -0., 3., f32::NAN], device)?.relu()?.to_vec()?, &[0., -0., 3., f32::NAN], "relu");
     assert_eq!(vector(&[-2, 3], device)?.relu()?.to_vec::<i32>()?, [0, 3]);
     Ok(())
 }
@@ -210,6 +210,7 @@ fn refusals(device: &Device) -> Outcome {
     refused((0..17).fold(x.expr(), |x, _| Expr::sin(x)).eval(), Kind::Limit, "eval", "17 maths functions");
     refused(Tensor::randn(1, DType::U8, generator, device), Kind::DType, "randn", "not u8");
     refused(x.normal_(0.0, -1.0, generator), Kind::Argument, "normal_", "-1.0");
+    refused(x.normal_(1e39, 1.0, generator), Kind::Argument, "normal_", "finite in f32");
     refused(Tensor::randperm(3, DType::F32, generator, device), Kind::DType, "randperm", "not f32");
     refused(Tensor::randperm(-1, DType::I64, generator, device), Kind::Shape, "randperm", "negative");
     refused(Tensor::randperm(1u64 << 31, DType::I64, generator, device), Kind::Limit, "randperm", "2147483648");

@@ -147,7 +147,8 @@ fn arithmetic_is_that_of_dense_tensors(device: &Device) -> Outcome {
         (a.nnz(), DType::I64)
     );
     for offset in -5..8 {
-        agree(a.diagonal(offset), x.diagonal(offset, 1, 2));
+        agree(a.diagonal(offset, -2, -1), x.diagonal(offset, 1, 2));
+        agree(a.diagonal(offset, 2, 0), x.diagonal(offset, 2, 0));
     }
     for (dims, keepdim) in [(&[0][..], false), (&[1], true), (&[-1], false), (&[2, 0], true), (&[0, 1, 2], false)] {
         agree(a.sum(dims, keepdim), x.sum(dims, keepdim));
@@ -289,7 +290,9 @@ fn refusals(device: &Device) -> Outcome {
 
     let vast = SparseTensor::from_coo(&list(&[0, 1, 2, 3]).view([2, 2])?, &values, [1u64 << 62; 2])?;
     assert_eq!(vast.add(&vast.transpose(0, 1)?)?.mul(values.narrow(0, 0, 1)?)?.sum((), false)?.item::<f32>()?, 4.);
+    let (tall, wide) = (values.narrow(0, 0, 1)?.expand((1u64 << 62, 1))?, values.narrow(0, 0, 1)?.expand(1u64 << 62)?);
+    assert_eq!(vast.mul(&tall * 3 + &wide * &tall)?.values()?.to_vec::<f32>()?, [4., 4.], "only at the entries");
     refused(vast.to_dense(), Kind::Limit, "to_dense", "limit");
-    refused(vast.to_csr(), Kind::Limit, "to_csr", "4611686018427387904 rows");
+    refused(vast.to_csr(), Kind::Limit, "to_csr", "sizes [4611686018427387904] give more rows");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::mpsc, time::Duration};
 
-use lockstride::{Device, Tensor};
+use lockstride::{Backend, DType, Device, ErrorKind, Tensor};
 use rayon::prelude::*;
 
 use crate::{
@@ -11,7 +11,13 @@ use crate::{
     support::{Coo, Sample, assert_same_bits},
 };
 
-crate::tests![eight_threads, inside_par_iter, tensors_move_between_threads, writes_are_atomic];
+crate::tests![
+    eight_threads,
+    inside_par_iter,
+    tensors_move_between_threads,
+    writes_are_atomic,
+    operands_on_each_others_device
+];
 
 type Job = Box<dyn Fn(usize) -> Outcome + Send + Sync>;
 
@@ -81,5 +87,25 @@ fn writes_are_atomic(device: &Device) -> Outcome {
         })?;
         assert_eq!(x.amin((), false)?.to_vec::<f32>()?, [40.]);
         Ok(())
+    })
+}
+
+/// Each call holds one device's lock and is handed work for another's.
+fn operands_on_each_others_device(device: &Device) -> Outcome {
+    let devices = [device.clone(), Device::new(Backend::Cpu)?];
+    let work = |own: &Device, other: &Device| -> Outcome {
+        let (x, y) = (Tensor::ones(2, DType::I32, own)?, Tensor::ones(2, DType::I32, other)?);
+        let (sparse, refusal) = (x.to_sparse()?, (own != other).then_some(ErrorKind::Device));
+        for _ in 0..1000 {
+            assert_eq!(sparse.mul(&y * 2).err().map(|error| error.kind()), refusal);
+            assert_eq!(x.repeat_interleave(&y * 2, 0).err().map(|error| error.kind()), refusal);
+        }
+        Ok(())
+    };
+    without_deadlock(move || {
+        std::thread::scope(|scope| {
+            let there = scope.spawn(|| work(&devices[0], &devices[1]));
+            work(&devices[1], &devices[0]).and(there.join().unwrap())
+        })
     })
 }

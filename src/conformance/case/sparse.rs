@@ -64,7 +64,7 @@ impl Scope<'_> {
             "neg" => x.neg()?.into(),
             "add" => x.add(y()?)?.into(),
             "sub" => x.sub(y()?)?.into(),
-            "diagonal" => x.diagonal(int("offset")?)?.into(),
+            "diagonal" => x.diagonal(int("offset")?, int("dim1")?, int("dim2")?)?.into(),
             "sum" => match (step.ints("dims")?, step.get("keepdim")?) {
                 (dims, keepdim) if dims.is_empty() => x.sum((), keepdim)?.into(),
                 (dims, keepdim) => x.sum(dims, keepdim)?.into(),

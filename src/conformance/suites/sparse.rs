@@ -152,7 +152,13 @@ pub(super) fn arithmetic(sweep: &mut Sweep) {
                 if op == "sum" { Values::Ordinary } else { Values::Mixed },
             );
             let fields = match (op, turn) {
-                ("diagonal", _) => return drop(draft.on(op, &x, json!({"offset": ([0, -6, 2, 9][turn])}))),
+                ("diagonal", _) => {
+                    return drop(draft.on(
+                        op,
+                        &x,
+                        json!({"offset": ([0, -6, 2, 9][turn]), "dim1": 1, "dim2": if turn < 2 { 2 } else { 0 }}),
+                    ));
+                }
                 ("sum", _) => return drop(draft.on(op, &x, json!({"dims": &[0, 2, 1][turn..], "keepdim": turn == 1}))),
                 ("with_values" | "mul", 1) => json!({"value": 1}),
                 ("with_values", _) => {

@@ -108,8 +108,11 @@ impl Header {
         match self.field {
             Field::Pattern => Ok(Literal::Integer(1)),
             Field::Integer => integer().map_err(|_| not_a(word, "whole number that fits i64")),
-            // On its way through f64, a large integer would lose its last digits.
-            Field::Real if !self.dtype.is_float() => integer().or_else(|_| real(word)),
+            // On its way through f64, a number could lose its last digits, or become whole.
+            Field::Real if !self.dtype.is_float() => match (real(word)?, whole(word)) {
+                (_, Some(whole)) => Ok(Literal::Integer(whole)),
+                (_, None) => bail!(DType, "{} cannot hold {} exactly", self.dtype, quoted(word)),
+            },
             Field::Real => real(word),
         }
     }
@@ -251,6 +254,20 @@ fn real(word: &str) -> Result<Literal> {
     // Fortran writes `1.5D+03`.
     let value = word.parse().or_else(|_| word.replace(['D', 'd'], "e").parse());
     value.map(Literal::Float).map_err(|_| not_a(word, "real number such as -1.5e3"))
+}
+
+/// The value of a valid real number, if that is exactly an integer.
+fn whole(word: &str) -> Option<i128> {
+    let (mantissa, exponent) = word.split_once(['e', 'E', 'd', 'D']).unwrap_or((word, "0"));
+    let (before, after) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = format!("{before}{after}");
+    match digits.trim_end_matches('0') {
+        "" | "+" | "-" => Some(0),
+        kept => {
+            let zeros = exponent.parse::<i64>().ok()?.checked_add(before.len() as i64 - kept.len() as i64)?;
+            kept.parse::<i128>().ok()?.checked_mul(10i128.checked_pow(zeros.try_into().ok()?)?)
+        }
+    }
 }
 
 fn not_a(word: &str, what: &str) -> Error {

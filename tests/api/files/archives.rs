@@ -79,6 +79,13 @@ fn refused_writes(device: &Device) -> Outcome {
     let (path, x) = (folder.path().join("x"), Tensor::arange(2, DType::F32, device)?);
     refused(io::save_npz(&path, [("a", &x), ("a", &x)]), Kind::Argument, "save_npz", "name \"a\"");
     refused(io::save_npz(&path, [("a\0", &x)]), Kind::Argument, "save_npz", "NUL");
+    refused(
+        io::save_npz(&path, [("a", &x), ("a.npy", &x)]),
+        Kind::Argument,
+        "save_npz",
+        "\"a.npy\" could not be found",
+    );
+    refused(io::save_npz(&path, [("__MACOSX/a", &x)]), Kind::Argument, "save_npz", "could not be found");
     refused(io::save_safetensors(&path, [("a", &x), ("a", &x)]), Kind::Argument, "save_safetensors", "name \"a\"");
     refused(io::save_safetensors(&path, [("__metadata__", &x)]), Kind::Argument, "save_safetensors", "reserves");
     let vast = x.narrow(0, 0, 1)?.expand([1usize << 62])?;

@@ -55,7 +55,7 @@ fn entries(loaded: Result<Loaded>) -> Result<(Vec<i64>, Vec<f64>)> {
 }
 
 fn npy(header: &str, data: &[u8]) -> Vec<u8> {
-    [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data].concat()
+    [b"\x93NUMPY\x01\x00", &(header.len() as u16 + 1).to_le_bytes()[..], header.as_bytes(), b"\n", data].concat()
 }
 
 fn array(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {

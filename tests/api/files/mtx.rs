@@ -107,7 +107,13 @@ fn dtype_conversion(device: &Device) -> Outcome {
         |dtype, text: &str| load_as(LoadOptions::new().dtype(dtype), "m.mtx", text, device)?.into_sparse()?.values();
     assert_eq!(load(DType::F32, CLEAN)?.to_vec::<f32>()?, [-2., 150.25]);
     assert_eq!(load(DType::I32, &CLEAN.replace(".25", "4"))?.to_vec::<i32>()?, [-2, 154]);
-    refused(load(DType::I64, CLEAN), Kind::DType, "load", "line 6: i64 cannot hold 0.25");
+    refused(load(DType::I64, CLEAN), Kind::DType, "load", "line 6: i64 cannot hold \".25\"");
+    for (text, value) in [("9007199254740993.0", 9007199254740993), ("-1200e-2", -12), ("+.5D1", 5), ("-0.0e999", 0)] {
+        assert_eq!(load(DType::I64, &CLEAN.replace("-2", text).replace(".25", "0"))?.to_vec::<i64>()?[0], value);
+    }
+    for text in ["1e-400", "1.00000000000000000001", "nan", "1e50"] {
+        refused(load(DType::I64, &CLEAN.replace(".25", text)), Kind::DType, "load", text);
+    }
     refused(load(DType::I32, &CLEAN.replace(".25", "2147483648")), Kind::DType, "load", "2147483648");
     assert_eq!(
         load(DType::I64, &CLEAN.replace("-2", "9007199254740993").replace(".25", "0"))?.to_vec::<i64>()?,

@@ -48,6 +48,10 @@ fn faults(device: &Device) -> Outcome {
     refused(with("'<f8'", "(x,)"), Kind::Format, "load", "'shape'");
     let bad_bool = npy("{'descr': '|b1', 'fortran_order': False, 'shape': (2,)}", &[1, 2]);
     refused(load("x.npy", bad_bool, device), Kind::Format, "load", "element 1 is the byte 2");
+    refused(with("'<f4', 'descr': '<i4'", "(1,)"), Kind::Format, "load", "'descr'");
+    let sound = super::array("<f4", "1,", &[0; 4]);
+    let (header, data) = sound.split_at(sound.len() - 5);
+    refused(load("x.npy", [header, b"\r", data].concat(), device), Kind::Format, "load", "copied as text");
     refused(with("'<c8'", "(1,)"), Kind::Unsupported, "load", "complex");
     refused(with("[('a', '<f8')]", "(1,)"), Kind::Unsupported, "load", "structured");
     refused(with("'|O'", "(1,)"), Kind::Unsupported, "load", "pickled");

@@ -99,6 +99,9 @@ fn replacing_is_like_writing(device: &Device) -> Outcome {
         io::save_npy(&link, &Tensor::arange(2, DType::I32, device)?)?;
         assert_eq!(io::load(&target, device)?.into_dense()?.to_vec::<i32>()?, [0, 1]);
         assert_eq!((link.is_symlink(), target.metadata()?.permissions().mode() & 0o777), (true, 0o600));
+        fs::remove_file(&target)?;
+        io::save_npy(&link, &Tensor::arange(2, DType::I32, device)?)?;
+        assert!(link.is_symlink() && target.is_file(), "a link to nothing");
     }
     Ok(())
 }
