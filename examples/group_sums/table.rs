@@ -26,7 +26,7 @@ impl Table {
         records.retain(|record| record.iter().any(|cell| !cell.is_empty()));
         let number = |cell: &str| cell.parse::<f64>().ok();
         if records.first().is_some_and(|first| first.iter().all(|cell| number(cell).is_none())) {
-            println!("The first line has no number, and is taken to be a header.");
+            println!("The first row has no number, and is taken to be a header.");
             records.remove(0);
         }
         // Words that look like `1,234` or `$5` count towards numbers, so that they are refused and not misread.
@@ -35,16 +35,17 @@ impl Table {
             let figures = records
                 .iter()
                 .filter(|record| record[column].contains(char::is_numeric) && !has_words(&record[column]));
-            2 * figures.count() >= records.iter().filter(|record| !record[column].is_empty()).count().max(1)
+            2 * figures.count() >= records.iter().filter(|record| !record[column].is_empty()).count()
         };
+        let has_cells = |&column: &usize| records.iter().any(|record| !record[column].is_empty());
         let (numeric, categorical): (Vec<_>, Vec<_>) =
-            (0..records.first().map_or(0, |first| first.len())).partition(is_numeric);
+            (0..records.first().map_or(0, |first| first.len())).filter(has_cells).partition(is_numeric);
         if numeric.is_empty() || categorical.is_empty() {
             return Err("the table needs a column of words and a column of numbers, with commas between them".into());
         }
 
         let numbered = Vec::from_iter(numeric.iter().map(|column| column + 1));
-        println!("Columns {numbered:?} are summed, from line {}.", records[0].position().map_or(1, |at| at.line()));
+        println!("Columns {numbered:?} are summed, from row {}.", row_of(&records[0]));
 
         let words = records.iter().flat_map(|record| categorical.iter().map(|&column| &record[column]));
         let names: Vec<_> = BTreeSet::from_iter(words).into_iter().map(String::from).collect();
@@ -53,9 +54,9 @@ impl Table {
             cells
                 .extend(categorical.iter().map(|&column| names.partition_point(|name| **name < record[column]) as f64));
             for &column in &numeric {
-                let (line, cell) = (record.position().map_or(0, |at| at.line()), &record[column]);
+                let (row, cell) = (row_of(record), &record[column]);
                 cells.push(number(cell).ok_or_else(|| {
-                    format!("line {line}, column {}: {cell:?} is not a number such as -1234.5", column + 1)
+                    format!("row {row}, column {}: {cell:?} is not a number such as -1234.5", column + 1)
                 })?);
             }
         }
@@ -75,4 +76,8 @@ impl Table {
     pub fn name(&self, category: f64) -> String {
         self.names.get(category as usize).map_or(format!("category {category}"), |name| format!("{name:?}"))
     }
+}
+
+fn row_of(record: &csv::StringRecord) -> u64 {
+    record.position().map_or(0, |at| at.record()) + 1
 }
