@@ -24,6 +24,11 @@ impl Pieces {
     pub(crate) fn count(&self) -> usize {
         self.starts.buffer.bytes() / size_of::<u32>() - 1
     }
+
+    /// Whether it has targets.
+    pub(crate) fn is_split(&self) -> bool {
+        self.targets.buffer.bytes() > 0
+    }
 }
 
 /// A list on the device. It comes to the host only if work must be split for a binding limit.
@@ -115,7 +120,7 @@ impl<'a> Op<'a> {
         assert!(op.widen.program.inputs[..] == [op.dense.dtype()] && number == op.dense.dtype().working());
         assert!(op.finish.program.inputs[..] == [number] && op.finish.program.result() == op.dst.dtype());
         assert!(!op.dst.shares_buffer(op.dense.buffer()) || dense.numel() == 0 || !dense.may_overlap(dst));
-        assert!(first.targets.buffer.bytes() > 0 || first.count() == op.rows());
+        assert!(first.is_split() || first.count() == op.rows());
         match op.entries {
             Some(Entries { columns, values }) => {
                 assert_eq!([columns.bytes() / size_of::<i32>(), values.bytes() / number.size()], [first.terms; 2])

@@ -226,7 +226,7 @@ fn sparse_product(op: &SparseProduct<'_>) {
     let word = |buffer, at| load(buffer, DType::I32, at) as usize;
     let mut entries = vec![Vec::new(); op.rows()];
     for piece in 0..pieces.count() {
-        let row = if pieces.targets.buffer.bytes() > 0 { word(&pieces.targets.buffer, 2 * piece) } else { piece };
+        let row = if pieces.is_split() { word(&pieces.targets.buffer, 2 * piece) } else { piece };
         entries[row].extend(word(&pieces.starts.buffer, piece)..word(&pieces.starts.buffer, piece + 1));
     }
     for output in 0..op.dst.layout().numel() {

@@ -90,10 +90,11 @@ mod wgpu {
         let folder = tempfile::tempdir().unwrap();
         let mut matrix = Matrix::new(1, Some(folder.path().into()));
         matrix.add_subject("wgpu:0".into(), String::new(), faulty.clone());
-        let row = probe::with(IgnoredOffset, || matrix.fuzz(1, Duration::from_secs(600), &|_| ()));
+        let row = probe::with(IgnoredOffset, || matrix.fuzz(2, Duration::from_secs(600), &|_| ()));
         let finding = &row.results[1].findings[0];
         let small = case::read(Path::new(finding.file.as_ref().unwrap())).unwrap().remove(0);
-        assert!(small.steps.len() <= 3 && small.steps[0]["data"].as_array().unwrap().len() <= 3, "{}", finding.message);
+        let is_short = small.steps[0]["data"].as_array().is_some_and(|data| data.len() <= 3);
+        assert!(small.steps.len() <= 3 && is_short, "{} in {:?}", finding.message, small.steps);
 
         let replay = |subject: &Subject| subject.judge(&small, folder.path(), None).0;
         assert!(matches!(probe::with(IgnoredOffset, || replay(&faulty)), Verdict::Failed(_)));

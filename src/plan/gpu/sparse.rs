@@ -43,92 +43,126 @@ impl Part {
     }
 }
 
+/// One round of a product.
+#[derive(Clone, Copy)]
+struct Round<'a, 'b> {
+    product: &'b SparseProduct<'a>,
+    pieces: &'a Pieces,
+    is_first: bool,
+    entries: Option<Entries<'a>>,
+    /// The operands at [`PLACES`].
+    slots: [Slot<'a>; 3],
+}
+
+impl Round<'_, '_> {
+    /// What each of its operands steps through besides the rows and the columns, and by which stride.
+    fn steps(&self, part: &Part, nest: &Nest) -> [(Range<usize>, isize); 3] {
+        let selectable = 0..self.product.dense.layout().shape()[self.product.dim];
+        let summed = if self.entries.is_some() { selectable } else { part.terms.clone() };
+        [(0..1, 0), (summed, nest.per_chunk.0[1]), (part.slots.clone(), self.product.columns() as isize)]
+    }
+}
+
 impl<'a> Planner<'a, '_> {
     pub(super) fn sparse_product(&mut self, product: &SparseProduct<'a>) -> Result<()> {
-        product.rounds.iter().enumerate().try_for_each(|(number, round)| {
-            let (pieces, rows) = (0..round.count(), 0..product.rows());
-            let whole = Part { pieces, terms: 0..round.terms, rows, slots: 0..round.slots };
-            self.pieces(product, number, &whole, Nest::of_sparse(product, number))
+        product.rounds.iter().enumerate().try_for_each(|(number, pieces)| {
+            let partials = |number: usize| Slot::new(&product.partials[number], product.number());
+            let source = if number == 0 { Slot::of(product.dense) } else { partials(number - 1) };
+            let slots = [Slot::of(product.dst), source, partials(number)];
+            let round = Round { product, pieces, is_first: number == 0, entries: product.entries_of(number), slots };
+            let whole = Part {
+                pieces: 0..pieces.count(),
+                terms: 0..pieces.terms,
+                rows: 0..product.rows(),
+                slots: 0..pieces.slots,
+            };
+            self.pieces(&round, &whole, Nest::of_sparse(product, number))
         })
     }
 
     /// Plans some pieces, for the columns of `nest`.
-    fn pieces(&mut self, product: &SparseProduct<'a>, number: usize, part: &Part, mut nest: Nest) -> Result<()> {
-        let (round, entries, dtype) = (&product.rounds[number], product.entries_of(number), product.number());
-        let source =
-            if number == 0 { Slot::of(product.dense) } else { Slot::new(&product.partials[number - 1], dtype) };
-        let slots = [Slot::of(product.dst), source, Slot::new(&product.partials[number], dtype)];
+    fn pieces(&mut self, round: &Round<'a, '_>, part: &Part, nest: Nest) -> Result<()> {
+        let mut windows = self.windows(round, part, &nest);
+        let too_wide = windows.iter().position(|window| window.bytes.len() > self.limits.window_bytes);
+        let Some(which) = too_wide.or((count(&nest.inner) > MAX_COUNT).then_some(0)) else {
+            return self.launch_pieces(round, part, nest, &windows);
+        };
+        // A later round has only some of the rows, which need not be known until now.
+        if !round.is_first
+            && let exact = self.part(round.pieces, part.pieces.clone())?
+            && exact.rows != part.rows
+        {
+            return self.pieces(round, &exact, nest);
+        }
 
-        // What each of those three steps through, besides the rows and the columns.
-        let indexed =
-            if entries.is_some() { 0..product.dense.layout().shape()[product.dim] } else { part.terms.clone() };
-        let steps = [(0..1, 0), (indexed, nest.per_chunk.0[1]), (part.slots.clone(), product.columns() as isize)];
-        let (first_row, rows) = part.enclosed(&nest.outer);
+        // How far the window reaches through what cutting the pieces, or one loop of columns, would shorten.
+        let length =
+            |axis: &Axis| PLACES.get(which).map_or(0, |&at| (axis.size - 1) * axis.strides.0[at].unsigned_abs());
+        let by_pieces = match round.steps(part, &nest).get(which) {
+            _ if part.pieces.len() == 1 => 0,
+            Some(_) if which == 0 || (which == 1 && round.entries.is_some()) => {
+                part.enclosed(&nest.outer).1.iter().map(length).sum()
+            }
+            Some((range, stride)) => range.len() * stride.unsigned_abs(),
+            None => 1,
+        };
+        let widest = (0..nest.inner.len()).max_by_key(|&axis| length(&nest.inner[axis])).unwrap_or(0);
+        let by_columns = length(&nest.inner[widest]);
+        if by_columns > 0 && (by_columns > by_pieces || too_wide.is_none()) {
+            return column_halves(&nest, widest).into_iter().try_for_each(|half| self.pieces(round, part, half));
+        }
+        if by_pieces > 0 {
+            let halves = self.piece_halves(round.pieces, part, &nest.outer)?;
+            return halves.iter().try_for_each(|half| self.pieces(round, half, nest.clone()));
+        }
+        let Window { buffer, bytes } = windows.swap_remove(which);
+        let refused = self.window("one column of the terms that a row may select", buffer, bytes).map(drop);
+        refused.map_err(|error| error.and("It spans less in a column-major operand, or one of fewer columns"))
+    }
+
+    /// The piece and the term that the lists' windows start with. Lists that share an index are all aligned there.
+    fn bases(&self, round: &Round<'_, '_>, part: &Part) -> [usize; 2] {
+        let firsts = [part.pieces.start, round.entries.map_or(0, |_| part.terms.start)];
+        firsts.map(|first| first - first % (self.limits.window_alignment / size_of::<u32>()))
+    }
+
+    /// Those of the operands, then of the pieces' starts and targets, and of any entries' columns and values.
+    fn windows(&self, round: &Round<'a, '_>, part: &Part, nest: &Nest) -> Vec<Window<'a>> {
+        let over = |buffer, span, size| Window { buffer, bytes: self.cover(span, size) };
+        let ((first_row, rows), mut windows) = (part.enclosed(&nest.outer), Vec::new());
         let origin = locate(&nest.outer, nest.start, first_row);
-        let mut windows = Vec::new();
-        for ((place, slot), (range, stride)) in PLACES.into_iter().zip(slots).zip(&steps) {
+        for ((place, slot), (range, stride)) in PLACES.into_iter().zip(round.slots).zip(round.steps(part, nest)) {
             let axes = rows.iter().chain(&nest.inner).map(|axis| (axis.size, axis.strides.0[place]));
             let positions = match range.is_empty() {
                 true => 0..0,
-                false => span(origin.0[place] + range.start as isize * stride, axes.chain([(range.len(), *stride)])),
+                false => span(origin.0[place] + range.start as isize * stride, axes.chain([(range.len(), stride)])),
             };
-            windows.extend(slot.buffer.map(|buffer| Window { buffer, bytes: self.cover(positions, slot.size) }));
+            windows.extend(slot.buffer.map(|buffer| over(buffer, positions, slot.size)));
         }
-
-        // Lists that share an index start on the same one, at which each of them is aligned.
-        let base = |first: usize| first - first % (self.limits.window_alignment / size_of::<u32>());
-        let (piece_base, term_base) = (base(part.pieces.start), entries.map_or(0, |_| base(part.terms.start)));
-        let is_split = round.targets.buffer.bytes() > 0;
-        let over = |buffer, span, size| Window { buffer, bytes: self.cover(span, size) };
-        windows.extend([
-            over(&round.starts.buffer, piece_base..part.pieces.end + 1, size_of::<u32>()),
-            over(&round.targets.buffer, if is_split { piece_base..part.pieces.end } else { 0..0 }, size_of::<Target>()),
-        ]);
-        if let Some(Entries { columns, values }) = entries {
-            let terms = term_base..part.terms.end;
-            windows.extend([over(columns, terms.clone(), size_of::<u32>()), over(values, terms, dtype.size())]);
+        let ([piece_base, term_base], Pieces { starts, targets, .. }) = (self.bases(round, part), round.pieces);
+        let targeted = if round.pieces.is_split() { piece_base..part.pieces.end } else { 0..0 };
+        windows.push(over(&starts.buffer, piece_base..part.pieces.end + 1, size_of::<u32>()));
+        windows.push(over(&targets.buffer, targeted, size_of::<Target>()));
+        if let Some(Entries { columns, values }) = round.entries {
+            windows.push(over(columns, term_base..part.terms.end, size_of::<u32>()));
+            windows.push(over(values, term_base..part.terms.end, round.product.number().size()));
         }
+        windows
+    }
 
-        let too_wide = windows.iter().position(|window| window.bytes.len() > self.limits.window_bytes);
-        if let Some(which) = too_wide.or((count(&nest.inner) > MAX_COUNT).then_some(0)) {
-            // A later round has only some of the rows, which need not be known until now.
-            if number > 0
-                && let exact = self.part(round, part.pieces.clone())?
-                && exact.rows != part.rows
-            {
-                return self.pieces(product, number, &exact, nest);
-            }
-            // How far the window reaches through what cutting the pieces, or one loop of columns, would shorten.
-            let length =
-                |axis: &Axis| PLACES.get(which).map_or(0, |&at| (axis.size - 1) * axis.strides.0[at].unsigned_abs());
-            let by_pieces = match steps.get(which) {
-                _ if part.pieces.len() == 1 => 0,
-                Some(_) if which == 0 || (which == 1 && entries.is_some()) => rows.iter().map(length).sum(),
-                Some((range, stride)) => range.len() * stride.unsigned_abs(),
-                None => 1,
-            };
-            let widest = (0..nest.inner.len()).max_by_key(|&axis| length(&nest.inner[axis])).unwrap_or(0);
-            let by_columns = length(&nest.inner[widest]);
-            if by_columns > 0 && (by_columns > by_pieces || too_wide.is_none()) {
-                return column_halves(&nest, widest)
-                    .into_iter()
-                    .try_for_each(|half| self.pieces(product, number, part, half));
-            }
-            if by_pieces > 0 {
-                let halves = self.piece_halves(round, part, &nest.outer)?;
-                return halves.iter().try_for_each(|half| self.pieces(product, number, half, nest.clone()));
-            }
-            let Window { buffer, bytes } = windows.swap_remove(which);
-            let refused = self.window("one column of the terms that a row may select", buffer, bytes).map(drop);
-            return refused
-                .map_err(|error| error.and("It spans less in a column-major operand, or one of fewer columns"));
-        }
-
-        for ((place, slot), window) in PLACES.into_iter().zip(slots).zip(&windows) {
+    fn launch_pieces(
+        &mut self,
+        round: &Round<'a, '_>,
+        part: &Part,
+        mut nest: Nest,
+        windows: &[Window<'a>],
+    ) -> Result<()> {
+        let (Round { product, slots: [dst, source, _], .. }, pieces, columns) =
+            (*round, part.pieces.len(), count(&nest.inner));
+        for ((place, slot), window) in PLACES.into_iter().zip(round.slots).zip(windows) {
             nest.start.0[place] -= (window.bytes.start / slot.size) as isize;
         }
-        let (pieces, columns) = (part.pieces.len(), count(&nest.inner));
-        let pattern = match entries {
+        let pattern = match round.entries {
             None => Pattern::SparseMerge,
             Some(_) if self.limits.gpu_shaped && columns <= MAX_STREAMED_COLUMNS => Pattern::SparseStream,
             Some(_) => Pattern::SparseColumns,
@@ -139,19 +173,12 @@ impl<'a> Planner<'a, '_> {
             Pattern::SparseStream => ((STAGE / part.terms.len().div_ceil(pieces).max(1)).min(GROUP), columns),
             _ => spread(columns / width),
         };
-        let same = Function::identity(dtype);
+        let (same, [piece_base, term_base]) = (Function::identity(product.number()), self.bases(round, part));
+        let Range { start, end } = part.pieces;
         let operands = Operands {
             finish: Some(product.finish),
-            arguments: &[
-                part.pieces.start,
-                part.pieces.end,
-                per_group,
-                tiles,
-                piece_base,
-                term_base,
-                product.columns(),
-            ],
-            ..Operands::of_map(slots[0], [source], if number == 0 { product.widen } else { &same })
+            arguments: &[start, end, per_group, tiles, piece_base, term_base, product.columns()],
+            ..Operands::of_map(dst, [source], if round.is_first { product.widen } else { &same })
         };
         let is_shared = nest.outer.iter().all(|axis| axis.strides.0[1] == 0);
         let work = Work {
@@ -159,9 +186,9 @@ impl<'a> Planner<'a, '_> {
             nest,
             items: pieces.div_ceil(per_group) * tiles,
             per_group: 1,
-            flags: if is_split { SPLIT } else { 0 } | if is_shared { SHARED } else { 0 },
+            flags: if round.pieces.is_split() { SPLIT } else { 0 } | if is_shared { SHARED } else { 0 },
         };
-        self.launch(&operands, &windows, 0, work)
+        self.launch(&operands, windows, 0, work)
     }
 
     fn part(&self, round: &Pieces, pieces: Range<usize>) -> Result<Part> {
