@@ -1,6 +1,6 @@
 //! What a backend is: its name, its devices, and the trait that runs the IR on one of them.
 
-use std::{fmt, ops::Range, str::FromStr};
+use std::{any::Any, fmt, ops::Range, str::FromStr, time::Duration};
 
 use crate::{
     dtype::DType,
@@ -109,6 +109,13 @@ pub struct DeviceInfo {
     pub driver: String,
 }
 
+impl DeviceInfo {
+    /// Whether it is the CUDA simulator of this project's tests, whose times mean nothing.
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.name.contains("(cuda-sim)")
+    }
+}
+
 /// Prints as `wgpu:0 (its name)`.
 impl fmt::Display for DeviceInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -124,6 +131,12 @@ pub(crate) const TRANSFER: usize = 16 << 20;
 
 /// Takes each piece of a transfer, with the number of bytes before it.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]) -> Result<()>;
+
+/// A backend's own handle on the start and the end of some queued work.
+pub(crate) type Stopwatch = Box<dyn Any + Send>;
+
+/// The most that one thread leaves unread on a device. More would fill CUDA's queue, and a launch would wait.
+pub(crate) const MAX_STOPWATCHES: usize = 128;
 
 /// One open device. Calls take effect in the order in which they are made.
 ///
@@ -165,6 +178,21 @@ pub(crate) trait Executor: Send {
 
     /// Queues an op. A backend that has `limits` gets the launches that carry it out.
     fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()>;
+
+    /// Does now what `run` would do at the first launch of a kernel. Tells whether there was anything to do.
+    fn compile(&mut self, _launch: &Launch<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As `run`, between two timestamps if the device has them.
+    fn run_timed(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<Option<Stopwatch>> {
+        self.run(op, launches).map(|()| None)
+    }
+
+    /// Waits for queued work, and tells when each of some stopwatches ran, from the start of the first.
+    fn read_times(&mut self, _stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
+        Ok(Vec::new())
+    }
 
     /// Waits for queued work, and reports any fault in it.
     fn wait(&mut self) -> Result<()>;

@@ -11,13 +11,14 @@ use parking_lot::{Mutex, ReentrantMutex};
 
 use crate::{
     backend::{Arithmetic, Backend, DeviceInfo, DeviceKind, Executor},
-    backends,
+    backends, call,
     dtype::DType,
     error::{Result, bail, named},
     host,
     ir::{Buffer, Op},
     memory::{self, Allocator, MemoryStats},
     plan::gpu,
+    profile::{self, Kind},
 };
 
 /// Where tensors live and ops run: a cheap handle that threads can share.
@@ -40,7 +41,10 @@ pub struct Device(Arc<Open>);
 
 struct Open {
     info: DeviceInfo,
-    /// Never held while user code runs, or while the calling thread could steal rayon work.
+    limits: Option<gpu::Limits>,
+    /// Of f32 and of f64.
+    arithmetic: [Arithmetic; 2],
+    /// Never held while the calling thread could steal rayon work, or while user code runs, but for a kernel's CPU body.
     executor: ReentrantMutex<RefCell<Box<dyn Executor>>>,
     allocator: Allocator,
 }
@@ -126,7 +130,7 @@ impl Device {
     /// `LOCKSTRIDE_ARITHMETIC=integer` or `guarded` in the environment makes wgpu trust a device no
     /// further than that. f16 and bf16 compute in f32, and integers are always native.
     pub fn arithmetic(&self, dtype: DType) -> Arithmetic {
-        if dtype.is_float() { self.executing(|executor| executor.arithmetic(dtype)) } else { Arithmetic::Native }
+        if dtype.is_float() { self.0.arithmetic[usize::from(dtype == DType::F64)] } else { Arithmetic::Native }
     }
 
     /// Waits until all queued work is done.
@@ -134,7 +138,7 @@ impl Device {
     /// # Errors
     /// [`Driver`](crate::ErrorKind::Driver) if that work failed.
     pub fn synchronize(&self) -> Result<()> {
-        named("synchronize", || self.executing(|executor| executor.wait()))
+        named("synchronize", || self.wait())
     }
 }
 
@@ -171,7 +175,8 @@ impl Device {
     ///
     /// The cache yields to it. An allocation that still passes it gives [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
     pub fn set_memory_limit(&self, bytes: Option<usize>) {
-        self.atomically(|| self.0.allocator.with(|state| state.limit = bytes));
+        let _between_ops = (!call::is_in_kernel()).then(|| self.0.executor.lock());
+        self.0.allocator.with(|state| state.limit = bytes);
     }
 
     /// What [`set_memory_limit`](Self::set_memory_limit) set.
@@ -206,6 +211,8 @@ impl Device {
     pub(crate) fn from_executor(info: DeviceInfo, executor: Box<dyn Executor>) -> Self {
         Self(Arc::new(Open {
             info,
+            limits: executor.limits(),
+            arithmetic: [DType::F32, DType::F64].map(|dtype| executor.arithmetic(dtype)),
             executor: ReentrantMutex::new(RefCell::new(executor)),
             allocator: Allocator::default(),
         }))
@@ -229,7 +236,7 @@ impl Device {
 
     /// What the planner must know of it, if it runs kernels.
     pub(crate) fn limits(&self) -> Option<gpu::Limits> {
-        self.executing(|executor| executor.limits())
+        self.0.limits
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
@@ -257,7 +264,7 @@ impl Device {
     pub(crate) fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         assert!(offset + data.len() <= buffer.bytes());
         if !data.is_empty() {
-            self.executing(|executor| executor.write(buffer, offset, data))?;
+            self.transfer(Kind::Upload, data.len(), |executor| executor.write(buffer, offset, data))?;
             self.0.allocator.with(|state| state.stats.uploaded += data.len() as u64);
         }
         Ok(())
@@ -297,10 +304,25 @@ impl Device {
     ) -> Result<()> {
         assert!(bytes.end <= buffer.bytes());
         if !bytes.is_empty() {
-            self.executing(read)?;
+            self.transfer(Kind::Download, bytes.len(), read)?;
             self.0.allocator.with(|state| state.stats.downloaded += bytes.len() as u64);
         }
         Ok(())
+    }
+
+    /// In a profile, the device is idle before and after, so that the time is the transfer's own.
+    fn transfer(&self, kind: Kind, bytes: usize, work: impl FnOnce(&mut dyn Executor) -> Result<()>) -> Result<()> {
+        if !profile::is_on() {
+            return self.executing(work);
+        }
+        self.wait()?;
+        profile::on_host(kind, self, bytes, || self.executing(|executor| work(executor).and_then(|()| executor.wait())))
+    }
+
+    fn wait(&self) -> Result<()> {
+        let wait = || self.executing(|executor| executor.wait());
+        // The CPU has no queue.
+        if self.limits().is_some() { profile::on_host(Kind::Wait, self, 0, wait) } else { wait() }
     }
 
     pub(crate) fn run(&self, op: &Op<'_>) -> Result<()> {
@@ -309,6 +331,9 @@ impl Device {
         let services = gpu::Services { scratch: &allocate, read: &|buffer, data| self.read(buffer, 0, data) };
         let launches = self.limits().map(|limits| gpu::plan(op, &limits, services));
         let launches = launches.transpose()?.unwrap_or_default();
+        if profile::is_on() {
+            return profile::run(self, op, &launches);
+        }
         self.executing(|executor| executor.run(op, &launches))
     }
 }

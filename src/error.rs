@@ -34,7 +34,7 @@ pub enum ErrorKind {
     Overlap,
     /// The call would copy, inside [`copies::forbid`](crate::copies::forbid).
     Copy,
-    /// A tensor from the [`Workspace`](crate::Workspace) is still alive.
+    /// A tensor from the [`Workspace`](crate::Workspace) is still alive, or the CPU body of a kernel called the library.
     InUse,
     /// Dtypes differ, or a value does not fit its dtype.
     DType,
@@ -50,6 +50,10 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A driver or a kernel compiler failed.
     Driver,
+    /// A [`Kernel`](crate::kernel::Kernel) has no body for the device's backend.
+    MissingBody,
+    /// Its body does not compile.
+    Compile,
     /// A file could not be read or written.
     Io,
     /// A file's content is malformed.
@@ -108,6 +112,8 @@ impl fmt::Display for ErrorKind {
             Self::Limit => "limit",
             Self::OutOfMemory => "memory",
             Self::Driver => "driver",
+            Self::MissingBody => "missing_body",
+            Self::Compile => "compile",
             Self::Io => "io",
             Self::Format => "format",
         })
@@ -119,7 +125,7 @@ impl fmt::Display for ErrorKind {
 /// One that may copy needs `#[track_caller]`, so that its copies name the user's line.
 #[track_caller]
 pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    crate::copies::during((op, Location::caller()), body).map_err(|error| Error { op, ..error })
+    crate::call::during((op, Location::caller()), body).map_err(|error| Error { op, ..error })
 }
 
 macro_rules! error {

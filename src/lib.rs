@@ -37,6 +37,7 @@ mod args;
 mod backend;
 #[path = "../backends/mod.rs"]
 mod backends;
+mod call;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 pub mod copies;
@@ -50,6 +51,7 @@ mod host;
 mod index;
 pub mod io;
 mod ir;
+pub mod kernel;
 mod layout;
 mod literal;
 mod memory;
@@ -57,6 +59,7 @@ mod numerics;
 mod plan;
 #[cfg(test)]
 mod probe;
+pub mod profile;
 mod random;
 mod sparse;
 mod tensor;
@@ -64,6 +67,7 @@ mod tensor;
 #[allow(dead_code, reason = "the API tests use the rest")]
 #[path = "../tests/common.rs"]
 mod testing;
+mod units;
 
 pub use args::{Int, Ints, SliceBound};
 pub use backend::{Arithmetic, Backend, DeviceInfo, DeviceKind};
@@ -88,5 +92,7 @@ pub use tensor::{Factor, Tensor, Workspace};
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/files.md")]
+#[doc = include_str!("../docs/profiling.md")]
 #[cfg_attr(feature = "conformance", doc = include_str!("../docs/conformance.md"))]
+#[cfg_attr(feature = "conformance", doc = include_str!("../docs/kernels.md"))]
 struct Manual;

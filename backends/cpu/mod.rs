@@ -1,6 +1,7 @@
 //! The CPU backend. An op runs at once, on the calling thread and on helpers from a private pool.
 
 mod blocks;
+mod custom;
 mod fold;
 mod indexed;
 mod machine;
@@ -76,6 +77,7 @@ impl Executor for Cpu {
                 op.dst.dtype(), S => sparse::run::<S>(op, &self.pool);
                 I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64
             ),
+            Op::Custom(op) => custom::run(op, &self.pool),
         }
         Ok(())
     }

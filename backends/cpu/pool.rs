@@ -45,6 +45,10 @@ impl Pool {
         Ok(Self { helpers: helpers.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))? })
     }
 
+    pub(super) fn threads(&self) -> usize {
+        1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+    }
+
     /// Shares `items` of `cost` elements each among the threads, in ranges that are worth handing out.
     pub(super) fn share(&self, items: usize, cost: usize, task: &(dyn Fn(Range<usize>) + Sync)) {
         let per_task = TASK.div_ceil(cost);

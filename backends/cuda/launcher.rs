@@ -13,13 +13,14 @@ use smallvec::SmallVec;
 use super::{
     address,
     cache::Cache,
+    custom,
     driver::Context,
     nvrtc::{Nvrtc, Target},
     source::source,
 };
 use crate::{
     error::Result,
-    plan::gpu::{GROUP, Kernel, Launch},
+    plan::gpu::{Code, GROUP, Launch},
 };
 
 /// The keys of `cuLaunchKernel`'s `extra` list, which `cuda.h` defines as macros.
@@ -28,7 +29,10 @@ const PARAM_BUFFER_POINTER: *mut c_void = ptr::without_provenance_mut(1);
 const PARAM_BUFFER_SIZE: *mut c_void = ptr::without_provenance_mut(2);
 
 #[derive(Clone, Copy)]
-pub(super) struct Function(sys::CUfunction);
+struct Function {
+    raw: sys::CUfunction,
+    threads: u32,
+}
 
 // SAFETY: a function belongs to its context, not to a thread, and its module is never unloaded.
 unsafe impl Send for Function {}
@@ -38,7 +42,7 @@ pub(super) struct Launcher {
     nvrtc: Nvrtc,
     target: Target,
     cache: Cache,
-    loaded: HashMap<Kernel, Function>,
+    loaded: HashMap<Code, Function>,
 }
 
 impl Launcher {
@@ -46,29 +50,38 @@ impl Launcher {
         Self { context: Arc::clone(context), nvrtc, target, cache: Cache::from_env(), loaded: HashMap::new() }
     }
 
-    pub(super) fn function(&mut self, kernel: &Kernel) -> Result<Function> {
-        if let Some(&function) = self.loaded.get(kernel) {
-            return Ok(function);
+    /// Tells whether it was not loaded before.
+    pub(super) fn load(&mut self, code: &Code) -> Result<bool> {
+        if self.loaded.contains_key(code) {
+            return Ok(false);
         }
-        let (source, options) = (source(kernel), self.target.options());
+        let (source, name, threads) = match code {
+            Code::Own(kernel) => (source(kernel), kernel.family().into(), GROUP),
+            Code::Custom(variant) => (custom::source(variant), custom::entry_point(variant), variant.threads()),
+        };
         #[cfg(test)]
         let source = crate::probe::edit(source);
+        let options = self.target.options();
         let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {
-            let compiled = self.nvrtc.compile(&source, self.target, &options)?;
-            log::debug!("compiled {kernel:?} {}", compiled.log);
+            let compiled = self.nvrtc.compile(&source, self.target, &options).map_err(|why| match code {
+                Code::Own(_) => why,
+                Code::Custom(variant) => custom::blame(variant, why),
+            })?;
+            log::debug!("compiled {code:?} {}", compiled.log);
             Ok(compiled.image)
         })?;
-        let name = CString::new(kernel.family()).expect("a family's name has no NUL");
+        let name = CString::new(name).expect("a kernel's name is an identifier");
         // SAFETY: the image is NVRTC's whole output, and the driver copies it.
-        let function = self.context.enter("cuModuleLoadData", || unsafe {
-            result::module::get_function(result::module::load_data(image.as_ptr().cast())?, name).map(Function)
+        let raw = self.context.enter("cuModuleLoadData", || unsafe {
+            result::module::get_function(result::module::load_data(image.as_ptr().cast())?, name)
         })?;
-        self.loaded.insert(kernel.clone(), function);
-        Ok(function)
+        self.loaded.insert(code.clone(), Function { raw, threads: threads as u32 });
+        Ok(true)
     }
 
-    pub(super) fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
-        let Function(function) = self.function(&launch.kernel)?;
+    /// Queues a launch of a loaded kernel.
+    pub(super) fn launch(&self, launch: &Launch<'_>) -> Result<()> {
+        let Function { raw, threads } = self.loaded[&launch.code];
         let pointers = launch.windows.iter().map(|window| address(window.buffer, window.bytes.start));
         let params = launch.params.iter().map(|&value| value as u64);
         let mut block: SmallVec<[u64; 256]> = pointers.chain([launch.first_group.into()]).chain(params).collect();
@@ -76,11 +89,10 @@ impl Launcher {
         let mut extra =
             [PARAM_BUFFER_POINTER, block.as_mut_ptr().cast(), PARAM_BUFFER_SIZE, (&raw mut size).cast(), PARAM_END];
         let (stream, none) = (self.context.stream, ptr::null_mut());
-        // SAFETY: the block has the layout of the kernel's `Params` and is copied by the call. The
-        // planner keeps every access inside the windows, which are freed in stream order.
+        // SAFETY: the block has the layout of the kernel's `Params` and is copied by the call. The planner, or the
+        // author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
         self.context.enter("cuLaunchKernel", || unsafe {
-            sys::cuLaunchKernel(function, launch.groups, 1, 1, GROUP as u32, 1, 1, 0, stream, none, extra.as_mut_ptr())
-                .result()
+            sys::cuLaunchKernel(raw, launch.groups, 1, 1, threads, 1, 1, 0, stream, none, extra.as_mut_ptr()).result()
         })
     }
 }

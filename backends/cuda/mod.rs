@@ -1,6 +1,8 @@
 //! The CUDA backend. The driver and NVRTC are loaded at run time, so building needs neither.
 
 mod cache;
+mod clock;
+mod custom;
 mod driver;
 mod launcher;
 mod locate;
@@ -9,7 +11,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use cudarc::driver::result;
 
@@ -18,7 +20,7 @@ use self::{
     launcher::Launcher,
 };
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind, Executor},
+    backend::{Backend, DeviceInfo, DeviceKind, Executor, Stopwatch},
     error::{Result, bail},
     ir::{Buffer, Op},
     plan::gpu::{Launch, Limits},
@@ -83,8 +85,20 @@ impl Executor for Cuda {
 
     fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
         // All are compiled first, so that an op that fails there has written nothing.
-        launches.iter().try_for_each(|launch| self.launcher.function(&launch.kernel).map(drop))?;
+        launches.iter().try_for_each(|launch| self.compile(launch).map(drop))?;
         launches.iter().try_for_each(|launch| self.launcher.launch(launch))
+    }
+
+    fn compile(&mut self, launch: &Launch<'_>) -> Result<bool> {
+        self.launcher.load(&launch.code)
+    }
+
+    fn run_timed(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<Option<Stopwatch>> {
+        clock::time(&Arc::clone(&self.context), || self.run(op, launches)).map(Some)
+    }
+
+    fn read_times(&mut self, stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
+        clock::read(&self.context, &stopwatches)
     }
 
     fn wait(&mut self) -> Result<()> {

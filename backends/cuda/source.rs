@@ -11,8 +11,9 @@ macro_rules! kernels {
         concat!($("#line 1 \"kernels/", $name, "\"\n", include_str!(concat!("../../kernels/", $name))),+)
     };
 }
+pub(super) use kernels;
 
-const CUDA: Dialect = Dialect {
+pub(super) const CUDA: Dialect = Dialect {
     head: |name, parameters, result| {
         let parameters: String = parameters.iter().map(|(name, kind)| format!(", {kind} {name}")).collect();
         format!("FUNCTION {result} {name}(const Params& params{parameters})")

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use super::{
-    binding, create_buffer,
+    binding,
+    clock::Queries,
+    create_buffer, custom,
     faults::Faults,
     queue::{Command, Queue},
     raw,
@@ -12,7 +14,7 @@ use super::{
 use crate::{
     backend::WORD,
     error::Result,
-    plan::gpu::{Kernel, Launch, Window},
+    plan::gpu::{Code, Launch, Variant, Window},
 };
 
 /// Words for one `Launch` of `launch.wgsl`.
@@ -23,7 +25,7 @@ const HEADER: usize = 4;
 
 pub(super) struct Dispatcher {
     device: wgpu::Device,
-    pipelines: HashMap<Kernel, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
+    pipelines: HashMap<Code, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
     trust: Trust,
     /// Lets a test plant a fault in the shaders.
     #[cfg(test)]
@@ -53,44 +55,84 @@ impl Dispatcher {
         self.pipelines.clear();
     }
 
-    pub(super) fn compile(&mut self, kernel: &Kernel, faults: &Faults) -> Result<()> {
-        if self.pipelines.contains_key(kernel) {
-            return Ok(());
+    /// Tells whether it was not compiled before.
+    pub(super) fn compile(&mut self, code: &Code, faults: &Faults) -> Result<bool> {
+        if self.pipelines.contains_key(code) {
+            return Ok(false);
         }
-        let source = source(kernel, self.trust);
-        #[cfg(test)]
-        let source = crate::probe::edit((self.edit)(source));
-        log::debug!("compiling {kernel:?}");
-        log::trace!("{source}");
-        let compiled = faults.catch(|| {
-            let label = Some(kernel.family());
-            let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
-            // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
-            let checks =
-                wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-            // SAFETY: every loop in `shaders/` counts up to a bound.
-            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
-            let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label,
-                layout: None,
-                module: &module,
-                entry_point: Some("main"),
-                // Kernels read only the workgroup memory that they wrote.
-                compilation_options: wgpu::PipelineCompilationOptions {
-                    constants: &[],
-                    zero_initialize_workgroup_memory: false,
-                },
-                cache: None,
-            });
-            let layout = pipeline.get_bind_group_layout(0);
-            Ok((pipeline, layout))
-        })?;
-        self.pipelines.insert(kernel.clone(), compiled);
-        Ok(())
+        log::debug!("compiling {code:?}");
+        let pipeline = match code {
+            Code::Own(kernel) => {
+                let source = source(kernel, self.trust);
+                #[cfg(test)]
+                let source = crate::probe::edit((self.edit)(source));
+                faults.catch(|| Ok(self.pipeline(code.name(), &source, None)))?
+            }
+            Code::Custom(variant) => {
+                let source = custom::Source::new(variant, self.trust);
+                let compiled = faults.catch(|| Ok(self.pipeline(code.name(), &source.code, Some(variant))));
+                compiled.map_err(|why| if faults.check_alive().is_ok() { source.blame(why) } else { why })?
+            }
+        };
+        let layout = faults.catch(|| Ok(pipeline.get_bind_group_layout(0)))?;
+        self.pipelines.insert(code.clone(), (pipeline, layout));
+        Ok(true)
     }
 
-    /// Queues a launch of a compiled kernel.
-    pub(super) fn dispatch(&self, launch: &Launch<'_>, queue: &mut Queue, faults: &Faults) -> Result<()> {
+    fn pipeline(&self, name: &str, source: &str, custom: Option<&Variant>) -> wgpu::ComputePipeline {
+        log::trace!("{source}");
+        let descriptor =
+            wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
+        // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
+        let checks =
+            wgpu::ShaderRuntimeChecks { force_loop_bounding: custom.is_some(), ..wgpu::ShaderRuntimeChecks::checked() };
+        // SAFETY: every loop in `shaders/` counts up to a bound, and a user's code gets every check.
+        let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+        self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some(name),
+            layout: custom.map(|variant| self.layout(variant)).as_ref(),
+            module: &module,
+            entry_point: Some(if custom.is_some() { custom::ENTRY_POINT } else { "main" }),
+            // Our kernels read only the workgroup memory that they wrote.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: custom.is_some(),
+            },
+            cache: None,
+        })
+    }
+
+    /// wgpu's own guess would lack the tensors that a body does not use.
+    fn layout(&self, variant: &Variant) -> wgpu::PipelineLayout {
+        let storage = variant
+            .written
+            .iter()
+            .chain(&[true])
+            .map(|written| wgpu::BufferBindingType::Storage { read_only: !written });
+        let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+            count: None,
+        };
+        let entries: Vec<_> =
+            (0..).zip([wgpu::BufferBindingType::Uniform].into_iter().chain(storage)).map(entry).collect();
+        let group =
+            self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            bind_group_layouts: &[Some(&group)],
+            ..Default::default()
+        })
+    }
+
+    /// Queues a launch of a compiled kernel, which writes the first of two timestamps before it, or the second after it.
+    pub(super) fn dispatch(
+        &self,
+        launch: &Launch<'_>,
+        stamps: Option<(Queries, [bool; 2])>,
+        queue: &mut Queue,
+        faults: &Faults,
+    ) -> Result<()> {
         let mut words = [0; SLOT];
         words[0] = launch.first_group;
         for (field, &value) in launch.params.iter().enumerate() {
@@ -107,10 +149,10 @@ impl Dispatcher {
             .zip([queue.uniform(bytemuck::cast_slice(&words))?].into_iter().chain(windows))
             .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
             .collect();
-        let (pipeline, layout) = &self.pipelines[&*launch.kernel];
+        let (pipeline, layout) = &self.pipelines[&launch.code];
         let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
         let group = faults.catch(|| Ok(self.device.create_bind_group(&descriptor)))?;
         let bytes = launch.windows.iter().map(|window| window.bytes.len()).sum();
-        queue.push(Command::Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups }, bytes)
+        queue.push(Command::Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups, stamps }, bytes)
     }
 }

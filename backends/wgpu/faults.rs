@@ -42,7 +42,7 @@ impl Faults {
         let _ = self.lost.set(format!("queued work could not be submitted: {}", why.message()));
     }
 
-    fn check_alive(&self) -> Result<()> {
+    pub(super) fn check_alive(&self) -> Result<()> {
         match self.lost.get() {
             Some(why) => bail!(Driver, "the wgpu device was lost ({why})"),
             None => Ok(()),

@@ -1,6 +1,8 @@
 //! The wgpu backend: buffers and transfers.
 
 mod adapters;
+mod clock;
+mod custom;
 mod dispatch;
 mod faults;
 mod queue;
@@ -9,7 +11,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-use std::{num::NonZero, ops::Range, sync::mpsc};
+use std::{num::NonZero, ops::Range, sync::mpsc, time::Duration};
 
 pub(super) use self::adapters::list;
 use self::{
@@ -18,11 +20,12 @@ use self::{
     queue::{Command, Queue},
 };
 use crate::{
-    backend::{Arithmetic, Executor, Sink, TRANSFER, WORD},
+    backend::{Arithmetic, Executor, Sink, Stopwatch, TRANSFER, WORD},
     dtype::DType,
     error::{Result, bail, error},
     ir::{Buffer, Op},
     plan::gpu::{Launch, Limits},
+    profile,
 };
 
 pub(crate) struct Wgpu {
@@ -32,6 +35,7 @@ pub(crate) struct Wgpu {
     dispatcher: Dispatcher,
     /// What reads go through. It is kept for the next one.
     staging: Option<wgpu::Buffer>,
+    last_queries: Option<clock::Queries>,
     limits: Limits,
 }
 
@@ -44,7 +48,7 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
     }
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("lockstride"),
-        required_features: f64_features,
+        required_features: f64_features | (adapter.features() & wgpu::Features::TIMESTAMP_QUERY),
         required_limits: adapter.limits(),
         ..Default::default()
     };
@@ -61,7 +65,7 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
     };
     let faults = Faults::watch(&device);
     let (queue, dispatcher) = faults.catch(|| Ok((Queue::new(&device, queue, &faults), Dispatcher::new(&device))))?;
-    let mut wgpu = Wgpu { device, queue, faults, dispatcher, staging: None, limits };
+    let mut wgpu = Wgpu { device, queue, faults, dispatcher, staging: None, last_queries: None, limits };
     self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
     Ok(wgpu)
 }
@@ -159,8 +163,34 @@ impl Executor for Wgpu {
 
     fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
         // All are compiled first, so that an op that fails there has written nothing.
-        launches.iter().try_for_each(|launch| self.dispatcher.compile(&launch.kernel, &self.faults))?;
-        launches.iter().try_for_each(|launch| self.dispatcher.dispatch(launch, &mut self.queue, &self.faults))
+        launches.iter().try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))?;
+        launches.iter().try_for_each(|launch| self.dispatcher.dispatch(launch, None, &mut self.queue, &self.faults))
+    }
+
+    fn compile(&mut self, launch: &Launch<'_>) -> Result<bool> {
+        let is_new = self.dispatcher.compile(&launch.code, &self.faults)?;
+        if is_new {
+            // Some drivers compile only at the first dispatch, even of no workgroups.
+            profile::stalled(|| self.wait())?;
+            self.dispatcher.dispatch(&Launch { groups: 0, ..launch.clone() }, None, &mut self.queue, &self.faults)?;
+            self.wait()?;
+        }
+        Ok(is_new)
+    }
+
+    fn run_timed(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<Option<Stopwatch>> {
+        let Some(queries) = self.queries()? else { return self.run(op, launches).map(|()| None) };
+        for (at, launch) in launches.iter().enumerate() {
+            self.dispatcher.compile(&launch.code, &self.faults)?;
+            let ends = [at == 0, at + 1 == launches.len()];
+            let stamps = ends.contains(&true).then(|| (queries.clone(), ends));
+            self.dispatcher.dispatch(launch, stamps, &mut self.queue, &self.faults)?;
+        }
+        Ok(Some(Box::new(queries)))
+    }
+
+    fn read_times(&mut self, stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
+        self.resolve(stopwatches)
     }
 
     fn wait(&mut self) -> Result<()> {

@@ -2,8 +2,11 @@
 
 use std::collections::VecDeque;
 
-use super::{binding, create_buffer, faults::Faults};
-use crate::error::{Result, bail};
+use super::{binding, clock::Queries, create_buffer, faults::Faults};
+use crate::{
+    error::{Result, bail},
+    profile,
+};
 
 /// The bytes of parameters and uploads in one submission. It holds 128 launches.
 const ARENA: usize = 128 << 10;
@@ -21,8 +24,21 @@ const WORTH_STARTING: usize = 8 << 20;
 pub(super) const MAX_SUBMITTED: usize = 8;
 
 pub(super) enum Command {
-    Dispatch { pipeline: wgpu::ComputePipeline, group: wgpu::BindGroup, groups: u32 },
-    Copy { from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize },
+    Dispatch {
+        pipeline: wgpu::ComputePipeline,
+        group: wgpu::BindGroup,
+        groups: u32,
+        stamps: Option<(Queries, [bool; 2])>,
+    },
+    Copy {
+        from: (wgpu::Buffer, usize),
+        to: (wgpu::Buffer, usize),
+        bytes: usize,
+    },
+    Resolve {
+        queries: Queries,
+        to: (wgpu::Buffer, usize),
+    },
 }
 
 pub(super) struct Queue {
@@ -53,6 +69,11 @@ impl Queue {
             submitted: VecDeque::new(),
             submissions: 0,
         }
+    }
+
+    /// The nanoseconds in one tick of a timestamp.
+    pub(super) fn timestamp_period(&self) -> f32 {
+        self.queue.get_timestamp_period()
     }
 
     /// Puts `data` in the arena for the next command, and gives its place.
@@ -111,7 +132,7 @@ impl Queue {
         self.submissions += 1;
         if self.submitted.len() > MAX_SUBMITTED {
             let oldest = self.submitted.pop_front();
-            self.wait_for(oldest)?;
+            profile::stalled(|| self.wait_for(oldest))?;
         }
         Ok(())
     }
@@ -121,12 +142,28 @@ impl Queue {
         let mut pass = None;
         for command in &self.commands {
             match command {
-                Command::Dispatch { pipeline, group, groups } => {
-                    let pass =
-                        pass.get_or_insert_with(|| encoder.begin_compute_pass(&Default::default()).forget_lifetime());
-                    pass.set_pipeline(pipeline);
-                    pass.set_bind_group(0, group, &[]);
-                    pass.dispatch_workgroups(*groups, 1, 1);
+                Command::Dispatch { pipeline, group, groups, stamps } => {
+                    let timestamp_writes = stamps.as_ref().map(|(Queries { set, first }, [starts, ends])| {
+                        wgpu::ComputePassTimestampWrites {
+                            query_set: set,
+                            beginning_of_pass_write_index: starts.then_some(*first),
+                            end_of_pass_write_index: ends.then_some(first + 1),
+                        }
+                    });
+                    // A timed dispatch has a pass to itself.
+                    let mut open = pass.take().filter(|_| stamps.is_none()).unwrap_or_else(|| {
+                        encoder
+                            .begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
+                            .forget_lifetime()
+                    });
+                    open.set_pipeline(pipeline);
+                    open.set_bind_group(0, group, &[]);
+                    open.dispatch_workgroups(*groups, 1, 1);
+                    pass = Some(open).filter(|_| stamps.is_none());
+                }
+                Command::Resolve { queries: Queries { set, first }, to } => {
+                    pass = None;
+                    encoder.resolve_query_set(set, *first..first + 2, &to.0, to.1 as u64);
                 }
                 Command::Copy { from, to, bytes } => {
                     pass = None;

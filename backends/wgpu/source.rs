@@ -5,7 +5,7 @@
 use crate::{
     backend::Arithmetic,
     dtype::DType,
-    ir::Node,
+    ir::{Node, Program},
     plan::gpu::{
         Kernel, Operand, Pattern,
         emit::{self, Dialect, bits},
@@ -17,6 +17,9 @@ macro_rules! shaders {
         concat!($(include_str!(concat!("../../shaders/", $name, ".wgsl"))),+)
     };
 }
+pub(super) use shaders;
+
+pub(super) const ENABLE_F64: &str = "enable wgpu_f64;\n";
 
 /// How far a device's own float arithmetic is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +36,7 @@ impl Trust {
     }
 }
 
-const WGSL: Dialect = Dialect {
+pub(super) const WGSL: Dialect = Dialect {
     head: |name, parameters, result| {
         let parameters: Vec<_> = parameters.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
         format!("fn {name}({}) -> {result}", parameters.join(", "))
@@ -43,14 +46,15 @@ const WGSL: Dialect = Dialect {
     lanes: |kind, items| format!("{kind}({items})"),
 };
 
-fn fill(template: &str, names: &[(&str, &dyn ToString)]) -> String {
+pub(super) fn fill(template: &str, names: &[(&str, &dyn ToString)]) -> String {
     names.iter().fold(template.into(), |text, (name, value)| text.replace(name, &value.to_string()))
 }
 
-pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
-    let native_f64 = trust.f64 != Arithmetic::Integer && computes_in_f64(kernel);
-    let mut source = String::from(if native_f64 { "enable wgpu_f64;\n" } else { "" });
-    source.extend(kernel.constants().iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
+/// The constants, the launch and the arithmetic.
+pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64: bool) -> String {
+    let native_f64 = trust.f64 != Arithmetic::Integer && computes_in_f64;
+    let mut source = String::from(if native_f64 { ENABLE_F64 } else { "" });
+    source.extend(constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
     source += &format!("const f32_trust = trust_{};\nconst f64_trust = trust_{};\n", trust.f32, trust.f64);
     source += shaders!("launch", "units", "arithmetic/integer", "arithmetic/random", "arithmetic/casts");
     source += shaders!(
@@ -63,11 +67,16 @@ pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
     source += if native_f64 { shaders!("arithmetic/native_f64") } else { shaders!("arithmetic/no_native_f64") };
     source += shaders!("arithmetic/lean_f64");
     let code = |float, integer| if trust.of(float) == Arithmetic::Integer { integer } else { "native" };
-    source += &fill(
-        shaders!("arithmetic/quick"),
-        &[("$single", &code(DType::F32, "soft")), ("$double", &code(DType::F64, "lean"))],
-    );
+    source
+        + &fill(
+            shaders!("arithmetic/quick"),
+            &[("$single", &code(DType::F32, "soft")), ("$double", &code(DType::F64, "lean"))],
+        )
+}
 
+pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
+    let programs = kernel.finish.iter().chain([&kernel.term]).map(|program| &**program);
+    let source = prelude(&kernel.constants(), trust, kernel.number() == Some(DType::F64) || computes_in_f64(programs));
     let mut body = body(kernel);
     if let Some(dtype) = kernel.number() {
         body +=
@@ -77,9 +86,8 @@ pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
     source + &body
 }
 
-fn computes_in_f64(kernel: &Kernel) -> bool {
-    let mut nodes = kernel.term.nodes.iter().chain(kernel.finish.iter().flat_map(|finish| &finish.nodes));
-    kernel.number() == Some(DType::F64) || nodes.any(|node| matches!(node, (Node::Apply(..), DType::F64)))
+pub(super) fn computes_in_f64<'a>(programs: impl Iterator<Item = &'a Program>) -> bool {
+    programs.flat_map(|program| &program.nodes).any(|node| matches!(node, (Node::Apply(..), DType::F64)))
 }
 
 fn body(kernel: &Kernel) -> String {

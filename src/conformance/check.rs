@@ -78,7 +78,7 @@ impl Findings {
         &self.differences
     }
 
-    /// What did not run, and why: backends with no device, and expanded inputs that the function does not take.
+    /// What did not run, and why: backends with no device or no kernel body, and expanded inputs that the function does not take.
     pub fn skipped(&self) -> &[String] {
         &self.skipped
     }
@@ -112,6 +112,9 @@ impl fmt::Display for Difference {
 /// They are also expanded along their first dimension, and then compared with contiguous inputs that repeat alike.
 /// New memory holds NaN and lies between guard bytes.
 ///
+/// A device for which a [`Kernel`](crate::kernel::Kernel) has no body is skipped. If that is the CPU, the first device that
+/// has one gives the bits to compare with.
+///
 /// The copies lie on a stand-in for the device, each in a storage of its own. Any other tensor that `function` needs
 /// must be made on `inputs[0].device()`, or moved there with [`Tensor::to_device`].
 ///
@@ -131,6 +134,7 @@ impl fmt::Display for Difference {
 ///
 /// # Errors
 /// That of `function` on contiguous inputs on the CPU. Anywhere else, an error or a panic is a difference.
+/// [`MissingBody`](crate::ErrorKind::MissingBody) if no device could take part.
 pub fn check<T: Outputs>(inputs: &[&Tensor], function: impl FnMut(&[Tensor]) -> Result<T>) -> Result<Findings> {
     let (mut devices, mut absent) = (Vec::new(), Vec::new());
     for &backend in Backend::ALL {
@@ -166,8 +170,26 @@ pub fn check_on<T: Outputs>(
         inputs.iter().map(|input| Snapshot::as_read(input)).collect::<Result<Vec<_>>>()
     })?;
     let (cpu, plain) = (Device::new(Backend::Cpu)?, vec![Placement::default(); inputs.len()]);
-    let baseline = Run::of(&cpu, &inputs, &plain, &mut function)?;
-    let mut findings = Findings { devices: devices.into(), skipped: Vec::new(), runs: 0, differences: Vec::new() };
+    let mut findings = Findings { devices: Vec::new(), skipped: Vec::new(), runs: 0, differences: Vec::new() };
+    let (mut standard, mut missing) = (None, None);
+    for (at, device) in [&cpu].into_iter().chain(devices).enumerate() {
+        // Once there is a baseline, any other failure comes again below, as a difference.
+        let mut run = || Run::of(device, &inputs, &plain, &mut function);
+        match if standard.is_none() { Ok(run()) } else { catching(run) } {
+            Ok(Err(why)) if why.kind() == ErrorKind::MissingBody => {
+                findings.skipped.extend((at > 0).then(|| format!("{device}: {}", why.message())));
+                missing = Some(why);
+                continue;
+            }
+            Ok(run) if standard.is_none() => standard = Some((device, run?)),
+            _ => {}
+        }
+        findings.devices.extend((at > 0).then(|| device.clone()));
+    }
+    let ((standard, baseline), devices) = match (standard, missing) {
+        (Some(standard), _) if !findings.devices.is_empty() => (standard, findings.devices.clone()),
+        (_, missing) => return Err(missing.expect("a device takes part unless it has no body")),
+    };
 
     for placements in variations(&inputs) {
         let layouts: Vec<_> = placements.iter().map(Placement::to_string).collect();
@@ -181,7 +203,7 @@ pub fn check_on<T: Outputs>(
             let expanded = |(input, &placement)| Snapshot::of(&placed(input, placement, &cpu)?);
             let repeated = inputs.iter().zip(&placements).map(expanded).collect::<Result<Vec<_>>>()?;
             // Values that repeat may be no input for it, and nothing can write to an expanded input.
-            match (run(&cpu, &repeated, &plain), run(&cpu, &inputs, &placements)) {
+            match (run(standard, &repeated, &plain), run(standard, &inputs, &placements)) {
                 (Err((_, why)), _) | (_, Err((Some(ErrorKind::Overlap), why))) => {
                     findings.skipped.push(format!("[{}]: {why}", layouts.join(", ")));
                     continue;
@@ -189,7 +211,7 @@ pub fn check_on<T: Outputs>(
                 (Ok(run), _) => repeating = Some(run),
             }
         }
-        for device in devices {
+        for device in &devices {
             let ran = run(device, &inputs, &placements);
             let message =
                 ran.map_or_else(|(_, why)| Some(why), |run| run.differs_from(repeating.as_ref().unwrap_or(&baseline)));

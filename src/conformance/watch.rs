@@ -169,7 +169,7 @@ impl Executor for Proxy {
                 launch.windows.iter().map(|window| window.bytes.len()).fold(log.widest_window, usize::max);
             log.most_groups = log.most_groups.max(launch.groups);
             #[cfg(test)]
-            log.kernels.push(launch.kernel.clone());
+            log.kernels.extend(launch.code.own());
         }
         self.real.executing(|real| real.run(op, launches))
     }

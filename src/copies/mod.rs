@@ -26,6 +26,7 @@ use std::{
 
 pub use self::report::{Reason, Record, Report};
 use crate::{
+    call::{self, OnExit},
     dtype::DType,
     error::{Result, bail},
     layout::Layout,
@@ -38,11 +39,9 @@ enum Policy {
     Ignore,
 }
 
-type Call = (&'static str, &'static Location<'static>);
-
 thread_local! {
-    /// The public op that this thread is in, and where it was called from.
-    static CALL: Cell<Option<Call>> = const { Cell::new(None) };
+    /// Why this thread is making a copy, if it is.
+    static MAKING: Cell<Option<Reason>> = const { Cell::new(None) };
     static POLICY: Cell<Policy> = const { Cell::new(Policy::Allow) };
     /// One for each `record` that is under way.
     static REPORTS: RefCell<Vec<Report>> = const { RefCell::new(Vec::new()) };
@@ -84,12 +83,8 @@ fn under<T>(policy: Policy, body: impl FnOnce() -> T) -> T {
     body()
 }
 
-/// Lays the copies of `body` at the door of this call, unless it is part of another.
-pub(crate) fn during<T>(call: Call, body: impl FnOnce() -> T) -> T {
-    let before = CALL.get();
-    CALL.set(before.or(Some(call)));
-    let _end = OnExit(|| CALL.set(before));
-    body()
+pub(crate) fn current() -> Option<Reason> {
+    MAKING.get()
 }
 
 /// Every copy goes through here: `copy` takes the elements at `source` to `destination`.
@@ -101,7 +96,7 @@ pub(crate) fn make<T>(
 ) -> Result<T> {
     let bytes = (destination.unexpanded().numel() as u64).saturating_mul(dtype.size() as u64);
     let policy = if bytes == 0 { Policy::Ignore } else { POLICY.get() };
-    let (op, location) = CALL.get().unwrap_or(("lockstride", Location::caller()));
+    let (op, location) = call::current().unwrap_or(("lockstride", Location::caller()));
     if policy == Policy::Forbid && reason != Reason::Requested {
         bail!(
             Copy,
@@ -109,6 +104,8 @@ pub(crate) fn make<T>(
              Copies are forbidden here; `copies::allow` lets one pass"
         );
     }
+    let before = MAKING.replace(Some(reason));
+    let _end = OnExit(|| MAKING.set(before));
     let result = copy()?;
     if policy != Policy::Ignore {
         let _ = REPORTS.try_with(|reports| {
@@ -119,13 +116,4 @@ pub(crate) fn make<T>(
         });
     }
     Ok(result)
-}
-
-/// Ends a scope, even if its body panics.
-struct OnExit<F: FnMut()>(F);
-
-impl<F: FnMut()> Drop for OnExit<F> {
-    fn drop(&mut self) {
-        self.0();
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::HashMap, fmt, panic::Location};
 
-use crate::{dtype::DType, layout::Layout};
+use crate::{dtype::DType, layout::Layout, units::size};
 
 /// How many layouts of one call site are printed.
 const SHOWN: usize = 3;
@@ -109,15 +109,6 @@ fn summary(records: &[&Record]) -> String {
     let (count, bytes) =
         records.iter().fold((0, 0), |(count, bytes), record| (count + record.count, bytes + total(record)));
     format!("{} in {count} {}", size(bytes), if count == 1 { "copy" } else { "copies" })
-}
-
-fn size(bytes: u64) -> String {
-    match (bytes.max(1).ilog2() / 10).min(4) {
-        0 => format!("{bytes} B"),
-        power => {
-            format!("{:.1} {}iB", bytes as f64 / 1024f64.powi(power as i32), ["K", "M", "G", "T"][power as usize - 1])
-        }
-    }
 }
 
 impl fmt::Display for Report {

@@ -55,6 +55,12 @@ pub(crate) enum Func {
     Reinterpret(DType),
 }
 
+impl Func {
+    pub(crate) fn name(self) -> String {
+        if let Self::Maths(function) = self { function.name() } else { format!("{self:?}").to_lowercase() }
+    }
+}
+
 /// Values are the numbers of nodes.
 #[derive(Default)]
 pub(crate) struct Builder {
@@ -82,8 +88,6 @@ impl Builder {
     pub(crate) fn apply(&mut self, func: Func, operands: &[usize]) -> Result<usize> {
         let alike = if func == Func::Where { &operands[1..] } else { operands };
         let (a, b, dtype) = (alike[0], alike[alike.len() - 1], self.dtype(alike[0]));
-        let name =
-            || if let Func::Maths(function) = func { function.name() } else { format!("{func:?}").to_lowercase() };
         if self.dtype(b) != dtype {
             bail!(
                 DType,
@@ -94,10 +98,10 @@ impl Builder {
         let sign_bit = 1 << (8 * dtype.size() - 1);
         Ok(match func {
             Func::Div | Func::Sqrt | Func::Maths(_) if !dtype.is_float() => {
-                bail!(DType, "`{}` takes floats, not {dtype}; cast with `to_dtype`", name())
+                bail!(DType, "`{}` takes floats, not {dtype}; cast with `to_dtype`", func.name())
             }
             Func::Sub | Func::Neg if dtype == Bool => {
-                bail!(DType, "`{}` does not take bool; use `logical_not` or `ne`, or cast with `to_dtype`", name())
+                bail!(DType, "`{}` does not take bool; use `logical_not` or `ne`, or cast with `to_dtype`", func.name())
             }
             Func::Where if self.dtype(operands[0]) != Bool => bail!(
                 DType,

@@ -2,11 +2,13 @@
 
 mod buffer;
 mod builder;
+pub(crate) mod custom;
 mod dense;
 mod indexed;
 pub(crate) mod maths;
 mod scalar;
 mod sparse;
+mod traffic;
 
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
@@ -26,4 +28,5 @@ pub(crate) enum Op<'a> {
     Search(Search<'a>),
     Tally(Tally<'a>),
     SparseProduct(SparseProduct<'a>),
+    Custom(custom::Custom<'a>),
 }

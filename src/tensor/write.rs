@@ -51,9 +51,13 @@ impl Tensor {
         })
     }
 
+    pub(crate) fn may_overlap(&self, other: &Self) -> bool {
+        self.shares_storage(other) && self.layout.may_overlap(&other.layout)
+    }
+
     /// A copy of this source, if writing to `dst` might change it.
     pub(crate) fn rescued_from(&self, dst: &Self) -> Result<Option<Self>> {
-        if !self.shares_storage(dst) || !self.layout.may_overlap(&dst.layout) {
+        if !self.may_overlap(dst) {
             return Ok(None);
         }
         let distinct = self.with_layout(self.layout.unexpanded());

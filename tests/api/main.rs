@@ -8,6 +8,7 @@ mod common;
 mod conformance;
 mod copies;
 mod copy_scopes;
+mod custom;
 mod errors;
 mod exact;
 mod expressions;
@@ -19,6 +20,7 @@ mod matmul;
 mod memory;
 mod printing;
 mod products;
+mod profile;
 mod random;
 mod reductions;
 mod sparse;
@@ -67,6 +69,8 @@ fn main() {
         indexing::TESTS,
         functions::TESTS,
         threads::TESTS,
+        custom::TESTS,
+        profile::TESTS,
     ]
     .concat();
     let (arguments, mut trials) = (Arguments::from_args(), Vec::new());
@@ -87,6 +91,7 @@ fn main() {
                 files::robustness::TESTS,
                 files::scipy::TESTS,
                 printing::TESTS,
+                custom::ON_THE_CPU,
                 conformance::COMMAND,
             ]
             .concat(),

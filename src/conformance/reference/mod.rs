@@ -50,6 +50,7 @@ impl Executor for Reference {
             Op::Search(op) => search(op),
             Op::Tally(op) => tally(op),
             Op::SparseProduct(op) => sparse_product(op),
+            Op::Custom(_) => unreachable!("no case has a kernel of its own"),
         }
         Ok(())
     }

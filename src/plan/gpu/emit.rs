@@ -2,7 +2,7 @@
 //!
 //! Each step is one call, to a function that both languages' `arithmetic` files define under one name.
 
-use super::{Kernel, OWN_SCALARS, Pattern};
+use super::{Kernel, OWN_SCALARS, Pattern, custom_text::Helper};
 use crate::{
     dtype::DType,
     ir::{Node, Primitive, Program},
@@ -27,13 +27,7 @@ pub(crate) fn bits(size: usize) -> &'static str {
 
 /// Defines `term`, and of `evaluate`, `finish` and `combine` those that the kernel's pattern calls.
 pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
-    let (mut code, mut defined) = (String::new(), Vec::new());
-    for call @ (maths, dtype) in kernel.finish.iter().chain([&kernel.term]).flat_map(|program| program.calls()) {
-        if !defined.contains(&call) {
-            code += &function(&callee(Primitive::Maths(maths), dtype, dtype), maths.program(dtype), None, dialect);
-            defined.push(call);
-        }
-    }
+    let mut code = maths(kernel.finish.iter().chain([&kernel.term]).map(|program| &**program), dialect);
     code += &function("term", &kernel.term, Some(OWN_SCALARS), dialect);
     if let Some(finish) = &kernel.finish {
         code += &function("finish", finish, Some(OWN_SCALARS + kernel.term.scalars), dialect);
@@ -59,6 +53,24 @@ pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
             "{} {{\n{loads}    return {values};\n}}\n",
             (dialect.head)("evaluate", &[("at".into(), "Cursor")], "Terms")
         );
+    }
+    code
+}
+
+/// Defines the exact helpers that a user's kernel names, over bits.
+pub(crate) fn helpers(helpers: &[Helper], dialect: &Dialect) -> String {
+    let own = helpers.iter().map(|Helper { name, program }| function(name, program, Some(0), dialect));
+    maths(helpers.iter().map(|helper| &helper.program), dialect) + &own.collect::<String>()
+}
+
+/// Defines each maths function that the programs call.
+fn maths<'a>(programs: impl Iterator<Item = &'a Program>, dialect: &Dialect) -> String {
+    let (mut code, mut defined) = (String::new(), Vec::new());
+    for call @ (maths, dtype) in programs.flat_map(Program::calls) {
+        if !defined.contains(&call) {
+            code += &function(&callee(Primitive::Maths(maths), dtype, dtype), maths.program(dtype), None, dialect);
+            defined.push(call);
+        }
     }
     code
 }

@@ -2,6 +2,8 @@
 //!
 //! A backend only compiles the [`Kernel`] and passes it the [`Launch`]'s windows and parameters.
 
+mod custom;
+pub(crate) mod custom_text;
 pub(crate) mod emit;
 mod indexed;
 mod kernel;
@@ -19,7 +21,10 @@ use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-pub(crate) use self::kernel::{BINS, GROUP, Kernel, OWN_SCALARS, Operand, Pattern};
+pub(crate) use self::{
+    custom::Variant,
+    kernel::{BINS, GROUP, Kernel, OWN_SCALARS, Operand, Pattern},
+};
 use crate::{
     error::{Result, bail},
     ir::{Buffer, Op},
@@ -49,10 +54,31 @@ pub(crate) struct Window<'a> {
     pub bytes: Range<usize>,
 }
 
-/// One run of a kernel over `groups` workgroups of [`GROUP`] threads, numbered from `first_group`.
+/// What a backend compiles.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Code {
+    Own(Arc<Kernel>),
+    Custom(Arc<Variant>),
+}
+
+impl Code {
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Own(kernel) => kernel.family(),
+            Self::Custom(variant) => &variant.definition.name,
+        }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn own(&self) -> Option<Arc<Kernel>> {
+        if let Self::Own(kernel) = self { Some(Arc::clone(kernel)) } else { None }
+    }
+}
+
+/// One run of a kernel over `groups` workgroups, numbered from `first_group`.
 #[derive(Clone)]
 pub(crate) struct Launch<'a> {
-    pub kernel: Arc<Kernel>,
+    pub code: Code,
     pub windows: SmallVec<[Window<'a>; 8]>,
     /// The fields of the kernel's `Params`, in order. WGSL takes their low 32 bits.
     pub params: Vec<i64>,
@@ -89,6 +115,7 @@ pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, services: Services<'a, '_>)
         Op::Search(search) => planner.search(search)?,
         Op::Tally(tally) => planner.tally(tally)?,
         Op::SparseProduct(product) => planner.sparse_product(product)?,
+        Op::Custom(custom) => planner.custom(custom)?,
     }
     Ok(planner.launches)
 }
@@ -100,6 +127,18 @@ struct Planner<'a, 'b> {
 }
 
 impl<'a> Planner<'a, '_> {
+    /// Adds as many launches as `groups` workgroups need.
+    fn repeat(&mut self, code: &Code, windows: &[Window<'a>], params: &[i64], groups: usize) -> Result<()> {
+        let Ok(groups) = u32::try_from(groups) else {
+            bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
+        };
+        for first_group in (0..groups).step_by(self.limits.groups as usize) {
+            let (code, groups) = (code.clone(), self.limits.groups.min(groups - first_group));
+            self.launches.push(Launch { code, windows: windows.into(), params: params.into(), first_group, groups });
+        }
+        Ok(())
+    }
+
     /// The bytes of the smallest window over a `span` of elements of `size` bytes.
     fn cover(&self, span: Range<usize>, size: usize) -> Range<usize> {
         if span.is_empty() {

@@ -4,12 +4,12 @@ use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Kernel, Launch, Operand, Pattern, Planner, Window};
+use super::{Code, Kernel, Operand, Pattern, Planner, Window};
 #[cfg(test)]
 use crate::probe::{self, Fault};
 use crate::{
     dtype::DType,
-    error::{Result, bail},
+    error::Result,
     ir::{Buffer, Function, Source, View},
     layout::{MAX_RANK, gcd, span},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
@@ -204,15 +204,7 @@ impl<'a> Planner<'a, '_> {
         let scalars = scalars.chain(operands.arguments.iter().map(|&argument| argument as u64));
         params.extend(scalars.flat_map(|bits| [bits as u32, (bits >> 32) as u32].map(i64::from)));
 
-        let (kernel, groups) = (Arc::new(kernel), items.div_ceil(per_group));
-        let Ok(groups) = u32::try_from(groups) else {
-            bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
-        };
-        for first_group in (0..groups).step_by(self.limits.groups as usize) {
-            let (kernel, groups) = (Arc::clone(&kernel), self.limits.groups.min(groups - first_group));
-            self.launches.push(Launch { kernel, windows: windows.into(), params: params.clone(), first_group, groups });
-        }
-        Ok(())
+        self.repeat(&Code::Own(Arc::new(kernel)), windows, &params, items.div_ceil(per_group))
     }
 }
 

@@ -56,7 +56,7 @@ impl Executor for Watched {
                 assert!(window.bytes.len() <= self.limits.window_bytes && window.bytes.end <= window.buffer.bytes());
                 assert!(window.bytes.start.is_multiple_of(self.limits.window_alignment));
             }
-            self.log.lock().kernels.push(launch.kernel.clone());
+            self.log.lock().kernels.extend(launch.code.own());
         }
         self.inner.run(op, launches)
     }

@@ -7,7 +7,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    ffi::{CStr, CString, c_char},
+    ffi::{CStr, CString, c_char, c_void},
     ptr, slice,
     sync::{Mutex, PoisonError},
 };
@@ -190,6 +190,37 @@ pub extern "C" fn cuStreamCreate(stream: &mut usize, _flags: u32) -> u32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
     in_context(|gpu| gpu.synchronize(stream))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuEventCreate(event: &mut usize, _flags: u32) -> u32 {
+    in_context(|gpu| put(event, gpu.create_event()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuEventRecord(event: usize, stream: usize) -> u32 {
+    // SAFETY: no host memory is involved.
+    in_context(|gpu| unsafe { gpu.enqueue(stream, Command::Record(event)) })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuEventElapsedTime(milliseconds: &mut f32, start: usize, end: usize) -> u32 {
+    in_context(|gpu| put(milliseconds, gpu.elapsed(start, end)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuEventDestroy_v2(event: usize) -> u32 {
+    in_context(|gpu| gpu.destroy_event(event))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuLaunchHostFunc(
+    stream: usize,
+    function: unsafe extern "C" fn(*mut c_void),
+    data: *mut c_void,
+) -> u32 {
+    // SAFETY: the API asks the same of its caller.
+    in_context(|gpu| unsafe { gpu.enqueue(stream, Command::Host(function, data)) })
 }
 
 #[unsafe(no_mangle)]

@@ -33,6 +33,7 @@ statuses! {
     UnsupportedPtxVersion = 222 c"CUDA_ERROR_UNSUPPORTED_PTX_VERSION",
     InvalidHandle = 400 c"CUDA_ERROR_INVALID_HANDLE",
     NotFound = 500 c"CUDA_ERROR_NOT_FOUND",
+    NotReady = 600 c"CUDA_ERROR_NOT_READY",
     IllegalAddress = 700 c"CUDA_ERROR_ILLEGAL_ADDRESS",
     LaunchOutOfResources = 701 c"CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
     LaunchTimeout = 702 c"CUDA_ERROR_LAUNCH_TIMEOUT",

@@ -1,8 +1,10 @@
 //! One simulated device. Handles are small numbers, and none is 0.
 
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
+    ffi::c_void,
     sync::Arc,
+    time::Instant,
 };
 
 use crate::{
@@ -34,9 +36,11 @@ pub enum Command {
     ToDevice { dst: u64, src: *const [u8] },
     ToHost { dst: *mut [u8], src: u64 },
     Free(u64),
+    Record(usize),
+    Host(unsafe extern "C" fn(*mut c_void), *mut c_void),
 }
 
-// SAFETY: whoever queues a copy vouches for its host memory, on any thread, until it has run.
+// SAFETY: whoever queues a copy or a function vouches for its host memory, on any thread, until it has run.
 unsafe impl Send for Command {}
 
 pub struct Gpu {
@@ -49,6 +53,9 @@ pub struct Gpu {
     functions: Vec<Arc<Kernel>>,
     /// The first is the null stream.
     streams: Vec<VecDeque<Command>>,
+    /// When the stream passed each event, by the host's clock, which times the interpreter and no GPU.
+    events: HashMap<usize, Option<Instant>>,
+    last_event: usize,
     clock: Clock,
     random: fastrand::Rng,
     sticky: Option<Fault>,
@@ -65,6 +72,8 @@ impl Gpu {
             modules: Vec::new(),
             functions: Vec::new(),
             streams: vec![VecDeque::new()],
+            events: HashMap::new(),
+            last_event: 0,
             clock: Clock::default(),
             sticky: None,
         }
@@ -140,8 +149,30 @@ impl Gpu {
         self.streams.len() - 1
     }
 
+    pub fn create_event(&mut self) -> usize {
+        self.last_event += 1;
+        self.events.insert(self.last_event, None);
+        self.last_event
+    }
+
+    pub fn destroy_event(&mut self, event: usize) -> Result<()> {
+        self.events.remove(&event).map(drop).ok_or_else(|| fault!(InvalidHandle, "no such event"))
+    }
+
+    /// In milliseconds.
+    pub fn elapsed(&mut self, start: usize, end: usize) -> Result<f32> {
+        match (*self.event(start)?, *self.event(end)?) {
+            (Some(start), Some(end)) => Ok((end - start).as_secs_f32() * 1e3),
+            _ => bail!(NotReady, "nothing has waited for the stream to pass both events"),
+        }
+    }
+
+    fn event(&mut self, event: usize) -> Result<&mut Option<Instant>> {
+        self.events.get_mut(&event).ok_or_else(|| fault!(InvalidHandle, "no such event"))
+    }
+
     /// # Safety
-    /// The host memory of a copy stays valid, and is not otherwise used, until the stream is waited for.
+    /// The host memory of a copy or a function stays valid, and is not otherwise used, until the stream is waited for.
     pub unsafe fn enqueue(&mut self, stream: usize, command: Command) -> Result<()> {
         match &command {
             Command::Launch(launch) => {
@@ -150,7 +181,8 @@ impl Gpu {
             }
             // Later allocations may count on this memory, as they can in a real pool.
             Command::Free(address) => self.retire(*address)?,
-            Command::ToDevice { .. } | Command::ToHost { .. } => {}
+            Command::Record(event) => *self.event(*event)? = None,
+            Command::ToDevice { .. } | Command::ToHost { .. } | Command::Host(..) => {}
         }
         let queue = self.queue(stream)?;
         queue.push_back(command);
@@ -196,6 +228,16 @@ impl Gpu {
                     .map_err(|fault| fault.at("copy to the host"))
             }
             Command::Free(address) => self.memory.free(address),
+            // An event may be destroyed while it is queued.
+            Command::Record(event) => {
+                self.events.entry(event).and_modify(|time| *time = Some(Instant::now()));
+                Ok(())
+            }
+            Command::Host(function, data) => {
+                // SAFETY: promised to `enqueue`.
+                unsafe { function(data) };
+                Ok(())
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     fault::{Result, bail},
     memory::{Accessor, Clock, Memory},
-    ptx::{Access, Kernel, Op, Space},
+    ptx::{Access, Function, Kernel, Op, Slot, Space},
 };
 
 /// A thread that branches this often is taken to hang.
@@ -69,6 +69,7 @@ impl Thread {
                 }
                 Op::Load(access) => self.load(access, machine)?,
                 Op::Store(access) => self.store(access, machine)?,
+                Op::Atomic { access, operand, function } => self.atomic(access, *operand, function, machine)?,
                 Op::Branch(_) if self.branches == MAX_BRANCHES => {
                     bail!(LaunchTimeout, "still running after {MAX_BRANCHES} branches")
                 }
@@ -118,6 +119,17 @@ impl Thread {
             self.slots[slot] = access.ty.integer(u64::from_le_bytes(*word)) as u64;
         }
         Ok(())
+    }
+
+    /// It takes no part in the search for races.
+    fn atomic(&mut self, access: &Access, operand: Slot, function: &Function, machine: &mut Machine<'_>) -> Result<()> {
+        let (address, size, _) = self.resolve(access)?;
+        let memory = if access.space == Space::Shared { &mut machine.shared } else { &mut *machine.global };
+        let ((region, offset), mut bytes) = (memory.locate(address, size as u64)?, [0; 8]);
+        region.read(offset, &mut bytes[..size], None)?;
+        let new = function([u64::from_le_bytes(bytes), self.slots[operand], 0, 0]);
+        self.slots[access.values[0]] = u64::from_le_bytes(bytes);
+        region.write(offset, &new.to_le_bytes()[..size], None)
     }
 
     fn store(&self, access: &Access, machine: &mut Machine<'_>) -> Result<()> {

@@ -23,6 +23,15 @@ pub(super) fn decode(statement: &str, scope: &mut Scope) -> Result<(Option<(Slot
         (["st", modifiers @ ..], [address, values]) => {
             Op::Store(access(modifiers, values, address, scope)?.ok_or_else(unknown)?)
         }
+        (["atom", space, name @ ("add" | "min" | "max"), ty], [dst, address, operand]) => Op::Atomic {
+            access: access(&[space, ty], dst, address, scope)?.ok_or_else(unknown)?,
+            operand: scope.slot(operand)?,
+            // A float's would flush subnormals.
+            function: Type::parse(ty)
+                .filter(|ty| !ty.is_float())
+                .and_then(|ty| integer::function(&[name], ty))
+                .ok_or_else(unknown)?,
+        },
         (["shfl", "sync", mode, "b32"], [dst, value, lane, clamp, members]) => {
             let (dst, in_range) = dst.split_once('|').map_or((*dst, None), |(dst, in_range)| (dst, Some(in_range)));
             Op::Shuffle(Shuffle {

@@ -70,6 +70,12 @@ pub(crate) enum Op {
     },
     Load(Access),
     Store(Access),
+    /// Loads the old value, and stores a function of that and of `operand`.
+    Atomic {
+        access: Access,
+        operand: Slot,
+        function: Function,
+    },
     Branch(usize),
     Barrier,
     Shuffle(Shuffle),

@@ -45,6 +45,26 @@ fn work_waits_for_its_own_stream() {
 }
 
 #[test]
+fn an_event_has_a_time_once_its_stream_was_waited_for() {
+    let mut rig = Rig::new(Settings::default());
+    let events = [(); 2].map(|()| rig.gpu.create_event());
+    events.iter().try_for_each(|&event| rig.queue(Command::Record(event))).unwrap();
+    assert_fault(rig.gpu.elapsed(events[0], events[1]), Status::NotReady, &["waited"]);
+    rig.wait().unwrap();
+    assert!(rig.gpu.elapsed(events[0], events[1]).is_ok());
+    rig.gpu.destroy_event(events[0]).unwrap();
+    assert_fault(rig.gpu.elapsed(events[0], events[1]), Status::InvalidHandle, &["no such event"]);
+}
+
+#[test]
+fn atomics_do_not_race() {
+    let Some(ptx) = compile("unsigned long long", "atomicAdd(x, t); atomicMax(x + 1, t);") else { return };
+    let mut rig = Rig::new(Settings::default());
+    let [x, _] = rig.start(&ptx, [3, 10], &[100, 4], 1).unwrap();
+    assert_eq!(rig.read(x, 2), Ok(vec![235, 9]));
+}
+
+#[test]
 fn use_after_free() {
     let Some(ptx) = copy_kernel() else { return };
     let mut rig = Rig::new(Settings::default());

@@ -1,0 +1,53 @@
+//! Timestamps at the start and the end of compute passes, which is where every API that has them can write one.
+
+use std::{ops::Range, time::Duration};
+
+use super::{Wgpu, create_buffer, queue::Command};
+use crate::{
+    backend::{Executor, MAX_STOPWATCHES, Stopwatch},
+    error::Result,
+    ir::Buffer,
+};
+
+/// Two timestamps: `first` and the one after it.
+#[derive(Clone)]
+pub(super) struct Queries {
+    pub set: wgpu::QuerySet,
+    pub first: u32,
+}
+
+impl Wgpu {
+    /// A pair that has never been used, if the device has timestamps.
+    pub(super) fn queries(&mut self) -> Result<Option<Queries>> {
+        if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            return Ok(None);
+        }
+        let count = 2 * MAX_STOPWATCHES as u32;
+        self.last_queries = match self.last_queries.take() {
+            Some(Queries { set, first }) if first + 2 < count => Some(Queries { set, first: first + 2 }),
+            _ => {
+                let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
+                Some(Queries { set: self.faults.catch(|| Ok(self.device.create_query_set(&descriptor)))?, first: 0 })
+            }
+        };
+        Ok(self.last_queries.clone())
+    }
+
+    pub(super) fn resolve(&mut self, stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
+        const STRIDE: usize = wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT as usize;
+        let (bytes, usage) =
+            (stopwatches.len() * STRIDE, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
+        let results = self.faults.catch(|| Ok(create_buffer(&self.device, bytes, usage)))?;
+        // Metal may resolve a timestamp before the pass that writes it has ended.
+        self.wait()?;
+        for (at, stopwatch) in stopwatches.into_iter().enumerate() {
+            let queries = *stopwatch.downcast().expect("this executor made it");
+            self.queue.push(Command::Resolve { queries, to: (results.clone(), at * STRIDE) }, 0)?;
+        }
+        let mut ticks = vec![0u64; bytes / size_of::<u64>()];
+        self.read(&Buffer::new(bytes, results), 0, bytemuck::cast_slice_mut(&mut ticks))?;
+        let (zero, nanoseconds) = (ticks[0], f64::from(self.queue.timestamp_period()));
+        let time = |ticks: u64| Duration::from_nanos((ticks.saturating_sub(zero) as f64 * nanoseconds) as u64);
+        Ok(ticks.chunks(STRIDE / size_of::<u64>()).map(|pair| time(pair[0])..time(pair[1])).collect())
+    }
+}

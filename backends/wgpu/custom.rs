@@ -1,0 +1,182 @@
+//! Puts a user's WGSL together with its accessors, and traces a compiler's error back to it.
+
+use std::{cmp::Reverse, collections::HashSet, error::Error as _, ops::Range};
+
+use wgpu::naga::{
+    self, Span,
+    valid::{Capabilities, ValidationFlags, Validator},
+};
+
+use super::source::{ENABLE_F64, Trust, WGSL, computes_in_f64, fill, prelude, shaders};
+use crate::{
+    error::{Error, ErrorKind, error},
+    ir::custom::{Parameter, Text},
+    plan::gpu::{
+        Variant,
+        custom_text::{self, Helper, is_in_identifier},
+        emit::{self, bits},
+    },
+};
+
+pub(super) const ENTRY_POINT: &str = "lockstride_main";
+
+pub(super) struct Source<'a> {
+    pub code: String,
+    /// Where the user's texts lie in it.
+    parts: Vec<(&'static str, &'a Text, Range<usize>)>,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn new(variant: &'a Variant, trust: Trust) -> Self {
+        let texts = &variant.definition.wgsl;
+        let helpers = custom_text::helpers(texts);
+        let in_f64 = computes_in_f64(helpers.iter().map(|helper| &helper.program));
+        let mut own = prelude(&variant.constants(), trust, in_f64) + shaders!("custom/values") + &main(variant);
+        own += &emit::helpers(&helpers, &WGSL);
+        own.extend(helpers.iter().map(typed));
+        own.extend(variant.tensors().enumerate().map(|(at, tensor)| accessors(at, tensor, variant.written[at])));
+
+        // The user's code comes last, so that a stray brace of theirs cannot put an error in ours.
+        let scalars: String = variant
+            .scalars()
+            .map(|(Parameter { name, dtype, .. }, _)| format!(", {name}: lockstride_Value_{dtype}"))
+            .collect();
+        let head =
+            format!("fn lockstride_body(id: vec3<u32>, local_id: vec3<u32>, group_id: vec3<u32>{scalars}) {{{{\n");
+        let mut source = Self { code: hidden(&own), parts: Vec::new() };
+        for (part, text, before, after) in
+            [("WGSL header", &texts.header, "", "\n"), ("WGSL body", &texts.body, &head[..], "\n}}\n")]
+        {
+            let Some(text) = text else { continue };
+            let start = source.code.len() + before.len();
+            source.code.extend([before, &text.code, after]);
+            source.parts.push((part, text, start..source.code.len() + 1));
+        }
+        source
+    }
+
+    /// wgpu's message counts the lines of the whole source, so this asks naga again.
+    pub(super) fn blame(&self, failure: Error) -> Error {
+        if failure.kind() != ErrorKind::Driver {
+            return failure;
+        }
+        let Some((message, spans)) = self.diagnose() else { return error!(Compile, "{}", failure.message()) };
+        let spans: Vec<_> = spans.into_iter().filter_map(Span::to_range).collect();
+        let within = |at: usize| {
+            let (part, text, range) = self.parts.iter().rfind(|(.., range)| range.contains(&at))?;
+            let before = &self.code[range.start..at];
+            let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+            Some(custom_text::blame(part, text, before.matches('\n').count() + 1, Some(column), &message))
+        };
+        spans.iter().find_map(|span| within(span.start)).unwrap_or_else(|| {
+            // A header that ends too early or too late trips over what follows it.
+            match self.parts.first().filter(|(part, _, range)| {
+                part.ends_with("header") && spans.iter().any(|span| span.start >= range.end - 1)
+            }) {
+                Some((part, text, _)) => custom_text::blame(part, text, usize::MAX, None, &message),
+                None => error!(Compile, "in the declarations of its parameters: {message}"),
+            }
+        })
+    }
+
+    /// The message, and the places that it is about, the most telling first.
+    fn diagnose(&self) -> Option<(String, Vec<Span>)> {
+        let (message, spans) = match naga::front::wgsl::parse_str(&self.code) {
+            Err(why) => {
+                let notes = why.labels().map(|(_, label)| label).chain(why.notes()).filter(|note| !note.is_empty());
+                let message: Vec<_> =
+                    [why.message()].into_iter().chain(notes.filter(|note| !why.message().contains(note))).collect();
+                // Of a value and its use, or of two definitions, the later one is at fault.
+                let mut spans: Vec<_> = why.labels().map(|(span, _)| span).collect();
+                spans.sort_by_key(|span| Reverse(span.to_range().map(|range| range.start)));
+                (message.join("; "), spans)
+            }
+            Ok(module) => {
+                let mut capabilities = Capabilities::default();
+                capabilities.set(Capabilities::FLOAT64 | Capabilities::SHADER_INT64, self.code.starts_with(ENABLE_F64));
+                let why = Validator::new(ValidationFlags::all(), capabilities).validate(&module).err()?;
+                let causes = std::iter::successors(why.source(), |cause| (*cause).source());
+                let message = causes.last().map_or_else(|| why.to_string(), ToString::to_string);
+                let mut spans: Vec<_> = why.spans().map(|(span, _)| *span).collect();
+                spans.reverse();
+                (message, spans)
+            }
+        };
+        Some((message.replace("lockstride_", ""), spans))
+    }
+}
+
+fn main(variant: &Variant) -> String {
+    let scalar = |(Parameter { dtype, .. }, first): (&Parameter, _)| {
+        format!(", value_{dtype}(scalar_{}({first}u))", bits(dtype.size()))
+    };
+    let (number, is_wanted) = match variant.definition.workgroup {
+        Some(_) => ("launch.first_group + group.x", "true"),
+        None => ("(launch.first_group + group.x) * THREADS + lane", "number < field(0u)"),
+    };
+    let scalars: String = variant.scalars().map(scalar).collect();
+    fill(shaders!("custom/main"), &[("$number", &number), ("$is_wanted", &is_wanted), ("$scalars", &scalars)])
+}
+
+/// A helper over values, around the one over bits.
+fn typed(Helper { name, program }: &Helper) -> String {
+    let list = |item: fn(usize, crate::DType) -> String| {
+        program.inputs.iter().enumerate().map(|(at, &dtype)| item(at, dtype)).collect::<Vec<_>>().join(", ")
+    };
+    let (parameters, arguments) =
+        (list(|at, dtype| format!("x{at}: Value_{dtype}")), list(|at, dtype| format!("bits_{dtype}(x{at})")));
+    let result = program.result();
+    format!("fn public_{name}({parameters}) -> Value_{result} {{ return value_{result}({name}({arguments})); }}\n")
+}
+
+fn accessors(at: usize, (tensor, rank, first): (&Parameter, usize, usize), written: bool) -> String {
+    let size = tensor.dtype.size();
+    let template = match (written && size < 4, tensor.is_output()) {
+        (true, true) => shaders!("operand/atomic", "custom/input", "custom/output_atomic"),
+        (true, false) => shaders!("operand/atomic", "custom/input"),
+        (false, true) => shaders!("operand/plain", "custom/input", "custom/output"),
+        (false, false) => shaders!("operand/plain", "custom/input"),
+    };
+    let start = format!("Access(field({first}u), INSIDE, 0u)");
+    let wanted =
+        (0..rank).rev().fold(start, |so_far, dim| format!("indexed({so_far}, {first}u, {rank}u, {dim}u, i{dim})"));
+    let names: [(_, &dyn ToString); 14] = [
+        ("$name", &format!("tensor{at}")),
+        ("$tensor", &at),
+        ("$binding", &(1 + at)),
+        ("$access", &if written { "read_write" } else { "read" }),
+        ("$unit", &size.max(4)),
+        ("$size", &size),
+        ("$bits", &bits(size)),
+        ("$dtype", &tensor.dtype),
+        ("$first", &format!("{first}u")),
+        ("$rank", &format!("{rank}u")),
+        ("$last", &format!("{}u", rank.saturating_sub(1))),
+        ("$indices", &(0..rank).map(|dim| format!("i{dim}: u32,")).collect::<String>()),
+        ("$wanted", &wanted),
+        ("$user", &tensor.name),
+    ];
+    fill(template, &names)
+}
+
+/// WGSL has no namespaces, so every name that `code` declares gets a prefix, but for the public ones, which lose theirs.
+fn hidden(code: &str) -> String {
+    let declared = |line| {
+        let after_keyword =
+            ["fn ", "const ", "alias ", "struct "].into_iter().find_map(|word| str::strip_prefix(line, word));
+        let rest = after_keyword.or_else(|| Some(line.strip_prefix("@group")?.split_once("> ")?.1))?;
+        rest.split(|letter| !is_in_identifier(letter)).next()
+    };
+    let names: HashSet<_> = code.lines().filter_map(declared).collect();
+    let mut renamed = String::with_capacity(2 * code.len());
+    for piece in code.split_inclusive(|letter| !is_in_identifier(letter)) {
+        match piece.strip_prefix("public_") {
+            Some(rest) => renamed += rest,
+            None if names.contains(piece.trim_end_matches(|letter| !is_in_identifier(letter))) => {
+                renamed.extend(["lockstride_", piece])
+            }
+            None => renamed += piece,
+        }
+    }
+    renamed
+}

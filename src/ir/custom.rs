@@ -1,0 +1,113 @@
+//! A user's own kernel.
+
+use std::{ops::Range, panic::Location, sync::Arc};
+
+use super::{Buffer, Op, View};
+use crate::{dtype::DType, layout::MAX_RANK};
+
+/// With the table of faults, this fills the 8 bindings that every WebGPU device has.
+pub(crate) const MAX_TENSORS: usize = 7;
+
+/// The table of faults has a pair of words for each dimension of each tensor, and one for its raw offsets: whether an
+/// access was out of range, and the largest such index. A maximum is the same in any order of threads.
+pub(crate) const FAULT_SLOTS: usize = MAX_RANK + 1;
+
+/// The word after them, which tells that the driver cut a loop short.
+pub(crate) const CUT_SHORT: usize = 2 * FAULT_SLOTS * MAX_TENSORS;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Parameter {
+    pub name: String,
+    pub dtype: DType,
+    pub role: Role,
+}
+
+/// A tensor's has its rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    Input(usize),
+    Output(usize),
+    Scalar,
+}
+
+impl Parameter {
+    pub(crate) fn rank(&self) -> Option<usize> {
+        match self.role {
+            Role::Input(rank) | Role::Output(rank) => Some(rank),
+            Role::Scalar => None,
+        }
+    }
+
+    pub(crate) fn is_output(&self) -> bool {
+        matches!(self.role, Role::Output(_))
+    }
+}
+
+/// Source code, and the call that gave it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Text {
+    pub code: String,
+    pub origin: &'static Location<'static>,
+}
+
+/// A kernel in one language.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Texts {
+    pub header: Option<Text>,
+    pub body: Option<Text>,
+}
+
+/// All that a compiler sees of a kernel.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Definition {
+    pub name: String,
+    pub parameters: Vec<Parameter>,
+    pub workgroup: Option<[usize; 3]>,
+    /// Whether it fills the table of faults.
+    pub reports: bool,
+    pub wgsl: Texts,
+    pub cuda: Texts,
+}
+
+impl Definition {
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.iter().filter(|parameter| parameter.role != Role::Scalar)
+    }
+
+    pub(crate) fn scalars(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.iter().filter(|parameter| parameter.role == Role::Scalar)
+    }
+}
+
+/// Some of a launch's threads, numbered row-major, for one call of its CPU body.
+pub(crate) struct Share<'a> {
+    pub threads: Range<usize>,
+    /// The start of each tensor's buffer. Other shares use the same elements at the same time.
+    pub buffers: &'a [*mut u8],
+    /// Null unless the kernel reports.
+    pub faults: *mut u32,
+}
+
+/// One thread for each index below `size`. No output has an element in common with another tensor.
+pub(crate) struct Custom<'a> {
+    pub definition: &'a Arc<Definition>,
+    pub size: [usize; 3],
+    pub tensors: &'a [View<'a>],
+    pub scalars: &'a [u64],
+    /// Zeros, or empty unless the kernel reports.
+    pub faults: &'a Buffer,
+    /// It does not panic.
+    pub host: &'a (dyn Fn(Share<'_>) + Sync),
+}
+
+impl<'a> Op<'a> {
+    pub(crate) fn custom(op: Custom<'a>) -> Self {
+        let given = op.tensors.iter().map(|view| (view.dtype(), Some(view.layout().rank())));
+        assert!(given.eq(op.definition.tensors().map(|tensor| (tensor.dtype, tensor.rank()))));
+        assert!(op.tensors.len() <= MAX_TENSORS && op.scalars.len() == op.definition.scalars().count());
+        let workgroup = op.definition.workgroup.unwrap_or([1; 3]);
+        assert!(op.size.iter().zip(workgroup).all(|(&size, side)| size > 0 && size.is_multiple_of(side)));
+        assert_eq!(op.faults.bytes(), if op.definition.reports { (CUT_SHORT + 1) * size_of::<u32>() } else { 0 });
+        Self::Custom(op)
+    }
+}

@@ -1,0 +1,43 @@
+//! What an op is called, and the least memory that it must move.
+
+use super::{Elementwise, Op, Source, View};
+
+impl Op<'_> {
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Map(_) => "map",
+            Self::Reduce(_) => "reduce",
+            Self::Scan(_) => "scan",
+            Self::Matmul(_) => "matmul",
+            Self::Indexed(_) => "indexed",
+            Self::Search(_) => "search",
+            Self::Tally(_) => "tally",
+            Self::SparseProduct(_) => "sparse_product",
+            Self::Custom(op) => &op.definition.name,
+        }
+    }
+
+    /// Each distinct element of each operand, once.
+    pub(crate) fn bytes(&self) -> u64 {
+        let sources = |values: Elementwise<'_>| values.sources.iter().filter_map(Source::view).map(bytes).sum::<u64>();
+        match self {
+            Self::Map(op) => bytes(op.dst) + sources(op.values),
+            Self::Reduce(op) => bytes(op.fold.dst) + sources(op.fold.terms),
+            Self::Scan(op) => bytes(op.fold.dst) + sources(op.fold.terms) + op.carries.bytes() as u64,
+            Self::Matmul(op) => bytes(op.dst) + op.operands.map(bytes).iter().sum::<u64>(),
+            Self::Indexed(op) => bytes(op.index) + bytes(op.other) + bytes(op.other).min(bytes(op.table)),
+            Self::Search(op) => bytes(op.dst) + bytes(op.rising),
+            Self::Tally(op) => bytes(op.dst) + sources(op.digits) + op.starts.bytes() as u64,
+            Self::SparseProduct(op) => {
+                let entries = op.entries.map_or(0, |entries| entries.columns.bytes() + entries.values.bytes());
+                bytes(op.dst) + bytes(op.dense) + (entries + op.rounds[0].starts.buffer.bytes()) as u64
+            }
+            Self::Custom(op) => op.tensors.iter().copied().map(bytes).sum(),
+        }
+    }
+}
+
+fn bytes(view: View<'_>) -> u64 {
+    let layout = view.layout();
+    (layout.unexpanded().numel().min(layout.span().len()) * view.dtype().size()) as u64
+}

@@ -1,0 +1,244 @@
+//! Checking a kernel's arguments, running it, and reporting what went wrong in it.
+
+use std::{
+    fmt,
+    panic::{self, AssertUnwindSafe},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use super::{Work, builder::Body};
+use crate::{
+    args::Ints,
+    backend::Backend,
+    call,
+    error::{Result, bail, named},
+    ir::{
+        Buffer, Op,
+        custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter, Share},
+    },
+    layout::MAX_RANK,
+    literal::Literal,
+    tensor::Tensor,
+};
+
+/// More would never end.
+const MAX_THREADS: u128 = 1 << 40;
+
+/// A tensor or a Rust number, for [`Kernel::launch`].
+pub trait Argument: sealed::Argument {}
+
+impl<T: sealed::Argument + ?Sized> Argument for T {}
+
+mod sealed {
+    use crate::{Expr, Tensor, bf16, f16};
+
+    pub trait Argument {
+        /// The tensor, or else the number.
+        fn value(&self) -> Result<&Tensor, Expr>;
+    }
+
+    impl Argument for Tensor {
+        fn value(&self) -> Result<&Tensor, Expr> {
+            Ok(self)
+        }
+    }
+
+    impl<T: Argument + ?Sized> Argument for &T {
+        fn value(&self) -> Result<&Tensor, Expr> {
+            (**self).value()
+        }
+    }
+
+    macro_rules! numbers {
+        ($($type:ty)+) => {$(
+            impl Argument for $type {
+                fn value(&self) -> Result<&Tensor, Expr> {
+                    Err((*self).into())
+                }
+            }
+        )+};
+    }
+    numbers!(bool u8 i32 u32 i64 u64 usize f16 bf16 f32 f64);
+}
+
+/// A kernel of your own, for any device that it has a body for. Cloning it is cheap. See the [module](super).
+#[derive(Clone)]
+pub struct Kernel {
+    pub(super) definition: Arc<Definition>,
+    pub(super) cpu: Option<Body>,
+}
+
+/// Up to three sizes, with ones after them.
+pub(super) fn extents(sizes: impl Ints) -> Result<[usize; 3]> {
+    let sizes = sizes.list();
+    if sizes.len() > 3 || sizes.iter().any(|&size| size < 0) {
+        bail!(Shape, "threads have at most 3 dimensions, none of them negative, and not {sizes:?}");
+    }
+    if sizes.iter().any(|&size| size > u32::MAX.into())
+        || sizes.iter().map(|&size| size as u128).product::<u128>() > MAX_THREADS
+    {
+        bail!(Limit, "{sizes:?} threads pass the limit of {} in a dimension, or of {MAX_THREADS} in all", u32::MAX);
+    }
+    Ok(std::array::from_fn(|dim| sizes.get(dim).map_or(1, |&size| size as usize)))
+}
+
+impl Kernel {
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    /// Whether it can be launched on devices of `backend`.
+    pub fn has_body(&self, backend: Backend) -> bool {
+        match backend {
+            Backend::Cpu => self.cpu.is_some(),
+            Backend::Wgpu => self.definition.wgsl.body.is_some(),
+            Backend::Cuda => self.definition.cuda.body.is_some(),
+        }
+    }
+
+    /// Runs one thread for each index below `size`, which has up to 3 dimensions, on the tensors' device.
+    ///
+    /// The arguments come in the order of the parameters. Neighbouring threads differ in their last index, so that is
+    /// the one to read adjacent elements with. A size beyond the device's grid is split. An input that may overlap an
+    /// output is copied first, which [`copies`](crate::copies) sees. The launch is atomic to other threads.
+    ///
+    /// # Errors
+    /// - [`MissingBody`](crate::ErrorKind::MissingBody) for this backend, or [`Compile`](crate::ErrorKind::Compile)
+    ///   with the line of the body.
+    /// - An argument that does not suit its parameter, by name. Outputs must not [`Overlap`](crate::ErrorKind::Overlap).
+    /// - [`Limit`](crate::ErrorKind::Limit) if a dimension passes 2³² − 1, or on wgpu if a tensor spans more than
+    ///   one binding.
+    /// - What [`OutOfRange`](super::OutOfRange) describes. The same check finds a driver that cut a loop short.
+    #[track_caller]
+    pub fn launch(&self, size: impl Ints, arguments: &[&dyn Argument]) -> Result<()> {
+        named("launch", || {
+            let launched = || {
+                let (size, (tensors, scalars)) = (extents(size)?, self.bind(arguments)?);
+                self.check(size, &tensors)?;
+                if size.contains(&0) {
+                    return Ok(());
+                }
+                tensors[0].device().atomically(|| self.run(size, &tensors, &scalars))
+            };
+            launched().map_err(|why| why.at(format_args!("kernel `{}`", self.name())))
+        })
+    }
+
+    /// The tensors, and the bits of the scalars.
+    fn bind<'a>(&self, arguments: &[&'a dyn Argument]) -> Result<(Vec<&'a Tensor>, Vec<u64>)> {
+        let (parameters, mut tensors, mut scalars) = (&self.definition.parameters, Vec::new(), Vec::new());
+        if arguments.len() != parameters.len() {
+            let names: Vec<_> = parameters.iter().map(|parameter| &parameter.name[..]).collect();
+            bail!(Argument, "it takes {} arguments ({}), not {}", names.len(), names.join(", "), arguments.len());
+        }
+        for (parameter @ Parameter { name, dtype, .. }, &argument) in parameters.iter().zip(arguments) {
+            match (parameter.rank(), argument.value().map_err(|number| number.as_literal())) {
+                (Some(_), Ok(tensor)) if tensor.dtype() != *dtype => {
+                    bail!(DType, "`{name}` takes {dtype}, not {}; cast with `to_dtype`", tensor.dtype())
+                }
+                (Some(rank), Ok(tensor)) if tensor.rank() != rank => {
+                    bail!(Shape, "`{name}` takes {rank} dimensions, not shape {:?}", tensor.shape())
+                }
+                (Some(_), Ok(tensor)) if tensor.shape().iter().any(|&size| u32::try_from(size).is_err()) => {
+                    bail!(Limit, "`{name}` has shape {:?}, and the limit of a size is {}", tensor.shape(), u32::MAX)
+                }
+                (Some(_), Ok(tensor)) => tensors.push(tensor),
+                (None, Err(Some(number))) => {
+                    scalars.push(Literal::to_bits(number, *dtype).map_err(|why| why.at(format_args!("`{name}`")))?)
+                }
+                (Some(_), _) => bail!(Argument, "`{name}` takes a tensor, not a number"),
+                (None, _) => bail!(Argument, "`{name}` takes a number, not a tensor"),
+            }
+        }
+        Ok((tensors, scalars))
+    }
+
+    fn check(&self, size: [usize; 3], tensors: &[&Tensor]) -> Result<()> {
+        let device = tensors[0].device();
+        tensors.iter().try_for_each(|tensor| device.check_same(tensor.device()))?;
+        if !self.has_body(device.backend()) {
+            let backend = device.backend();
+            let method = if backend == Backend::Wgpu { "wgsl".into() } else { backend.to_string() };
+            bail!(MissingBody, "it has no body for the {backend} backend; give it one with `{method}`");
+        }
+        if let Some(shape) = self.definition.workgroup
+            && size.iter().zip(shape).any(|(size, side)| !size.is_multiple_of(side))
+        {
+            bail!(Shape, "{size:?} threads are no multiple of its workgroup, {shape:?}; round the size up");
+        }
+        let outputs: Vec<_> = self.definition.tensors().zip(tensors).filter(|(tensor, _)| tensor.is_output()).collect();
+        for (at, &(Parameter { name, .. }, output)) in outputs.iter().enumerate() {
+            output.check_write(output.dtype(), output.shape()).map_err(|why| why.at(format_args!("`{name}`")))?;
+            if let Some((other, _)) = outputs[..at].iter().find(|(_, other)| other.may_overlap(output)) {
+                bail!(Overlap, "the outputs `{}` and `{name}` may share an element", other.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, size: [usize; 3], given: &[&Tensor], scalars: &[u64]) -> Result<()> {
+        let (definition, device) = (&self.definition, given[0].device());
+        let mut tensors = Vec::new();
+        for (parameter, tensor) in definition.tensors().zip(given) {
+            let mut outputs = definition.tensors().zip(given).filter(|(other, _)| other.is_output());
+            let rescued = outputs
+                .find_map(|(_, output)| (!parameter.is_output()).then(|| tensor.rescued_from(output).transpose())?);
+            tensors.push(rescued.transpose()?.unwrap_or_else(|| tensor.alias()));
+        }
+        let mut table = [0u32; CUT_SHORT + 1];
+        let faults = &if definition.reports { device.upload(bytemuck::cast_slice(&table))? } else { Buffer::EMPTY };
+
+        // That of the first share that failed, so that it does not depend on timing.
+        let failure = Mutex::new(None);
+        let host = &|share: Share<'_>| {
+            let (first, work) = (share.threads.start, Work { definition, size, tensors: &tensors, scalars, share });
+            let body = || self.cpu.iter().try_for_each(|body| call::in_kernel(|| body(&work)));
+            let outcome = panic::catch_unwind(AssertUnwindSafe(body));
+            let mut failure = failure.lock();
+            if !matches!(outcome, Ok(Ok(()))) && failure.as_ref().is_none_or(|&(known, _)| first < known) {
+                *failure = Some((first, outcome));
+            }
+        };
+        let views: Vec<_> = tensors.iter().map(Tensor::operand).collect();
+        device.run(&Op::custom(Custom { definition, size, tensors: &views, scalars, faults, host }))?;
+        if let Some((_, outcome)) = failure.into_inner() {
+            return outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
+        }
+        if definition.reports {
+            device.read(faults, 0, bytemuck::cast_slice_mut(&mut table))?;
+            report(definition, &tensors, &table)?;
+        }
+        Ok(())
+    }
+}
+
+/// The first fault in the table.
+fn report(definition: &Definition, tensors: &[Tensor], table: &[u32]) -> Result<()> {
+    if table[CUT_SHORT] != 0 {
+        bail!(Limit, "this driver ends a thread's loops after 65,535 iterations in all, so the results are wrong");
+    }
+    let found = table.as_chunks().0.iter().enumerate().find(|(_, [is_set, _])| *is_set != 0);
+    let Some((slot, &[_, index])) = found else { return Ok(()) };
+    let Some((Parameter { name, .. }, tensor)) = definition.tensors().zip(tensors).nth(slot / FAULT_SLOTS) else {
+        bail!(Index, "it wrote outside its tensors");
+    };
+    let hint = if (index as i32) < 0 { format!(" (or {}, if it wrapped around)", index as i32) } else { String::new() };
+    match slot % FAULT_SLOTS {
+        MAX_RANK => bail!(Index, "offset {} leads outside `{name}`, which has {}", index as i32, tensor.layout()),
+        dim => bail!(
+            Index,
+            "index {index}{hint} is out of range for dimension {dim} of `{name}`, of shape {:?}",
+            tensor.shape()
+        ),
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bodies: Vec<_> = Backend::ALL.iter().filter(|&&backend| self.has_body(backend)).collect();
+        f.debug_struct("Kernel").field("name", &self.name()).field("bodies", &bodies).finish_non_exhaustive()
+    }
+}

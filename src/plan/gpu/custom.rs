@@ -1,0 +1,106 @@
+//! Plans a user's kernel: its windows, its parameters, and boxes of threads that fit a grid.
+
+use std::sync::Arc;
+
+use super::{Code, GROUP, Planner, Window, parts::MAX_COUNT};
+use crate::{
+    error::Result,
+    ir::{
+        View,
+        custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter},
+    },
+};
+
+/// The fields that come first: the cells in this box, its corner, and its sides. A cell is a workgroup if the kernel
+/// asked for those, and otherwise a thread.
+const BOX: usize = 7;
+
+/// The fields of a tensor before its sizes and strides: its first element, its lowest, and how many it spans.
+const PLACE: usize = 3;
+
+/// A user's kernel with everything that it is compiled for.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variant {
+    pub definition: Arc<Definition>,
+    /// For each tensor, whether its buffer is also an output's.
+    pub written: Vec<bool>,
+}
+
+impl Variant {
+    pub(crate) fn threads(&self) -> usize {
+        self.definition.workgroup.map_or(GROUP, |shape| shape.iter().product())
+    }
+
+    /// Each scalar with the first of its two fields.
+    pub(crate) fn scalars(&self) -> impl Iterator<Item = (&Parameter, usize)> {
+        self.definition.scalars().zip((BOX..).step_by(2))
+    }
+
+    /// Each tensor with its rank and its first field.
+    pub(crate) fn tensors(&self) -> impl Iterator<Item = (&Parameter, usize, usize)> {
+        self.definition.tensors().scan(BOX + 2 * self.scalars().count(), |next, tensor| {
+            let (rank, first) = (tensor.rank()?, *next);
+            *next += PLACE + 2 * rank;
+            Some((tensor, rank, first))
+        })
+    }
+
+    /// The constants that its source expects.
+    pub(crate) fn constants(&self) -> [(&'static str, usize); 10] {
+        let [x, y, z] = self.definition.workgroup.unwrap_or([1; 3]);
+        [
+            ("THREADS", self.threads()),
+            ("CELL_X", x),
+            ("CELL_Y", y),
+            ("CELL_Z", z),
+            ("TENSORS", self.written.len()),
+            ("FIELDS", self.tensors().last().map_or(BOX, |(_, rank, first)| first + PLACE + 2 * rank)),
+            ("PLACE", PLACE),
+            ("REPORTS", self.definition.reports.into()),
+            ("FAULT_SLOTS", FAULT_SLOTS),
+            ("CUT_SHORT", CUT_SHORT),
+        ]
+    }
+}
+
+impl<'a> Planner<'a, '_> {
+    pub(super) fn custom(&mut self, op: &Custom<'a>) -> Result<()> {
+        let tensors = || op.definition.tensors().zip(op.tensors);
+        let is_written =
+            |view: &View<'_>| tensors().any(|(other, output)| other.is_output() && output.shares_buffer(view.buffer()));
+        let variant =
+            Variant { definition: Arc::clone(op.definition), written: op.tensors.iter().map(is_written).collect() };
+
+        let (mut windows, mut params) = (Vec::new(), vec![0; BOX]);
+        params.extend(op.scalars.iter().flat_map(|&bits| [bits as u32, (bits >> 32) as u32].map(i64::from)));
+        for (Parameter { name, .. }, view) in tensors() {
+            let (layout, size) = (view.layout(), view.dtype().size());
+            let (span, bytes) = (layout.span(), self.cover(layout.span(), size));
+            let place =
+                if span.is_empty() { [0; 2] } else { [layout.offset(), span.start].map(|at| at - bytes.start / size) };
+            params.extend(place.iter().chain(&[span.len()]).chain(layout.shape()).map(|&field| field as i64));
+            params.extend(layout.strides().iter().map(|&stride| stride as i64));
+            windows.push(self.window(&format!("`{name}`"), view.buffer(), bytes)?);
+        }
+        windows.push(Window { buffer: op.faults, bytes: 0..op.faults.bytes() });
+
+        let cell = op.definition.workgroup.unwrap_or([1; 3]);
+        let per_group = variant.threads() / cell.iter().product::<usize>();
+        let code = Code::Custom(Arc::new(variant));
+        let mut boxes = vec![([0; 3], std::array::from_fn::<_, 3, _>(|dim| op.size[dim] / cell[dim]))];
+        while let Some((corner, sides)) = boxes.pop() {
+            let cells: usize = sides.iter().product();
+            if let Some(dim) = sides.iter().position(|&side| side > 1).filter(|_| cells > MAX_COUNT) {
+                let (mut middle, mut near, mut far) = (corner, sides, sides);
+                near[dim] /= 2;
+                middle[dim] += near[dim];
+                far[dim] -= near[dim];
+                boxes.extend([(middle, far), (corner, near)]);
+                continue;
+            }
+            params.splice(..BOX, [cells].into_iter().chain(corner).chain(sides).map(|field| field as i64));
+            self.repeat(&code, &windows, &params, cells.div_ceil(per_group))?;
+        }
+        Ok(())
+    }
+}

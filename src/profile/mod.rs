@@ -1,0 +1,38 @@
+//! True kernel times, from the device's own clock.
+//!
+//! A host timer around a call measures the queueing of a kernel, its compilation, or the wait for earlier work.
+//! [`record`] tells these apart.
+//!
+//! ```
+//! use lockstride::{DType, Device, Tensor, profile::{self, Kind}};
+//!
+//! let x = Tensor::ones([300, 200], DType::F32, &Device::best()?)?;
+//! let (flat, profile) = profile::record(|| x.transpose(0, 1)?.reshape(-1))?;
+//! println!("{profile}");
+//!
+//! let kernel = profile.entries().iter().find(|entry| entry.kind == Kind::Kernel).unwrap();
+//! assert_eq!((kernel.op, kernel.bytes), ("reshape", 2 * 4 * flat.numel() as u64));
+//! assert!(kernel.copy.is_some());
+//! # Ok::<(), lockstride::Error>(())
+//! ```
+
+mod recorder;
+mod report;
+mod trace;
+
+pub(crate) use self::recorder::{enter_call, is_on, on_host, run, stalled};
+pub use self::report::{Entry, Kind, Profile};
+use crate::error::{Result, named};
+
+/// Runs `body`, and gives its result with a profile of all that this thread asked of any device meanwhile.
+///
+/// It waits for those kernels before it returns. So that their times are their own, transfers wait for the device
+/// before and after. Scopes nest. A profile keeps about 200 bytes for each op.
+///
+/// # Errors
+/// That of `body`, or [`Driver`](crate::ErrorKind::Driver) if the work that it queued failed.
+pub fn record<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
+    let scope = named("profile::record", recorder::Scope::open)?;
+    let result = body()?;
+    Ok((result, named("profile::record", || scope.close())?))
+}

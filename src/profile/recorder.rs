@@ -1,0 +1,221 @@
+//! Collects one thread's events. With no scope open, each hook only reads a flag.
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::{Kind, Profile};
+use crate::{
+    backend::{MAX_STOPWATCHES, Stopwatch},
+    call::{self, OnExit},
+    copies::{self, Reason},
+    device::Device,
+    error::{Result, error},
+    ir::Op,
+    plan::gpu::Launch,
+};
+
+#[derive(Clone)]
+pub(super) struct Event {
+    pub kind: Kind,
+    pub name: Arc<str>,
+    pub op: &'static str,
+    pub device: Device,
+    pub copy: Option<Reason>,
+    pub bytes: u64,
+    pub launches: u64,
+    pub start: Instant,
+    /// `None` for a kernel on a device with no clock.
+    pub length: Option<Duration>,
+    /// The part of that which belongs to other events. Until it ends, this is what the recorder had at its start.
+    pub nested: Duration,
+}
+
+#[derive(Default)]
+struct Recorder {
+    scopes: usize,
+    events: Vec<Event>,
+    /// Kernels whose times are still on their devices, by their place among the events.
+    pending: Vec<(usize, Stopwatch)>,
+    /// Of the public call under way: its last device, its launches, and the host's time that other events have.
+    device: Option<Device>,
+    launches: u64,
+    nested: Duration,
+}
+
+thread_local! {
+    /// Off inside an event too, so that no time is counted twice.
+    static ON: Cell<bool> = const { Cell::new(false) };
+    static RECORDER: RefCell<Recorder> = RefCell::default();
+}
+
+pub(crate) fn is_on() -> bool {
+    ON.get()
+}
+
+/// Gives the event's place.
+fn push(event: Event) -> usize {
+    RECORDER.with_borrow_mut(|recorder| {
+        recorder.events.push(event);
+        recorder.events.len() - 1
+    })
+}
+
+impl Event {
+    fn starting(kind: Kind, name: &str, device: &Device, bytes: u64) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            op: call::current().map_or("lockstride", |(op, _)| op),
+            device: device.clone(),
+            copy: copies::current().filter(|_| matches!(kind, Kind::Kernel | Kind::Upload | Kind::Download)),
+            bytes,
+            launches: 0,
+            start: Instant::now(),
+            length: None,
+            nested: RECORDER.with_borrow(|recorder| recorder.nested),
+        }
+    }
+
+    /// Ends an event of the host.
+    fn end(mut self) {
+        let length = self.start.elapsed();
+        self.length = Some(length);
+        RECORDER.with_borrow_mut(|recorder| {
+            let before = self.nested;
+            self.nested = std::mem::replace(&mut recorder.nested, before + length) - before;
+        });
+        push(self);
+    }
+
+    fn around<T>(self, work: impl FnOnce() -> T) -> T {
+        ON.set(false);
+        let _end = OnExit(|| ON.set(true));
+        let result = work();
+        self.end();
+        result
+    }
+}
+
+/// Times `work` by the host's clock.
+pub(crate) fn on_host<T>(kind: Kind, device: &Device, bytes: usize, work: impl FnOnce() -> T) -> T {
+    if is_on() { Event::starting(kind, "", device, bytes as u64).around(work) } else { work() }
+}
+
+/// For a backend that must wait in the middle of a launch, which is no overhead of that launch.
+#[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "no backend stalls"))]
+pub(crate) fn stalled<T>(wait: impl FnOnce() -> T) -> T {
+    match is_on().then(|| RECORDER.with_borrow(|recorder| recorder.device.clone())).flatten() {
+        Some(device) => on_host(Kind::Wait, &device, 0, wait),
+        None => wait(),
+    }
+}
+
+/// Until it is dropped, the host's time that no other event has is the overhead of a public call's launches.
+pub(crate) struct Overhead(Instant);
+
+pub(crate) fn enter_call() -> Option<Overhead> {
+    is_on().then(|| {
+        RECORDER.with_borrow_mut(|recorder| (recorder.device, recorder.launches, recorder.nested) = Default::default());
+        Overhead(Instant::now())
+    })
+}
+
+impl Drop for Overhead {
+    fn drop(&mut self) {
+        let length = Some(self.0.elapsed());
+        let call = RECORDER.with_borrow_mut(|recorder| (recorder.device.take(), recorder.launches, recorder.nested));
+        if let (Some(device), launches, nested) = call {
+            push(Event { start: self.0, length, launches, nested, ..Event::starting(Kind::Launch, "", &device, 0) });
+        }
+    }
+}
+
+/// Runs an op while a scope is open.
+pub(crate) fn run(device: &Device, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+    let count = launches.len().max(1) as u64;
+    RECORDER.with_borrow_mut(|recorder| {
+        recorder.device = Some(device.clone());
+        recorder.launches += count;
+    });
+    let kernel = |name: &str| Event { launches: count, ..Event::starting(Kind::Kernel, name, device, op.bytes()) };
+    if launches.is_empty() {
+        return kernel(op.name()).around(|| device.executing(|executor| executor.run(op, launches)));
+    }
+
+    let mut names = Vec::new();
+    for launch @ Launch { code, .. } in launches {
+        let compiling = Event::starting(Kind::Compile, code.name(), device, 0);
+        if device.executing(|executor| executor.compile(launch))? {
+            compiling.end();
+        }
+        if !names.contains(&code.name()) {
+            names.push(code.name());
+        }
+    }
+    let event = Event { nested: Duration::ZERO, ..kernel(&names.join(" + ")) };
+    let (stopwatch, place) = (device.executing(|executor| executor.run_timed(op, launches))?, push(event));
+    let is_full = RECORDER.with_borrow_mut(|Recorder { pending, events, .. }| {
+        pending.extend(stopwatch.map(|stopwatch| (place, stopwatch)));
+        pending.iter().filter(|(place, _)| events[*place].device == *device).count() >= MAX_STOPWATCHES
+    });
+    // No other device, since the caller may hold this one's lock.
+    if is_full { collect(device) } else { Ok(()) }
+}
+
+/// Waits for a device, and fills in the times of its kernels.
+fn collect(device: &Device) -> Result<()> {
+    let (places, stopwatches): (Vec<_>, Vec<_>) = RECORDER.with_borrow_mut(|Recorder { pending, events, .. }| {
+        pending.extract_if(.., |(place, _)| events[*place].device == *device).unzip()
+    });
+    let times = on_host(Kind::Wait, device, 0, || device.executing(|executor| executor.read_times(stopwatches)))?;
+    RECORDER.with_borrow_mut(|Recorder { events, .. }| {
+        // The two clocks have no common zero, so the kernels go as early as their launches allow.
+        let zero = places.iter().zip(&times).filter_map(|(&at, time)| events[at].start.checked_sub(time.start)).max();
+        for (at, time) in places.into_iter().zip(times) {
+            events[at].start = zero.map_or(events[at].start, |zero| zero + time.start);
+            events[at].length = Some(time.end.saturating_sub(time.start));
+        }
+    });
+    Ok(())
+}
+
+pub(super) struct Scope {
+    start: Instant,
+    first: usize,
+}
+
+impl Scope {
+    pub(super) fn open() -> Result<Self> {
+        let first = RECORDER.try_with(|recorder| {
+            let mut recorder = recorder.borrow_mut();
+            recorder.scopes += 1;
+            recorder.events.len()
+        });
+        let first = first.map_err(|_| error!(Unavailable, "this thread is ending"))?;
+        ON.set(true);
+        Ok(Self { start: Instant::now(), first })
+    }
+
+    pub(super) fn close(&self) -> Result<Profile> {
+        let unread = |Recorder { pending, events, .. }: &Recorder| Some(events[pending.last()?.0].device.clone());
+        while let Some(device) = RECORDER.with_borrow(unread) {
+            collect(&device)?;
+        }
+        Ok(Profile::new(self.start, RECORDER.with_borrow(|recorder| recorder.events[self.first..].into())))
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        RECORDER.with_borrow_mut(|recorder| {
+            recorder.scopes -= 1;
+            if recorder.scopes == 0 {
+                ON.set(false);
+                *recorder = Recorder::default();
+            }
+        });
+    }
+}
