@@ -71,6 +71,11 @@ template <typename Type, typename Pointee, u32 TENSOR, u32 FIRST, u32 RANK> clas
         return Type::of_bits(is_inside ? recast<typename Type::Bits>(data[offset]) : 0);
     }
 
+    template <typename... Types> static FUNCTION constexpr bool are_integers() {
+        u32 dim = 0;
+        return ((dim++ >= RANK || Types(0.5) == 0) && ...);
+    }
+
     template <typename Last> static FUNCTION typename Type::Value last(Last x) { return x; }
     template <typename First, typename... Rest> static FUNCTION typename Type::Value last(First, Rest... rest) {
         return last(rest...);
@@ -86,7 +91,8 @@ public:
     FUNCTION i64 stride(u32 dim) const { return of_dim(FIRST + PLACE + RANK, dim, 0); }
 
     template <typename... Index> FUNCTION typename Type::Value get(Index... index) const {
-        static_assert(sizeof...(index) == RANK, "`get` takes one index for each dimension");
+        static_assert(sizeof...(index) == RANK, "get takes one index for each dimension");
+        static_assert(are_integers<Index...>(), "an index must be an integer");
         i64 indices[] = {i64(index)..., 0}, offset;
         bool is_inside = find(indices, offset);
         return load(is_inside, offset);
@@ -99,7 +105,8 @@ public:
     }
 
     template <typename... Arguments> FUNCTION void set(Arguments... arguments) const {
-        static_assert(sizeof...(arguments) == RANK + 1, "`set` takes one index for each dimension, and a value");
+        static_assert(sizeof...(arguments) == RANK + 1, "set takes one index for each dimension, and a value");
+        static_assert(are_integers<Arguments...>(), "an index must be an integer");
         i64 indices[] = {i64(arguments)...}, offset;
         if (find(indices, offset)) data[offset] = recast<typename Type::Stored>(Type::to_bits(last(arguments...)));
     }

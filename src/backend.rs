@@ -176,6 +176,12 @@ pub(crate) trait Executor: Send {
         })
     }
 
+    /// Queues the driver's own copy of a whole buffer, which benchmarks take as their yardstick.
+    #[cfg_attr(not(feature = "conformance"), allow(dead_code, reason = "only the command has benchmarks"))]
+    fn copy(&mut self, _from: &Buffer, _to: &Buffer) -> Result<()> {
+        Err(error!(Unsupported, "this device has no copy of its own"))
+    }
+
     /// Queues an op. A backend that has `limits` gets the launches that carry it out.
     fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()>;
 

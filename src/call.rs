@@ -12,7 +12,7 @@ pub(crate) type Call = (&'static str, &'static Location<'static>);
 
 thread_local! {
     static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
-    /// Whether this thread runs a user's CPU body, during which its device is locked.
+    /// Whether this thread runs users' CPU bodies, during which their device is locked.
     static IN_KERNEL: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -38,11 +38,9 @@ pub(crate) fn is_in_kernel() -> bool {
     IN_KERNEL.get()
 }
 
-/// Runs a user's CPU body, whose calls are refused where they would deadlock.
-pub(crate) fn in_kernel<T>(body: impl FnOnce() -> T) -> T {
-    let before = IN_KERNEL.replace(true);
-    let _end = OnExit(|| IN_KERNEL.set(before));
-    body()
+/// From now on, this thread's calls are refused, since they would deadlock.
+pub(crate) fn keep_for_kernels() {
+    IN_KERNEL.set(true);
 }
 
 /// Ends a scope, even if its body panics.

@@ -175,8 +175,7 @@ impl Device {
     ///
     /// The cache yields to it. An allocation that still passes it gives [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
     pub fn set_memory_limit(&self, bytes: Option<usize>) {
-        let _between_ops = (!call::is_in_kernel()).then(|| self.0.executor.lock());
-        self.0.allocator.with(|state| state.limit = bytes);
+        self.atomically(|| self.0.allocator.with(|state| state.limit = bytes));
     }
 
     /// What [`set_memory_limit`](Self::set_memory_limit) set.
@@ -224,7 +223,8 @@ impl Device {
 
     /// Runs the steps of one public op with no other thread's op between them.
     pub(crate) fn atomically<T>(&self, steps: impl FnOnce() -> T) -> T {
-        let _held = self.0.executor.lock();
+        // A CPU body would wait for itself. Each of its steps is refused.
+        let _held = (!call::is_in_kernel()).then(|| self.0.executor.lock());
         steps()
     }
 

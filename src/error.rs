@@ -54,6 +54,8 @@ pub enum ErrorKind {
     MissingBody,
     /// Its body does not compile.
     Compile,
+    /// Its CPU body gave an error of its own.
+    Body,
     /// A file could not be read or written.
     Io,
     /// A file's content is malformed.
@@ -114,6 +116,7 @@ impl fmt::Display for ErrorKind {
             Self::Driver => "driver",
             Self::MissingBody => "missing_body",
             Self::Compile => "compile",
+            Self::Body => "body",
             Self::Io => "io",
             Self::Format => "format",
         })

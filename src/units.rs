@@ -12,7 +12,7 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 /// With three digits or more.
-pub(crate) fn time(time: Duration) -> String {
+pub fn time(time: Duration) -> String {
     let (value, unit) = match time.as_secs_f64() {
         seconds @ 1.0.. => (seconds, "s"),
         seconds @ 1e-3.. => (seconds * 1e3, "ms"),
@@ -22,7 +22,7 @@ pub(crate) fn time(time: Duration) -> String {
 }
 
 /// Pads the cells of each column to one width. The first `left` columns and the last keep to the left.
-pub(crate) fn table(rows: &[Vec<String>], left: usize) -> String {
+pub fn table(rows: &[Vec<String>], left: usize) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
     let widths: Vec<_> = (0..columns).filter_map(width).collect();

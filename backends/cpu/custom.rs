@@ -1,17 +1,39 @@
-//! Shares out the threads of a user's kernel.
+//! Runs the CPU body of a user's kernel, on a rayon pool that does nothing else.
+//!
+//! A body may use rayon itself. On the application's pool, its jobs could get stuck behind jobs that wait for the device.
 
-use super::{memory, pool::Pool};
-use crate::ir::custom::{Custom, Share};
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
+
+use super::memory;
+use crate::{
+    call,
+    error::{Result, error},
+    ir::custom::{Custom, Share},
+};
 
 /// What a thread costs is unknown, so each of ours gets this many shares to even out.
 const SHARES: usize = 16;
 
-pub(super) fn run(op: &Custom<'_>, pool: &Pool) {
+pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
+    let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|at| format!("lockstride-kernel-{at}"));
+    let built = builder.start_handler(|_| call::keep_for_kernels()).build();
+    built.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))
+}
+
+pub(super) fn run(op: &Custom<'_>, pool: &ThreadPool) -> Result<()> {
     let total: usize = op.size.iter().product();
-    let per_share = total.div_ceil(SHARES * pool.threads());
-    pool.run(total.div_ceil(per_share), &|at| {
+    let per_share = total.div_ceil(SHARES * pool.current_num_threads());
+    let share = |at: usize| {
         let buffers: Vec<_> = op.tensors.iter().map(|view| memory::start(view.buffer()).0).collect();
         let faults = if op.faults.bytes() > 0 { memory::start(op.faults).0 } else { std::ptr::null_mut() };
         (op.host)(Share { threads: at * per_share..total.min((at + 1) * per_share), buffers: &buffers, faults });
-    });
+    };
+    let all = || pool.install(|| (0..total.div_ceil(per_share)).into_par_iter().for_each(share));
+    if rayon::current_thread_index().is_none() {
+        all();
+        return Ok(());
+    }
+    // A worker of another pool would steal that pool's jobs while it waits, with the device locked.
+    let started = std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, all).map(drop));
+    started.map_err(|why| error!(Unavailable, "cannot start a thread: {why}"))
 }

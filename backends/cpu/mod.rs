@@ -28,6 +28,8 @@ use crate::{
 
 pub(crate) struct Cpu {
     pool: Pool,
+    /// Started by the first kernel of a user.
+    bodies: Option<rayon::ThreadPool>,
 }
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
@@ -37,7 +39,7 @@ pub(super) fn list() -> Result<Vec<DeviceInfo>> {
 }
 
 pub(crate) fn with_threads(threads: usize) -> Result<Cpu> {
-    Ok(Cpu { pool: Pool::new(threads)? })
+    Ok(Cpu { pool: Pool::new(threads)?, bodies: None })
 }
 
 impl Executor for Cpu {
@@ -62,6 +64,17 @@ impl Executor for Cpu {
         sink(0, unsafe { std::slice::from_raw_parts(memory::start::<u8>(buffer).0.add(bytes.start), bytes.len()) })
     }
 
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        let (bytes, [from, to]) = (to.bytes(), [from, to].map(memory::start::<u8>));
+        let part = bytes.div_ceil(self.pool.threads());
+        self.pool.run(bytes.div_ceil(part), &|at| {
+            let [from, to] = [from, to].map(|start| start.0.wrapping_add(at * part));
+            // SAFETY: as in `read`, and each thread has its own part.
+            unsafe { to.copy_from_nonoverlapping(from, part.min(bytes - at * part)) }
+        });
+        Ok(())
+    }
+
     fn run(&mut self, op: &Op<'_>, _: &[Launch<'_>]) -> Result<()> {
         match op {
             Op::Map(op) => map::run(op, &self.pool),
@@ -77,7 +90,10 @@ impl Executor for Cpu {
                 op.dst.dtype(), S => sparse::run::<S>(op, &self.pool);
                 I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64
             ),
-            Op::Custom(op) => custom::run(op, &self.pool),
+            Op::Custom(op) => {
+                let pool = self.bodies.take().map_or_else(|| custom::pool(self.pool.threads()), Ok)?;
+                custom::run(op, self.bodies.insert(pool))?
+            }
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
-//! A parallel loop that is safe to run while holding the device's lock.
+//! A parallel loop that is safe to run while holding the device's lock, and that pays for itself in microseconds.
 //!
-//! rayon's own `install` and `scope` let a caller that is a worker of another pool steal that pool's
-//! jobs while it waits, and a stolen job that uses the device would deadlock. Here the caller does
-//! only this loop's tasks. It also starts at once, so a short op does not wait for a thread to wake.
+//! rayon's `install` lets a caller that is a worker of another pool steal that pool's jobs while it waits, and a stolen
+//! job that uses the device would deadlock. Its workers also fall asleep between ops, and waking one takes longer than
+//! a small product. Here the caller does only this loop's tasks, and helpers stay awake for a while.
 
 use std::{
     num::NonZero,
@@ -13,7 +13,10 @@ use std::{
         atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     thread::{self, Thread},
+    time::{Duration, Instant},
 };
+
+use parking_lot::{Condvar, Mutex};
 
 use crate::error::{Result, error};
 #[cfg(test)]
@@ -22,12 +25,22 @@ use crate::probe;
 /// Elements in one task: enough to hide the cost of handing it out and setting it up.
 pub(super) const TASK: usize = 1 << 16;
 
-/// How often the caller looks for the last tasks to end before it sleeps.
-const SPINS: usize = 4096;
+/// How long a thread looks for more work, or for the last task to end, before it sleeps.
+const AWAKE: Duration = Duration::from_micros(100);
 
 pub(super) struct Pool {
-    /// One thread fewer than asked for, since the caller works too.
-    helpers: Option<rayon::ThreadPool>,
+    /// With the caller, which works too.
+    threads: usize,
+    board: Arc<Board>,
+}
+
+/// Where helpers find work.
+#[derive(Default)]
+struct Board {
+    job: Mutex<Option<Arc<Job>>>,
+    /// Rises with each job, and when the pool closes by taking the last one away.
+    posted: AtomicUsize,
+    wake: Condvar,
 }
 
 /// `LOCKSTRIDE_THREADS`, or else the number of processors.
@@ -38,15 +51,31 @@ pub(crate) fn default_threads() -> usize {
     asked.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get)
 }
 
+/// Tells whether `is_ready` came true in time. It yields, since the thread that it waits for may need this processor.
+fn watch(is_ready: impl Fn() -> bool) -> bool {
+    let start = Instant::now();
+    while !(0..64).inspect(|_| std::hint::spin_loop()).any(|_| is_ready()) {
+        if start.elapsed() > AWAKE {
+            return false;
+        }
+        thread::yield_now();
+    }
+    true
+}
+
 impl Pool {
     pub(super) fn new(threads: usize) -> Result<Self> {
-        let builder = rayon::ThreadPoolBuilder::new().thread_name(|at| format!("lockstride-{at}"));
-        let helpers = (threads > 1).then(|| builder.num_threads(threads - 1).build()).transpose();
-        Ok(Self { helpers: helpers.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))? })
+        let pool = Self { threads, board: Arc::default() };
+        for number in 1..threads {
+            let board = Arc::clone(&pool.board);
+            let helper = thread::Builder::new().name(format!("lockstride-{number}")).spawn(move || board.help(number));
+            helper.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))?;
+        }
+        Ok(pool)
     }
 
     pub(super) fn threads(&self) -> usize {
-        1 + self.helpers.as_ref().map_or(0, rayon::ThreadPool::current_num_threads)
+        self.threads
     }
 
     /// Shares `items` of `cost` elements each among the threads, in ranges that are worth handing out.
@@ -57,46 +86,77 @@ impl Pool {
 
     /// Calls `task` once with each number below `tasks`, and returns when all calls have.
     pub(super) fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        let Some(helpers) = self.helpers.as_ref().filter(|_| tasks > 1) else {
+        let threads = self.threads.min(tasks);
+        if threads <= 1 {
             return (0..tasks).for_each(task);
-        };
+        }
         #[cfg(test)]
-        let tasks = tasks
-            - usize::from(probe::is(probe::Fault::LastTaskLostOnThreeThreads) && helpers.current_num_threads() == 2);
+        let tasks = tasks - usize::from(probe::is(probe::Fault::LastTaskLostOnThreeThreads) && self.threads == 3);
+        let stretch = |at: usize| Stretch { next: (at * tasks / threads).into(), end: (at + 1) * tasks / threads };
         let job = Arc::new(Job {
             // SAFETY: only the lifetime changes. See `Job::work` for why it is not outlived.
             task: unsafe { std::mem::transmute::<*const (dyn Fn(usize) + Sync + '_), Task>(task) },
-            tasks,
-            next: AtomicUsize::new(0),
-            done: AtomicUsize::new(0),
+            stretches: (0..threads).map(stretch).collect(),
+            left: tasks.into(),
             panicked: AtomicBool::new(false),
             caller: thread::current(),
         });
-        for _ in 0..helpers.current_num_threads().min(tasks - 1) {
-            let job = Arc::clone(&job);
-            helpers.spawn(move || {
-                if job.work() {
-                    job.caller.unpark();
-                }
-            });
-        }
-        job.work();
-        let mut spins = 0;
-        while job.done.load(Ordering::Acquire) < tasks {
-            spins += 1;
-            if spins < SPINS { std::hint::spin_loop() } else { thread::park() }
+        self.board.post(Some(Arc::clone(&job)), threads - 1);
+        job.work(0);
+        let is_done = || job.left.load(Ordering::Acquire) == 0;
+        while !watch(is_done) {
+            thread::park();
         }
         assert!(!job.panicked.load(Ordering::Relaxed), "a CPU kernel panicked");
     }
 }
 
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.board.post(None, self.threads);
+    }
+}
+
+impl Board {
+    fn post(&self, job: Option<Arc<Job>>, helpers: usize) {
+        let mut slot = self.job.lock();
+        *slot = job;
+        self.posted.fetch_add(1, Ordering::Relaxed);
+        drop(slot);
+        (0..helpers).take_while(|_| self.wake.notify_one()).for_each(drop);
+    }
+
+    fn help(&self, number: usize) {
+        let (mut seen, mut was_useful) = (0, false);
+        loop {
+            let is_stale = || self.posted.load(Ordering::Relaxed) == seen;
+            // So a stream of small ops keeps only as many awake as it has tasks for.
+            if was_useful {
+                watch(|| !is_stale());
+            }
+            let mut slot = self.job.lock();
+            self.wake.wait_while(&mut slot, |_| is_stale());
+            seen = self.posted.load(Ordering::Relaxed);
+            let Some(job) = slot.clone() else { return };
+            drop(slot);
+            was_useful = job.work(number) || number < job.stretches.len();
+        }
+    }
+}
+
 type Task = *const (dyn Fn(usize) + Sync);
+
+/// The tasks that one thread starts with. A repeated op then finds its data in that thread's cache.
+#[repr(align(128))]
+struct Stretch {
+    next: AtomicUsize,
+    end: usize,
+}
 
 struct Job {
     task: Task,
-    tasks: usize,
-    next: AtomicUsize,
-    done: AtomicUsize,
+    stretches: Vec<Stretch>,
+    left: AtomicUsize,
     panicked: AtomicBool,
     caller: Thread,
 }
@@ -107,21 +167,26 @@ unsafe impl Send for Job {}
 unsafe impl Sync for Job {}
 
 impl Job {
-    /// Does tasks until none is left to claim. Tells whether this thread finished the last one.
-    fn work(&self) -> bool {
-        loop {
-            let claimed = self.next.fetch_add(1, Ordering::Relaxed);
-            if claimed >= self.tasks {
-                return false;
-            }
-            // SAFETY: this task is not yet done, so `Pool::run` has not returned and the closure lives.
-            let task = unsafe { &*self.task };
-            if panic::catch_unwind(AssertUnwindSafe(|| task(claimed))).is_err() {
-                self.panicked.store(true, Ordering::Relaxed);
-            }
-            if self.done.fetch_add(1, Ordering::Release) + 1 == self.tasks {
-                return true;
+    /// Does this thread's own tasks, and then what is left of the others'. Tells whether it did any.
+    fn work(&self, thread: usize) -> bool {
+        let mut done = 0;
+        for Stretch { next, end } in
+            self.stretches.iter().cycle().skip(thread % self.stretches.len()).take(self.stretches.len())
+        {
+            while let claimed = next.fetch_add(1, Ordering::Relaxed)
+                && claimed < *end
+            {
+                // SAFETY: this task is not yet counted as done, so `Pool::run` has not returned and the closure lives.
+                let task = unsafe { &*self.task };
+                if panic::catch_unwind(AssertUnwindSafe(|| task(claimed))).is_err() {
+                    self.panicked.store(true, Ordering::Relaxed);
+                }
+                done += 1;
             }
         }
+        if done > 0 && self.left.fetch_sub(done, Ordering::Release) == done && thread > 0 {
+            self.caller.unpark();
+        }
+        done > 0
     }
 }

@@ -32,7 +32,9 @@ pub(super) fn entry_point(variant: &Variant) -> String {
 
 pub(super) fn source(variant: &Variant) -> String {
     let mut source = String::from("namespace lockstride {\n");
-    source.extend(variant.constants().map(|(name, value)| format!("constexpr unsigned {name} = {value};\n")));
+    source.extend(
+        variant.constants().map(|(name, value)| format!("[[maybe_unused]] constexpr unsigned {name} = {value};\n")),
+    );
     source += kernels!("launch.cuh", "arithmetic.cuh", "custom.cuh");
     source += "#line 1 \"generated\"\n";
 
@@ -87,7 +89,9 @@ pub(super) fn source(variant: &Variant) -> String {
 /// The first error in NVRTC's log, at the user's line that caused it or that instantiated it.
 pub(super) fn blame(variant: &Variant, failure: Error) -> Error {
     let log = failure.message();
-    let Some(start) = log.lines().position(|line| line.contains("error: ") || line.contains("error   :")) else {
+    let Some(start) =
+        log.lines().position(|line| ["error: ", "error   :", "fatal   :"].iter().any(|word| line.contains(word)))
+    else {
         return failure;
     };
     let lines = || log.lines().skip(start);
@@ -111,5 +115,10 @@ pub(super) fn blame(variant: &Variant, failure: Error) -> Error {
         let (part, text) = texts.find(|(_, text)| text.code.matches('{').count() > text.code.matches('}').count())?;
         lines().next()?.starts_with("At end").then(|| custom_text::blame(part, text, usize::MAX, None, message))
     };
-    unclosed().or_else(|| lines().find_map(locate)).unwrap_or_else(|| error!(Compile, "{log}"))
+    unclosed().or_else(|| lines().find_map(locate)).unwrap_or_else(|| match lines().next() {
+        Some(line) if line.starts_with("generated") => {
+            error!(Compile, "a parameter's name may be a keyword of C++: {message}")
+        }
+        _ => error!(Compile, "{}", lines().collect::<Vec<_>>().join("\n").trim_end()),
+    })
 }

@@ -83,6 +83,13 @@ impl Executor for Cuda {
         self.wait().and(queued)
     }
 
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        // SAFETY: both have that many bytes, and are freed in stream order.
+        let copy =
+            || unsafe { result::memcpy_dtod_async(address(to, 0), address(from, 0), to.bytes(), self.context.stream) };
+        self.context.enter("cuMemcpyDtoDAsync", copy)
+    }
+
     fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
         // All are compiled first, so that an op that fails there has written nothing.
         launches.iter().try_for_each(|launch| self.compile(launch).map(drop))?;

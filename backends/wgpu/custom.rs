@@ -4,12 +4,13 @@ use std::{cmp::Reverse, collections::HashSet, error::Error as _, ops::Range};
 
 use wgpu::naga::{
     self, Span,
+    keywords::wgsl::BUILTIN_IDENTIFIERS,
     valid::{Capabilities, ValidationFlags, Validator},
 };
 
 use super::source::{ENABLE_F64, Trust, WGSL, computes_in_f64, fill, prelude, shaders};
 use crate::{
-    error::{Error, ErrorKind, error},
+    error::{Error, ErrorKind, Result, error},
     ir::custom::{Parameter, Text},
     plan::gpu::{
         Variant,
@@ -27,8 +28,9 @@ pub(super) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn new(variant: &'a Variant, trust: Trust) -> Self {
+    pub(super) fn new(variant: &'a Variant, trust: Trust) -> Result<Self> {
         let texts = &variant.definition.wgsl;
+        texts.header.iter().try_for_each(check_names)?;
         let helpers = custom_text::helpers(texts);
         let in_f64 = computes_in_f64(helpers.iter().map(|helper| &helper.program));
         let mut own = prelude(&variant.constants(), trust, in_f64) + shaders!("custom/values") + &main(variant);
@@ -52,7 +54,7 @@ impl<'a> Source<'a> {
             source.code.extend([before, &text.code, after]);
             source.parts.push((part, text, start..source.code.len() + 1));
         }
-        source
+        Ok(source)
     }
 
     /// wgpu's message counts the lines of the whole source, so this asks naga again.
@@ -74,7 +76,7 @@ impl<'a> Source<'a> {
                 part.ends_with("header") && spans.iter().any(|span| span.start >= range.end - 1)
             }) {
                 Some((part, text, _)) => custom_text::blame(part, text, usize::MAX, None, &message),
-                None => error!(Compile, "in the declarations of its parameters: {message}"),
+                None => error!(Compile, "a parameter's name may be a keyword of WGSL: {message}"),
             }
         })
     }
@@ -104,6 +106,40 @@ impl<'a> Source<'a> {
         };
         Some((message.replace("lockstride_", ""), spans))
     }
+}
+
+/// A declaration such as `fn min` would take the place of WGSL's own in our code too.
+fn check_names(header: &Text) -> Result<()> {
+    let (mut depth, mut comments, mut is_name_next) = (0, 0, false);
+    for (line, mut rest) in (1..).zip(header.code.lines()) {
+        while let Some(first) = rest.chars().next().filter(|_| comments > 0 || !rest.starts_with("//")) {
+            let length = match rest.find(|letter| !is_in_identifier(letter)) {
+                _ if rest.starts_with("/*") || rest.starts_with("*/") => 2,
+                // An address space is no name.
+                _ if is_name_next && comments == 0 && first == '<' => rest.find('>').unwrap_or(0) + 1,
+                end => end.unwrap_or(rest.len()).max(first.len_utf8()),
+            };
+            let token;
+            (token, rest) = rest.split_at(length);
+            match token {
+                "/*" => comments += 1,
+                "*/" => comments -= 1,
+                _ if comments > 0 => {}
+                "{" => depth += 1,
+                "}" => depth -= 1,
+                "fn" | "const" | "alias" | "struct" | "override" | "var" => is_name_next = depth == 0,
+                _ if is_in_identifier(first)
+                    && std::mem::take(&mut is_name_next)
+                    && BUILTIN_IDENTIFIERS.contains(&token) =>
+                {
+                    let message = format!("`{token}` is one of WGSL's own names, which the accessors and helpers need");
+                    return Err(custom_text::blame("WGSL header", header, line, None, &message));
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }
 
 fn main(variant: &Variant) -> String {

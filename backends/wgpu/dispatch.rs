@@ -69,7 +69,7 @@ impl Dispatcher {
                 faults.catch(|| Ok(self.pipeline(code.name(), &source, None)))?
             }
             Code::Custom(variant) => {
-                let source = custom::Source::new(variant, self.trust);
+                let source = custom::Source::new(variant, self.trust)?;
                 let compiled = faults.catch(|| Ok(self.pipeline(code.name(), &source.code, Some(variant))));
                 compiled.map_err(|why| if faults.check_alive().is_ok() { source.blame(why) } else { why })?
             }

@@ -161,6 +161,12 @@ impl Executor for Wgpu {
         })
     }
 
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        let (bytes, [from, to]) =
+            (to.bytes(), [from, to].map(|buffer| raw(buffer, 0)).map(|(raw, at)| (raw.clone(), at)));
+        self.queue.push(Command::Copy { from, to, bytes }, bytes)
+    }
+
     fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
         // All are compiled first, so that an op that fails there has written nothing.
         launches.iter().try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))?;

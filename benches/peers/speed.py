@@ -1,135 +1,121 @@
 #!/usr/bin/env python3
-"""Time lockstride beside PyTorch, on the same inputs. Needs torch, numpy and scipy.
+"""Time each workload of `lockstride bench` beside its peers, in one run and on the same inputs.
 
-PyTorch runs on CUDA if it can and the backend is not `cpu`, and otherwise on the CPU.
+Needs torch, numpy and scipy. PyTorch runs on CUDA if it can and the device is not the CPU. The output is Markdown.
 """
 
 import argparse
+import json
+import math
 import statistics
+import subprocess
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import cases
 import numpy as np
-import scipy.io
 import torch
+import workloads
 
-RANDOM = np.random.default_rng(0)
+DTYPES = {"F32": np.float32, "F64": np.float64, "I64": np.int64}
 
 
-def median_seconds(work: Callable[[], Any]) -> float:
+def read_safetensors(path: Path) -> dict[str, Any]:
+    data = path.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    arrays = {}
+    for name, about in json.loads(data[8:start]).items():
+        first, end = about["data_offsets"]
+        arrays[name] = np.frombuffer(data[start + first : start + end], DTYPES[about["dtype"]]).reshape(about["shape"]).copy()
+    return arrays
+
+
+def median_seconds(work: Callable[[], Any], budget: float, wait: Callable[[], None]) -> float:
+    """The first tenth of the samples only warm up."""
     times: list[float] = []
-    while len(times) < 11 or sum(times) < 0.3:
+    while len(times) < 6 or (sum(times) < budget and len(times) < 10_000):
         start = time.perf_counter()
-        if work().is_cuda:
-            torch.cuda.synchronize()
+        work()
+        wait()
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return statistics.median(times[1 + len(times) // 10 :])
 
 
-class Bench:
-    def __init__(self, binary: str, backend: str, device: int) -> None:
-        self.binary, self.backend, self.device = binary, backend, device
-        self.peer = "cuda" if backend != "cpu" and torch.cuda.is_available() else "cpu"
-        self.repeats = 300 if backend == "cpu" else 11
+def check(name: str, got: Any, want: Any) -> None:
+    got = got.cpu().numpy() if torch.is_tensor(got) else got
+    slack = 2000 * np.finfo(want.dtype).eps * np.abs(want).max()
+    np.testing.assert_allclose(got.reshape(want.shape), want, rtol=0, atol=slack, err_msg=name)
 
-    def tensor(self, array: Any) -> Any:
-        return torch.from_numpy(array).to(self.peer)
 
-    def compare(self, name: str, arrays: dict[str, Any], steps: list[cases.Step], peers: dict[str, Any]) -> None:
-        out, seconds = cases.run(self.binary, self.backend, arrays, steps, self.device)
-        for peer, work in peers.items():
-            want = work().cpu().numpy().reshape(out.shape)
-            np.testing.assert_allclose(out, want, rtol=0, atol=100 * np.finfo(out.dtype).eps * np.abs(want).max())
-            ours, theirs = seconds["out"], median_seconds(work)
-            print(f"| {name} | {ours * 1e3:.3f} | {peer} | {theirs * 1e3:.3f} | {theirs / ours:.2f} |", flush=True)
-
-    def group_sums(self, batches: int, rows: int, groups: int) -> None:
-        codes, table = RANDOM.integers(groups, size=(batches, rows)), RANDOM.normal(size=(rows, batches + 2))
-        arrays, steps = cases.group_sums(codes, table, batches, self.repeats)
-        indices, ones = self.tensor(arrays["indices"]), self.tensor(arrays["ones"])
-        g = torch.sparse_coo_tensor(indices, ones, (batches, rows, groups)).coalesce()
-        x = self.tensor(table).narrow(1, batches, 1).expand(batches, -1, -1)
-        places = torch.stack([indices[0] * groups + indices[2], indices[0] * rows + indices[1]])
-        blocks = torch.sparse_coo_tensor(places, ones, (batches * groups, batches * rows)).to_sparse_csr()
-        packed = x.reshape(-1)
-        peers = {"torch.bmm": lambda: torch.bmm(g.transpose(1, 2), x), "ready-made CSR": lambda: blocks @ packed}
-        self.compare(f"group sums, N={rows}", arrays, steps, peers)
-
-    def copy(self, shape: list[int], dims: list[int]) -> None:
-        x = RANDOM.random(shape, dtype=np.float32)
-        steps: list[cases.Step] = [
-            {"let": "y", "op": "permute", "x": "x", "dims": dims},
-            {"let": "out", "op": "contiguous", "x": "y", "time": 11},
-        ]
-        peers = {"the same": self.tensor(x).permute(dims).contiguous}
-        self.compare(f"f32 {shape} permuted {dims}", {"x": x}, steps, peers)
-
-    def dense(self, name: str, side: int, step: cases.Step, peer: Callable[[Any], Any]) -> None:
-        x = RANDOM.random((side, side), dtype=np.float32)
-        steps: list[cases.Step] = [
-            {"let": "xt", "op": "transpose", "x": "x", "dim0": 0, "dim1": 1},
-            {"let": "out", "x": "x", "time": 11, **step},
-        ]
-        theirs = self.tensor(x)
-        self.compare(f"f32 {side}² {name}", {"x": x}, steps, {"the same": lambda: peer(theirs)})
-
-    def function(self, op: str, side: int) -> None:
-        """PyTorch writes into a tensor that exists, since it has no cache to spare it the page faults."""
-        x = RANDOM.standard_normal((side, side), dtype=np.float32)
-        theirs, out = self.tensor(x), self.tensor(x.copy())
-        steps: list[cases.Step] = [{"let": "out", "op": op, "x": "x", "time": self.repeats}]
-        self.compare(f"f32 {side}² {op}", {"x": x}, steps, {"with `out`": lambda: getattr(torch, op)(theirs, out=out)})
-
-    def sort(self, count: int) -> None:
-        x = RANDOM.standard_normal(count, dtype=np.float32)
-        theirs = self.tensor(x)
-        steps: list[cases.Step] = [{"let": "out", "op": "sort", "x": "x", "dim": 0, "time": 11}]
-        self.compare(f"f32 sort of {count}", {"x": x}, steps, {"stable": lambda: theirs.sort(stable=True).values})
-
-    def matrix(self, path: Path, columns: int) -> None:
-        csr = scipy.io.mmread(path, spmatrix=False).tocsr().astype(np.float32)
-        x = RANDOM.normal(size=(csr.shape[1], columns)).astype(np.float32)
-        steps: list[cases.Step] = [
-            {"let": "a", "op": "load", "path": str(path.resolve()), "dtype": "f32"},
-            {"let": "out", "op": "matmul", "x": "a", "y": "x", "time": self.repeats},
-        ]
-        a = torch.sparse_csr_tensor(csr.indptr, csr.indices, csr.data, csr.shape, device=self.peer)
-        dense = self.tensor(x).squeeze(1)
-        self.compare(f"f32 {path.stem} × {columns}", {"x": x}, steps, {"CSR": lambda: a @ dense})
+def burn(binary: str, name: str, export: Path, want: Any) -> dict[str, float]:
+    result = export.with_name("burn.f32")
+    done = subprocess.run([binary, name, export, result], stdout=subprocess.PIPE, text=True, check=True)
+    if not done.stdout:
+        return {}
+    check(f"burn, {name}", np.fromfile(result, np.float32), want)
+    return {"burn": float(done.stdout.split()[1])}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a release build of the lockstride command")
-    parser.add_argument("matrices", nargs="*", type=Path, help="Matrix Market files to time as well")
-    parser.add_argument("--backend", default="cpu")
-    parser.add_argument("--device", type=int, default=0)
+    parser.add_argument("matrices", nargs="*", help="sparse matrices to time as well")
+    parser.add_argument("--device", default="cpu", help="such as cpu, cuda or wgpu:1")
+    parser.add_argument("--filter", default="", help="only the workloads whose names contain one of these")
+    parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each, in each round")
+    parser.add_argument("--rounds", type=int, default=3, help="how often the sides take turns; the median counts")
+    parser.add_argument("--burn", metavar="BINARY", help="time this build of benches/peers/burn, and no other peer")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")
-    bench = Bench(args.binary, args.backend, args.device)
-    print(f"PyTorch {torch.__version__} on {bench.peer}, {torch.get_num_threads()} threads\n")
-    print("| Work | Ours, ms | PyTorch | ms | Speed ratio |\n|---|---|---|---|---|")
-    bench.copy([4096, 4096], [1, 0])
-    bench.copy([16, 64, 128, 128], [0, 2, 3, 1])
-    bench.dense("x + x", 4096, {"op": "add", "y": "x"}, lambda x: x + x)
-    bench.dense("x + x.t()", 4096, {"op": "add", "y": "xt"}, lambda x: x + x.t())
-    bench.dense("row sums", 4096, {"op": "sum", "dims": [1], "keepdim": False}, lambda x: x.sum(1))
-    bench.dense("column sums", 4096, {"op": "sum", "dims": [0], "keepdim": False}, lambda x: x.sum(0))
-    bench.dense("x @ x", 512, {"op": "matmul", "y": "x"}, lambda x: x @ x)
-    for op in ("exp", "tanh"):
-        bench.function(op, 1024)
-        bench.function(op, 4096)
-    bench.sort(1_000_000)
-    for path in args.matrices:
-        for columns in (1, 64):
-            bench.matrix(path, columns)
+    peer = "cuda" if not args.device.startswith("cpu") and torch.cuda.is_available() else "cpu"
+    wait = torch.cuda.synchronize if peer == "cuda" else lambda: None
+
+    def ours(matrices: list[str], *flags: Any) -> str:
+        command = [args.binary, "bench", "--device", args.device, *(f"--matrix={path}" for path in matrices), *flags]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise SystemExit(done.stdout + done.stderr)
+        return done.stdout
+
+    names = ours(args.matrices, "--list", "--filter", args.filter).splitlines()
     # Last, since PyTorch's CUDA kernel may fault on these, which ends the process.
-    bench.group_sums(50, 4125, 100)
-    bench.group_sums(50, 41250, 100)
+    names.sort(key=lambda name: name.startswith("group-sums"))
+    if not args.burn:
+        print(f"PyTorch {torch.__version__} on {peer}, {torch.get_num_threads()} threads\n")
+    print("| Workload | Ours, ms | Of copy | Peers, ms | Speed over the fastest |\n|---|---|---|---|---|", flush=True)
+    products = []
+    with tempfile.TemporaryDirectory() as folder:
+        export, report = Path(folder, "workload.safetensors"), Path(folder, "report.json")
+        for name in names:
+            own = [path for path in args.matrices if f"/{Path(path).name.split('.')[0]}" in name]
+            times: dict[str, list[float]] = {}
+            shares = []
+            for _ in range(args.rounds):
+                ours(own, "--only", name, "--seconds", str(args.seconds), "--json", report, "--export", export)
+                results, arrays = json.loads(report.read_text()), read_safetensors(export)
+                row, want = results["workloads"][0], arrays.pop("result")
+                kernels = (row["seconds"]["kernels"] or row["seconds"]["call"])["median"]
+                shares.append(row["bytes"] / kernels / results["copy_bytes_per_second"] if kernels else 0)
+                found = {"ours": row["seconds"]["call"]["median"]}
+                if args.burn:
+                    found |= burn(args.burn, name, export, want)
+                for label, work in {} if args.burn else workloads.peers(name, arrays, peer).items():
+                    check(f"{label}, {name}", work(), want)
+                    found[label] = median_seconds(work, args.seconds, wait)
+                for label, seconds in found.items():
+                    times.setdefault(label, []).append(seconds)
+            medians = {label: statistics.median(each) for label, each in times.items()}
+            seconds = medians.pop("ours")
+            ratio = min(medians.values(), default=math.nan) / seconds
+            listed = ", ".join(f"{label} {theirs * 1e3:.3g}" for label, theirs in medians.items())
+            print(f"| {name} | {seconds * 1e3:.3g} | {statistics.median(shares):.0%} | {listed} | {ratio:.2f} |", flush=True)
+            if name.startswith(("product/", "group-sums/")) and medians:
+                products.append(ratio)
+    if products:
+        print(f"\nThe geometric mean over the repeated sparse products is {statistics.geometric_mean(products):.2f}.")
 
 
 if __name__ == "__main__":

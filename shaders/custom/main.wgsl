@@ -57,7 +57,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         lockstride_body(cell * shape + within, within, cell$scalars);
     }
     // A driver that has cut a loop short lets no later one repeat.
-    if REPORTS == 1u {
+    if HAS_FAULTS == 1u {
         var passes = 0u;
         for (var turn = 0u; turn < rolled(2u); turn++) {
             passes = 3u * passes + rolled(1u);

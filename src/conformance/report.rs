@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// Of the JSON. A later release reads every earlier one.
 pub const FORMAT: u32 = 1;
@@ -98,22 +98,24 @@ impl Comparison {
     }
 }
 
+/// Reads JSON that must say that it has this `format`.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, format: u32) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let parse = |text: &[u8]| match serde_json::from_slice(text).map_err(|why| format!("this is no {what}: {why}"))? {
+        Versioned { format: found } if found != format => {
+            Err(format!("the {what} has format {found}, and this lockstride reads {format}; update it"))
+        }
+        _ => serde_json::from_slice(text).map_err(|why| format!("the {what} is damaged: {why}")),
+    };
+    super::case::read_text(path).and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", path.display()))
+}
+
 impl Report {
     pub fn read(path: &Path) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let parse =
-            |text: &[u8]| match serde_json::from_slice(text).map_err(|why| format!("this is no report: {why}"))? {
-                Versioned { format: FORMAT } => {
-                    serde_json::from_slice(text).map_err(|why| format!("the report is damaged: {why}"))
-                }
-                Versioned { format } => {
-                    Err(format!("the report has format {format}, and this lockstride reads {FORMAT}; update it"))
-                }
-            };
-        super::case::read_text(path).and_then(|text| parse(&text)).map_err(|why| format!("{}: {why}", path.display()))
+        read_versioned(path, "report", FORMAT)
     }
 
     pub fn heading(&self) -> String {

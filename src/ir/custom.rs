@@ -63,7 +63,7 @@ pub(crate) struct Definition {
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub workgroup: Option<[usize; 3]>,
-    /// Whether it fills the table of faults.
+    /// Whether it notes wrong indices in the table of faults.
     pub reports: bool,
     pub wgsl: Texts,
     pub cuda: Texts,
@@ -94,7 +94,7 @@ pub(crate) struct Custom<'a> {
     pub size: [usize; 3],
     pub tensors: &'a [View<'a>],
     pub scalars: &'a [u64],
-    /// Zeros, or empty unless the kernel reports.
+    /// Zeros. It may be empty unless the kernel reports, and then loops go unchecked too.
     pub faults: &'a Buffer,
     /// It does not panic.
     pub host: &'a (dyn Fn(Share<'_>) + Sync),
@@ -107,7 +107,8 @@ impl<'a> Op<'a> {
         assert!(op.tensors.len() <= MAX_TENSORS && op.scalars.len() == op.definition.scalars().count());
         let workgroup = op.definition.workgroup.unwrap_or([1; 3]);
         assert!(op.size.iter().zip(workgroup).all(|(&size, side)| size > 0 && size.is_multiple_of(side)));
-        assert_eq!(op.faults.bytes(), if op.definition.reports { (CUT_SHORT + 1) * size_of::<u32>() } else { 0 });
+        let table = (CUT_SHORT + 1) * size_of::<u32>();
+        assert!(op.faults.bytes() == table || (op.faults.bytes() == 0 && !op.definition.reports));
         Self::Custom(op)
     }
 }

@@ -18,7 +18,10 @@ const MAX_SCALARS: usize = 32;
 /// What bodies have besides their parameters.
 const BUILT_IN: [&str; 3] = ["id", "local_id", "group_id"];
 
-pub(super) type Body = Arc<dyn Fn(&Work<'_>) -> Result<()> + Send + Sync>;
+pub(super) type Body = Arc<dyn Fn(&Work<'_>) -> BodyResult + Send + Sync>;
+
+/// What a CPU body gives. `?` works in it with any error, and `Err("why".into())` makes one.
+pub type BodyResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 /// What a launch does about an index that is out of range. Such a read always gives zero, and such a write is dropped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,7 +31,7 @@ pub enum OutOfRange {
     /// bound. The other writes have then taken place.
     #[default]
     Error,
-    /// Nothing, so it is only queued. This suits a kernel that has been tested, and a stencil that pads with zeros.
+    /// Nothing, so on a GPU it is only queued. This suits a kernel that has been tested, and a stencil that pads with zeros.
     Ignore,
 }
 
@@ -115,9 +118,10 @@ impl Builder {
 
     /// The CPU's body, which is called with shares of the threads, on several threads at once.
     ///
-    /// The device waits for it, so it must not wait for another thread that uses the device. Its own calls of lockstride
-    /// give an [`InUse`](crate::ErrorKind::InUse) error. Its error or its panic comes out of the launch.
-    pub fn cpu(self, body: impl Fn(&Work<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
+    /// The device waits for it, so it must not wait for another thread that uses the device. It may use rayon. Its own
+    /// calls of lockstride give an [`InUse`](crate::ErrorKind::InUse) error. Its panic comes out of the launch, and so
+    /// does its error, as [`Body`](crate::ErrorKind::Body) unless it is one of the library's.
+    pub fn cpu(self, body: impl Fn(&Work<'_>) -> BodyResult + Send + Sync + 'static) -> Self {
         Self { cpu: Some(Arc::new(body)), ..self }
     }
 

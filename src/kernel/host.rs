@@ -42,6 +42,11 @@ impl Work<'_> {
         })
     }
 
+    /// The size of the whole launch, with ones for the dimensions that it lacks.
+    pub fn size(&self) -> [usize; 3] {
+        self.size
+    }
+
     /// The value of a scalar.
     pub fn scalar<T: Element>(&self, name: &str) -> Result<T> {
         find(self.definition.scalars(), name, T::DTYPE, Role::Scalar).map(|at| from_bits(self.scalars[at]))

@@ -11,15 +11,15 @@ use parking_lot::Mutex;
 use super::{Work, builder::Body};
 use crate::{
     args::Ints,
-    backend::Backend,
-    call,
-    error::{Result, bail, named},
+    backend::{Backend, DeviceKind},
+    error::{Result, bail, error, named},
     ir::{
         Buffer, Op,
         custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter, Share},
     },
     layout::MAX_RANK,
     literal::Literal,
+    profile::{self, Kind},
     tensor::Tensor,
 };
 
@@ -111,7 +111,7 @@ impl Kernel {
     /// - An argument that does not suit its parameter, by name. Outputs must not [`Overlap`](crate::ErrorKind::Overlap).
     /// - [`Limit`](crate::ErrorKind::Limit) if a dimension passes 2³² − 1, or on wgpu if a tensor spans more than
     ///   one binding.
-    /// - What [`OutOfRange`](super::OutOfRange) describes. The same check finds a driver that cut a loop short.
+    /// - What [`OutOfRange`](super::OutOfRange) describes, and [`Limit`](crate::ErrorKind::Limit) if the driver cut a loop short.
     #[track_caller]
     pub fn launch(&self, size: impl Ints, arguments: &[&dyn Argument]) -> Result<()> {
         named("launch", || {
@@ -189,13 +189,17 @@ impl Kernel {
             tensors.push(rescued.transpose()?.unwrap_or_else(|| tensor.alias()));
         }
         let mut table = [0u32; CUT_SHORT + 1];
-        let faults = &if definition.reports { device.upload(bytemuck::cast_slice(&table))? } else { Buffer::EMPTY };
+        // Only a software driver cuts loops short, and waiting for one costs little.
+        let is_checked = definition.reports || device.info().kind == DeviceKind::Software;
+        // The table is none of the user's transfers.
+        let upload = || profile::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)));
+        let faults = &if is_checked { upload()? } else { Buffer::EMPTY };
 
         // That of the first share that failed, so that it does not depend on timing.
         let failure = Mutex::new(None);
         let host = &|share: Share<'_>| {
             let (first, work) = (share.threads.start, Work { definition, size, tensors: &tensors, scalars, share });
-            let body = || self.cpu.iter().try_for_each(|body| call::in_kernel(|| body(&work)));
+            let body = || self.cpu.iter().try_for_each(|body| body(&work));
             let outcome = panic::catch_unwind(AssertUnwindSafe(body));
             let mut failure = failure.lock();
             if !matches!(outcome, Ok(Ok(()))) && failure.as_ref().is_none_or(|&(known, _)| first < known) {
@@ -205,10 +209,11 @@ impl Kernel {
         let views: Vec<_> = tensors.iter().map(Tensor::operand).collect();
         device.run(&Op::custom(Custom { definition, size, tensors: &views, scalars, faults, host }))?;
         if let Some((_, outcome)) = failure.into_inner() {
-            return outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
+            let outcome = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
+            return outcome.map_err(|why| why.downcast().map_or_else(|own| error!(Body, "{own}"), |ours| *ours));
         }
-        if definition.reports {
-            device.read(faults, 0, bytemuck::cast_slice_mut(&mut table))?;
+        if is_checked {
+            profile::on_host(Kind::Wait, device, 0, || device.read(faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
             report(definition, &tensors, &table)?;
         }
         Ok(())
@@ -226,6 +231,7 @@ fn report(definition: &Definition, tensors: &[Tensor], table: &[u32]) -> Result<
         bail!(Index, "it wrote outside its tensors");
     };
     let hint = if (index as i32) < 0 { format!(" (or {}, if it wrapped around)", index as i32) } else { String::new() };
+    let hint = if index == u32::MAX { format!(" or more{hint}") } else { hint };
     match slot % FAULT_SLOTS {
         MAX_RANK => bail!(Index, "offset {} leads outside `{name}`, which has {}", index as i32, tensor.layout()),
         dim => bail!(

@@ -70,7 +70,7 @@ mod host;
 mod launch;
 
 pub use self::{
-    builder::{Builder, OutOfRange},
+    builder::{BodyResult, Builder, OutOfRange},
     host::{Input, Output, Work},
     launch::{Argument, Kernel},
 };

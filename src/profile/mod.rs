@@ -30,7 +30,8 @@ use crate::error::{Result, named};
 /// before and after. Scopes nest. A profile keeps about 200 bytes for each op.
 ///
 /// # Errors
-/// That of `body`, or [`Driver`](crate::ErrorKind::Driver) if the work that it queued failed.
+/// That of `body`, or [`Driver`](crate::ErrorKind::Driver) if the work that it queued failed. To keep the profile of a
+/// body that fails, or to use errors of your own, pass `|| Ok(body())`.
 pub fn record<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
     let scope = named("profile::record", recorder::Scope::open)?;
     let result = body()?;

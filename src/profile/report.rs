@@ -97,7 +97,7 @@ impl Entry {
             time(self.fastest),
             if self.bytes > 0 { units::size(self.bytes) } else { String::new() },
             self.gigabytes_per_second().map(|speed| format!("{speed:.2}")).unwrap_or_default(),
-            self.copy.filter(|_| self.kind == Kind::Kernel).map(|why| format!("copy: {why}")).unwrap_or_default(),
+            self.copy.map(|why| format!("copy: {why}")).unwrap_or_default(),
         ]
     }
 }
@@ -172,7 +172,11 @@ impl fmt::Display for Profile {
                 ""
             };
             let mut rows = vec![HEAD.map(String::from).into()];
-            for alike in entries.chunk_by(|a, b| a.kind == b.kind && a.kind != Kind::Kernel) {
+            let mut entries = entries.to_vec();
+            entries.sort_by_key(|entry| {
+                (entry.kind, entry.copy.filter(|_| entry.kind != Kind::Kernel).map(|why| why as u8))
+            });
+            for alike in entries.chunk_by(|a, b| (a.kind, a.copy) == (b.kind, b.copy) && a.kind != Kind::Kernel) {
                 let mut total = alike[0].clone();
                 alike[1..].iter().for_each(|entry| total.add(entry));
                 rows.push(total.cells());

@@ -1,12 +1,10 @@
 //! `lockstride conform`.
 
 use std::{
-    fmt,
     io::Write,
     num::NonZero,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::ExitCode,
-    str::FromStr,
     time::{Duration, Instant},
 };
 
@@ -16,7 +14,11 @@ use lockstride::{
     conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases, save},
 };
 
-use crate::{Fatal, html, table};
+use crate::{
+    Fatal,
+    flags::{Choice, check_outputs},
+    html, table,
+};
 
 /// Cases fall into few groups that share no kernels, so more workers would mostly wait.
 const MOST_JOBS: usize = 4;
@@ -72,36 +74,11 @@ pub struct Args {
     export: Option<PathBuf>,
 }
 
-/// A backend, or one of its devices.
-#[derive(Clone, Copy)]
-struct Choice(Backend, Option<usize>);
-
-impl FromStr for Choice {
-    type Err = Box<dyn std::error::Error + Send + Sync>;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(match text.split_once(':') {
-            Some((backend, index)) => Self(backend.parse()?, Some(index.parse()?)),
-            None => Self(text.parse()?, None),
-        })
-    }
-}
-
-impl fmt::Display for Choice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)?;
-        self.1.iter().try_for_each(|index| write!(f, ":{index}"))
-    }
-}
-
-impl Choice {
-    fn takes(self, id: &str) -> bool {
-        self.1.map_or(id.starts_with(&self.0.to_string()), |index| id == format!("{}:{index}", self.0))
-    }
-}
-
 pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
-    check_outputs(args)?;
+    check_outputs(
+        args.files.iter().chain(&args.matrix).chain(&args.compare),
+        args.json.iter().chain(&args.html).chain(&args.export),
+    )?;
     let other = args.compare.as_deref().map(Report::read).transpose()?;
     let seed = args.seed.or(other.as_ref().map(|other| other.seed)).unwrap_or(0);
     let deep = args.deep || other.as_ref().is_some_and(|other| other.deep);
@@ -167,22 +144,6 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         return Err(format!("{choice} is required, and every case was skipped on it").into());
     }
     Ok(ExitCode::from(if checked().count() == 0 || compared(Agreement::Same) == Some(0) { 2 } else { 0 }))
-}
-
-/// Finds out now, and not after the run, that a file cannot or must not be written.
-fn check_outputs(args: &Args) -> Result<(), Fatal> {
-    let place = |path: &PathBuf| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or_default();
-    let mut taken: Vec<_> = args.files.iter().chain(&args.matrix).chain(&args.compare).map(place).collect();
-    for path in args.json.iter().chain(&args.html).chain(&args.export) {
-        if path.is_dir() || !place(path).parent().is_some_and(Path::is_dir) {
-            return Err(format!("{}: this is no place for a file", path.display()).into());
-        }
-        if taken.contains(&place(path)) {
-            return Err(format!("{}: this is named twice, and would be overwritten", path.display()).into());
-        }
-        taken.push(place(path));
-    }
-    Ok(())
 }
 
 fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {

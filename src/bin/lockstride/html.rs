@@ -7,7 +7,7 @@ use crate::table::{agreement, conclusion, outcome, plain, replay, seconds, verdi
 const TEMPLATE: &str = include_str!("report.html");
 
 /// Names come from files and drivers, and stay text.
-fn text(raw: &str) -> String {
+pub fn text(raw: &str) -> String {
     plain(raw).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 

@@ -1,7 +1,9 @@
 //! The `lockstride` command.
 
+mod bench;
 mod conform;
 mod devices;
+mod flags;
 mod html;
 mod run;
 mod table;
@@ -30,6 +32,11 @@ enum Command {
     /// Exits with 0 if all that ran did, 1 on any difference, and 2 if nothing could be checked or compared, if a
     /// required device checked nothing, or if a file could not be read or written.
     Conform(Box<conform::Args>),
+    /// Time one list of workloads on a device
+    ///
+    /// Exits with 0 if every result was right, 1 if one was wrong or a workload failed, and 2 if the device could not be
+    /// opened or timed, or a file could not be read or written.
+    Bench(Box<bench::Args>),
 }
 
 type Fatal = Box<dyn std::error::Error>;
@@ -40,6 +47,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Devices => devices::print(out),
         Command::Conform(args) => conform::run(&args, out),
+        Command::Bench(args) => bench::run(&args, out),
         Command::Run(args) => run::run(&args, out),
     };
     outcome.unwrap_or_else(|why| {

@@ -24,6 +24,7 @@ pub(crate) struct Variant {
     pub definition: Arc<Definition>,
     /// For each tensor, whether its buffer is also an output's.
     pub written: Vec<bool>,
+    pub has_faults: bool,
 }
 
 impl Variant {
@@ -46,7 +47,7 @@ impl Variant {
     }
 
     /// The constants that its source expects.
-    pub(crate) fn constants(&self) -> [(&'static str, usize); 10] {
+    pub(crate) fn constants(&self) -> [(&'static str, usize); 11] {
         let [x, y, z] = self.definition.workgroup.unwrap_or([1; 3]);
         [
             ("THREADS", self.threads()),
@@ -57,6 +58,7 @@ impl Variant {
             ("FIELDS", self.tensors().last().map_or(BOX, |(_, rank, first)| first + PLACE + 2 * rank)),
             ("PLACE", PLACE),
             ("REPORTS", self.definition.reports.into()),
+            ("HAS_FAULTS", self.has_faults.into()),
             ("FAULT_SLOTS", FAULT_SLOTS),
             ("CUT_SHORT", CUT_SHORT),
         ]
@@ -68,8 +70,11 @@ impl<'a> Planner<'a, '_> {
         let tensors = || op.definition.tensors().zip(op.tensors);
         let is_written =
             |view: &View<'_>| tensors().any(|(other, output)| other.is_output() && output.shares_buffer(view.buffer()));
-        let variant =
-            Variant { definition: Arc::clone(op.definition), written: op.tensors.iter().map(is_written).collect() };
+        let variant = Variant {
+            definition: Arc::clone(op.definition),
+            written: op.tensors.iter().map(is_written).collect(),
+            has_faults: op.faults.bytes() > 0,
+        };
 
         let (mut windows, mut params) = (Vec::new(), vec![0; BOX]);
         params.extend(op.scalars.iter().flat_map(|&bits| [bits as u32, (bits >> 32) as u32].map(i64::from)));

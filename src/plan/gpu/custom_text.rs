@@ -11,6 +11,9 @@ use crate::{
     },
 };
 
+/// The most letters of a line in an error.
+const SHOWN: usize = 200;
+
 /// A function such as `exact_add_f32`, which is one of the library's own ops.
 pub(crate) struct Helper {
     pub name: String,
@@ -57,7 +60,10 @@ pub(crate) fn blame(part: &str, text: &Text, line: usize, column: Option<usize>,
     let (line, column) = if line > last { (last, None) } else { (line.max(1), column) };
     let code = text.code.lines().nth(line - 1).unwrap_or_default();
     let indent = code.chars().take_while(|letter| letter.is_whitespace()).count();
-    let caret = column.map(|column| format!("\n     | {:>1$}", '^', column.saturating_sub(indent))).unwrap_or_default();
+    let skipped = indent.max(column.unwrap_or(0).saturating_sub(SHOWN / 2));
+    let code: String = code.chars().skip(skipped).take(SHOWN).collect();
+    let caret =
+        column.map(|column| format!("\n     | {:>1$}", '^', column.saturating_sub(skipped))).unwrap_or_default();
     let Text { origin, .. } = text;
     error!(Compile, "line {line} of the {part} given at {origin}: {message}\n{line:>4} | {}{caret}", code.trim())
 }

@@ -73,6 +73,12 @@ pub(super) fn compile_errors_name_the_line(device: &Device) -> Outcome {
             ("", "y_set(0, exact_exp_i32(1));", &["line 1 of the WGSL body", "exact_exp_i32"]),
             ("", "if true {\ny_set(0, 1.0);\n", &["line 2 of the WGSL body"]),
             ("\n\nfn f() -> f32 { return 1u; }", "y_set(0, f());", &["line 3 of the WGSL header"]),
+            (
+                "// fn max\nfn f() { let min = 1; }\nvar<private> /* a */ sqrt: f32;",
+                "",
+                &["line 3 of the WGSL header", "`sqrt`"],
+            ),
+            ("", &format!("{}y_set(0, typo);", " ".repeat(70_000) + ";"), &["line 1 of the WGSL body", "typo);\n"]),
             ("fn f() {\n", "y_set(0, 1.0);", &["line 1 of the WGSL header"]),
         ],
         _ => &[
@@ -84,6 +90,7 @@ pub(super) fn compile_errors_name_the_line(device: &Device) -> Outcome {
             ("", "\n\ny.set(0, x.get(1, 2));", &["line 3 of the CUDA body", "one index for each dimension"]),
             ("", "\nx.set(0, 1.0);", &["line 2 of the CUDA body"]),
             ("", "if (true) {\ny.set(0, 1);\n", &["line 2 of the CUDA body"]),
+            ("", "y.set(0.5, 1);", &["line 1 of the CUDA body", "must be an integer"]),
             ("\n#include <missing.h>", "", &["line 2 of the CUDA header", "missing.h"]),
         ],
     };
@@ -156,20 +163,22 @@ pub(super) fn bad_descriptions_and_arguments(device: &Device) -> Outcome {
 
 pub(super) fn a_cpu_body_that_fails(device: &Device) -> Outcome {
     let y = Tensor::zeros(1000, DType::F32, device)?;
-    let launch = |body: Box<dyn Fn(&lockstride::kernel::Work<'_>) -> Result<()> + Send + Sync>| {
+    let launch = |body: Box<dyn Fn(&lockstride::kernel::Work<'_>) -> lockstride::kernel::BodyResult + Send + Sync>| {
         Kernel::builder("k").output("y", DType::F32, 1).cpu(body).build()?.launch(1000, &[&y])
     };
-    let wrong_role = launch(Box::new(|work| work.input::<f32, 1>("y").map(drop)));
+    let wrong_role = launch(Box::new(|work| Ok(work.input::<f32, 1>("y").map(drop)?)));
     assert_error(wrong_role, ErrorKind::Argument, &["`y` is an output of f32 with 1 dimensions, not an input"]);
-    assert_error(launch(Box::new(|work| work.scalar::<f32>("z").map(drop))), ErrorKind::Argument, &["`z`"]);
+    assert_error(launch(Box::new(|work| Ok(work.scalar::<f32>("z").map(drop)?))), ErrorKind::Argument, &["`z`"]);
 
-    // Each of these would deadlock on a helper thread.
+    assert_error(launch(Box::new(|_| Err("too cold".into()))), ErrorKind::Body, &["`k`: too cold"]);
+
+    // Each of these would deadlock.
     let captured = y.alias();
     let reentered = launch(Box::new(move |_| {
         let device = captured.device();
         device.set_memory_limit(device.memory_limit());
         assert!(captured.to_string().contains("cannot call") && device.arithmetic(DType::F32).to_string() == "native");
-        captured.add(1).map(drop)
+        Ok(captured.add(1).map(drop)?)
     }));
     assert_error(reentered, ErrorKind::InUse, &["cannot call lockstride"]);
 

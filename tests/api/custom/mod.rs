@@ -22,6 +22,7 @@ tests![
     overlap_is_copied_or_refused,
     a_long_loop_is_right_or_refused,
     every_dtype_moves_exactly,
+    many_threads_raise_one_flag,
     helpers_have_the_bits_of_ops,
     indices_out_of_range,
     compile_errors_name_the_line,
@@ -31,6 +32,7 @@ tests![
 pub const ON_THE_CPU: &[crate::Test] = &[
     ("api::custom::bad_descriptions_and_arguments", bad_descriptions_and_arguments),
     ("api::custom::a_cpu_body_that_fails", a_cpu_body_that_fails),
+    ("api::custom::a_cpu_body_may_use_rayon", a_cpu_body_may_use_rayon),
 ];
 
 fn with_bodies(builder: Builder, wgsl: &str, cuda: &str) -> Result<Kernel> {
@@ -40,9 +42,13 @@ fn with_bodies(builder: Builder, wgsl: &str, cuda: &str) -> Result<Kernel> {
 
 /// Inner products along the first axis. It finds an element of `x` by `get`, or else as if `x` were packed.
 fn inner_products(uses_strides: bool) -> Result<Kernel> {
+    inner_products_with(uses_strides, OutOfRange::Error)
+}
+
+fn inner_products_with(uses_strides: bool, policy: OutOfRange) -> Result<Kernel> {
     let builder =
         Kernel::builder("dots").input("x", DType::F32, 3).input("v", DType::F32, 1).output("out", DType::F32, 2);
-    let builder = builder.cpu(move |work| {
+    let builder = builder.out_of_range(policy).cpu(move |work| {
         let (x, v, out) = (work.input::<f32, 3>("x")?, work.input::<f32, 1>("v")?, work.output::<f32, 2>("out")?);
         for [j, k, _] in work.ids() {
             let packed = |i| x.at(((i * x.size(1) + j) * x.size(2) + k) as isize);
@@ -97,7 +103,7 @@ fn ignoring_strides_is_caught(device: &Device) -> Outcome {
 
 fn a_missing_body_is_named_and_skipped(device: &Device) -> Outcome {
     let builder = || Kernel::builder("ones").output("y", DType::I32, 1);
-    let cpu = builder().cpu(|work| work.output("y").map(|y| work.ids().for_each(|[i, ..]| y.set([i], 1))));
+    let cpu = builder().cpu(|work| Ok(work.output("y").map(|y| work.ids().for_each(|[i, ..]| y.set([i], 1)))?));
     // SAFETY: each thread writes its own element.
     let kernels = [cpu, builder().wgsl("y_set(id.x, 1);"), unsafe { builder().cuda("y.set(id.x, 1);") }];
     let (y, host) = (Tensor::zeros(3, DType::I32, device)?, Device::new(Backend::Cpu)?);
@@ -214,9 +220,34 @@ fn overlap_is_copied_or_refused(device: &Device) -> Outcome {
 /// Mesa 22 ends it early, in silence.
 fn a_long_loop_is_right_or_refused(device: &Device) -> Outcome {
     let (x, out) = (Tensor::ones([70_000, 1, 1], DType::F32, device)?, Tensor::zeros([1, 1], DType::F32, device)?);
-    match inner_products(true)?.launch(1, &[&x, &x.view(-1)?, &out]) {
+    match inner_products_with(true, OutOfRange::Ignore)?.launch(1, &[&x, &x.view(-1)?, &out]) {
         Ok(()) => assert_eq!(out.item::<f32>()?, 70_000.0),
         Err(why) => assert!(why.kind() == ErrorKind::Limit && out.item::<f32>()? < 70_000.0, "{why}"),
     }
+    Ok(())
+}
+
+/// CUDA calls this a race, so only its thread 0 writes.
+fn many_threads_raise_one_flag(device: &Device) -> Outcome {
+    let builder =
+        Kernel::builder("any").output("y", DType::Bool, 0).cpu(|work| Ok(work.output("y").map(|y| y.set([], true))?));
+    let (kernel, y) =
+        (with_bodies(builder, "y_set(true);", "if (id.x == 0) y.set(true);")?, vector(&[false; 3], device)?);
+    kernel.launch(64, &[&y.select(0, 1)?])?;
+    assert_eq!(y.to_vec::<bool>()?, [false, true, false]);
+    Ok(())
+}
+
+fn a_cpu_body_may_use_rayon(device: &Device) -> Outcome {
+    use rayon::prelude::*;
+    let builder = Kernel::builder("nested").output("y", DType::I64, 1).cpu(|work| {
+        let y = work.output::<i64, 1>("y")?;
+        work.ids().for_each(|[i, ..]| y.set([i], (0..1000 * work.size()[0] as i64).into_par_iter().sum()));
+        Ok(())
+    });
+    let (kernel, y) = (builder.build()?, Tensor::zeros([64, 4], DType::I64, device)?);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(8).build()?;
+    pool.install(|| (0..64).into_par_iter().try_for_each(|row| kernel.launch(4, &[&y.select(0, row)?])))?;
+    assert_eq!(y.to_vec::<i64>()?, [4000 * 3999 / 2; 256]);
     Ok(())
 }

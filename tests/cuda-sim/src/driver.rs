@@ -261,6 +261,12 @@ pub unsafe extern "C" fn cuMemcpyDtoHAsync_v2(dst: *mut u8, src: u64, bytes: usi
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn cuMemcpyDtoDAsync_v2(dst: u64, src: u64, bytes: usize, stream: usize) -> u32 {
+    // SAFETY: no host memory is involved.
+    in_context(|gpu| unsafe { gpu.enqueue(stream, Command::Within { dst, src, bytes }) })
+}
+
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuModuleLoadData(module: &mut usize, image: *const u8) -> u32 {
     // SAFETY: the API asks the same of its caller.
     in_context(|gpu| put(module, unsafe { gpu.load_module(image) }?))

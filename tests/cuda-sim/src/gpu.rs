@@ -35,6 +35,7 @@ pub enum Command {
     Launch(Launch),
     ToDevice { dst: u64, src: *const [u8] },
     ToHost { dst: *mut [u8], src: u64 },
+    Within { dst: u64, src: u64, bytes: usize },
     Free(u64),
     Record(usize),
     Host(unsafe extern "C" fn(*mut c_void), *mut c_void),
@@ -182,7 +183,7 @@ impl Gpu {
             // Later allocations may count on this memory, as they can in a real pool.
             Command::Free(address) => self.retire(*address)?,
             Command::Record(event) => *self.event(*event)? = None,
-            Command::ToDevice { .. } | Command::ToHost { .. } | Command::Host(..) => {}
+            Command::ToDevice { .. } | Command::ToHost { .. } | Command::Within { .. } | Command::Host(..) => {}
         }
         let queue = self.queue(stream)?;
         queue.push_back(command);
@@ -226,6 +227,11 @@ impl Gpu {
                 // SAFETY: promised to `enqueue`.
                 copy.and_then(|(region, at)| region.read(at, unsafe { &mut *dst }, None))
                     .map_err(|fault| fault.at("copy to the host"))
+            }
+            Command::Within { dst, src, bytes } => {
+                let mut data = vec![0; bytes];
+                self.execute(Command::ToHost { dst: &raw mut *data, src })?;
+                self.execute(Command::ToDevice { dst, src: &raw const *data })
             }
             Command::Free(address) => self.memory.free(address),
             // An event may be destroyed while it is queued.

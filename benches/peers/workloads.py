@@ -1,0 +1,74 @@
+"""Each workload of `lockstride bench`, as PyTorch and SciPy do it best."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+
+Peers = dict[str, Callable[[], Any]]
+
+
+def corner(x: Any) -> Any:
+    side = len(x) * 3 // 4
+    return x[:side, :side, :side]
+
+
+DENSE: dict[str, Callable[[Any, Any], Any]] = {
+    "copy/packed": lambda x, _: x.clone(),
+    "copy/transposed": lambda x, _: x.t().contiguous(),
+    "copy/nchw-to-nhwc": lambda x, _: x.permute(0, 2, 3, 1).contiguous(),
+    "reshape/view": lambda x, _: x.reshape(-1),
+    "reshape/copy": lambda x, _: x.t().reshape(-1),
+    "add/packed": lambda x, y: x + y,
+    "add/transposed": lambda x, _: x + x.t(),
+    "sum/rows": lambda x, _: x.sum(1),
+    "sum/columns": lambda x, _: x.sum(0),
+    "sum/packed-prefix": lambda x, _: x.view(-1)[: corner(x).numel()].sum(),
+    "sum/strided-corner": lambda x, _: corner(x).sum(),
+    "matmul": lambda x, y: x @ y,
+    "sort": lambda x, _: x.sort(stable=True).values,
+    "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
+}
+
+
+def ready_made(indices: Any, values: Any, shape: Any, x: Any, device: str) -> Peers:
+    """The peers' best case: batches are one block-diagonal CSR matrix with 32-bit indices, and `x` is packed."""
+    *batches, rows, columns = shape
+    batch = np.ravel_multi_index(tuple(indices[:-2]), batches) if batches else 0
+    places = (batch * rows + indices[-2]).astype(np.int32), (batch * columns + indices[-1]).astype(np.int32)
+    count = int(np.prod(batches))
+    csr = scipy.sparse.csr_array((values, places), shape=(count * rows, count * columns))
+    packed = np.ascontiguousarray(x.reshape(count * columns, -1))
+    packed = packed[:, 0] if packed.shape[1] == 1 else packed
+    parts = [torch.from_numpy(part).to(device) for part in (csr.indptr, csr.indices, csr.data, packed)]
+    matrix = torch.sparse_csr_tensor(*parts[:3], csr.shape)
+    found: Peers = {"PyTorch CSR": lambda: matrix @ parts[3]}
+    return found | {"SciPy": lambda: csr @ packed} if device == "cpu" else found
+
+
+def group_sums(codes: Any, table: Any, is_first: bool, device: str) -> Peers:
+    (batches, rows), groups = codes.shape, 100
+    indices, ones = np.stack([*np.indices(codes.shape), codes]).reshape(3, -1), np.ones(codes.size)
+    one_hot = torch.sparse_coo_tensor(torch.from_numpy(indices), ones, (batches, rows, groups)).coalesce().to(device)
+    x = torch.from_numpy(table).to(device).narrow(1, batches, 1).expand(batches, -1, -1)
+    found = {} if is_first else ready_made(indices[[0, 2, 1]], ones, (batches, groups, rows), x.cpu().numpy(), device)
+    return found | {"torch.bmm": lambda: torch.bmm(one_hot.transpose(1, 2), x)}
+
+
+def peers(name: str, arrays: dict[str, Any], device: str) -> Peers:
+    if name.startswith("group-sums"):
+        return group_sums(arrays["codes"], arrays["table"], "-first" in name, device)
+    if name.startswith("product/"):
+        return ready_made(arrays["indices"], arrays["values"], arrays["shape"], arrays["x"], device)
+    given = {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
+    if name == "coalesce":
+        shape = arrays["shape"].tolist()
+        return {"PyTorch": lambda: torch.sparse_coo_tensor(given["indices"], given["values"], shape).coalesce().values()}
+    if name in ("exp", "tanh"):
+        # Into a tensor that exists, since page faults would hide the function's own time.
+        out = given["x"].clone()
+        return {"PyTorch with `out`": lambda: getattr(torch, name)(given["x"], out=out)}
+    return {"PyTorch": lambda: DENSE[name](given["x"], given.get("y"))}

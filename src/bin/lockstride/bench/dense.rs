@@ -1,0 +1,152 @@
+//! Workloads of dense f32 tensors.
+
+use lockstride::{DType, Result, Tensor};
+
+use super::workload::{Inputs, Problem, Sum, Workload};
+
+const TINY_OPS: usize = 1000;
+
+/// `call` of random `x` and `y`, which has `results` elements and moves `moved` in all. `expected` gets their values.
+fn of_pair(
+    name: &str,
+    shapes: [Vec<usize>; 2],
+    [results, moved]: [usize; 2],
+    call: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Copy + 'static,
+    expected: impl Fn(&[f64], &[f64], usize) -> Sum + Copy + 'static,
+) -> Workload {
+    Workload::new(name, move || {
+        let mut random = Inputs::new()?;
+        let ((x, xs), (y, ys)) = (random.floats(&shapes[0], DType::F32)?, random.floats(&shapes[1], DType::F32)?);
+        Ok(Problem {
+            inputs: vec![("x", x), ("y", y)],
+            stage: Box::new(move |inputs| Ok(Box::new(move || call(&inputs[0], &inputs[1])))),
+            is_first: false,
+            bytes: moved * size_of::<f32>(),
+            results,
+            expected: Box::new(move |at| expected(&xs, &ys, at)),
+        })
+    })
+}
+
+fn of_one(
+    name: &str,
+    shape: &[usize],
+    counts: [usize; 2],
+    call: impl Fn(&Tensor) -> Result<Tensor> + Copy + 'static,
+    expected: impl Fn(&[f64], usize) -> Sum + Copy + 'static,
+) -> Workload {
+    of_pair(name, [shape.into(), vec![0]], counts, move |x, _| call(x), move |x, _, at| expected(x, at))
+}
+
+pub fn workloads(small: bool) -> Vec<Workload> {
+    let (side, images @ [_, channels, height, width], cube, factors) =
+        if small { (96, [2, 16, 12, 12], 20, 40) } else { (4096, [16, 64, 128, 128], 256, 512) };
+    let (square, all, pixels, image_elements) = ([side; 2], side * side, height * width, images.iter().product());
+    let (corner, keys) = (cube * 3 / 4, all / 16);
+    let (exactly, across) = (Sum::exactly, move |at: usize| at % side * side + at / side);
+    let function = |name, call: fn(&Tensor) -> Result<Tensor>, exact: fn(f64) -> f64| {
+        of_one(name, &square, [all, 2 * all], call, move |x, at| [exact(x[at])].into_iter().collect())
+    };
+    vec![
+        of_one("copy/packed", &square, [all, 2 * all], Tensor::copy, move |x, at| exactly(x[at])),
+        of_one(
+            "copy/transposed",
+            &square,
+            [all, 2 * all],
+            |x| x.transpose(0, 1)?.contiguous(),
+            move |x, at| exactly(x[across(at)]),
+        ),
+        of_one(
+            "copy/nchw-to-nhwc",
+            &images,
+            [image_elements, 2 * image_elements],
+            |x| x.permute([0, 2, 3, 1])?.contiguous(),
+            move |x, at| {
+                exactly(x[(at / channels / pixels * channels + at % channels) * pixels + at / channels % pixels])
+            },
+        ),
+        of_one("reshape/view", &square, [all, 0], |x| x.reshape(-1), move |x, at| exactly(x[at])),
+        of_one(
+            "reshape/copy",
+            &square,
+            [all, 2 * all],
+            |x| x.transpose(0, 1)?.reshape(-1),
+            move |x, at| exactly(x[across(at)]),
+        ),
+        of_pair(
+            "add/packed",
+            [square.into(), square.into()],
+            [all, 3 * all],
+            |x, y| x.add(y),
+            move |x, y, at| exactly((x[at] as f32 + y[at] as f32).into()),
+        ),
+        of_one(
+            "add/transposed",
+            &square,
+            [all, 3 * all],
+            |x| x.add(x.transpose(0, 1)?),
+            move |x, at| exactly((x[at] as f32 + x[across(at)] as f32).into()),
+        ),
+        of_one(
+            "sum/rows",
+            &square,
+            [side, all + side],
+            |x| x.sum(1, false),
+            move |x, row| x[row * side..][..side].iter().copied().collect(),
+        ),
+        of_one(
+            "sum/columns",
+            &square,
+            [side, all + side],
+            |x| x.sum(0, false),
+            move |x, column| x[column..].iter().step_by(side).copied().collect(),
+        ),
+        of_one(
+            "sum/packed-prefix",
+            &[cube; 3],
+            [1, corner.pow(3)],
+            move |x| x.view(-1)?.narrow(0, 0, corner.pow(3))?.view([corner; 3])?.sum((), false),
+            move |x, _| x[..corner.pow(3)].iter().copied().collect(),
+        ),
+        of_one(
+            "sum/strided-corner",
+            &[cube; 3],
+            [1, corner.pow(3)],
+            move |x| x.narrow(0, 0, corner)?.narrow(1, 0, corner)?.narrow(2, 0, corner)?.sum((), false),
+            move |x, _| {
+                let rows = x.chunks(cube * cube).take(corner).flat_map(|plane| plane.chunks(cube).take(corner));
+                rows.flat_map(|row| &row[..corner]).copied().collect()
+            },
+        ),
+        of_pair(
+            "matmul",
+            [vec![factors; 2], vec![factors; 2]],
+            [factors.pow(2), 3 * factors.pow(2)],
+            |x, y| x.matmul(y),
+            move |x, y, at| {
+                (0..factors).map(|k| x[at / factors * factors + k] * y[k * factors + at % factors]).collect()
+            },
+        ),
+        function("exp", Tensor::exp, f64::exp),
+        function("tanh", Tensor::tanh, f64::tanh),
+        Workload::new("sort", move || {
+            let (x, mut sorted) = Inputs::new()?.floats(keys, DType::F32)?;
+            sorted.sort_by(f64::total_cmp);
+            Ok(Problem {
+                inputs: vec![("x", x)],
+                stage: Box::new(|inputs| Ok(Box::new(move || Ok(inputs[0].sort(0, false)?.0)))),
+                is_first: false,
+                bytes: keys * (2 * size_of::<f32>() + size_of::<i64>()),
+                results: keys,
+                expected: Box::new(move |at| exactly(sorted[at])),
+            })
+        }),
+        of_pair(
+            "1000-tiny-ops",
+            [vec![16], vec![16]],
+            [16, TINY_OPS * 48],
+            |x, y| (0..TINY_OPS).try_fold(x.alias(), |sum, _| sum.add(y)),
+            move |x, y, at| exactly((0..TINY_OPS).fold(x[at] as f32, |sum, _| sum + y[at] as f32).into()),
+        ),
+    ]
+}

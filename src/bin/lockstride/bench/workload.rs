@@ -1,0 +1,81 @@
+//! What a workload is. Each uses the public API alone, and brings a plain reading of its result.
+
+use lockstride::{Backend, DType, Device, Generator, Ints, Result, Tensor};
+
+pub struct Workload {
+    /// Its family, and then its variant after a slash.
+    pub name: String,
+    /// Inputs are large, so they are made only when they are needed.
+    pub make: Box<dyn Fn() -> Result<Problem>>,
+}
+
+/// What is timed.
+pub type Call = Box<dyn Fn() -> Result<Tensor>>;
+
+/// Takes the inputs on a device, and does the work that is not timed.
+pub type Stage = Box<dyn Fn(Vec<Tensor>) -> Result<Call>>;
+
+pub struct Problem {
+    /// On the CPU.
+    pub inputs: Vec<(&'static str, Tensor)>,
+    pub stage: Stage,
+    /// Whether each call is staged anew, because only the first does the work in question.
+    pub is_first: bool,
+    /// What one call must read and write: each distinct element, once.
+    pub bytes: usize,
+    /// The number of elements in the result, and the terms of each.
+    pub results: usize,
+    pub expected: Box<dyn Fn(usize) -> Sum>,
+}
+
+impl Workload {
+    pub fn new(name: impl Into<String>, make: impl Fn() -> Result<Problem> + 'static) -> Self {
+        Self { name: name.into(), make: Box::new(make) }
+    }
+}
+
+/// A sum in f64, with what bounds the error of any order of it.
+#[derive(Clone, Copy, Default)]
+pub struct Sum {
+    pub value: f64,
+    pub magnitude: f64,
+}
+
+impl Sum {
+    pub fn exactly(value: f64) -> Self {
+        Self { value, magnitude: 0.0 }
+    }
+}
+
+impl FromIterator<f64> for Sum {
+    fn from_iter<T: IntoIterator<Item = f64>>(terms: T) -> Self {
+        let add = |sum: Self, term: f64| Self { value: sum.value + term, magnitude: sum.magnitude + term.abs() };
+        terms.into_iter().fold(Self::default(), add)
+    }
+}
+
+/// Makes inputs that are the same on every machine.
+pub struct Inputs {
+    pub cpu: Device,
+    random: Generator,
+}
+
+impl Inputs {
+    pub fn new() -> Result<Self> {
+        Ok(Self { cpu: Device::new(Backend::Cpu)?, random: Generator::new(0) })
+    }
+
+    /// From -1 to 1, with its values.
+    pub fn floats(&mut self, shape: impl Ints, dtype: DType) -> Result<(Tensor, Vec<f64>)> {
+        let tensor = (Tensor::rand(shape, dtype, &mut self.random, &self.cpu)? * 2.0 - 1.0).eval()?;
+        values(&tensor).map(|values| (tensor, values))
+    }
+
+    pub fn below(&mut self, bound: usize, count: usize) -> Result<Vec<i64>> {
+        Tensor::randint(0, bound, count, DType::I64, &mut self.random, &self.cpu)?.to_vec()
+    }
+}
+
+pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {
+    tensor.to_dtype(DType::F64)?.to_vec()
+}
