@@ -62,7 +62,7 @@ template <int LOOPS, int FIRST = 0> FUNCTION Cursor locate(const Params& params,
     return advance(at, loops.strides[7], number);
 }
 
-// A thread's WIDTH elements, which lie along the first inner loop.
+// A thread's WIDTH elements, which lie along the first of the PACKED_LOOPS.
 template <typename T> struct Lanes {
     T items[WIDTH];
     FUNCTION T operator[](int lane) const { return items[lane]; }
@@ -72,7 +72,7 @@ using Terms = Lanes<Term>;
 using Results = Lanes<Result>;
 
 template <int PLACE> FUNCTION i64 position(const Params& params, const Cursor& at, u32 lane) {
-    return at.places[PLACE] + lane * params.loops[INNER].strides[0].places[PLACE];
+    return at.places[PLACE] + lane * params.loops[PACKED_LOOPS].strides[0].places[PLACE];
 }
 
 // How an element of SIZE bytes lies in memory, and in a register.
@@ -105,7 +105,7 @@ template <int PLACE, int WINDOW, int SIZE, bool PACKED> struct Operand {
         Stored* window = (Stored*)params.windows[WINDOW];
         Unit unit = {};
 #pragma unroll
-        for (u32 lane = 0; lane < WIDTH; lane++) {
+        for (u32 lane = 0; lane < RESULTS; lane++) {
             if constexpr (PACKED) unit.items[lane / PER_WORD] |= values[lane] << (lane % PER_WORD * SIZE * 8);
             else window[position<PLACE>(params, at, lane)] = Stored(values[lane]);
         }

@@ -1,4 +1,4 @@
-// What reductions and scans share: an item is one chunk of one output's terms.
+// What reductions and scans share: an item is one chunk of the terms of RESULTS neighbouring outputs.
 
 // Neighbouring items are neighbouring outputs; a running sum stops before its own term; there are carries.
 enum { ACROSS = 1, EXCLUSIVE = 2, CARRIED = 4 };
@@ -11,9 +11,9 @@ struct Chunk {
 
 FUNCTION Chunk chunk_of(const Params& params, u32 item) {
     bool across = params.flags & ACROSS;
-    u32 fast = across ? params.outputs : params.chunks;
+    u32 fast = across ? u32(params.outputs) / RESULTS : u32(params.chunks);
     u32 output = across ? item % fast : item / fast, number = across ? item / fast : item % fast;
     u32 first = number * u32(params.chunk);
-    Cursor at = advance(locate<OUTER>(params, params.start, output), params.step, number);
+    Cursor at = advance(locate<OUTER>(params, params.start, output * RESULTS), params.step, number);
     return {at, first, min(first + u32(params.chunk), u32(params.terms))};
 }

@@ -49,12 +49,18 @@ FUNCTION Terms add(Terms a, Terms b) {
     return a;
 }
 
+// Of this block.
+FUNCTION u32 first_piece(const Params& params) {
+    u32 number = u32(params.first_group) + blockIdx.x;
+    return u32(argument(params, FIRST)) + number / u32(argument(params, TILES)) * u32(argument(params, PER_GROUP));
+}
+
 // Sums with one thread per piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their
 // loads and stores coalesce.
 template <typename Load> FUNCTION void sum_pieces(const Params& params, Load terms_of) {
     u32 number = u32(params.first_group) + blockIdx.x;
     u32 per_group = argument(params, PER_GROUP), tiles = argument(params, TILES), threads = GROUP / per_group;
-    u32 piece = u32(argument(params, FIRST)) + number / tiles * per_group + threadIdx.x / threads;
+    u32 piece = first_piece(params) + threadIdx.x / threads;
     u32 column = (number % tiles * threads + threadIdx.x % threads) * WIDTH;
     if (threadIdx.x / threads >= per_group || piece >= u32(argument(params, END)) || column >= u32(params.terms)) return;
 

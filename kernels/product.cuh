@@ -1,9 +1,14 @@
 // The terms of `sparse_columns` and `sparse_stream`: an entry's value times a pack of the dense row that it selects.
 
-FUNCTION Terms product(const Params& params, const Cursor& at, u32 entry) {
-    Terms factors = evaluate(params, advance(at, params.step, ((const u32*)params.windows[ENTRY_COLUMNS])[entry]));
-    Number value = ((const Number*)params.windows[ENTRY_VALUES])[entry];
+FUNCTION u32 column_of(const Params& params, u32 entry) { return ((const u32*)params.windows[ENTRY_COLUMNS])[entry]; }
+FUNCTION Number value_of(const Params& params, u32 entry) { return ((const Number*)params.windows[ENTRY_VALUES])[entry]; }
+
+FUNCTION Terms product(const Params& params, const Cursor& at, u32 column, Number value) {
+    Terms factors = evaluate(params, advance(at, params.step, column));
 #pragma unroll
     for (Number& factor : factors.items) factor = times(value, factor);
     return factors;
 }
+
+// A place in shared memory. A gap every 32 entries keeps rows of equal length off a single bank.
+FUNCTION u32 padded(u32 at) { return at + at / 32; }

@@ -1,18 +1,41 @@
-// The first half of the reduction order: a lane takes every LANES-th term of its chunk.
+// The first half of the reduction order: a lane takes every LANES-th term of its chunk. A thread's WIDTH elements are
+// one lane of RESULTS outputs, or ABREAST lanes of one.
 
-FUNCTION Number lane_total(const Params& params, const Chunk& chunk, u32 lane) {
-    Number total = scalar_dword(params, NEUTRAL);
+enum : u32 { ABREAST = WIDTH / RESULTS };
+
+FUNCTION Terms neutrals(const Params& params) {
+    Terms all;
+#pragma unroll
+    for (Term& one : all.items) one = scalar_dword(params, NEUTRAL);
+    return all;
+}
+
+FUNCTION Terms combined(const Params& params, Terms a, Terms b) {
+#pragma unroll
+    for (u32 at = 0; at < WIDTH; at++) a.items[at] = combine(params, a[at], b[at]);
+    return a;
+}
+
+FUNCTION Terms lane_totals(const Params& params, const Chunk& chunk, u32 lane) {
+    Terms totals = neutrals(params);
     if (params.ranks[INNER] == 1) {
         // With no branch between them, several loads are in flight at once.
 #pragma unroll 4
         for (u32 at = chunk.first + lane; at < chunk.end; at += LANES) {
-            total = combine(params, total, evaluate(params, advance(chunk.at, params.loops[INNER].strides[0], at))[0]);
+            totals = combined(params, totals, evaluate(params, advance(chunk.at, params.loops[INNER].strides[0], at)));
         }
-        return total;
+        return totals;
     }
 #pragma unroll 1
     for (u32 at = chunk.first + lane; at < chunk.end; at += LANES) {
-        total = combine(params, total, evaluate(params, locate<INNER>(params, chunk.at, at))[0]);
+        totals = combined(params, totals, evaluate(params, locate<INNER>(params, chunk.at, at)));
     }
-    return total;
+    return totals;
+}
+
+FUNCTION void store_totals(const Params& params, const Chunk& chunk, Terms totals) {
+    Results results = {};
+#pragma unroll
+    for (u32 at = 0; at < RESULTS; at++) results.items[at] = finish(params, totals[at]);
+    store(params, chunk.at, results);
 }

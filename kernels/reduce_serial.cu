@@ -4,9 +4,12 @@ KERNEL(const Params params) {
     u32 item = (u32(params.first_group) + blockIdx.x) * GROUP + threadIdx.x;
     if (item >= u32(params.items)) return;
     Chunk chunk = chunk_of(params, item);
-    Number total = scalar_dword(params, NEUTRAL);
-    for (u32 lane = 0; lane < min(LANES, chunk.end - chunk.first); lane++) {
-        total = combine(params, total, lane_total(params, chunk, lane));
+    Terms totals = neutrals(params);
+#pragma unroll 1
+    for (u32 lane = 0; lane < min(LANES, chunk.end - chunk.first); lane += ABREAST) {
+        Terms own = lane_totals(params, chunk, lane);
+#pragma unroll
+        for (u32 at = 0; at < WIDTH; at++) totals.items[at % RESULTS] = combine(params, totals[at % RESULTS], own[at]);
     }
-    store(params, chunk.at, {finish(params, total)});
+    store_totals(params, chunk, totals);
 }

@@ -1,9 +1,6 @@
 // Sparse × dense for one column. A block takes consecutive pieces, whose entries are consecutive
 // too. All threads stage the products with coalesced loads, then each sums its own piece in order.
 
-// A gap every 32 products keeps rows of equal length off a single bank.
-FUNCTION u32 padded(u32 at) { return at + at / 32; }
-
 // The row of `entry`, which belongs to a piece from `low` to `high`.
 FUNCTION u32 row_of(const Params& params, u32 entry, u32 low, u32 high) {
     while (low < high) {
@@ -18,7 +15,7 @@ KERNEL(const Params params) {
 
     u32 number = u32(params.first_group) + blockIdx.x, rows = params.loops[OUTER].sizes[0];
     u32 per_group = argument(params, PER_GROUP), tiles = argument(params, TILES), column = number % tiles;
-    u32 first = u32(argument(params, FIRST)) + number / tiles * per_group;
+    u32 first = first_piece(params);
     u32 last = min(first + per_group, u32(argument(params, END))) - 1;
     u32 first_row = target_of(params, first).row;
     bool one_origin = params.flags & SHARED || first_row / rows == target_of(params, last).row / rows;
@@ -33,7 +30,7 @@ KERNEL(const Params params) {
     for (u32 base = start_of(params, first); base < group_end; base += STAGE) {
         for (u32 at = threadIdx.x; at < min(STAGE, group_end - base); at += GROUP) {
             Cursor own = one_origin ? origin : place_of(params, row_of(params, base + at, first, last), column);
-            staged[padded(at)] = product(params, own, base + at);
+            staged[padded(at)] = product(params, own, column_of(params, base + at), value_of(params, base + at));
         }
         __syncthreads();
         while (next < min(end, base + STAGE)) {

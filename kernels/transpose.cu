@@ -1,28 +1,33 @@
-// A block computes a tile along the sources' fast loop, the second, and writes it along the
-// destination's, the first.
+// A block stages a tile of each turned source along that source's fast loop, the second, and then computes and writes
+// along the destination's, the first. The extra position is an element's place in the tile.
 
 KERNEL(const Params params) {
-    // The extra column spreads a column of the tile over all banks.
-    __shared__ Result tile[TILE][TILE + 1];
-
     const Loops& loops = params.loops[OUTER];
     u32 width = loops.sizes[0], height = loops.sizes[1];
     u32 tiles_x = (width + TILE - 1) / TILE, tiles_y = (height + TILE - 1) / TILE;
     u32 number = u32(params.first_group) + blockIdx.x;
     u32 left = number % tiles_x * TILE, top = number / tiles_x % tiles_y * TILE;
-    Cursor batch = locate<OUTER, 2>(params, params.start, number / tiles_x / tiles_y);
-    auto element = [&](u32 x, u32 y) { return advance(advance(batch, loops.strides[0], x), loops.strides[1], y); };
+    auto moved = [&](const Cursor& at, u32 x, u32 y) { return advance(advance(at, loops.strides[0], x), loops.strides[1], y); };
+    Cursor corner = moved(locate<OUTER, 2>(params, params.start, number / tiles_x / tiles_y), left, top);
+    corner.places[EXTRA] = 0;
     u32 across = threadIdx.x % TILE;
 
 #pragma unroll
     for (u32 pass = 0; pass < TILE; pass += GROUP / TILE) {
-        u32 down = pass + threadIdx.x / TILE, x = left + down, y = top + across;
-        if (x < width && y < height) tile[down][across] = evaluate(params, element(x, y))[0];
+        u32 down = pass + threadIdx.x / TILE;
+        if (left + down < width && top + across < height) stage(params, moved(corner, down, across));
     }
     __syncthreads();
+    // All loads are issued before the first store, so that they wait for memory together.
+    Results results[TILE * TILE / GROUP];
 #pragma unroll
-    for (u32 pass = 0; pass < TILE; pass += GROUP / TILE) {
-        u32 down = pass + threadIdx.x / TILE, x = left + across, y = top + down;
-        if (x < width && y < height) store(params, element(x, y), {tile[across][down]});
+    for (u32 pass = 0; pass < TILE * TILE / GROUP; pass++) {
+        u32 down = (pass * GROUP + threadIdx.x) / TILE;
+        if (left + across < width && top + down < height) results[pass] = evaluate(params, moved(corner, across, down));
+    }
+#pragma unroll
+    for (u32 pass = 0; pass < TILE * TILE / GROUP; pass++) {
+        u32 down = (pass * GROUP + threadIdx.x) / TILE;
+        if (left + across < width && top + down < height) store(params, moved(corner, across, down), results[pass]);
     }
 }

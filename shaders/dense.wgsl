@@ -58,12 +58,12 @@ fn advance(at: Cursor, strides: Cursor, times: u32) -> Cursor {
     return Cursor(at.low + strides.low * times, at.high + strides.high * times);
 }
 
-// An operand's position for one of a thread's WIDTH elements, which lie along the first inner loop.
+// An operand's position for one of a thread's WIDTH elements, which lie along the first of the PACKED_LOOPS.
 fn position(at: Cursor, place: u32, lane: u32) -> u32 {
     var own = at;
     // SwiftShader does not see that the only lane is 0, and compiles every load of a parameter at length.
     if WIDTH > 1u {
-        own = advance(at, strides_of(INNER, 0u), lane);
+        own = advance(at, strides_of(PACKED_LOOPS, 0u), lane);
     }
     return select(own.low, own.high, place >= 4u)[place % 4u];
 }

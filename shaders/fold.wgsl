@@ -1,4 +1,4 @@
-// What reductions and scans share: an item is one chunk of one output's terms.
+// What reductions and scans share: an item is one chunk of the terms of RESULTS neighbouring outputs.
 
 // Neighbouring items are neighbouring outputs; a running sum stops before its own term; there are carries.
 const ACROSS = 1u;
@@ -15,11 +15,11 @@ struct Chunk {
 }
 
 fn chunk_of(item: u32) -> Chunk {
-    let fast = select(launch.params.chunks, launch.params.outputs, has(ACROSS));
+    let fast = select(launch.params.chunks, launch.params.outputs / RESULTS, has(ACROSS));
     let pair = vec2(item / fast, item % fast);
     let output = select(pair.x, pair.y, has(ACROSS));
     let number = select(pair.y, pair.x, has(ACROSS));
     let first = number * launch.params.chunk;
-    let at = advance(locate(start(), OUTER, 0u, output), per_chunk(), number);
+    let at = advance(locate(start(), OUTER, 0u, output * RESULTS), per_chunk(), number);
     return Chunk(at, first, min(first + launch.params.chunk, launch.params.terms));
 }

@@ -9,11 +9,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     var at = locate(start(), OUTER, 0u, thread);
     let run = select(RUN, rolled(RUN), RUN > 4u);
+    // Software drivers would load these again in each pass.
+    let step = per_chunk();
+    let end = launch.params.terms;
     for (var taken = 0u; taken < run; taken++) {
-        if position(at, EXTRA, 0u) >= launch.params.terms {
+        if position(at, EXTRA, 0u) >= end {
             break;
         }
         store(at, evaluate(at));
-        at = advance(at, per_chunk(), 1u);
+        at = advance(at, step, 1u);
     }
 }

@@ -1,5 +1,7 @@
 // A dense product with one thread per patch: for thin matrices, and for software drivers.
 
+fn right_at(column: Cursor, step: Cursor, k: u32) -> Number { return screened(term(load_in1(advance(column, step, k))[0])); }
+
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let item = (launch.first_group + group.x) * GROUP + thread;
@@ -8,14 +10,22 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let square = square_of(item, PATCH);
     let columns = square.column + vec4(0u, 1u, 2u, 3u);
+    // Software drivers would find these again for each term.
+    let step = strides_of(INNER, 0u);
+    var lefts: array<Cursor, PATCH>;
+    var rights: array<Cursor, PATCH>;
+    for (var at = 0u; at < PATCH; at++) {
+        lefts[at] = along(square.at, 1u, square.row + at);
+        rights[at] = along(square.at, 0u, square.column + at);
+    }
     var sums = Patch();
     for (var first = square.first; first < square.end; first += BLOCK) {
         var block = Patch();
         for (var k = first; k < min(first + BLOCK, square.end); k++) {
-            let row = right_row(square.at, columns, k);
-            let b = Row(screened(row[0]), screened(row[1]), screened(row[2]), screened(row[3]));
+            let b = Row(right_at(rights[0], step, k), right_at(rights[1], step, k), right_at(rights[2], step, k), right_at(rights[3], step, k));
             for (var down = 0u; down < PATCH; down++) {
-                block[down] = quick_row_plus(block[down], quick_row_times(screened(left(square.at, square.row + down, k)), b));
+                let a = screened(term(load_in0(advance(lefts[down], step, k))[0]));
+                block[down] = quick_row_plus(block[down], quick_row_times(a, b));
             }
         }
         for (var down = 0u; down < PATCH; down++) {

@@ -1,5 +1,5 @@
 // Sums with one thread per piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their
-// loads and stores coalesce. The kernel defines `terms_of`.
+// loads and stores coalesce. The kernel defines `stage` and `terms_of`.
 
 fn add(a: Terms, b: Terms) -> Terms {
     var sums: Terms;
@@ -15,7 +15,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let per_group = argument(PER_GROUP);
     let tiles = argument(TILES);
     let threads = GROUP / per_group;
-    let piece = argument(FIRST) + number / tiles * per_group + thread / threads;
+    let lowest = argument(FIRST) + number / tiles * per_group;
+    let base = stage(lowest, min(lowest + per_group, argument(END)), thread);
+    let piece = lowest + thread / threads;
     let column = (number % tiles * threads + thread % threads) * WIDTH;
     if thread / threads >= per_group || piece >= argument(END) || column >= launch.params.terms {
         return;
@@ -27,7 +29,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var first = start_of(piece); first < end; first += BLOCK) {
         var block = Terms();
         for (var term = first; term < min(first + BLOCK, end); term++) {
-            block = add(block, terms_of(at, term));
+            block = add(block, terms_of(at, term, base));
         }
         sums = add(sums, block);
     }

@@ -3,11 +3,13 @@
 @group(0) @binding(6) var<storage, read> columns: array<u32>;
 @group(0) @binding(7) var<storage, read> values: array<Number>;
 
-fn product(at: Cursor, entry: u32) -> Terms {
-    let value = values[entry];
-    var factors = evaluate(advance(at, per_chunk(), columns[entry]));
+fn product(at: Cursor, column: u32, value: Number) -> Terms {
+    var factors = evaluate(advance(at, per_chunk(), column));
     for (var lane = 0u; lane < WIDTH; lane++) {
         factors[lane] = times(value, factors[lane]);
     }
     return factors;
 }
+
+// A place in shared memory. A gap every 32 entries keeps rows of equal length off a single bank.
+fn padded(at: u32) -> u32 { return at + at / 32u; }

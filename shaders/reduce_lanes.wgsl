@@ -1,24 +1,34 @@
 // A reduction with one thread per lane. Neighbouring threads take neighbouring terms, or neighbouring
 // outputs if those lie closer together.
 
-const CHUNKS = GROUP / LANES;
+const PARTS = LANES / ABREAST;
+const CHUNKS = GROUP / PARTS;
 
-var<workgroup> totals: array<array<Number, LANES + 1u>, CHUNKS>;
+// The extra column spreads the rows over all banks.
+var<workgroup> lanes: array<array<Number, LANES + 1u>, CHUNKS * RESULTS>;
+
+// A gap after each sweep of the banks keeps threads that hold several lanes off each other's.
+fn column(lane: u32) -> u32 { return lane + lane / BANKS; }
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let first = (launch.first_group + group.x) * CHUNKS;
-    let slot = select(thread / LANES, thread % CHUNKS, has(ACROSS));
-    let lane = select(thread % LANES, thread / CHUNKS, has(ACROSS));
+    let slot = select(thread / PARTS, thread % CHUNKS, has(ACROSS));
+    let lane = select(thread % PARTS, thread / CHUNKS, has(ACROSS)) * ABREAST;
     if first + slot < launch.params.items {
-        totals[slot][lane] = lane_total(chunk_of(first + slot), lane);
+        let own = lane_totals(chunk_of(first + slot), lane);
+        for (var at = 0u; at < WIDTH; at++) {
+            lanes[slot * RESULTS + at % RESULTS][column(lane + at / RESULTS)] = own[at];
+        }
     }
     workgroupBarrier();
     if thread < CHUNKS && first + thread < launch.params.items {
-        var total = scalar_$number(NEUTRAL);
-        for (var at = 0u; at < rolled(LANES); at++) {
-            total = combine(total, totals[thread][at]);
+        var totals = neutrals();
+        for (var next = 0u; next < rolled(LANES); next++) {
+            for (var at = 0u; at < RESULTS; at++) {
+                totals[at] = combine(totals[at], lanes[thread * RESULTS + at][column(next)]);
+            }
         }
-        store(chunk_of(first + thread).at, Results(finish(total)));
+        store_totals(chunk_of(first + thread), totals);
     }
 }

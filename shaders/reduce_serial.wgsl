@@ -7,9 +7,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let chunk = chunk_of(item);
-    var total = scalar_$number(NEUTRAL);
-    for (var lane = 0u; lane < min(LANES, chunk.end - chunk.first); lane++) {
-        total = combine(total, lane_total(chunk, lane));
+    var totals = neutrals();
+    for (var lane = 0u; lane < min(LANES, chunk.end - chunk.first); lane += ABREAST) {
+        let own = lane_totals(chunk, lane);
+        for (var at = 0u; at < WIDTH; at++) {
+            totals[at % RESULTS] = combine(totals[at % RESULTS], own[at]);
+        }
     }
-    store(chunk.at, Results(finish(total)));
+    store_totals(chunk, totals);
 }

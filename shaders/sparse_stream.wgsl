@@ -3,9 +3,6 @@
 
 var<workgroup> staged: array<Number, STAGE + STAGE / 32u>;
 
-// A gap every 32 products keeps rows of equal length off a single bank.
-fn padded(at: u32) -> u32 { return at + at / 32u; }
-
 // The row of `entry`, which belongs to a piece from `first` to `last`.
 fn row_of(entry: u32, first: u32, last: u32) -> u32 {
     var low = first;
@@ -46,7 +43,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             if !one_origin {
                 own = place_of(row_of(base + at, first, last), column);
             }
-            staged[padded(at)] = product(own, base + at)[0];
+            staged[padded(at)] = product(own, columns[base + at], values[base + at])[0];
         }
         workgroupBarrier();
         while next < min(end, base + STAGE) {

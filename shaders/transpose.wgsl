@@ -1,11 +1,8 @@
-// A workgroup computes a tile along the sources' fast loop, the second, and writes it along the
-// destination's, the first.
+// A workgroup stages a tile of each turned source along that source's fast loop, the second, and then computes and
+// writes along the destination's, the first. The extra position is an element's place in the tile.
 
-// The extra column spreads a column of the tile over all banks.
-var<workgroup> tile: array<array<Result, TILE + 1u>, TILE>;
-
-fn element_at(batch: Cursor, index: vec2<u32>) -> Cursor {
-    return advance(advance(batch, strides_of(OUTER, 0u), index.x), strides_of(OUTER, 1u), index.y);
+fn moved(at: Cursor, by: vec2<u32>) -> Cursor {
+    return advance(advance(at, strides_of(OUTER, 0u), by.x), strides_of(OUTER, 1u), by.y);
 }
 
 @compute @workgroup_size(GROUP)
@@ -13,21 +10,21 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let sizes = vec2(size_of(OUTER, 0u), size_of(OUTER, 1u));
     let tiles = (sizes + TILE - 1u) / TILE;
     let number = launch.first_group + group.x;
-    let corner = vec2(number % tiles.x, number / tiles.x % tiles.y) * TILE;
-    let batch = locate(start(), OUTER, 2u, number / tiles.x / tiles.y);
+    let first = vec2(number % tiles.x, number / tiles.x % tiles.y) * TILE;
+    var corner = moved(locate(start(), OUTER, 2u, number / tiles.x / tiles.y), first);
+    corner.high[EXTRA % 4u] = 0u;
     let across = lane % TILE;
 
     for (var down = lane / TILE; down < TILE; down += GROUP / TILE) {
-        let index = corner + vec2(down, across);
-        if all(index < sizes) {
-            tile[down][across] = evaluate(element_at(batch, index))[0];
+        if all(first + vec2(down, across) < sizes) {
+            stage(moved(corner, vec2(down, across)));
         }
     }
     workgroupBarrier();
     for (var down = lane / TILE; down < TILE; down += GROUP / TILE) {
-        let index = corner + vec2(across, down);
-        if all(index < sizes) {
-            store(element_at(batch, index), Results(tile[across][down]));
+        if all(first + vec2(across, down) < sizes) {
+            let at = moved(corner, vec2(across, down));
+            store(at, evaluate(at));
         }
     }
 }

@@ -30,10 +30,11 @@ export WGPU_BACKEND=noop
 LOCKSTRIDE_NVRTC=absent expect 1 closed "$binary" '^FAILED to open cuda:0'
 CUDA_SIM_DRIVER=11080 expect 2 nothing "$binary" '^SKIPPED cuda .*Update it' '^NOTHING CHECKED'
 
-# Plays a real GPU that fails the matrix, and a sanitizer with one complaint.
+# Plays a real GPU that fails the matrix and the benchmarks' checks, and a sanitizer with one complaint.
 mock wrong "'$binary' \"\$@\" | sed s/Simulated/Mock/ && [[ \$* != *'--device cuda'* ]]"
 mock compute-sanitizer "[ \"\$2\" != racecheck ]"
 mock python3 false
-PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck'
+PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck' \
+    '^FAILED timings of cuda:0' '^SKIPPED peers'
 
 echo "4 passed, 0 failed"

@@ -7,18 +7,21 @@ use super::{
     machine::{Reader, Writer},
     memory,
     pool::{Pool, TASK},
-    simd::vectorised,
+    simd::{prefetch, vectorised},
 };
 use crate::{
     ir::{Fold, Primitive, Reduce, Scan},
     numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
-    plan::{Cursor, EXTRA, Nest, count, locate},
+    plan::{Axis, Cursor, EXTRA, Nest, count, locate},
 };
 
 /// With fewer outputs than this, lanes are never spread over them.
 const MIN_ACROSS: usize = 16;
 
-/// Some neighbouring outputs and some of their terms, at most [`CHUNK`] of each.
+/// The most terms of one output that are fetched at once.
+const SPAN: usize = 4 * CHUNK;
+
+/// At most [`CHUNK`] neighbouring outputs, and some of their terms.
 struct Piece<'a, 'b> {
     nest: &'a Nest,
     reader: &'a mut Reader<'b>,
@@ -41,17 +44,12 @@ impl Piece<'_, '_> {
         }
     }
 
-    /// Every term of one output.
+    /// At most [`SPAN`] terms, from `first`, of the output at `start`.
     #[inline(always)]
-    fn along<T>(&mut self, output: usize) -> &[T] {
-        let start = self.start_of(output);
+    fn along<T>(&mut self, start: Cursor, first: usize) -> &[T] {
+        let terms = first..self.terms.end.min(first + SPAN);
         // SAFETY: as above.
-        unsafe {
-            slice::from_raw_parts(
-                self.reader.read(&self.nest.inner, start, self.terms.clone()).cast(),
-                self.terms.len(),
-            )
-        }
+        unsafe { slice::from_raw_parts(self.reader.read(&self.nest.inner, start, terms.clone()).cast(), terms.len()) }
     }
 
     fn start_of(&self, output: usize) -> Cursor {
@@ -73,8 +71,8 @@ fn share<T: Number>(
 ) {
     let (outputs, terms) = (count(&nest.outer), count(&nest.inner));
     let depth = depth.min(terms);
-    let width = outputs.min(CHUNK).min(if goes_across(nest) { CHUNK } else { TASK / depth });
-    let (deep, capacity) = (terms.div_ceil(depth), width.max(depth));
+    let width = outputs.min(if goes_across(nest) { CHUNK } else { CHUNK.min(TASK / depth) });
+    let (deep, capacity) = (terms.div_ceil(depth), (width * depth.div_ceil(nest.chunk)).max(depth.min(SPAN)));
     pool.share(outputs.div_ceil(width) * deep, width * depth, &|pieces| {
         let mut reader = Reader::new(fold.terms.function, fold.terms.sources, 1, capacity);
         let mut writer = Writer::new(fold.finish, fold.dst, capacity);
@@ -105,37 +103,93 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
         (bytemuck::pod_read_unaligned::<T>(&op.neutral.to_le_bytes()[..size_of::<T>()]), goes_across(&nest));
     #[cfg(test)]
     crate::probe::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
-    share(&op.fold, &nest, op.chunk, pool, |mut piece, [totals, lane]| {
-        let (totals, terms) = (&mut totals[..piece.outputs.len()], piece.terms.clone());
-        vectorised(
-            #[inline(always)]
-            || {
-                if across {
+    if across {
+        return share(&op.fold, &nest, op.chunk, pool, |mut piece, [totals, lane]| {
+            let (totals, terms) = (&mut totals[..piece.outputs.len()], piece.terms.clone());
+            vectorised(
+                #[inline(always)]
+                || {
+                    let mut last = std::ptr::null();
                     totals.fill(neutral);
                     for first in terms.clone().take(LANES) {
                         lane.fill(neutral);
                         for term in (first..terms.end).step_by(LANES) {
-                            accumulate(lane, piece.across(term), combine);
+                            // The next row lies as far beyond this one as the last lay before it.
+                            let row = piece.across::<T>(term);
+                            let ahead =
+                                row.as_ptr().addr().wrapping_sub(std::mem::replace(&mut last, row.as_ptr()).addr());
+                            let (rounds, rest) = row.as_chunks::<LANES>();
+                            for (lane, round) in lane.as_chunks_mut::<LANES>().0.iter_mut().zip(rounds) {
+                                prefetch(round.as_ptr().wrapping_byte_add(ahead), size_of_val(round));
+                                *lane = std::array::from_fn(|at| combine(lane[at], round[at]));
+                            }
+                            accumulate(&mut lane[rounds.len() * LANES..], rest, combine);
                         }
                         accumulate(totals, lane, combine);
                     }
-                    return;
-                }
-                for (total, output) in totals.iter_mut().zip(piece.outputs.clone()) {
-                    let mut lanes = [neutral; LANES];
-                    let (rounds, rest) = piece.along(output).as_chunks::<LANES>();
-                    for round in rounds {
-                        accumulate(&mut lanes, round, combine);
+                },
+            );
+            let start = nest.start.step(nest.per_chunk, terms.start / op.chunk);
+            // SAFETY: these outputs of this chunk are this piece's alone.
+            unsafe { piece.writer.write(&nest.outer, start, piece.outputs.start, totals) };
+        });
+    }
+    // A piece has many chunks of one output, so that memory is read in order.
+    share(&op.fold, &nest, TASK, pool, |mut piece, [totals, _]| {
+        let (terms, outputs) = (piece.terms.clone(), piece.outputs.clone());
+        let chunks = Axis { size: terms.len().div_ceil(op.chunk), strides: nest.per_chunk };
+        let totals = &mut totals[..outputs.len() * chunks.size];
+        vectorised(
+            #[inline(always)]
+            || {
+                for (output, totals) in outputs.clone().zip(totals.chunks_mut(chunks.size)) {
+                    let start = piece.start_of(output);
+                    for (first, totals) in terms.clone().step_by(SPAN).zip(totals.chunks_mut(SPAN / op.chunk)) {
+                        span_totals(piece.along(start, first), op.chunk, totals, neutral, combine);
                     }
-                    accumulate(&mut lanes, rest, combine);
-                    *total = lanes.into_iter().fold(neutral, combine);
                 }
             },
         );
+        let axes: Vec<_> = (chunks.size > 1).then_some(chunks).into_iter().chain(nest.outer.iter().copied()).collect();
         let start = nest.start.step(nest.per_chunk, terms.start / op.chunk);
-        // SAFETY: these outputs of this chunk are this piece's alone.
-        unsafe { piece.writer.write(&nest.outer, start, piece.outputs.start, totals) };
+        // SAFETY: these chunks of these outputs are this piece's alone.
+        unsafe { piece.writer.write(&axes, start, piece.outputs.start * chunks.size, totals) };
     });
+}
+
+/// [`total`] for each chunk. Whole ones go two at a time, since one stream of loads gets only part of what memory delivers.
+#[inline(always)]
+fn span_totals<T: Copy>(terms: &[T], chunk: usize, totals: &mut [T], neutral: T, combine: impl Fn(T, T) -> T + Copy) {
+    let whole = terms.as_chunks::<LANES>().0.as_chunks::<LANES>().0;
+    let pairs = if chunk == CHUNK { whole.len() / 2 } else { 0 };
+    for pair in 0..pairs {
+        #[cfg(test)]
+        crate::probe::reach("reduce in pairs");
+        let (mut left, mut right) = ([neutral; LANES], [neutral; LANES]);
+        for (one, other) in whole[pair].iter().zip(&whole[pairs + pair]) {
+            accumulate(&mut left, one, combine);
+            accumulate(&mut right, other, combine);
+        }
+        totals[pair] = left.into_iter().fold(neutral, combine);
+        totals[pairs + pair] = right.into_iter().fold(neutral, combine);
+    }
+    for (terms, result) in terms.chunks(chunk).zip(totals).skip(2 * pairs) {
+        *result = total(terms, neutral, combine);
+    }
+}
+
+/// The reduction order, for one chunk.
+#[inline(always)]
+fn total<T: Copy>(terms: &[T], neutral: T, combine: impl Fn(T, T) -> T + Copy) -> T {
+    if terms.len() <= LANES {
+        return terms.iter().copied().fold(neutral, combine);
+    }
+    let (mut lanes, (rounds, rest)) = ([neutral; LANES], terms.as_chunks::<LANES>());
+    for round in rounds {
+        accumulate(&mut lanes, round, combine);
+    }
+    accumulate(&mut lanes, rest, combine);
+    lanes.into_iter().fold(neutral, combine)
 }
 
 #[inline(always)]
@@ -185,7 +239,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, pool: &Pool) {
         for output in piece.outputs.clone() {
             let start = piece.start_of(output);
             for (block, (results, terms)) in
-                results.chunks_mut(SCAN_BLOCK).zip(piece.along(output).chunks(SCAN_BLOCK)).enumerate()
+                results.chunks_mut(SCAN_BLOCK).zip(piece.along(start, first).chunks(SCAN_BLOCK)).enumerate()
             {
                 let (mut running, carry) = (T::ZERO, carry(start, first + block * SCAN_BLOCK));
                 results.iter_mut().zip(terms).for_each(|(result, &term)| *result = advance(&mut running, carry, term));

@@ -5,16 +5,15 @@ use std::{
     ptr::NonNull,
 };
 
+use super::simd::CACHE_LINE;
 use crate::{error::Result, host, ir::Buffer};
-
-const CACHE_LINE: usize = 64;
 
 /// From this size on, faulting in small pages would cost more than filling them.
 const HUGE: usize = 4 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
 pub(super) struct Memory {
-    start: Shared<u8>,
+    pub start: Shared<u8>,
     layout: Layout,
 }
 

@@ -8,6 +8,7 @@ mod machine;
 mod map;
 mod matmul;
 mod memory;
+mod panels;
 mod pool;
 mod primitives;
 mod simd;

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::{
     memory::{self, Shared},
+    panels::Panels,
     pool::Pool,
-    simd::vectorised,
+    simd::{prefetch, vectorised},
     stored::Stored,
 };
 use crate::{
@@ -20,30 +21,45 @@ const TASK: usize = 1 << 14;
 /// What starting a piece costs, in entries.
 const PIECE_COST: usize = 4;
 
+/// How many entries ahead a wide strip prefetches the dense row.
+const AHEAD: usize = 6;
+
 pub(super) fn run<S: Stored>(op: &SparseProduct<'_>, pool: &Pool) {
     for number in 0..op.rounds.len() {
         let nest = Nest::of_sparse(op, number);
-        let (row_stride, column_stride) = (nest.per_chunk.0[1], nest.inner[0].strides.0[1]);
         let source = if number == 0 { op.dense.buffer() } else { &op.partials[number - 1] };
         let Some(entries) = op.entries_of(number) else {
-            round::<S, _>(op, number, &nest, Rows { rows: memory::start(source), row_stride }, pool);
+            round::<S, _>(
+                op,
+                number,
+                &nest,
+                Rows { rows: memory::start(source), row_stride: nest.per_chunk.0[1] },
+                pool,
+            );
             continue;
         };
         // SAFETY: a sparse tensor's entries are written once, when it is built.
         let (columns, values) = unsafe { (memory::items(entries.columns), memory::items(entries.values)) };
-        let products = Products::<S> { columns, values, dense: memory::start(source), row_stride, column_stride };
-        if column_stride == 1 {
-            round::<S, _>(op, number, &nest, Adjacent(products), pool);
-        } else {
-            round::<S, _>(op, number, &nest, products, pool);
+        let multiply = |dense, nest: &Nest| {
+            let (row_stride, column_stride) = (nest.per_chunk.0[1], nest.inner[0].strides.0[1]);
+            let products = Products::<S> { columns, values, dense, row_stride, column_stride };
+            match (nest.inner[0].size, row_stride, column_stride) {
+                (1, 1, _) => round::<S, _>(op, number, nest, Vector(products), pool),
+                (.., 1) => round::<S, _>(op, number, nest, Adjacent(products), pool),
+                _ => round::<S, _>(op, number, nest, products, pool),
+            }
+        };
+        match Panels::pack::<S>(op, &nest) {
+            Some(panels) => panels.nests.iter().for_each(|nest| multiply(panels.start(), nest)),
+            None => multiply(memory::start(source), &nest),
         }
     }
 }
 
 /// Where a round's terms come from.
 trait Terms<T>: Copy + Sync {
-    /// Whether neighbouring columns can share a SIMD register.
-    const ADJACENT: bool;
+    /// The most columns to take at once. More than 4 must be adjacent, to share SIMD registers.
+    const WIDEST: usize;
 
     /// Term `at`, for `W` columns from the one whose first row lies at `origin`.
     ///
@@ -63,7 +79,7 @@ struct Products<'a, S: Stored> {
 }
 
 impl<S: Stored> Terms<S::Number> for Products<'_, S> {
-    const ADJACENT: bool = false;
+    const WIDEST: usize = 4;
 
     #[inline(always)]
     unsafe fn term<const W: usize>(&self, origin: isize, at: usize) -> [S::Number; W] {
@@ -85,12 +101,35 @@ impl<S: Stored> Terms<S::Number> for Products<'_, S> {
 struct Adjacent<'a, S: Stored>(Products<'a, S>);
 
 impl<S: Stored> Terms<S::Number> for Adjacent<'_, S> {
-    const ADJACENT: bool = true;
+    const WIDEST: usize = 64;
+
+    #[inline(always)]
+    unsafe fn term<const W: usize>(&self, origin: isize, at: usize) -> [S::Number; W] {
+        let Products { columns, dense, row_stride, .. } = self.0;
+        if W * size_of::<S>() > 128
+            && let Some(&later) = columns.get(at + AHEAD)
+        {
+            prefetch(
+                dense.0.wrapping_offset(origin.wrapping_add(row_stride.wrapping_mul(later as isize))),
+                W * size_of::<S>(),
+            );
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Products { column_stride: 1, ..self.0 }.term(origin, at) }
+    }
+}
+
+/// [`Products`] with one packed column.
+#[derive(Clone, Copy)]
+struct Vector<'a, S: Stored>(Products<'a, S>);
+
+impl<S: Stored> Terms<S::Number> for Vector<'_, S> {
+    const WIDEST: usize = 1;
 
     #[inline(always)]
     unsafe fn term<const W: usize>(&self, origin: isize, at: usize) -> [S::Number; W] {
         // SAFETY: the caller's promise.
-        unsafe { Products { column_stride: 1, ..self.0 }.term(origin, at) }
+        unsafe { Products { row_stride: 1, ..self.0 }.term(origin, at) }
     }
 }
 
@@ -102,7 +141,7 @@ struct Rows<T> {
 }
 
 impl<T: Number> Terms<T> for Rows<T> {
-    const ADJACENT: bool = true;
+    const WIDEST: usize = 64;
 
     #[inline(always)]
     unsafe fn term<const W: usize>(&self, origin: isize, at: usize) -> [T; W] {
@@ -137,14 +176,7 @@ fn round<S: Stored, R: Terms<S::Number>>(op: &SparseProduct<'_>, number: usize, 
     pool.run(parts * passes.div_ceil(per_task), &|task| {
         let (pieces, first) = (first_piece(task % parts)..first_piece(task % parts + 1), task / parts * per_task);
         let task = Task { terms, starts, targets, out, partials, columns, nest, pieces };
-        vectorised(
-            #[inline(always)]
-            move || {
-                for pass in first..passes.min(first + per_task) {
-                    task.run(locate(&nest.inner[1..], nest.start, pass));
-                }
-            },
-        );
+        (first..passes.min(first + per_task)).for_each(|pass| task.run(locate(&nest.inner[1..], nest.start, pass)));
     });
 }
 
@@ -161,59 +193,83 @@ struct Task<'a, S: Stored, R> {
 }
 
 impl<S: Stored, R: Terms<S::Number>> Task<'_, S, R> {
-    #[inline(always)]
     fn run(&self, start: Cursor) {
         let (columns, mut column) = (self.nest.inner[0], 0);
         while column < columns.size {
             let at = start.step(columns.strides, column);
             // The widest strip fills eight 256-bit registers. Narrow elements need some for widening.
             column += match columns.size - column {
-                64.. if const { R::ADJACENT && size_of::<S>() == 4 } => self.strip::<64>(at),
-                32.. if const { R::ADJACENT } => self.strip::<32>(at),
-                16.. if const { R::ADJACENT && size_of::<S>() > 2 } => self.strip::<16>(at),
-                8.. if const { R::ADJACENT } => self.strip::<8>(at),
-                4.. => self.strip::<4>(at),
-                3 if const { size_of::<S>() > 2 } => self.strip::<3>(at),
-                2 if const { size_of::<S>() > 2 } => self.strip::<2>(at),
+                64.. if const { R::WIDEST >= 64 && size_of::<S>() == 4 } => self.strip::<64>(at),
+                32.. if const { R::WIDEST >= 32 } => self.strip::<32>(at),
+                16.. if const { R::WIDEST >= 16 && size_of::<S>() > 2 } => self.strip::<16>(at),
+                8.. if const { R::WIDEST >= 8 } => self.strip::<8>(at),
+                4.. if const { R::WIDEST >= 4 } => self.strip::<4>(at),
+                3 if const { R::WIDEST >= 3 && size_of::<S>() > 2 } => self.strip::<3>(at),
+                2 if const { R::WIDEST >= 2 && size_of::<S>() > 2 } => self.strip::<2>(at),
                 _ => self.strip::<1>(at),
             };
         }
     }
 
     /// Sums this task's pieces for `W` columns from the one at `start`, which all exist. Returns `W`.
-    #[inline(always)]
     fn strip<const W: usize>(&self, start: Cursor) -> usize {
         #[cfg(test)]
-        crate::probe::reach(format_args!("sparse strip of {W}, adjacent: {}", R::ADJACENT));
-        let (rows, out_stride) = (self.nest.outer[0], self.nest.inner[0].strides.0[DST]);
-        // The rows of the current batch, and where it starts in the result and in the source.
-        let (mut batch, mut out, mut origin) = (0..0, 0, 0);
-        for piece in self.pieces.clone() {
-            let target = self.targets.get(piece).copied().unwrap_or(Target { row: piece as u32, slot: Target::FINAL });
-            let row = target.row as usize;
-            if row >= batch.end {
-                let number = row / rows.size;
-                let at = locate(&self.nest.outer[1..], start, number);
-                (batch, out, origin) = (number * rows.size..(number + 1) * rows.size, at.0[DST], at.0[1]);
-            }
-            let (mut at, end) = (self.starts[piece] as usize, self.starts[piece + 1] as usize);
-            let mut sum = [S::Number::ZERO; W];
+        crate::probe::reach(format_args!("sparse strip of {W}, of at most {}", R::WIDEST));
+        let (rows, mut first) = (self.nest.outer[0], self.pieces.start);
+        while first < self.pieces.end {
+            let batch = self.targets.get(first).map_or(first, |target| target.row as usize) / rows.size;
+            let end = match self.targets {
+                [] => (batch + 1) * rows.size,
+                targets => {
+                    first
+                        + targets[first..self.pieces.end]
+                            .partition_point(|target| (target.row as usize) < (batch + 1) * rows.size)
+                }
+            };
+            let (at, pieces) = (locate(&self.nest.outer[1..], start, batch), first..end.min(self.pieces.end));
+            // A function of its own keeps the loop's values in registers.
+            vectorised(
+                #[inline(always)]
+                || self.batch::<W>(at, batch * rows.size, pieces),
+            );
+            first = end;
+        }
+        W
+    }
+
+    /// Sums some pieces of the batch at `start`, whose first row is `first_row`.
+    #[inline(always)]
+    fn batch<const W: usize>(&self, start: Cursor, first_row: usize, pieces: Range<usize>) {
+        let (terms, targets, origin) = (self.terms, self.targets, start.0[1]);
+        let (per_row, per_column) = (self.nest.outer[0].strides.0[DST], self.nest.inner[0].strides.0[DST]);
+        let out = self.out.0.wrapping_offset(start.0[DST].wrapping_sub(per_row.wrapping_mul(first_row as isize)));
+        let mut at = self.starts[pieces.start] as usize;
+        for (piece, &end) in pieces.clone().zip(&self.starts[pieces.start + 1..=pieces.end]) {
+            let (mut sum, end) = ([S::Number::ZERO; W], end as usize);
             // SAFETY: the terms are the piece's own, and no other piece has its target.
             unsafe {
                 // Whole blocks have a constant length, so they unroll and their branches are predicted.
                 while end - at > BLOCK {
-                    add(&mut sum, self.block(origin, at, BLOCK));
+                    add(&mut sum, Self::block(terms, origin, at, BLOCK));
                     at += BLOCK;
                 }
-                add(&mut sum, self.block(origin, at, end - at));
-                if target.slot != Target::FINAL {
-                    let place = self.partials.0.add(target.slot as usize * self.columns).offset(start.0[EXTRA]);
-                    place.cast::<[S::Number; W]>().write(sum);
-                    continue;
-                }
-                let place = self.out.0.offset(out + (row - batch.start) as isize * rows.strides.0[DST]);
-                if W > 1 && out_stride != 1 {
-                    scatter(place, out_stride, &{ sum });
+                add(
+                    &mut sum,
+                    if W == 1 { Self::tail(terms, origin, at..end) } else { Self::block(terms, origin, at, end - at) },
+                );
+                at = end;
+                let row = match targets.get(piece) {
+                    None => piece,
+                    Some(&Target { row, slot: Target::FINAL }) => row as usize,
+                    Some(&Target { slot, .. }) => {
+                        let place = self.partials.0.add(slot as usize * self.columns).offset(start.0[EXTRA]);
+                        place.cast::<[S::Number; W]>().write(sum);
+                        continue;
+                    }
+                };
+                let place = out.wrapping_offset(per_row.wrapping_mul(row as isize));
+                if W > 1 && per_column != 1 {
+                    scatter(place, per_column, &{ sum });
                     continue;
                 }
                 for (lane, &sum) in sum.iter().enumerate() {
@@ -221,17 +277,39 @@ impl<S: Stored, R: Terms<S::Number>> Task<'_, S, R> {
                 }
             }
         }
-        W
+    }
+
+    /// [`block`](Self::block), written out with an exit before each term. A short row then takes one jump, not a loop.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    unsafe fn tail<const W: usize>(terms: R, origin: isize, range: Range<usize>) -> [S::Number; W] {
+        let mut sum = [S::Number::ZERO; W];
+        macro_rules! each {
+            ($($at:literal)+) => {
+                const { assert!([$($at),+].len() == BLOCK) };
+                $(
+                    if range.end - range.start == $at {
+                        return sum;
+                    }
+                    // SAFETY: the caller's promise.
+                    add(&mut sum, unsafe { terms.term(origin, range.start + $at) });
+                )+
+            };
+        }
+        each!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        sum
     }
 
     /// # Safety
     /// As for [`Terms::term`], for `len` terms from `first`.
     #[inline(always)]
-    unsafe fn block<const W: usize>(&self, origin: isize, first: usize, len: usize) -> [S::Number; W] {
+    unsafe fn block<const W: usize>(terms: R, origin: isize, first: usize, len: usize) -> [S::Number; W] {
         let mut sum = [S::Number::ZERO; W];
         for at in 0..len {
             // SAFETY: the caller's promise.
-            add(&mut sum, unsafe { self.terms.term(origin, first + at) });
+            add(&mut sum, unsafe { terms.term(origin, first + at) });
         }
         sum
     }

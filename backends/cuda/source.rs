@@ -16,6 +16,7 @@ pub(super) use kernels;
 pub(super) const CUDA: Dialect = Dialect {
     head: |name, parameters, result| {
         let parameters: String = parameters.iter().map(|(name, kind)| format!(", {kind} {name}")).collect();
+        let result = if result.is_empty() { "void" } else { result };
         format!("FUNCTION {result} {name}(const Params& params{parameters})")
     },
     bind: "auto",
@@ -44,14 +45,19 @@ fn body(kernel: &Kernel) -> String {
     let mut body =
         format!("using Term = {};\nusing Result = {};\n", bits(kernel.term.result().size()), bits(kernel.dst.size));
     body += kernels!("dense.cuh");
+    body += if kernel.turned().next().is_some() { kernels!("turned.cuh") } else { "" };
     body += &format!("#line 1 \"generated\"\n#define store {}::store\n", operand(0, Some(kernel.dst)));
     for (at, &source) in kernel.sources.iter().enumerate() {
-        body += &format!("#define load_in{at} {}::load\n", operand(1 + at, source));
+        let (own, is_turned) = (operand(1 + at, source), kernel.turned().any(|turned| turned == at));
+        body += &match is_turned {
+            true => format!("#define load_in{at} Turned<{own}>::load\n#define stage_in{at} Turned<{own}>::stage\n"),
+            false => format!("#define load_in{at} {own}::load\n"),
+        };
     }
     body += &emit::functions(kernel, &CUDA);
     body + match kernel.pattern {
         Pattern::Map { .. } => kernels!("map.cu"),
-        Pattern::Transpose => kernels!("transpose.cu"),
+        Pattern::Transpose { .. } => kernels!("transpose.cu"),
         Pattern::ReduceSerial(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_serial.cu"),
         Pattern::ReduceLanes(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_lanes.cu"),
         Pattern::Scan => kernels!("fold.cuh", "scan.cu"),
@@ -60,7 +66,7 @@ fn body(kernel: &Kernel) -> String {
         Pattern::Indexed => kernels!("indexed.cu"),
         Pattern::Search => kernels!("search.cu"),
         Pattern::Tally => kernels!("fold.cuh", "tally.cu"),
-        Pattern::SparseColumns => kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
+        Pattern::SparseColumns { .. } => kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
         Pattern::SparseStream => kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
         Pattern::SparseMerge => kernels!("pieces.cuh", "sparse_merge.cu"),
     }

@@ -39,7 +39,7 @@ impl Trust {
 pub(super) const WGSL: Dialect = Dialect {
     head: |name, parameters, result| {
         let parameters: Vec<_> = parameters.iter().map(|(name, kind)| format!("{name}: {kind}")).collect();
-        format!("fn {name}({}) -> {result}", parameters.join(", "))
+        format!("fn {name}({}){}{result}", parameters.join(", "), if result.is_empty() { "" } else { " -> " })
     },
     bind: "let",
     context: "",
@@ -102,13 +102,17 @@ fn body(kernel: &Kernel) -> String {
     for (at, &source) in kernel.sources.iter().enumerate() {
         let (name, place) = (format!("in{at}"), 1 + at);
         body += &match source {
+            Some(source) if kernel.turned().any(|turned| turned == at) => {
+                operand(&format!("far_{name}"), place, source, kernel.width)
+                    + &fill(shaders!("operand/turned"), &[("$name", &name), ("$bits", &bits(source.size))])
+            }
             Some(source) => operand(&name, place, source, kernel.width),
             None => fill(shaders!("operand/position"), &[("$name", &name), ("$place", &place)]),
         };
     }
     body + match kernel.pattern {
         Pattern::Map { .. } => shaders!("map"),
-        Pattern::Transpose => shaders!("transpose"),
+        Pattern::Transpose { .. } => shaders!("transpose"),
         Pattern::ReduceSerial(_) => shaders!("fold", "reduce", "reduce_serial"),
         Pattern::ReduceLanes(_) => shaders!("fold", "reduce", "reduce_lanes"),
         Pattern::Scan => shaders!("fold", "scan"),
@@ -117,7 +121,7 @@ fn body(kernel: &Kernel) -> String {
         Pattern::Indexed => shaders!("indexed"),
         Pattern::Search => shaders!("search"),
         Pattern::Tally => shaders!("fold", "tally"),
-        Pattern::SparseColumns => shaders!("pieces", "product", "piece_sums", "sparse_columns"),
+        Pattern::SparseColumns { .. } => shaders!("pieces", "product", "piece_sums", "sparse_columns"),
         Pattern::SparseStream => shaders!("pieces", "product", "sparse_stream"),
         Pattern::SparseMerge => shaders!("pieces", "piece_sums", "sparse_merge"),
     }

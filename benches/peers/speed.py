@@ -29,7 +29,9 @@ def read_safetensors(path: Path) -> dict[str, Any]:
     arrays = {}
     for name, about in json.loads(data[8:start]).items():
         first, end = about["data_offsets"]
-        arrays[name] = np.frombuffer(data[start + first : start + end], DTYPES[about["dtype"]]).reshape(about["shape"]).copy()
+        arrays[name] = (
+            np.frombuffer(data[start + first : start + end], DTYPES[about["dtype"]]).reshape(about["shape"]).copy()
+        )
     return arrays
 
 
@@ -108,10 +110,15 @@ def main() -> None:
                 for label, seconds in found.items():
                     times.setdefault(label, []).append(seconds)
             medians = {label: statistics.median(each) for label, each in times.items()}
+            # Within each round, since a shared machine's speed drifts.
+            rounds = zip(times.pop("ours"), *times.values(), strict=True)
+            ratio = statistics.median(min(theirs, default=math.nan) / mine for mine, *theirs in rounds)
             seconds = medians.pop("ours")
-            ratio = min(medians.values(), default=math.nan) / seconds
             listed = ", ".join(f"{label} {theirs * 1e3:.3g}" for label, theirs in medians.items())
-            print(f"| {name} | {seconds * 1e3:.3g} | {statistics.median(shares):.0%} | {listed} | {ratio:.2f} |", flush=True)
+            print(
+                f"| {name} | {seconds * 1e3:.3g} | {statistics.median(shares):.0%} | {listed} | {ratio:.2f} |",
+                flush=True,
+            )
             if name.startswith(("product/", "group-sums/")) and medians:
                 products.append(ratio)
     if products:

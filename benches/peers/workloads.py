@@ -66,7 +66,9 @@ def peers(name: str, arrays: dict[str, Any], device: str) -> Peers:
     given = {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
     if name == "coalesce":
         shape = arrays["shape"].tolist()
-        return {"PyTorch": lambda: torch.sparse_coo_tensor(given["indices"], given["values"], shape).coalesce().values()}
+        return {
+            "PyTorch": lambda: torch.sparse_coo_tensor(given["indices"], given["values"], shape).coalesce().values()
+        }
     if name in ("exp", "tanh"):
         # Into a tensor that exists, since page faults would hide the function's own time.
         out = given["x"].clone()

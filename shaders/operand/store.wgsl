@@ -1,8 +1,8 @@
-// Writes a thread's WIDTH results: as one unit if the destination is packed, and otherwise one by one.
+// Writes a thread's RESULTS: as one unit if the destination is packed, and otherwise one by one.
 
 fn store(at: Cursor, results: Results) {
     var words = vec4(0u);
-    for (var lane = 0u; lane < WIDTH; lane++) {
+    for (var lane = 0u; lane < RESULTS; lane++) {
         if $packed {
             words |= placed_$bits(results[lane], lane, $size);
         } else {

@@ -1,6 +1,7 @@
 //! Tests of the public API and the command. Most run once on the first device of each backend.
 
 mod arithmetic;
+mod bench;
 mod casts;
 mod cli;
 #[path = "../common.rs"]
@@ -27,6 +28,7 @@ mod sparse;
 mod sparse_algebra;
 mod support;
 mod threads;
+mod traffic;
 mod transfers;
 mod writes;
 
@@ -57,6 +59,7 @@ fn main() {
         reductions::TESTS,
         writes::TESTS,
         cli::TESTS,
+        bench::TESTS,
         conformance::TESTS,
         copies::TESTS,
         copy_scopes::TESTS,
@@ -93,10 +96,11 @@ fn main() {
                 printing::TESTS,
                 custom::ON_THE_CPU,
                 conformance::COMMAND,
+                bench::ON_THE_CPU,
             ]
             .concat(),
             Backend::Wgpu => large::TESTS.into(),
-            _ => Vec::new(),
+            _ => traffic::TESTS.into(),
         };
         for (tests, needs_a_process) in [(&everywhere[..], false), (&own, false), (memory::TESTS, true)] {
             for &(name, test) in tests {

@@ -125,6 +125,15 @@ pub(super) fn binary(sweep: &mut Sweep) {
         });
     }
     if sweep.is_thorough {
+        // On a GPU two of these go through tiles, which are smaller in f64.
+        sweep.case("two-of-three-transposed", |draft| {
+            let (shape, mut fields) = ([2, 33, 41], json!({"lazy": true}));
+            let [x, y, z] = [Arrangement::Contiguous, Arrangement::Transposed, Arrangement::Transposed]
+                .map(|each| draft.sample(&shape, each.at(1), Values::Ordinary));
+            fields["y"] = z.into();
+            let larger = draft.on("maximum", &y, fields);
+            apply(draft, &x, &shape, json!({"y": larger}));
+        });
         // A driver that saw these constants would fold them.
         for value in [0, 1] {
             sweep.case(format_args!("number/{value}"), |draft| {

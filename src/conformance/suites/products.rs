@@ -127,6 +127,8 @@ pub(super) fn sparse(sweep: &mut Sweep) {
         add([2, 8, 1025], &long, columns, Expanded.at(0), ordinary);
     }
     around(&[256]).for_each(|rows| add([3, rows, 6], short, 1, Reversed.at(0), ordinary));
+    // The CPU packs a dense operand whose rows are selected often: as whole panels and a rest, and as the rest alone.
+    [70, 3, 1].into_iter().for_each(|columns| add([1, 40, 9], short, columns, Stepped.at(1), ordinary));
     add([700, 2, 3], short, 2, plain, ordinary);
     add([1, 2, 70_000], &[65_537, 1], 1, Expanded.at(0), ordinary);
     // Past a small window: the dense batches, the result, the entries, and the partial sums.

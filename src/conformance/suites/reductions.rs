@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Sweep, around};
 use crate::conformance::sample::{
-    Arrangement::{Contiguous, Expanded, Padded, Reversed, Stepped, Transposed},
+    Arrangement::{Aligned, Contiguous, Expanded, Padded, Reversed, Stepped, Transposed},
     Placement, Values,
 };
 use crate::dtype::DType;
@@ -52,6 +52,14 @@ pub(super) fn reduction(sweep: &mut Sweep) {
     add(&[3, 0, 5], Transposed.at(2), values, &[0]);
     for values in [Values::Mixed, Values::Few, Values::Tiny] {
         add(&[101, 3], Contiguous.at(0), values, &[1]);
+    }
+    // In packs: of terms and of outputs, each with few terms and with a last chunk that ends between lanes.
+    if sweep.is_thorough || (sweep.op == "sum" && matches!(sweep.dtype, DType::U8 | DType::F16)) {
+        let packed: [(&[usize], &[i64]); 5] =
+            [(&[3, 3084], &[1]), (&[1030, 8], &[0]), (&[345, 12], &[1]), (&[7, 596], &[0]), (&[3, 35, 44], &[0, 2])];
+        for (shape, dims) in packed {
+            self::add(sweep, shape, Aligned.at(0), values, dims, extra.clone());
+        }
     }
     if !needs_a_term && sweep.is_thorough {
         self::add(sweep, &[3, 0, 5], Contiguous.at(0), values, &[1], extra.clone());

@@ -78,11 +78,15 @@ fn variants(kernel: &Kernel) -> Vec<String> {
     let family = kernel.family();
     let mut found = vec![family.into()];
     found.extend(kernel.number().map(|dtype| format!("{family} in {dtype}")));
-    found
-        .extend((kernel.pattern == Pattern::SparseColumns && kernel.width > 1).then(|| format!("{} packed", found[1])));
+    found.extend((family == "sparse_columns" && kernel.width > 1).then(|| format!("{} packed", found[1])));
     found.extend(calls(&kernel.term).chain(kernel.finish.iter().flat_map(|finish| calls(finish))));
     if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = kernel.pattern {
         found.push(format!("{family} by {combine:?}"));
+        found.extend((kernel.width > 1).then(|| format!("{} packed, across: {}", found[1], kernel.across)));
+    }
+    if family == "transpose" {
+        let tile = kernel.constants().into_iter().find(|&(name, _)| name == "TILE").unwrap().1;
+        found.push(format!("tiles of {tile}, of every source: {}", kernel.turned().count() == kernel.sources.len()));
     }
     found.push(format!("{family} of {} sources", kernel.sources.len()));
     for (verb, operand) in kernel.sources.iter().map(|&source| ("loads", source)).chain([("stores", Some(kernel.dst))])
@@ -117,6 +121,8 @@ fn required() -> BTreeSet<String> {
                     .then(|| format!("{family} in {dtype}")),
             );
             all.extend((family == "sparse_columns").then(|| format!("{family} in {dtype} packed")));
+            let packed = [false, true].map(|across| format!("{family} in {dtype} packed, across: {across}"));
+            all.extend(packed.into_iter().filter(|_| family.starts_with("reduce")));
         }
         all.extend(
             ["Add", "Mul", "Min", "Max"]
@@ -134,6 +140,12 @@ fn required() -> BTreeSet<String> {
     all.extend(["map", "reduce_serial", "reduce_lanes"].map(|family| format!("{family} of positions")));
     all.extend(["sparse_columns", "sparse_stream", "sparse_merge"].map(|family| format!("{family} stores 2 alone")));
     all.extend(["loads 2 packed", "stores 2 packed", "stores 4 one by one"].map(|how| format!("sparse_columns {how}")));
+    for family in ["reduce_serial", "reduce_lanes"] {
+        all.extend(["1 packed", "2 packed", "4 one by one"].map(|how| format!("{family} loads {how}")));
+    }
+    all.extend(
+        [(16, false), (32, false), (32, true)].map(|(tile, all)| format!("tiles of {tile}, of every source: {all}")),
+    );
     all.extend(["i32 to i32", "i64 to i64"].map(|dtypes| format!("ShiftRight {dtypes}")));
     all.extend([0, 1].map(|window| format!("map loads from the destination's window {window}")));
 
@@ -183,16 +195,20 @@ fn every_path_of_the_cpu_backend_has_a_case() {
     for suite in built_in(0, false) {
         suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
     }
-    let mut paths =
-        BTreeSet::from(["map in runs", "map in tiles", "indexed by rows", "indexed by elements"].map(String::from));
+    let mut paths = BTreeSet::from(
+        ["map in runs", "map in tiles", "indexed by rows", "indexed by elements", "reduce in pairs"].map(String::from),
+    );
     for across in [false, true] {
         paths.extend(["Add", "Mul", "Min", "Max"].map(|combine| format!("reduce by {combine}, across: {across}")));
         paths.insert(format!("scan, across: {across}"));
     }
+    paths.extend([false, true].map(|whole| format!("sparse panels, whole ones: {whole}")));
+    paths.extend([1, 2, 4, 8].map(|size| format!("squares of {size} bytes")));
+    paths.insert("sparse strip of 1, of at most 1".into());
     for rows in [1, 2, 6] {
         paths.extend([1, 4, 8, 16].map(|columns| format!("matmul of {rows} rows and {columns} columns")));
     }
-    paths.extend([1, 2, 3, 4].map(|width| format!("sparse strip of {width}, adjacent: false")));
-    paths.extend([1, 2, 3, 4, 8, 16, 32, 64].map(|width| format!("sparse strip of {width}, adjacent: true")));
+    paths.extend([1, 2, 3, 4].map(|width| format!("sparse strip of {width}, of at most 4")));
+    paths.extend([1, 2, 3, 4, 8, 16, 32, 64].map(|width| format!("sparse strip of {width}, of at most 64")));
     assert_eq!(paths.symmetric_difference(&probe::REACHED.take().unwrap()).collect::<Vec<_>>(), [""; 0]);
 }

@@ -63,7 +63,7 @@ mod wgpu {
         "let v4 = f64_to_f32(soft_add_f64(soft_mul_f64(f32_to_f64(v0), f32_to_f64(v1)), f32_to_f64(v3)));",
     );
     const DROPPED: Fault =
-        Source("at < chunk.end; at += LANES", "at < min(chunk.end, max(launch.params.terms, 33u) - 1u); at += LANES");
+        Source("while term < chunk.end {", "while term < min(chunk.end, max(launch.params.terms, 33u) - 1u) {");
 
     // The planner's faults are planted here, because wgpu keeps a stray access inside its buffer.
     faults! { Wgpu:
@@ -73,12 +73,13 @@ mod wgpu {
         a_window_that_is_not_subtracted: AbsolutePositions, "contiguous/f32", "with small limits";
         a_lost_first_group: Source("(launch.first_group + group.x) * GROUP + lane", "group.x * GROUP + lane"), "contiguous/f64", "with small limits";
         a_fused_multiply_add: FUSED, "lazy/f32", "ulp apart";
-        a_reordered_sum: Source("lane_total(chunk, lane));", "lane_total(chunk, min(LANES, chunk.end - chunk.first) - 1u - lane));"), "sum/f32", "ulp apart";
+        a_reordered_sum: Source("own = lane_totals(chunk, lane);", "own = lane_totals(chunk, min(LANES, chunk.end - chunk.first) - ABREAST - lane);"), "sum/f32", "ulp apart";
+        a_pack_whose_lanes_are_reversed: Source("totals[at % RESULTS], own[at]);", "totals[at % RESULTS], own[WIDTH - 1u - at]);"), "sum/f32", "ulp apart";
         a_flushed_subnormal: Source("return v3;", "return select(v3, v3 & SIGN, (v3 & INFINITY_F32) == 0u);"), "mul/f32", "not 0x";
         a_dropped_last_term: DROPPED, "sum/i64", "apart";
         an_unwritten_empty_row: Source("    store_sums(at, destination.slot, sums);", "if start_of(piece) < end { store_sums(at, destination.slot, sums); }"), "bmm/f32/3x5x9", "0xfff5fff5";
         a_byte_store_that_hits_its_neighbours: Source("atomicXor(&out[own / per_word], placed_word(old ^ results[lane],", "atomicStore(&out[own / per_word], placed_word(results[lane],"), "faults/f32/bytes", "element [";
-        a_tile_that_is_not_transposed: Source("Results(tile[across][down])", "Results(tile[down][across])"), "contiguous/f32", "element [";
+        a_tile_that_is_not_transposed: Source("array(tile_in0[position(at, EXTRA, 0u)])", "array(tile_in0[at.high.w % 33u * 33u + at.high.w / 33u])"), "contiguous/f32", "element [";
         a_list_that_ignores_its_window: Source("targets[piece - argument(PIECE_BASE)]", "targets[piece - argument(FIRST)]"), "bmm/f64/many", "with small limits";
         a_search_that_forgets_earlier_parts: Source("Results(passed + low)", "Results(low)"), "nonzero/u8/3x7x801", "with small limits";
         a_gather_that_trusts_its_part: Source("index.y == 0u && index.x < launch.params.terms", "true"), "gather/f32/32769", "with small limits";
@@ -115,10 +116,11 @@ mod cuda {
     faults! { Cuda:
         a_fused_multiply_add: FUSED, "lazy/f32", "ulp apart";
         a_running_sum_in_place_of_blocks: Source("#define BLOCK 16u", "#define BLOCK 256u"), "bmm/f64/2x", "ulp apart";
-        a_write_past_the_end: Source("store(params, chunk.at, {finish(params, total)});", "store(params, chunk.at, {finish(params, total)}); if (item == 0) ((u32*)params.windows[0])[params.items] = 0;"), "sum/f32", "a guard was overwritten";
-        a_write_before_the_start: Source("store(params, chunk.at, {finish(params, total)});", "store(params, chunk.at, {finish(params, total)}); if (item == 0) ((u32*)params.windows[0])[-1] = 0;"), "sum/f32", "at byte -4";
-        a_changed_input: Source("store(params, chunk.at, {finish(params, total)});", "store(params, chunk.at, {finish(params, total)}); if (item == 0) ((u32*)params.windows[1])[params.start.places[1] + 30] = 0;"), "sum/f32/3x2x5/transposed", "position 31 of its storage";
+        a_write_past_the_end: Source("store_totals(params, chunk, totals);", "store_totals(params, chunk, totals); if (item == 0) ((u32*)params.windows[0])[params.items] = 0;"), "sum/f32", "a guard was overwritten";
+        a_write_before_the_start: Source("store_totals(params, chunk, totals);", "store_totals(params, chunk, totals); if (item == 0) ((u32*)params.windows[0])[-1] = 0;"), "sum/f32", "at byte -4";
+        a_changed_input: Source("store_totals(params, chunk, totals);", "store_totals(params, chunk, totals); if (item == 0) ((u32*)params.windows[1])[params.start.places[1] + 30] = 0;"), "sum/f32/3x2x5/transposed", "position 31 of its storage";
         an_unstable_sort: Source("Cursor at = advance(chunk.at, params.loops[INNER].strides[0], number);\n        u32 rank", "Cursor at = advance(chunk.at, params.loops[INNER].strides[0], chunk.first + chunk.end - 1 - number);\n        u32 rank"), "argsort/u8/33x3", "element [";
+        a_stage_that_is_taken_to_hold_everything: Source("own = entry - base;", "own = (entry - base) % STAGE;"), "bmm/f32/2x8x1025", "element [";
         a_batch_that_is_not_looked_up: Source("Cursor own = one_origin ?", "Cursor own = true ?"), "bmm/f32/3x5x9", "element [1,";
     }
 }

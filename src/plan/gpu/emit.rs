@@ -10,7 +10,7 @@ use crate::{
 
 /// What differs between the languages.
 pub(crate) struct Dialect {
-    /// A function's head, from its name, its parameters as `(name, type)`, and its result's type.
+    /// A function's head, from its name, its parameters as `(name, type)`, and its result's type, which may be empty.
     pub head: fn(&str, &[(String, &str)], &str) -> String,
     /// The keyword that names a value.
     pub bind: &'static str,
@@ -25,7 +25,7 @@ pub(crate) fn bits(size: usize) -> &'static str {
     if size == 8 { "dword" } else { "word" }
 }
 
-/// Defines `term`, and of `evaluate`, `finish` and `combine` those that the kernel's pattern calls.
+/// Defines `term`, and of `evaluate`, `stage`, `finish` and `combine` those that the kernel's pattern calls.
 pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
     let mut code = maths(kernel.finish.iter().chain([&kernel.term]).map(|program| &**program), dialect);
     code += &function("term", &kernel.term, Some(OWN_SCALARS), dialect);
@@ -38,6 +38,10 @@ pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
         let program =
             Program { inputs: [dtype; 2][..].into(), scalars: 0, nodes: nodes.map(|node| (node, dtype)).into() };
         code += &function("combine", &program, Some(0), dialect);
+    }
+    if let Pattern::Transpose { .. } = kernel.pattern {
+        let calls: String = kernel.turned().map(|at| format!("    stage_in{at}({}at);\n", dialect.context)).collect();
+        code += &format!("{} {{\n{calls}}}\n", (dialect.head)("stage", &[("at".into(), "Cursor")], ""));
     }
     if !matches!(kernel.pattern, Pattern::MatmulDirect | Pattern::MatmulTiled) {
         let Dialect { bind, context, .. } = dialect;

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::{
     dtype::DType,
-    ir::{Primitive, Program},
+    ir::{MAX_SOURCES, Primitive, Program},
     numerics::{BLOCK, LANES, MATMUL_BLOCK},
 };
 
@@ -17,14 +17,20 @@ pub(crate) const GROUP: usize = 256;
 pub(crate) const BINS: usize = 16;
 
 /// The side of a transposed tile.
-pub(super) const TILE: usize = 32;
+const TILE: usize = 32;
 
 /// The side of the square of a dense product that one thread computes, and that one workgroup does.
 pub(super) const PATCH: usize = 4;
 pub(super) const MATMUL_TILE: usize = PATCH * GROUP.isqrt();
 
-/// How many products a workgroup of `sparse_stream` stages at a time.
+/// How many products or entries a workgroup of a sparse product stages at a time.
 pub(super) const STAGE: usize = 1024;
+
+/// The shared memory that every WebGPU device has.
+const SHARED_BYTES: usize = 16 << 10;
+
+/// What its banks serve in one pass.
+const BANK_BYTES: usize = 128;
 
 /// The scalars that come before those of a kernel's programs: the neutral element, and what to add to a position.
 pub(crate) const OWN_SCALARS: usize = 2;
@@ -39,6 +45,8 @@ pub(crate) struct Kernel {
     pub finish: Option<Arc<Program>>,
     /// How many neighbouring elements a thread takes at once.
     pub width: usize,
+    /// Whether those of a reduction belong to neighbouring outputs, and are not neighbouring terms of one.
+    pub across: bool,
     pub dst: Operand,
     /// `None` for a position, which has no buffer.
     pub sources: SmallVec<[Option<Operand>; 6]>,
@@ -50,8 +58,10 @@ pub(crate) enum Pattern {
     Map {
         run: usize,
     },
-    /// The same through tiles of shared memory, so that loads and stores both coalesce.
-    Transpose,
+    /// The same with the `turned` sources read through tiles of shared memory, so that all loads and stores coalesce.
+    Transpose {
+        turned: [bool; MAX_SOURCES],
+    },
     /// One thread per chunk of a reduction.
     ReduceSerial(Primitive),
     /// One thread per lane of a chunk.
@@ -64,8 +74,10 @@ pub(crate) enum Pattern {
     Indexed,
     Search,
     Tally,
-    /// Sparse product with threads spread over the dense columns.
-    SparseColumns,
+    /// Sparse product with threads spread over the dense columns. A GPU's first stage their entries in shared memory.
+    SparseColumns {
+        staged: bool,
+    },
     /// Sparse product with threads spread over the entries, for few columns.
     SparseStream,
     /// Sums consecutive rows, such as the partial sums of a long row.
@@ -92,7 +104,7 @@ impl Pattern {
             Self::Scan => (1, 0),
             Self::Tally => (1, 1),
             Self::SparseMerge => (3, 7),
-            Self::SparseColumns | Self::SparseStream => (5, 7),
+            Self::SparseColumns { .. } | Self::SparseStream => (5, 7),
             _ => (0, 0),
         }
     }
@@ -103,7 +115,7 @@ impl Kernel {
     pub(crate) fn family(&self) -> &'static str {
         match self.pattern {
             Pattern::Map { .. } => "map",
-            Pattern::Transpose => "transpose",
+            Pattern::Transpose { .. } => "transpose",
             Pattern::ReduceSerial(_) => "reduce_serial",
             Pattern::ReduceLanes(_) => "reduce_lanes",
             Pattern::Scan => "scan",
@@ -112,7 +124,7 @@ impl Kernel {
             Pattern::Indexed => "indexed",
             Pattern::Search => "search",
             Pattern::Tally => "tally",
-            Pattern::SparseColumns => "sparse_columns",
+            Pattern::SparseColumns { .. } => "sparse_columns",
             Pattern::SparseStream => "sparse_stream",
             Pattern::SparseMerge => "sparse_merge",
         }
@@ -123,10 +135,22 @@ impl Kernel {
         self.finish.as_ref().map(|_| self.term.result())
     }
 
+    /// The numbers of the sources that it reads through tiles.
+    pub(crate) fn turned(&self) -> impl Iterator<Item = usize> {
+        (0..self.sources.len()).filter(|&at| matches!(self.pattern, Pattern::Transpose { turned } if turned[at]))
+    }
+
+    /// The side of those tiles, which together must fit shared memory.
+    pub(super) fn tile(&self) -> usize {
+        let cell: usize = self.turned().flat_map(|at| self.sources[at]).map(|source| source.size.max(4)).sum();
+        if TILE * (TILE + 1) * cell <= SHARED_BYTES { TILE } else { TILE / 2 }
+    }
+
     /// Whether it uses this place of a [`Cursor`](crate::plan::Cursor).
     #[cfg(feature = "wgpu")]
     pub(crate) fn has_place(&self, place: usize) -> bool {
-        let has_extra = matches!(self.pattern, Pattern::Map { .. } | Pattern::Search) || self.pattern.extras().0 > 0;
+        let has_extra = matches!(self.pattern, Pattern::Map { .. } | Pattern::Transpose { .. } | Pattern::Search)
+            || self.pattern.extras().0 > 0;
         place <= self.sources.len() + usize::from(self.pattern == Pattern::Search)
             || (place == crate::plan::EXTRA && has_extra)
     }
@@ -136,25 +160,32 @@ impl Kernel {
         let operands = 1 + self.sources.iter().flatten().map(|source| source.window).max().unwrap_or(0);
         let programs = OWN_SCALARS + self.term.scalars + self.finish.as_ref().map_or(0, |finish| finish.scalars);
         let (windows, arguments) = self.pattern.extras();
+        let is_reduction = matches!(self.pattern, Pattern::ReduceSerial(_) | Pattern::ReduceLanes(_));
         let mut constants = vec![
             ("GROUP", GROUP),
             ("WIDTH", self.width),
+            ("RESULTS", if is_reduction && !self.across { 1 } else { self.width }),
+            ("PACKED_LOOPS", usize::from(!self.across)),
             ("WINDOWS", operands + windows),
             ("SCALARS", programs + arguments),
             ("ARGUMENTS", programs),
         ];
         match self.pattern {
             Pattern::Map { run } => constants.push(("RUN", run)),
-            Pattern::Transpose => constants.push(("TILE", TILE)),
-            Pattern::ReduceSerial(_) | Pattern::ReduceLanes(_) | Pattern::Scan => constants.push(("LANES", LANES)),
+            Pattern::Transpose { .. } => constants.push(("TILE", self.tile())),
+            Pattern::ReduceSerial(_) | Pattern::Scan => constants.push(("LANES", LANES)),
+            Pattern::ReduceLanes(_) => {
+                constants.extend([("LANES", LANES), ("BANKS", BANK_BYTES / self.term.result().size())])
+            }
             Pattern::MatmulDirect | Pattern::MatmulTiled => {
-                // Two staged tiles must fit the 16 KiB that every WebGPU device has.
+                // Two staged tiles must fit shared memory.
                 let depth = 64 / self.term.result().size();
                 constants.extend([("BLOCK", MATMUL_BLOCK), ("PATCH", PATCH), ("TILE", MATMUL_TILE), ("DEPTH", depth)]);
             }
             Pattern::Indexed | Pattern::Search => {}
             Pattern::Tally => constants.push(("BINS", BINS)),
-            Pattern::SparseColumns | Pattern::SparseStream | Pattern::SparseMerge => {
+            Pattern::SparseColumns { staged: false } => constants.extend([("BLOCK", BLOCK), ("STAGE", 0)]),
+            Pattern::SparseColumns { .. } | Pattern::SparseStream | Pattern::SparseMerge => {
                 constants.extend([("BLOCK", BLOCK), ("STAGE", STAGE)])
             }
         }

@@ -2,7 +2,6 @@
 
 use super::{
     GROUP, Pattern, Planner, WIDE, aligned,
-    kernel::TILE,
     parts::{Operands, Slot, Work, split},
 };
 #[cfg(test)]
@@ -18,7 +17,7 @@ const GPU_RUN: usize = 4;
 const SOFTWARE_RUN: usize = 16;
 
 /// A GPU unrolls its run, which a longer program than this neither needs nor has the registers for.
-const MAX_UNROLLED_NODES: usize = 24;
+pub(super) const MAX_UNROLLED_NODES: usize = 24;
 
 /// Enough for `exp`, `tanh`, `sigmoid` or `erf`.
 const MAX_WIDE_STEPS: usize = 192;
@@ -81,13 +80,14 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
     packed
 }
 
-/// The loop along which every source is closest together or constant, if that is not the destination's.
+/// The loop along which the first transposed source is closest together.
 fn tiled_axis(operands: &Operands<'_, '_>, nest: &Nest) -> Option<usize> {
-    let axis = nest.first_transposed_axis()?;
-    let is_constant = |place: usize| nest.outer[0].strides.0[place] == 0 || nest.outer[axis].strides.0[place] == 0;
-    let agree =
-        (1..=operands.sources.len()).all(|place| nest.transposed_axis(place) == Some(axis) || is_constant(place));
-    (agree && nest.outer[0].size.min(nest.outer[axis].size) >= MIN_TILED).then_some(axis)
+    let axis = (0..operands.sources.len()).find_map(|source| turned_along(operands, nest, source))?;
+    (nest.outer[0].size.min(nest.outer[axis].size) >= MIN_TILED).then_some(axis)
+}
+
+fn turned_along(operands: &Operands<'_, '_>, nest: &Nest, source: usize) -> Option<usize> {
+    operands.sources.get(source)?.buffer.and_then(|_| nest.transposed_axis(1 + source))
 }
 
 /// Plans `map`. Its inner loop is the innermost one, in packs but with the strides of one element.
@@ -121,7 +121,13 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
 
 /// Plans `transpose`, where each workgroup takes a tile of the first two outer loops.
 fn tiles(operands: &Operands<'_, '_>, mut nest: Nest, axis: usize) -> Work {
+    let turned = std::array::from_fn(|source| turned_along(operands, &nest, source) == Some(axis));
+    let kernel = operands.kernel(Pattern::Transpose { turned }, 1, |_| false);
+    let side = kernel.tile();
     nest.outer[1..=axis].rotate_right(1);
-    let items = nest.outer[0].size.div_ceil(TILE) * nest.outer[1].size.div_ceil(TILE) * count(&nest.outer[2..]);
-    Work { kernel: operands.kernel(Pattern::Transpose, 1, |_| false), nest, items, per_group: 1, flags: 0 }
+    for (axis, in_tile) in nest.outer.iter_mut().zip([side + 1, 1]) {
+        axis.strides = axis.strides.with(EXTRA, in_tile as isize);
+    }
+    let items = nest.outer[0].size.div_ceil(side) * nest.outer[1].size.div_ceil(side) * count(&nest.outer[2..]);
+    Work { kernel, nest, items, per_group: 1, flags: 0 }
 }

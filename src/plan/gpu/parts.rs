@@ -94,6 +94,7 @@ impl<'a, 'b> Operands<'a, 'b> {
             term: self.term.program.clone(),
             finish: self.finish.map(|finish| finish.program.clone()),
             width,
+            across: false,
             dst: operand(DST, &self.dst),
             sources: (1..).zip(&self.sources).map(|(place, slot)| slot.buffer.map(|_| operand(place, slot))).collect(),
         }

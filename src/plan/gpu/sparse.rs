@@ -165,10 +165,11 @@ impl<'a> Planner<'a, '_> {
         let pattern = match round.entries {
             None => Pattern::SparseMerge,
             Some(_) if self.limits.gpu_shaped && columns <= MAX_STREAMED_COLUMNS => Pattern::SparseStream,
-            Some(_) => Pattern::SparseColumns,
+            Some(_) => Pattern::SparseColumns { staged: self.limits.gpu_shaped },
         };
         let widest = (WIDE / source.size).min(4);
-        let width = if pattern == Pattern::SparseColumns && is_packed(&nest, 1, widest) { widest } else { 1 };
+        let width =
+            if matches!(pattern, Pattern::SparseColumns { .. }) && is_packed(&nest, 1, widest) { widest } else { 1 };
         let (per_group, tiles) = match pattern {
             Pattern::SparseStream => ((STAGE / part.terms.len().div_ceil(pieces).max(1)).min(GROUP), columns),
             _ => spread(columns / width),

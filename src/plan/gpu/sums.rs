@@ -1,8 +1,9 @@
 //! Plans reductions, scans and dense products.
 
 use super::{
-    GROUP, Pattern, Planner,
+    GROUP, Kernel, Pattern, Planner, WIDE, aligned,
     kernel::{MATMUL_TILE, PATCH},
+    map::MAX_UNROLLED_NODES,
     parts::{Arrange, Operands, Slot, Work},
     staging::Stage,
 };
@@ -12,7 +13,7 @@ use crate::{
     ir::{Fold, Function, Matmul, Reduce, Scan, View},
     layout::Layout,
     numerics::LANES,
-    plan::{DST, Nest, count},
+    plan::{DST, EXTRA, Nest, count},
 };
 
 /// The flags of `fold`: neighbouring threads take neighbouring outputs; a running sum stops before its
@@ -23,6 +24,9 @@ pub(super) const CARRIED: i64 = 4;
 
 /// The flags of `matmul_tiled`: the left or the right operand is closer together along its terms.
 const ALONG_TERMS: [i64; 2] = [1, 2];
+
+/// Fewer terms in all are not worth compiling a second kernel for.
+const MIN_PACKED: usize = 1 << 12;
 
 fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
     let sources = fold.terms.sources.iter().map(|source| Slot::of_source(source, fold.dst));
@@ -46,16 +50,43 @@ fn folding(operands: &Operands<'_, '_>, pattern: Pattern, nest: Nest, per_group:
     }
 }
 
+/// How many neighbouring terms or outputs a thread of a reduction takes at once, and by place, where that is one load.
+fn packing(operands: &Operands<'_, '_>, nest: &Nest) -> (usize, [bool; EXTRA]) {
+    let (loops, mut packed) = (
+        if nest.outputs_are_closer() { [&nest.outer, &nest.inner] } else { [&nest.inner, &nest.outer] },
+        [false; EXTRA],
+    );
+    let sources = || operands.places().filter(|&(place, slot)| place != DST && slot.buffer.is_some());
+    let width = (WIDE / sources().map(|(_, slot)| slot.size).max().unwrap_or(WIDE)).min(4);
+    for (place, slot) in sources() {
+        let others = loops[0][1..].iter().chain(loops[1]).map(|axis| axis.strides).chain([nest.start]);
+        packed[place] = slot.size * width >= 4
+            && loops[0][0].strides.0[place] == 1
+            && aligned(width, others.map(|cursor| cursor.0[place]));
+    }
+    let is_worthwhile =
+        count(&nest.outer) * count(&nest.inner) >= MIN_PACKED && operands.term.program.steps() <= MAX_UNROLLED_NODES;
+    match is_worthwhile && loops[0][0].size.is_multiple_of(width) && packed.contains(&true) {
+        true => (width, packed),
+        false => (1, [false; EXTRA]),
+    }
+}
+
 impl<'a> Planner<'a, '_> {
     pub(super) fn reduce(&mut self, reduce: &Reduce<'a>) -> Result<()> {
         let (operands, nest) =
             (Operands { neutral: reduce.neutral, ..operands(&reduce.fold) }, Nest::of_reduce(reduce));
-        let (pattern, per_group) = if self.limits.gpu_shaped && count(&nest.inner).min(nest.chunk) > LANES {
-            (Pattern::ReduceLanes(reduce.combine), GROUP / LANES)
-        } else {
-            (Pattern::ReduceSerial(reduce.combine), GROUP)
-        };
-        self.fold(&reduce.fold, &operands, nest, &|operands, nest| folding(operands, pattern, nest, per_group, 0))
+        let in_lanes = self.limits.gpu_shaped && count(&nest.inner).min(nest.chunk) > LANES;
+        let pattern =
+            if in_lanes { Pattern::ReduceLanes(reduce.combine) } else { Pattern::ReduceSerial(reduce.combine) };
+        self.fold(&reduce.fold, &operands, nest, &|operands, nest| {
+            let (width, packed) = packing(operands, &nest);
+            let across = width > 1 && nest.outputs_are_closer();
+            let (results, terms) = if across { (width, 1) } else { (1, width) };
+            let work = folding(operands, pattern, nest, if in_lanes { GROUP / LANES * terms } else { GROUP }, 0);
+            let kernel = Kernel { across, ..operands.kernel(pattern, width, |place| packed[place]) };
+            Work { kernel, items: work.items / results, ..work }
+        })
     }
 
     pub(super) fn scan(&mut self, scan: &Scan<'a>) -> Result<()> {

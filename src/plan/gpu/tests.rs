@@ -195,10 +195,10 @@ fn a_whole_sparse_batch_is_one_launch_sequence_with_no_copy() {
         repeated(ROOMY, lengths, |flat| flat.view([1, 70_000, 8])?.narrow(2, 0, columns)).unwrap()
     };
     assert_eq!(kernels(&[256; 50], 1), [(SparseStream, 1)]);
-    assert_eq!(kernels(&[257; 50], 6), [(SparseColumns, 2), (SparseMerge, 1)]);
-    assert_eq!(kernels(&[65_537, 0], 5), [(SparseColumns, 1), (SparseMerge, 1), (SparseMerge, 1)]);
+    assert_eq!(kernels(&[257; 50], 6), [(SparseColumns { staged: true }, 2), (SparseMerge, 1)]);
+    assert_eq!(kernels(&[65_537, 0], 5), [(SparseColumns { staged: true }, 1), (SparseMerge, 1), (SparseMerge, 1)]);
     let broadcast = repeated(ROOMY, &[9], |flat| flat.view([700, 100, 8])).unwrap();
-    assert_eq!(broadcast, [(SparseColumns, 2)], "one matrix for 700 batches");
+    assert_eq!(broadcast, [(SparseColumns { staged: true }, 2)], "one matrix for 700 batches");
 }
 
 const NARROW: Limits = Limits { window_bytes: 1 << 16, ..ROOMY };

@@ -3,12 +3,15 @@
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     ffi::c_void,
+    fs::File,
+    io::Write,
     sync::Arc,
     time::Instant,
 };
 
 use crate::{
-    Settings, exec,
+    Settings,
+    exec::{self, Traffic},
     fault::{Fault, Result, Status, bail, fault},
     memory::{Clock, Memory},
     ptx::{self, Image, Kernel, Module},
@@ -211,11 +214,18 @@ impl Gpu {
             .ok_or_else(|| fault!(InvalidHandle, "no such function"))
     }
 
+    fn launch(&mut self, launch: &Launch) -> Result<()> {
+        let (kernel, mut traffic) = (self.kernel(launch)?, self.settings.traffic.as_ref().map(|_| Traffic::default()));
+        exec::run(&kernel, launch, &mut self.memory, &mut self.clock, &mut self.random, traffic.as_mut())?;
+        let Some((traffic, path)) = traffic.zip(self.settings.traffic.as_ref()) else { return Ok(()) };
+        let file = File::options().create(true).append(true).open(path);
+        file.and_then(|mut file| writeln!(file, "{}", traffic.to_json(&kernel.name)))
+            .map_err(|why| fault!(InvalidValue, "CUDA_SIM_TRAFFIC={}: {why}", path.display()))
+    }
+
     fn execute(&mut self, command: Command) -> Result<()> {
         match command {
-            Command::Launch(launch) => {
-                exec::run(&*self.kernel(&launch)?, &launch, &mut self.memory, &mut self.clock, &mut self.random)
-            }
+            Command::Launch(launch) => self.launch(&launch),
             Command::ToDevice { dst, src } => {
                 let copy = self.memory.locate(dst, src.len() as u64);
                 // SAFETY: promised to `enqueue`.

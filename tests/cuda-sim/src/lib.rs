@@ -7,7 +7,7 @@
 //! | [`driver`] | the C entry points |
 //! | `gpu` | one device: modules, streams, launch limits and sticky faults |
 //! | `ptx` | from a cubin or PTX text to decoded kernels |
-//! | `exec` | threads, barriers and shuffles |
+//! | `exec` | threads, barriers, shuffles and memory traffic |
 //! | `memory` | lazy pages that know who wrote and read each byte |
 
 pub mod driver;

@@ -1,6 +1,6 @@
 //! What kind of GPU and driver to play.
 
-use std::str::FromStr;
+use std::{path::PathBuf, str::FromStr};
 
 use crate::fault::{Result, fault};
 
@@ -16,11 +16,13 @@ pub struct Settings {
     pub driver: u32,
     /// `CUDA_SIM_POOLS`: whether stream-ordered allocation is supported.
     pub pools: bool,
+    /// `CUDA_SIM_TRAFFIC`: a file that gets a line for each launch, with its memory sectors and bank conflicts.
+    pub traffic: Option<PathBuf>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { seed: 0, memory: 24 << 30, architecture: 89, driver: 13000, pools: true }
+        Self { seed: 0, memory: 24 << 30, architecture: 89, driver: 13000, pools: true, traffic: None }
     }
 }
 
@@ -37,6 +39,7 @@ impl Settings {
             architecture: read("CUDA_SIM_ARCH", default.architecture)?,
             driver: read("CUDA_SIM_DRIVER", default.driver)?,
             pools: read("CUDA_SIM_POOLS", default.pools)?,
+            traffic: std::env::var_os("CUDA_SIM_TRAFFIC").map(PathBuf::from),
         })
     }
 }

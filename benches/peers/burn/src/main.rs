@@ -62,7 +62,9 @@ fn main() -> Outcome<()> {
         }
         "1000-tiny-ops" => {
             let (x, y) = (inputs.floats::<1>("x")?, inputs.floats::<1>("y")?);
-            inputs.time(&out, || (0..1000).fold(x.clone(), |sum, _| sum + y.clone()))
+            // Flushing keeps each op a launch, where burn would fuse the chain as one of our expressions is.
+            let step = |sum: Tensor<1>, _| (sum + y.clone(), inputs.device.flush()).0;
+            inputs.time(&out, || (0..1000).fold(x.clone(), step))
         }
         // It has no sparse tensors, so its users gather and scatter.
         "product/power-law/64" => {

@@ -3,8 +3,10 @@
 
 mod shuffle;
 mod thread;
+mod traffic;
 
 use self::thread::{Machine, State, Thread};
+pub(crate) use self::traffic::Traffic;
 use crate::{
     fault::{Fault, Result, fault},
     gpu::Launch,
@@ -20,6 +22,7 @@ pub(crate) fn run(
     global: &mut Memory,
     clock: &mut Clock,
     random: &mut fastrand::Rng,
+    mut traffic: Option<&mut Traffic>,
 ) -> Result<()> {
     let count = |sizes: [u32; 3]| sizes.iter().map(|&size| u64::from(size)).product::<u64>();
     let mut threads: Vec<_> = (0..count(launch.block)).map(|index| Thread::new(kernel, index as usize)).collect();
@@ -36,8 +39,14 @@ pub(crate) fn run(
                 launch.grid,
             ]);
         }
-        let mut machine =
-            Machine { kernel, params: &launch.params, global, shared: Memory::shared(&kernel.shared), clock };
+        let mut machine = Machine {
+            kernel,
+            params: &launch.params,
+            global,
+            shared: Memory::shared(&kernel.shared),
+            clock,
+            traffic: traffic.as_deref_mut(),
+        };
         run_block(&mut threads, &mut machine, random).map_err(|(thread, fault)| {
             let text = &kernel.code[threads[thread].last].text;
             fault.at(format_args!("kernel {}, block {block}, thread {thread}, at `{text}`", kernel.name))
@@ -66,6 +75,7 @@ fn run_block(threads: &mut [Thread], machine: &mut Machine<'_>, random: &mut fas
             threads.chunks_mut(WARP).try_for_each(|warp| shuffle::exchange(warp, machine.kernel))?;
             continue;
         }
+        machine.traffic.iter_mut().for_each(|traffic| traffic.settle());
         let Some(waiting) = threads.iter().find(|thread| thread.state == State::AtBarrier) else { return Ok(()) };
         if let Some(other) = threads.iter().find(|other| other.last != waiting.last) {
             let place = if other.state == State::Ended { "has ended" } else { "waits at another" };

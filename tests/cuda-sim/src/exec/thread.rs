@@ -1,5 +1,6 @@
 //! One thread's registers, and its steps.
 
+use super::traffic::{Touch, Traffic};
 use crate::{
     fault::{Result, bail},
     memory::{Accessor, Clock, Memory},
@@ -16,6 +17,7 @@ pub(super) struct Machine<'a> {
     pub global: &'a mut Memory,
     pub shared: Memory,
     pub clock: &'a mut Clock,
+    pub traffic: Option<&'a mut Traffic>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +86,7 @@ impl Thread {
     }
 
     /// The address, the size of one element, and the size of the whole access, to which it must be aligned.
-    fn resolve(&self, access: &Access) -> Result<(u64, usize, usize)> {
+    fn resolve(&self, access: &Access, is_store: bool, machine: &mut Machine<'_>) -> Result<(u64, usize, usize)> {
         let address = self.slots[access.base].wrapping_add_signed(access.offset);
         let address = if access.space == Space::Shared { u64::from(address as u32) } else { address };
         let size = access.ty.bits() as usize / 8;
@@ -93,11 +95,14 @@ impl Thread {
         if excess != 0 {
             bail!(MisalignedAddress, "misaligned access of {len} bytes, {excess} bytes past a boundary");
         }
+        if let Some(traffic) = &mut machine.traffic {
+            traffic.note(self.index, self.last, address, Touch { space: access.space, bytes: len as u64, is_store });
+        }
         Ok((address, size, len))
     }
 
     fn load(&mut self, access: &Access, machine: &mut Machine<'_>) -> Result<()> {
-        let (address, size, len) = self.resolve(access)?;
+        let (address, size, len) = self.resolve(access, false, machine)?;
         // Eight spare bytes let each element be read as a whole slot.
         let mut bytes = [0; 24];
         if access.space == Space::Param {
@@ -123,7 +128,7 @@ impl Thread {
 
     /// It takes no part in the search for races.
     fn atomic(&mut self, access: &Access, operand: Slot, function: &Function, machine: &mut Machine<'_>) -> Result<()> {
-        let (address, size, _) = self.resolve(access)?;
+        let (address, size, _) = self.resolve(access, true, machine)?;
         let memory = if access.space == Space::Shared { &mut machine.shared } else { &mut *machine.global };
         let ((region, offset), mut bytes) = (memory.locate(address, size as u64)?, [0; 8]);
         region.read(offset, &mut bytes[..size], None)?;
@@ -133,7 +138,7 @@ impl Thread {
     }
 
     fn store(&self, access: &Access, machine: &mut Machine<'_>) -> Result<()> {
-        let (address, size, len) = self.resolve(access)?;
+        let (address, size, len) = self.resolve(access, true, machine)?;
         let mut bytes = [0; 24];
         for (at, &slot) in access.values.iter().enumerate() {
             bytes[at * size..][..8].copy_from_slice(&self.slots[slot].to_le_bytes());

@@ -6,3 +6,4 @@ mod checks;
 mod common;
 mod instructions;
 mod rig;
+mod traffic;

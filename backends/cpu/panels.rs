@@ -1,0 +1,78 @@
+//! Cache blocking for a sparse product: a small dense operand that is read many times over is packed into narrow panels
+//! first, as a dense product's is.
+
+use super::{
+    blocks,
+    memory::{self, Memory, Shared},
+    simd::CACHE_LINE,
+};
+use crate::{
+    ir::SparseProduct,
+    plan::{Axis, Nest},
+};
+
+/// The most that is packed. It stays in the second-level caches.
+const MOST: usize = 1 << 20;
+
+/// So much stays in the first level as it is.
+const FIRST_LEVEL: usize = 32 << 10;
+
+/// How often a row must be selected, on average, to pay for packing it.
+const REUSE: usize = 8;
+
+pub(super) struct Panels {
+    memory: Memory,
+    /// The whole panels, each one cache line wide, and then the columns that are left.
+    pub nests: Vec<Nest>,
+}
+
+impl Panels {
+    /// `None` if it would not pay. `nest` is that of the first round.
+    pub(super) fn pack<S: Copy>(op: &SparseProduct<'_>, nest: &Nest) -> Option<Self> {
+        let &[columns] = &nest.inner[..] else { return None };
+        let (rows, per_row, per_column) =
+            (op.dense.layout().shape()[op.dim], nest.per_chunk.0[1], columns.strides.0[1]);
+        let (bytes, width) =
+            (rows.checked_mul(columns.size)?.checked_mul(size_of::<S>())?, CACHE_LINE / size_of::<S>());
+        let is_packed = per_row == columns.size as isize && (columns.size == 1 || per_column == 1);
+        if !(1..=MOST).contains(&bytes)
+            || op.rounds[0].terms < REUSE * rows
+            || nest.outer.iter().any(|axis| axis.strides.0[1] != 0)
+            || (is_packed && (columns.size <= width || bytes <= FIRST_LEVEL))
+        {
+            return None;
+        }
+        #[cfg(test)]
+        crate::probe::reach(format_args!("sparse panels, whole ones: {}", columns.size >= width));
+        let (mut panels, whole) = (Self { memory: Memory::new(bytes).ok()?, nests: Vec::new() }, columns.size / width);
+        for (first, width, count) in [(0, width, whole), (whole * width, columns.size % width, 1)] {
+            if width == 0 || count == 0 {
+                continue;
+            }
+            let start = nest.start.step(columns.strides, first);
+            for panel in 0..count {
+                let from = start.0[1] + (panel * width) as isize * per_column;
+                let loops = [(width, 1, per_column), (rows, width as isize, per_row)];
+                // SAFETY: these columns exist, and there is room for all of them.
+                unsafe {
+                    let (dst, src) = (
+                        panels.start::<S>().0.add((first + panel * width) * rows),
+                        memory::start::<S>(op.dense.buffer()).0.offset(from),
+                    );
+                    blocks::copy(dst, src, if width == 1 { [loops[1], loops[0]] } else { loops });
+                }
+            }
+            let inner = [
+                Axis { size: width, strides: columns.strides.with(1, 1) },
+                Axis { size: count, strides: columns.strides.times(width).with(1, (width * rows) as isize) },
+            ];
+            let (start, per_chunk) = (start.with(1, (first * rows) as isize), nest.per_chunk.with(1, width as isize));
+            panels.nests.push(Nest { start, inner: inner[..].into(), per_chunk, ..nest.clone() });
+        }
+        Some(panels)
+    }
+
+    pub(super) fn start<S>(&self) -> Shared<S> {
+        Shared(self.memory.start.0.cast())
+    }
+}

@@ -1,0 +1,13 @@
+// A source that `transpose` reads through shared memory. The extra column spreads a column of the tile over all banks.
+
+template <typename Source> struct Turned {
+    using Bits = typename Source::Bits;
+
+    static FUNCTION Bits& cell(const Cursor& at) {
+        __shared__ Bits tile[TILE * (TILE + 1)];
+        return tile[u32(at.places[EXTRA])];
+    }
+
+    static FUNCTION void stage(const Params& params, const Cursor& at) { cell(at) = Source::load(params, at)[0]; }
+    static FUNCTION Lanes<Bits> load(const Params&, const Cursor& at) { return {{cell(at)}}; }
+};

@@ -1,0 +1,114 @@
+//! `lockstride bench`. Nothing here depends on how long anything takes.
+
+use std::{collections::HashMap, path::Path, process::Command};
+
+use lockstride::{Device, io};
+use serde_json::Value;
+
+use crate::Outcome;
+
+crate::tests![every_workload_checks_out_and_a_simulator_is_not_timed];
+
+pub const ON_THE_CPU: &[crate::Test] = &[
+    ("api::bench::writes_its_files", writes_its_files),
+    ("api::bench::compares_with_format_1", compares_with_format_1),
+    ("api::bench::refuses_bad_input", refuses_bad_input),
+];
+
+const FORMAT_1: &str = include_str!("bench-format-1.json");
+const MATRIX: &str = "%%MatrixMarket matrix coordinate real general\n2 3 2\n1 3 0.5\n2 1 -2\n";
+
+/// The exit status, and all that it printed.
+fn bench(folder: &Path, flags: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lockstride"));
+    let done = command.current_dir(folder).arg("bench").args(flags.split(' ')).output().unwrap();
+    (done.status.code().unwrap(), String::from_utf8([done.stdout, done.stderr].concat()).unwrap())
+}
+
+fn every_workload_checks_out_and_a_simulator_is_not_timed(device: &Device) -> Outcome {
+    let (here, chosen) = (Path::new("."), format!("--small --device {}", device.backend()));
+    let (status, verdicts) = bench(here, &format!("{chosen} --check-only"));
+    let names = bench(here, "--list").1;
+    let passed: Vec<_> = verdicts.lines().filter_map(|line| Some(line.strip_suffix(" ok")?.trim())).collect();
+    assert!(status == 0 && passed.len() > 20 && passed == names.lines().collect::<Vec<_>>(), "{verdicts}");
+
+    let (status, table) = bench(here, &format!("{chosen} --only copy/packed --seconds 0"));
+    match device.info().name.contains("Simulated") {
+        true => assert!(status == 2 && table.contains("is a simulator") && !table.contains("GB/s"), "{table}"),
+        false => assert!(status == 0 && table.contains("\ncopy/packed ") && table.contains("Of copy"), "{table}"),
+    }
+    Ok(())
+}
+
+fn writes_its_files(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let read = |name| std::fs::read_to_string(folder.path().join(name));
+    std::fs::write(folder.path().join("a<b.mtx"), MATRIX)?;
+    let flags = "--small --device cpu --seconds 0 --matrix a<b.mtx --only product/a<b/16";
+    let (status, table) = bench(folder.path(), &format!("{flags} --json r.json --svg r.svg --export r.safetensors"));
+    assert_eq!(status, 0, "{table}");
+
+    let report: Value = serde_json::from_str(&read("r.json")?)?;
+    let (row, call) = (&report["workloads"][0], &report["workloads"][0]["seconds"]["call"]);
+    assert!(report["format"] == 1 && row["name"] == "product/a<b/16" && call["samples"] == 5, "{report}");
+    // Two entries, two rows' starts, 3 × 16 factors and 2 × 16 results.
+    assert_eq!(row["bytes"], 2 * 8 + 2 * 4 + 4 * (3 + 2) * 16);
+    assert!(["lower_quartile", "median", "upper_quartile"].map(|field| call[field].as_f64().unwrap()).is_sorted());
+    assert!(read("r.svg")?.contains(">product/a&lt;b/16</text><rect "));
+
+    let exported: HashMap<_, _> = io::load_all(folder.path().join("r.safetensors"), device)?.into_iter().collect();
+    assert_eq!(
+        exported["result"].select(0, 0)?.to_vec::<f32>()?,
+        exported["x"].select(0, 2)?.mul(0.5)?.to_vec::<f32>()?
+    );
+    assert_eq!(row["digest"], exported["result"].digest()?.to_string());
+    assert!(bench(folder.path(), "--compare r.json r.json").1.contains("1.00×  within the spread\n"));
+    Ok(())
+}
+
+fn compares_with_format_1(_: &Device) -> Outcome {
+    let (folder, mut new) = (tempfile::tempdir()?, serde_json::from_str::<Value>(FORMAT_1)?);
+    for (row, factor) in [(0, 0.25), (1, 2.0)] {
+        for field in ["lower_quartile", "median", "upper_quartile"] {
+            let time = &mut new["workloads"][row]["seconds"]["call"][field];
+            *time = (factor * time.as_f64().unwrap()).into();
+        }
+    }
+    new["workloads"][1]["digest"] = "0".into();
+    new["workloads"][2]["name"] = "other".into();
+    std::fs::write(folder.path().join("old.json"), FORMAT_1)?;
+    std::fs::write(folder.path().join("new.json"), new.to_string())?;
+    let (status, table) = bench(folder.path(), "--compare old.json new.json");
+    let parts = ["4.00×  faster\n", "0.50×  slower, and the results differ\n", "absent", "speeds is 1.41×"];
+    assert!(status == 0 && parts.iter().all(|part| table.contains(part)), "{table}");
+    Ok(())
+}
+
+fn refuses_bad_input(_: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let files = [
+        ("m.mtx", MATRIX.into()),
+        ("cut.mtx", MATRIX.replace("2 1 -2\n", "")),
+        ("old.json", FORMAT_1.into()),
+        ("later.json", FORMAT_1.replace("\"format\": 1", "\"format\": 2")),
+        ("small.json", FORMAT_1.replace("\"small\": false", "\"small\": true")),
+    ];
+    files.iter().try_for_each(|(name, text)| std::fs::write(folder.path().join(name), text))?;
+    for (flags, cause) in [
+        ("--filter nothing", "no workload"),
+        ("--seconds nan", "from 0 to 3600"),
+        ("--device cpu:7", "7"),
+        ("--matrix cut.mtx", "cut.mtx"),
+        ("--matrix m.mtx --matrix m.mtx", "same name"),
+        ("--matrix m.mtx --json m.mtx", "m.mtx"),
+        ("--json absent/r.json", "absent"),
+        ("--compare old.json m.mtx", "m.mtx"),
+        ("--compare old.json later.json", "format 2"),
+        ("--compare old.json small.json", "--small"),
+    ] {
+        let (status, message) = bench(folder.path(), flags);
+        assert!(status == 2 && message.contains(cause), "{flags}: {message}");
+    }
+    assert_eq!(std::fs::read_to_string(folder.path().join("m.mtx"))?, MATRIX);
+    Ok(())
+}
