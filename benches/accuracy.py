@@ -71,7 +71,7 @@ def powers(count: int, dtype: Any) -> list[Any]:
 
 def report(binary: str, backend: str, name: str, inputs: list[Any]) -> float:
     arrays = dict(zip("xy", inputs))
-    out, _ = cases.run(binary, backend, arrays, [{"let": "out", "op": name, **{key: key for key in arrays}}])
+    out = cases.run(binary, backend, arrays, [{"let": "out", "op": name, **{key: key for key in arrays}}])
     limits, worst, at = np.finfo(out.dtype), 0.0, []
     for got, *operands in zip(out.tolist(), *(column.tolist() for column in inputs)):
         exact = EXACT[name](*map(gmpy2.mpfr, operands))

@@ -16,11 +16,11 @@ FUNCTION Terms combined(const Params& params, Terms a, Terms b) {
     return a;
 }
 
-FUNCTION Terms lane_totals(const Params& params, const Chunk& chunk, u32 lane) {
+template <int IN_FLIGHT> FUNCTION Terms lane_totals(const Params& params, const Chunk& chunk, u32 lane) {
     Terms totals = neutrals(params);
     if (params.ranks[INNER] == 1) {
         // With no branch between them, several loads are in flight at once.
-#pragma unroll 4
+#pragma unroll IN_FLIGHT
         for (u32 at = chunk.first + lane; at < chunk.end; at += LANES) {
             totals = combined(params, totals, evaluate(params, advance(chunk.at, params.loops[INNER].strides[0], at)));
         }

@@ -14,7 +14,7 @@ KERNEL(const Params params) {
     bool across = params.flags & ACROSS;
     u32 slot = across ? thread % CHUNKS : thread / PARTS, lane = (across ? thread / CHUNKS : thread % PARTS) * ABREAST;
     if (first + slot < u32(params.items)) {
-        Terms own = lane_totals(params, chunk_of(params, first + slot), lane);
+        Terms own = lane_totals<4>(params, chunk_of(params, first + slot), lane);
 #pragma unroll
         for (u32 at = 0; at < WIDTH; at++) lanes[slot * RESULTS + at % RESULTS][column(lane + at / RESULTS)] = own[at];
     }

@@ -1,4 +1,4 @@
-// Sparse × dense for one column. A block takes consecutive pieces, whose entries are consecutive
+// Sparse × dense for few columns. A block takes one column of consecutive pieces, whose entries are consecutive
 // too. All threads stage the products with coalesced loads, then each sums its own piece in order.
 
 // The row of `entry`, which belongs to a piece from `low` to `high`.

@@ -1,4 +1,4 @@
-// Sparse × dense for one column. A workgroup takes consecutive pieces, whose entries are consecutive
+// Sparse × dense for few columns. A workgroup takes one column of consecutive pieces, whose entries are consecutive
 // too. All threads stage the products with coalesced loads, then each sums its own piece in order.
 
 var<workgroup> staged: array<Number, STAGE + STAGE / 32u>;

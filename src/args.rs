@@ -5,15 +5,24 @@ use smallvec::SmallVec;
 /// Integer arguments, widened so that checking them cannot overflow.
 pub(crate) type Wide = SmallVec<[i128; 8]>;
 
+/// A list of dimensions, where `()` stands for all of `rank`.
+pub(crate) fn dims_or_all<D: Ints>(dims: D, rank: usize) -> Wide {
+    if D::IS_UNIT { (0..rank as i128).collect() } else { dims.list() }
+}
+
 /// A size, dimension or index of any common integer type.
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Int: sealed::Int {}
 
 /// A shape or a list of dimensions: an integer, array, slice, `Vec` or tuple.
 ///
-/// A tuple may mix types, as in `(batches, -1)`. `()` is the shape of a scalar.
+/// A tuple may mix types, as in `(batches, -1)`. As a shape, `()` is that of a scalar. As the dimensions to reduce,
+/// squeeze or flip, it is all of them.
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Ints: sealed::Ints {}
 
 /// One end of a [`slice`](crate::Tensor::slice): an integer, or `None` for an open end.
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait SliceBound: sealed::SliceBound {}
 
 impl<T: sealed::Int> Int for T {}
@@ -23,18 +32,18 @@ impl<T: sealed::SliceBound> SliceBound for T {}
 mod sealed {
     use super::Wide;
 
-    pub trait Int: Copy {
+    pub(crate) trait Int: Copy {
         fn wide(self) -> i128;
     }
 
-    pub trait Ints {
+    pub(crate) trait Ints {
         /// Whether this is `()`, and not a list that happens to be empty.
         const IS_UNIT: bool = false;
 
         fn list(self) -> Wide;
     }
 
-    pub trait SliceBound {
+    pub(crate) trait SliceBound {
         fn bound(self) -> Option<i128>;
     }
 

@@ -3,8 +3,9 @@
 use std::{any::Any, fmt, ops::Range, str::FromStr, time::Duration};
 
 use crate::{
+    call::named,
     dtype::DType,
-    error::{Error, Result, error, named},
+    error::{Error, Result, error},
     host,
     ir::{Buffer, Op},
     plan::gpu::{Launch, Limits},
@@ -94,7 +95,7 @@ impl fmt::Display for Arithmetic {
 }
 
 /// A device that can be opened.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct DeviceInfo {
     /// The backend that found it.
@@ -177,7 +178,7 @@ pub(crate) trait Executor: Send {
     }
 
     /// Queues the driver's own copy of a whole buffer, which benchmarks take as their yardstick.
-    #[cfg_attr(not(feature = "conformance"), allow(dead_code, reason = "only the command has benchmarks"))]
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command has benchmarks"))]
     fn copy(&mut self, _from: &Buffer, _to: &Buffer) -> Result<()> {
         Err(error!(Unsupported, "this device has no copy of its own"))
     }

@@ -1,16 +1,25 @@
 //! The public call that this thread is in. Copies and profiles are laid at its door.
 
-use std::{cell::Cell, panic::Location};
+use std::{any::Any, cell::Cell, panic::Location};
 
-use crate::{
-    error::{Result, bail},
-    profile,
-};
+use crate::error::{Result, error};
 
 /// An op's name, and where it was called from.
 pub(crate) type Call = (&'static str, &'static Location<'static>);
 
+/// What an open profile times.
+pub(crate) enum Span {
+    Call,
+    /// A backend's wait in the middle of a launch, which is no overhead of that launch.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "no backend stalls"))]
+    Stall,
+}
+
+/// Starts a span, which lasts until its result is dropped.
+pub(crate) type Observer = fn(Span) -> Option<Box<dyn Any>>;
+
 thread_local! {
+    pub(crate) static OBSERVER: Cell<Option<Observer>> = const { Cell::new(None) };
     static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
     /// Whether this thread runs users' CPU bodies, during which their device is locked.
     static IN_KERNEL: Cell<bool> = const { Cell::new(false) };
@@ -20,18 +29,30 @@ pub(crate) fn current() -> Option<Call> {
     CURRENT.get()
 }
 
-/// Runs `body` as this call, unless it is part of another.
-pub(crate) fn during<T>(call: Call, body: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn observe(span: Span) -> Option<Box<dyn Any>> {
+    OBSERVER.get()?(span)
+}
+
+/// Runs the body of a public operation. The outermost name wins, since that is what the user called.
+///
+/// One that may copy needs `#[track_caller]`, so that its copies name the user's line.
+#[track_caller]
+pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if is_in_kernel() {
-        bail!(InUse, "the CPU body of a kernel cannot call lockstride, since its device waits for it");
+        return Err(
+            error!(InUse, "the CPU body of a kernel cannot call lockstride, since its device waits for it").in_op(op)
+        );
     }
-    if CURRENT.get().is_some() {
-        return body();
-    }
-    CURRENT.set(Some(call));
-    let _end = OnExit(|| CURRENT.set(None));
-    let _overhead = profile::enter_call();
-    body()
+    let _outermost = enter((op, Location::caller()));
+    body().map_err(|error| error.in_op(op))
+}
+
+/// `None` inside another call. The span ends first, while the call is still current.
+fn enter(call: Call) -> Option<impl Sized> {
+    CURRENT.get().is_none().then(|| {
+        CURRENT.set(Some(call));
+        (observe(Span::Call), OnExit(|| CURRENT.set(None)))
+    })
 }
 
 pub(crate) fn is_in_kernel() -> bool {

@@ -5,9 +5,10 @@ use std::{fmt, str::FromStr};
 use sha2::{Digest as _, Sha256};
 
 use crate::{
+    call::named,
     copies,
     dtype::{Element, with_dtype},
-    error::{Error, Result, bail, named},
+    error::{Error, Result, bail},
     tensor::Tensor,
 };
 
@@ -19,6 +20,11 @@ const PIECE: usize = 1 << 22;
 pub struct Digest([u8; 32]);
 
 impl Digest {
+    /// The digest with these bytes.
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
     /// Its 32 bytes.
     pub fn to_bytes(self) -> [u8; 32] {
         self.0

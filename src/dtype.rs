@@ -1,8 +1,15 @@
 //! Element types, at run time and at compile time.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    str::FromStr,
+};
 
-use crate::error::{Error, Result, error, named};
+use crate::{
+    call::named,
+    error::{Error, Result, error},
+};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,13 +83,14 @@ impl FromStr for DType {
         named("DType::from_str", || {
             Self::ALL.iter().copied().find(|dtype| dtype.name() == name).ok_or_else(|| {
                 let known: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
-                error!(DType, "`{name}` is none of the dtypes {}", known.join(", "))
+                error!(Argument, "`{name}` is none of the dtypes {}", known.join(", "))
             })
         })
     }
 }
 
 /// A Rust type that a tensor can hold.
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Element: sealed::Bytes + Copy + Send + Sync + fmt::Debug + 'static {
     /// The dtype that stands for this type.
     const DTYPE: DType;
@@ -90,7 +98,7 @@ pub trait Element: sealed::Bytes + Copy + Send + Sync + fmt::Debug + 'static {
 
 mod sealed {
     /// Keeps bytemuck's traits out of the public bounds.
-    pub trait Bytes: Sized {
+    pub(crate) trait Bytes: Sized {
         fn bytes(items: &[Self]) -> &[u8];
 
         fn zeroed(len: usize) -> crate::Result<Vec<Self>>;
@@ -139,9 +147,9 @@ impl sealed::Bytes for bool {
     fn fill(items: &mut [Self], write: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<()> {
         // SAFETY: a bool is one byte, and each is made 0 or 1 again before the caller can see it.
         let bytes = unsafe { std::slice::from_raw_parts_mut(items.as_mut_ptr().cast::<u8>(), items.len()) };
-        let written = write(bytes);
+        let written = catch_unwind(AssertUnwindSafe(|| write(bytes)));
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        written
+        written.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

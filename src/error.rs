@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::{fmt, panic::Location};
+use std::fmt;
 
 /// The result of every call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -73,13 +73,17 @@ impl Error {
     }
 
     /// The public operation that was called, such as `"view"`.
-    pub fn op(&self) -> &str {
+    pub fn op(&self) -> &'static str {
         self.op
     }
 
     /// The message without the operation.
     pub(crate) fn message(&self) -> &str {
         &self.message
+    }
+
+    pub(crate) fn in_op(self, op: &'static str) -> Self {
+        Self { op, ..self }
     }
 
     /// Adds a sentence.
@@ -112,7 +116,7 @@ impl fmt::Display for ErrorKind {
             Self::Unavailable => "unavailable",
             Self::Unsupported => "unsupported",
             Self::Limit => "limit",
-            Self::OutOfMemory => "memory",
+            Self::OutOfMemory => "out_of_memory",
             Self::Driver => "driver",
             Self::MissingBody => "missing_body",
             Self::Compile => "compile",
@@ -121,14 +125,6 @@ impl fmt::Display for ErrorKind {
             Self::Format => "format",
         })
     }
-}
-
-/// Runs the body of a public operation. The outermost name wins, since that is what the user called.
-///
-/// One that may copy needs `#[track_caller]`, so that its copies name the user's line.
-#[track_caller]
-pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    crate::call::during((op, Location::caller()), body).map_err(|error| Error { op, ..error })
 }
 
 macro_rules! error {

@@ -33,6 +33,8 @@
 // Elements pass between the host and GPUs as bytes.
 const _: () = assert!(cfg!(target_endian = "little"), "lockstride needs a little-endian target");
 
+#[cfg(test)]
+mod any_arguments;
 mod args;
 mod backend;
 #[path = "../backends/mod.rs"]
@@ -49,6 +51,9 @@ mod expr;
 mod file;
 mod host;
 mod index;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod internal;
 pub mod io;
 mod ir;
 pub mod kernel;
@@ -82,7 +87,7 @@ pub use layout::{Layout, MAX_RANK};
 pub use memory::MemoryStats;
 pub use numerics::NUMERICS_VERSION;
 pub use random::Generator;
-pub use sparse::SparseTensor;
+pub use sparse::{Compressed, SparseTensor};
 pub use tensor::{Factor, Tensor, Workspace};
 
 /// Runs the manual's code as tests.

@@ -2,9 +2,10 @@
 
 use crate::{
     args::{Int, Ints},
+    call::named,
     device::Device,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::Expr,
     index,
     ir::Func,
@@ -38,13 +39,28 @@ pub struct Generator {
 impl Generator {
     /// A generator that nothing has drawn from.
     pub fn new(seed: u64) -> Self {
-        Self { seed, draws: 0 }
+        Self::resume(seed, 0)
+    }
+
+    /// The generator that had this [`seed`](Self::seed) and these [`draws`](Self::draws), as for a checkpoint.
+    pub fn resume(seed: u64, draws: u64) -> Self {
+        Self { seed, draws }
+    }
+
+    /// What it was made from.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// How many calls have drawn from it.
+    pub fn draws(&self) -> u64 {
+        self.draws
     }
 
     /// Counts a call as a draw, unless it fails.
     #[track_caller]
     fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        named(op, || call(self)).inspect(|_| self.draws += 1)
+        named(op, || call(self)).inspect(|_| self.draws = self.draws.wrapping_add(1))
     }
 
     fn below(&self, index: Expr, range: u64) -> Expr {

@@ -31,7 +31,7 @@ LOCKSTRIDE_NVRTC=absent expect 1 closed "$binary" '^FAILED to open cuda:0'
 CUDA_SIM_DRIVER=11080 expect 2 nothing "$binary" '^SKIPPED cuda .*Update it' '^NOTHING CHECKED'
 
 # Plays a real GPU that fails the matrix and the benchmarks' checks, and a sanitizer with one complaint.
-mock wrong "'$binary' \"\$@\" | sed s/Simulated/Mock/ && [[ \$* != *'--device cuda'* ]]"
+mock wrong "'$binary' \"\$@\" | sed s/cuda-sim/mock/ && [[ \$* != *'--device cuda'* ]]"
 mock compute-sanitizer "[ \"\$2\" != racecheck ]"
 mock python3 false
 PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck' \

@@ -1,7 +1,7 @@
 //! Reductions and scans. SIMD lanes take neighbouring terms of one output, or one term of neighbouring
 //! outputs, whichever lie closer together. The order of the arithmetic is the same either way.
 
-use std::{ops::Range, slice};
+use std::{marker::PhantomData, ops::Range, slice};
 
 use super::{
     machine::{Reader, Writer},
@@ -22,18 +22,20 @@ const MIN_ACROSS: usize = 16;
 const SPAN: usize = 4 * CHUNK;
 
 /// At most [`CHUNK`] neighbouring outputs, and some of their terms.
-struct Piece<'a, 'b> {
+struct Piece<'a, 'b, T> {
     nest: &'a Nest,
     reader: &'a mut Reader<'b>,
     writer: &'a mut Writer<'b>,
     outputs: Range<usize>,
     terms: Range<usize>,
+    /// The terms' dtype.
+    number: PhantomData<T>,
 }
 
-impl Piece<'_, '_> {
+impl<T> Piece<'_, '_, T> {
     /// One term of every output.
     #[inline(always)]
-    fn across<T>(&mut self, term: usize) -> &[T] {
+    fn across(&mut self, term: usize) -> &[T] {
         let start = locate(&self.nest.inner, self.nest.start, term);
         // SAFETY: the piece lies inside the sources, which nothing writes, and `T` is the terms' dtype.
         unsafe {
@@ -46,7 +48,7 @@ impl Piece<'_, '_> {
 
     /// At most [`SPAN`] terms, from `first`, of the output at `start`.
     #[inline(always)]
-    fn along<T>(&mut self, start: Cursor, first: usize) -> &[T] {
+    fn along(&mut self, start: Cursor, first: usize) -> &[T] {
         let terms = first..self.terms.end.min(first + SPAN);
         // SAFETY: as above.
         unsafe { slice::from_raw_parts(self.reader.read(&self.nest.inner, start, terms.clone()).cast(), terms.len()) }
@@ -67,7 +69,7 @@ fn share<T: Number>(
     nest: &Nest,
     depth: usize,
     pool: &Pool,
-    work: impl Fn(Piece<'_, '_>, [&mut [T]; 2]) + Sync,
+    work: impl Fn(Piece<'_, '_, T>, [&mut [T]; 2]) + Sync,
 ) {
     let (outputs, terms) = (count(&nest.outer), count(&nest.inner));
     let depth = depth.min(terms);
@@ -81,7 +83,7 @@ fn share<T: Number>(
             let (output, term) = (piece / deep * width, piece % deep * depth);
             let (outputs, terms) = (output..outputs.min(output + width), term..terms.min(term + depth));
             work(
-                Piece { nest, reader: &mut reader, writer: &mut writer, outputs, terms },
+                Piece { nest, reader: &mut reader, writer: &mut writer, outputs, terms, number: PhantomData },
                 buffers.each_mut().map(|buffer| &mut buffer[..]),
             );
         }
@@ -105,7 +107,8 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
     crate::probe::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
     if across {
         return share(&op.fold, &nest, op.chunk, pool, |mut piece, [totals, lane]| {
-            let (totals, terms) = (&mut totals[..piece.outputs.len()], piece.terms.clone());
+            let ([totals, lane], terms) =
+                ([totals, lane].map(|sums| &mut sums[..piece.outputs.len()]), piece.terms.clone());
             vectorised(
                 #[inline(always)]
                 || {
@@ -115,7 +118,7 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
                         lane.fill(neutral);
                         for term in (first..terms.end).step_by(LANES) {
                             // The next row lies as far beyond this one as the last lay before it.
-                            let row = piece.across::<T>(term);
+                            let row = piece.across(term);
                             let ahead =
                                 row.as_ptr().addr().wrapping_sub(std::mem::replace(&mut last, row.as_ptr()).addr());
                             let (rounds, rest) = row.as_chunks::<LANES>();

@@ -3,7 +3,8 @@
 use std::slice;
 
 use super::{
-    blocks::{self, Blocks},
+    blocks::Blocks,
+    copy::copy,
     machine::Reader,
     memory::{self, Shared, with_size},
     pool::Pool,
@@ -50,7 +51,7 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, pool: &
                 if along == 0 {
                     if let Some(found) = found(0) {
                         let loops = [(row.size, to, from), (1, 0, 0)];
-                        blocks::copy(dst.offset(found * to_step), data.offset(found * from_step), loops);
+                        copy(dst.offset(found * to_step), data.offset(found * from_step), loops);
                     }
                     continue;
                 }

@@ -46,7 +46,8 @@ pub(super) fn run<T: Number>(op: &Matmul<'_>, pool: &Pool) {
 
             for first in (chunk * nest.chunk..k.size.min((chunk + 1) * nest.chunk)).step_by(MATMUL_BLOCK) {
                 let (terms, start) = (part(k, first, MATMUL_BLOCK), start.step(k.strides, first));
-                // SAFETY: the block lies inside an operand that nothing writes, and `T` is its widened dtype.
+                // SAFETY: the block lies inside an operand that nothing writes, and `T` is its widened dtype. Each
+                // result is done with before its reader reads again.
                 let pack = |reader: &mut Reader<'_>, axes: [Axis; 2], start| unsafe {
                     slice::from_raw_parts(reader.read(&axes, start, 0..count(&axes)).cast::<T>(), count(&axes))
                 };

@@ -22,7 +22,7 @@ pub(super) struct Memory {
 pub(super) struct Shared<T>(pub *mut T);
 
 // SAFETY: only the executor dereferences these, during a call that holds it exclusively, and the
-// threads of one op write disjoint elements.
+// threads of one op write disjoint elements, or else, in a user's kernel, use atomics.
 unsafe impl<T: Send> Send for Shared<T> {}
 // SAFETY: as above.
 unsafe impl<T: Send> Sync for Shared<T> {}

@@ -1,6 +1,7 @@
 //! The CPU backend. An op runs at once, on the calling thread and on helpers from a private pool.
 
 mod blocks;
+mod copy;
 mod custom;
 mod fold;
 mod indexed;

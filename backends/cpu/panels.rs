@@ -2,7 +2,7 @@
 //! first, as a dense product's is.
 
 use super::{
-    blocks,
+    copy::copy,
     memory::{self, Memory, Shared},
     simd::CACHE_LINE,
 };
@@ -59,7 +59,7 @@ impl Panels {
                         panels.start::<S>().0.add((first + panel * width) * rows),
                         memory::start::<S>(op.dense.buffer()).0.offset(from),
                     );
-                    blocks::copy(dst, src, if width == 1 { [loops[1], loops[0]] } else { loops });
+                    copy(dst, src, if width == 1 { [loops[1], loops[0]] } else { loops });
                 }
             }
             let inner = [

@@ -40,6 +40,8 @@ struct Board {
     job: Mutex<Option<Arc<Job>>>,
     /// Rises with each job, and when the pool closes by taking the last one away.
     posted: AtomicUsize,
+    /// The helpers that will see a new job without being woken.
+    watching: AtomicUsize,
     wake: Condvar,
 }
 
@@ -122,8 +124,9 @@ impl Board {
         let mut slot = self.job.lock();
         *slot = job;
         self.posted.fetch_add(1, Ordering::Relaxed);
+        let watching = self.watching.load(Ordering::Relaxed);
         drop(slot);
-        (0..helpers).take_while(|_| self.wake.notify_one()).for_each(drop);
+        (watching..helpers).take_while(|_| self.wake.notify_one()).for_each(drop);
     }
 
     fn help(&self, number: usize) {
@@ -132,9 +135,12 @@ impl Board {
             let is_stale = || self.posted.load(Ordering::Relaxed) == seen;
             // So a stream of small ops keeps only as many awake as it has tasks for.
             if was_useful {
+                self.watching.fetch_add(1, Ordering::Relaxed);
                 watch(|| !is_stale());
             }
             let mut slot = self.job.lock();
+            // Under the lock, so that one who counted this thread has posted before it looks.
+            self.watching.fetch_sub(was_useful.into(), Ordering::Relaxed);
             self.wake.wait_while(&mut slot, |_| is_stale());
             seen = self.posted.load(Ordering::Relaxed);
             let Some(job) = slot.clone() else { return };

@@ -37,9 +37,11 @@ macro_rules! each {
     };
 }
 
+/// # Safety
+/// `out` has room for element `at`.
 #[inline(always)]
 unsafe fn put<T>(out: *mut u8, at: usize, value: T) {
-    // SAFETY: `out` has room for element `at`.
+    // SAFETY: the caller's promise.
     unsafe { out.cast::<T>().add(at).write(value) }
 }
 

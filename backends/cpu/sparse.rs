@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Multiplications in one task, about.
-const TASK: usize = 1 << 14;
+const PRODUCTS_PER_TASK: usize = 1 << 14;
 
 /// What starting a piece costs, in entries.
 const PIECE_COST: usize = 4;
@@ -162,7 +162,7 @@ fn round<S: Stored, R: Terms<S::Number>>(op: &SparseProduct<'_>, number: usize, 
     let cost_before = |piece: usize| starts[piece] as usize + piece * PIECE_COST;
     let cost = cost_before(pieces.count());
     let work = cost.saturating_mul(nest.inner[0].size.div_ceil(4));
-    let parts = work.div_ceil(TASK).min(pieces.count());
+    let parts = work.div_ceil(PRODUCTS_PER_TASK).min(pieces.count());
     let first_piece = |part: usize| {
         let (mut low, mut high) = (0, pieces.count());
         while low < high {
@@ -172,7 +172,7 @@ fn round<S: Stored, R: Terms<S::Number>>(op: &SparseProduct<'_>, number: usize, 
         low
     };
     // Each pass of the fastest loop of columns is a product of its own.
-    let (passes, per_task) = (count(&nest.inner[1..]), (TASK / work).max(1));
+    let (passes, per_task) = (count(&nest.inner[1..]), (PRODUCTS_PER_TASK / work).max(1));
     pool.run(parts * passes.div_ceil(per_task), &|task| {
         let (pieces, first) = (first_piece(task % parts)..first_piece(task % parts + 1), task / parts * per_task);
         let task = Task { terms, starts, targets, out, partials, columns, nest, pieces };

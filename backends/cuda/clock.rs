@@ -47,8 +47,8 @@ impl Event {
             .map_err(|why| error!(Driver, "the CUDA driver cannot time events: {why}"))?;
         let mut milliseconds = 0.0;
         // SAFETY: the pointer is valid, and both events are alive.
-        self.context
-            .enter("cuEventElapsedTime", || unsafe { elapsed(&mut milliseconds, earlier.raw, self.raw) }.result())?;
+        let measure = || unsafe { elapsed(&mut milliseconds, earlier.raw, self.raw) }.result();
+        self.context.enter("cuEventElapsedTime", measure)?;
         Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default())
     }
 }
@@ -63,6 +63,9 @@ impl Drop for Event {
 }
 
 /// Keeps the stream still until `is_queued`.
+///
+/// # Safety
+/// That is a raw `Arc<AtomicBool>`, whose reference this call takes over.
 unsafe extern "C" fn hold(is_queued: *mut c_void) {
     // SAFETY: `time` gave up one reference for this call.
     let (is_queued, start) = (unsafe { Arc::from_raw(is_queued.cast::<AtomicBool>()) }, Instant::now());

@@ -71,7 +71,7 @@ impl Launcher {
             Ok(compiled.image)
         })?;
         let name = CString::new(name).expect("a kernel's name is an identifier");
-        // SAFETY: the image is NVRTC's whole output, and the driver copies it.
+        // SAFETY: the image is NVRTC's whole output, whose checksum was compared if it came from disk, and the driver copies it.
         let raw = self.context.enter("cuModuleLoadData", || unsafe {
             result::module::get_function(result::module::load_data(image.as_ptr().cast())?, name)
         })?;

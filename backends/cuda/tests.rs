@@ -155,6 +155,25 @@ fn positions_past_32_bits() -> Result<()> {
     Ok(())
 }
 
+/// The simulator would take hours over all of them, so each op takes a view that crosses the 2³²-th.
+#[test]
+fn bytes_past_32_bits() -> Result<()> {
+    let Some(device) = optional("cuda", Device::new(crate::Backend::Cuda)) else { return Ok(()) };
+    const EDGE: usize = 1 << 32;
+    let Some(buffer) = optional("4 GiB of CUDA memory", device.allocate(EDGE + 4096, 1)) else { return Ok(()) };
+    let x = Tensor::from_buffer(buffer, Layout::of(&[EDGE + 4096])?, DType::U8, &device);
+    let (around, sparse) = (x.narrow(0, EDGE - 4096, 8192)?, x.slice(0, None, None, 1 << 24)?);
+    sparse.fill_(3)?;
+    around.assign(Tensor::arange(8192, DType::U8, &device)?)?;
+    around.add_(1)?;
+    assert_eq!(x.narrow(0, EDGE - 2, 4)?.to_vec::<u8>()?, [255, 0, 1, 2]);
+    assert_eq!(around.sum(0, false)?.item::<i64>()?, 32 * 255 * 128);
+    assert_eq!(sparse.sum(0, false)?.item::<i64>()?, 3 * 256 + 1);
+    assert_eq!(around.view([128, 64])?.transpose(0, 1)?.contiguous()?.select(0, 1)?.to_vec::<u8>()?[64..66], [2, 66]);
+    assert_eq!(x.gather(0, &Tensor::full(1, EDGE as i64 + 6, &device)?)?.to_vec::<u8>()?, [7]);
+    Ok(())
+}
+
 #[test]
 fn a_gpu_gets_machine_code_where_the_compiler_knows_its_family() {
     let known = [75, 80, 86, 90];

@@ -21,11 +21,11 @@ use self::{
 };
 use crate::{
     backend::{Arithmetic, Executor, Sink, Stopwatch, TRANSFER, WORD},
+    call::{self, Span},
     dtype::DType,
     error::{Result, bail, error},
     ir::{Buffer, Op},
     plan::gpu::{Launch, Limits},
-    profile,
 };
 
 pub(crate) struct Wgpu {
@@ -177,7 +177,8 @@ impl Executor for Wgpu {
         let is_new = self.dispatcher.compile(&launch.code, &self.faults)?;
         if is_new {
             // Some drivers compile only at the first dispatch, even of no workgroups.
-            profile::stalled(|| self.wait())?;
+            let _stall = call::observe(Span::Stall);
+            self.wait()?;
             self.dispatcher.dispatch(&Launch { groups: 0, ..launch.clone() }, None, &mut self.queue, &self.faults)?;
             self.wait()?;
         }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use super::{binding, clock::Queries, create_buffer, faults::Faults};
 use crate::{
+    call::{self, Span},
     error::{Result, bail},
-    profile,
 };
 
 /// The bytes of parameters and uploads in one submission. It holds 128 launches.
@@ -132,7 +132,8 @@ impl Queue {
         self.submissions += 1;
         if self.submitted.len() > MAX_SUBMITTED {
             let oldest = self.submitted.pop_front();
-            profile::stalled(|| self.wait_for(oldest))?;
+            let _stall = call::observe(Span::Stall);
+            self.wait_for(oldest)?;
         }
         Ok(())
     }

@@ -60,7 +60,7 @@ def main() -> None:
     passed = failed = 0
     for path in args.files:
         for name, arrays, steps, a, x in (table_products if path.suffix == ".csv" else matrix_products)(path):
-            outs = [cases.run(args.binary, backend, arrays, steps)[0] for backend in args.backends.split(",")]
+            outs = [cases.run(args.binary, backend, arrays, steps) for backend in args.backends.split(",")]
             exact = a.astype(np.longdouble) @ x.astype(np.longdouble)
             # Four levels of 15 additions and a product cover rows of up to 65,536 entries.
             kind = np.finfo(x.dtype)

@@ -99,9 +99,9 @@ def main() -> None:
                 ours(own, "--only", name, "--seconds", str(args.seconds), "--json", report, "--export", export)
                 results, arrays = json.loads(report.read_text()), read_safetensors(export)
                 row, want = results["workloads"][0], arrays.pop("result")
-                kernels = (row["seconds"]["kernels"] or row["seconds"]["call"])["median"]
+                kernels = (row["timing"].get("kernels") or row["timing"]["call"])["median"]
                 shares.append(row["bytes"] / kernels / results["copy_bytes_per_second"] if kernels else 0)
-                found = {"ours": row["seconds"]["call"]["median"]}
+                found = {"ours": row["timing"]["call"]["median"]}
                 if args.burn:
                     found |= burn(args.burn, name, export, want)
                 for label, work in {} if args.burn else workloads.peers(name, arrays, peer).items():

@@ -1,6 +1,6 @@
 //! A user's own function, over every layout and device.
 
-use std::fmt;
+use std::{borrow::Borrow, fmt};
 
 use super::{
     sample::{Arrangement, Placement},
@@ -9,8 +9,9 @@ use super::{
 };
 use crate::{
     backend::Backend,
+    call::named,
     device::Device,
-    error::{ErrorKind, Result, bail, named},
+    error::{ErrorKind, Result, bail},
     host,
     tensor::Tensor,
 };
@@ -25,7 +26,8 @@ pub struct Findings {
     differences: Vec<Difference>,
 }
 
-/// What a checked function gives: a tensor, an array or a `Vec` of them, or `()` if it only writes to its inputs.
+/// What a checked function gives: a tensor, a pair, an array or a `Vec` of them, or `()` if it only writes to its inputs.
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Outputs: sealed::Outputs {}
 
 impl<T: sealed::Outputs> Outputs for T {}
@@ -33,25 +35,26 @@ impl<T: sealed::Outputs> Outputs for T {}
 mod sealed {
     use crate::Tensor;
 
-    pub trait Outputs {
-        fn tensors(&self) -> &[Tensor];
+    pub(crate) trait Outputs {
+        fn tensors(self) -> Vec<Tensor>;
     }
 
     macro_rules! outputs {
         ($([$($generics:tt)*] $type:ty: $tensors:expr;)+) => {$(
             impl<$($generics)*> Outputs for $type {
-                fn tensors(&self) -> &[Tensor] {
-                    let tensors: fn(&Self) -> &[Tensor] = $tensors;
+                fn tensors(self) -> Vec<Tensor> {
+                    let tensors: fn(Self) -> Vec<Tensor> = $tensors;
                     tensors(self)
                 }
             }
         )+};
     }
     outputs! {
-        [] Tensor: std::slice::from_ref;
+        [] Tensor: |tensor| vec![tensor];
+        [] (Tensor, Tensor): |(first, second)| vec![first, second];
         [] Vec<Tensor>: |tensors| tensors;
-        [const N: usize] [Tensor; N]: |tensors| tensors;
-        [] (): |()| &[];
+        [const N: usize] [Tensor; N]: Vec::from;
+        [] (): |()| Vec::new();
     }
 }
 
@@ -79,8 +82,8 @@ impl Findings {
     }
 
     /// What did not run, and why: backends with no device or no kernel body, and expanded inputs that the function does not take.
-    pub fn skipped(&self) -> &[String] {
-        &self.skipped
+    pub fn skipped(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.skipped.iter().map(String::as_str)
     }
 
     /// The devices that took part.
@@ -135,7 +138,10 @@ impl fmt::Display for Difference {
 /// # Errors
 /// That of `function` on contiguous inputs on the CPU. Anywhere else, an error or a panic is a difference.
 /// [`MissingBody`](crate::ErrorKind::MissingBody) if no device could take part.
-pub fn check<T: Outputs>(inputs: &[&Tensor], function: impl FnMut(&[Tensor]) -> Result<T>) -> Result<Findings> {
+pub fn check<T: Outputs>(
+    inputs: &[impl Borrow<Tensor>],
+    function: impl FnMut(&[Tensor]) -> Result<T>,
+) -> Result<Findings> {
     let (mut devices, mut absent) = (Vec::new(), Vec::new());
     for &backend in Backend::ALL {
         let found = Device::list(backend).map_or_else(
@@ -160,14 +166,14 @@ pub fn check<T: Outputs>(inputs: &[&Tensor], function: impl FnMut(&[Tensor]) -> 
 /// As for [`check`], and [`Argument`](crate::ErrorKind::Argument) if there is no device or no input.
 pub fn check_on<T: Outputs>(
     devices: &[Device],
-    inputs: &[&Tensor],
+    inputs: &[impl Borrow<Tensor>],
     mut function: impl FnMut(&[Tensor]) -> Result<T>,
 ) -> Result<Findings> {
     let inputs = named("conformance::check", || {
         if devices.is_empty() || inputs.is_empty() {
             bail!(Argument, "{} devices and {} inputs leave nothing to check", devices.len(), inputs.len());
         }
-        inputs.iter().map(|input| Snapshot::as_read(input)).collect::<Result<Vec<_>>>()
+        inputs.iter().map(|input| Snapshot::as_read(input.borrow())).collect::<Result<Vec<_>>>()
     })?;
     let (cpu, plain) = (Device::new(Backend::Cpu)?, vec![Placement::default(); inputs.len()]);
     let mut findings = Findings { devices: Vec::new(), skipped: Vec::new(), runs: 0, differences: Vec::new() };
@@ -269,7 +275,7 @@ impl Run {
             inputs.iter().zip(placements).map(|(input, &placement)| placed(input, placement, &watched.device));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         let snapshots = |tensors: &[Tensor]| tensors.iter().map(Snapshot::of).collect::<Result<Vec<_>>>();
-        let (before, results) = (snapshots(&tensors)?, snapshots(function(&tensors)?.tensors())?);
+        let (before, results) = (snapshots(&tensors)?, snapshots(&function(&tensors)?.tensors())?);
         let (inputs, mut trespass) = (snapshots(&tensors)?, watched.trespass()?);
         for (number, (after, before)) in inputs.iter().zip(before).enumerate() {
             let change = after.differs_in_storage(&before.with_elements_of(after));

@@ -58,7 +58,7 @@ impl Observation {
             let (result, report) = copies::record(|| scope.run(step).map(drop));
             // Only some devices have bindings.
             let copies = report.records().iter().filter(|record| record.reason != Reason::BindingLimit);
-            self.copies.extend(copies.map(|record| (at, record.reason, record.bytes * record.count)));
+            self.copies.extend(copies.map(|record| (at, record.reason, record.bytes_each * record.count)));
             if let Err(failure) = result {
                 self.error = Some(Located { step: at, failure });
                 break;

@@ -178,7 +178,8 @@ pub(super) fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 pub(super) fn verdict(case: &Case, found: &Observation, want: Option<&Observation>, setting: Setting) -> Verdict {
     let unmet = expect::unmet(case, found);
     // Small limits are chosen so that the case fits them.
-    if let Some(error) = found.error.as_ref().filter(|error| matches!(&error.failure.kind[..], "limit" | "memory"))
+    if let Some(error) =
+        found.error.as_ref().filter(|error| matches!(&error.failure.kind[..], "limit" | "out_of_memory"))
         && (unmet.is_some() && found.fault.is_none() && setting.binding.is_none())
     {
         return Verdict::Skipped(error.failure.message.clone());

@@ -111,7 +111,7 @@ pub(crate) fn make<T>(
         let _ = REPORTS.try_with(|reports| {
             for report in reports.borrow_mut().iter_mut() {
                 let (source, destination) = (source.rebased(), destination.rebased());
-                report.add(Record { op, reason, location, dtype, source, destination, bytes, count: 0 });
+                report.add(Record { op, reason, location, dtype, source, destination, bytes_each: bytes, count: 0 });
             }
         });
     }

@@ -58,7 +58,7 @@ pub struct Record {
     /// How they lie now.
     pub destination: Layout,
     /// The size of one such copy.
-    pub bytes: u64,
+    pub bytes_each: u64,
     /// How many were made.
     pub count: u64,
 }
@@ -102,7 +102,7 @@ impl Report {
 }
 
 fn total(record: &Record) -> u64 {
-    record.bytes * record.count
+    record.bytes_each * record.count
 }
 
 fn summary(records: &[&Record]) -> String {

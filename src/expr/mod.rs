@@ -15,8 +15,9 @@ pub(crate) use self::{
     statistics::summed,
 };
 use crate::{
+    call::named,
     dtype::{DType, Element},
-    error::{Result, named},
+    error::Result,
     ir::Func,
     layout::Layout,
     literal::{self, Literal},
@@ -177,6 +178,18 @@ macro_rules! literals {
 }
 literals!(Integer as i128: bool, u8, i32, u32, i64, u64);
 literals!(Float as f64: half::f16, half::bf16, f32, f64);
+
+impl From<&Self> for Expr {
+    fn from(expr: &Self) -> Self {
+        expr.clone()
+    }
+}
+
+impl From<isize> for Expr {
+    fn from(value: isize) -> Self {
+        (value as i64).into()
+    }
+}
 
 impl From<usize> for Expr {
     fn from(value: usize) -> Self {

@@ -7,7 +7,7 @@ use crate::{ir::Func, tensor::Tensor};
 
 macro_rules! operators {
     ($($trait:ident $method:ident),+) => {$(
-        operators!(@tensor $trait $method: Expr, Tensor, &Tensor);
+        operators!(@tensor $trait $method: Expr, &Expr, Tensor, &Tensor);
     )+};
     (@tensor $trait:ident $method:ident: $($type:ty),+) => {$(
         impl<R: Into<Expr>> ops::$trait<R> for $type {
@@ -44,4 +44,4 @@ macro_rules! negations {
         }
     )+};
 }
-negations!(Expr, Tensor, &Tensor);
+negations!(Expr, &Expr, Tensor, &Tensor);

@@ -3,7 +3,8 @@
 use super::{Expr, Reduction, compile::Compiled, finishing, reduce::chunks, statistics::summed};
 use crate::{
     args::Int,
-    error::{Result, named},
+    call::named,
+    error::Result,
     ir::{Buffer, Fold, Function, Op, Primitive},
     layout::Layout,
     numerics::SCAN_BLOCK,

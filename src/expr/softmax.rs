@@ -1,12 +1,7 @@
 //! `softmax` and its logarithm.
 
 use super::{Expr, Reduction};
-use crate::{
-    args::Int,
-    error::{Result, named},
-    layout::Layout,
-    tensor::Tensor,
-};
+use crate::{args::Int, call::named, error::Result, layout::Layout, tensor::Tensor};
 
 /// Normalised exponentials of floats along `dim`, for any layout. The result is contiguous.
 ///

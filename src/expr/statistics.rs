@@ -3,8 +3,9 @@
 use super::{Expr, Reduction};
 use crate::{
     args::Ints,
+    call::named,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     ir::Primitive,
     layout::{Layout, PerDim},
     tensor::Tensor,

@@ -4,11 +4,12 @@ use std::borrow::Borrow;
 
 use super::{MAX_COUNT, Outlier, check_count, check_dtype, count_below};
 use crate::{
-    args::{Int, Ints},
+    args::{Int, Ints, dims_or_all},
+    call::named,
     copies::{self, Reason},
     device::Device,
     dtype::DType,
-    error::{Result, bail, error, named},
+    error::{Result, bail, error},
     expr::Expr,
     layout::{self, Layout, MAX_RANK, PerDim},
     literal::Literal,
@@ -113,11 +114,13 @@ impl Tensor {
         })
     }
 
-    /// A copy with the order of `dims` reversed. A [`slice`](Self::slice) with step -1 is the same as a view.
+    /// A copy with the order of `dims` reversed, or of all for `()`. A [`slice`](Self::slice) with step -1 is the same as a view.
     #[track_caller]
     pub fn flip(&self, dims: impl Ints) -> Result<Self> {
         named("flip", || {
-            let mut dims = layout::distinct_dims(&dims.list(), self.shape())?.into_iter().filter(|_| self.rank() > 0);
+            let mut dims = layout::distinct_dims(&dims_or_all(dims, self.rank()), self.shape())?
+                .into_iter()
+                .filter(|_| self.rank() > 0);
             dims.try_fold(self.alias(), |view, dim| view.slice(dim, None, None, -1))?.copy()
         })
     }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::{archive::Archive, mtx, npy, npz::Npz, quoted, safetensors::Safetensors, scipy, stream::Source};
 use crate::{
+    call::named,
     device::Device,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     sparse::SparseTensor,
     tensor::Tensor,
 };

@@ -14,8 +14,9 @@ use super::{
     stream::{self, Source, failed},
 };
 use crate::{
+    call::named,
     dtype::DType,
-    error::{Result, bail, error, named},
+    error::{Result, bail, error},
     layout::Layout,
     tensor::Tensor,
 };

@@ -17,7 +17,8 @@ use super::{
     stream::{self, Source, failed, unreadable},
 };
 use crate::{
-    error::{Error, Result, bail, error, named},
+    call::named,
+    error::{Error, Result, bail, error},
     tensor::Tensor,
 };
 

@@ -25,8 +25,9 @@ use super::{
     stream::{self, Source, failed},
 };
 use crate::{
+    call::named,
     dtype::DType,
-    error::{Result, bail, error, named},
+    error::{Result, bail, error},
     layout::Layout,
     literal,
     tensor::Tensor,

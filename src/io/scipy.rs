@@ -11,12 +11,13 @@ use super::{
     quoted, stream,
 };
 use crate::{
+    call::named,
     device::Device,
     dtype::DType,
-    error::{Error, ErrorKind, Result, bail, error, named},
+    error::{Error, ErrorKind, Result, bail, error},
     host,
     layout::{self, PerDim},
-    sparse::SparseTensor,
+    sparse::{Compressed, SparseTensor},
     tensor::Tensor,
 };
 
@@ -73,7 +74,7 @@ fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static s
         }
         (SparseFormat::Coo, 1..) => (vec![("coords", tensor.indices()?)], tensor.values()?),
         (_, 2) => {
-            let (pointers, indices, values) =
+            let Compressed { pointers, indices, values } =
                 if format == SparseFormat::Csr { tensor.to_csr() } else { tensor.to_csc() }?;
             (vec![("indptr", pointers), ("indices", indices)], values)
         }

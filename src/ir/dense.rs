@@ -7,7 +7,7 @@ use super::{Buffer, Function, Op, Primitive, View};
 use crate::{
     dtype::DType,
     layout::Layout,
-    numerics::{MATMUL_CHUNK, SCAN_BLOCK},
+    numerics::{CHUNK, MATMUL_CHUNK, SCAN_BLOCK},
 };
 
 /// With a destination and one more operand, this fills the 8 bindings that every WebGPU device has.
@@ -127,6 +127,7 @@ impl<'a> Op<'a> {
     }
 
     pub(crate) fn reduce(fold: Fold<'a>, combine: Primitive, neutral: u64, chunk: usize) -> Self {
+        assert!(chunk == CHUNK || chunk == SCAN_BLOCK);
         assert_eq!(fold.dst.layout().numel(), fold.checked(chunk));
         Self::Reduce(Reduce { fold, combine, neutral, chunk })
     }

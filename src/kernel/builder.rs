@@ -5,8 +5,9 @@ use std::{fmt, panic::Location, sync::Arc};
 use super::{Kernel, Work};
 use crate::{
     args::Ints,
+    call::named,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     ir::custom::{Definition, MAX_TENSORS, Parameter, Role, Text},
     layout::MAX_RANK,
     plan::gpu::GROUP,
@@ -97,9 +98,10 @@ impl Builder {
     /// The statements that each thread runs on CUDA, in C++17. No header can be included.
     ///
     /// # Safety
-    /// Nothing checks CUDA C++. For any arguments that it is launched with, the body must have no undefined behaviour:
-    /// it must not race, write to an input, store a bool other than 0 or 1, or touch memory that is neither its own
-    /// nor an element of its tensors. The accessors check their indices, and `data` does not.
+    /// Nothing checks CUDA C++. In the kernel as it is finally built, for every size and all arguments that it or a clone
+    /// is launched with, the body must have no undefined behaviour: it must not race, write to an input, store a bool
+    /// other than 0 or 1, or touch memory that is neither its own nor an element of its tensors. The accessors check
+    /// their indices, and `data` does not.
     #[track_caller]
     pub unsafe fn cuda(mut self, body: impl Into<String>) -> Self {
         self.definition.cuda.body = text(body);

@@ -3,7 +3,7 @@
 use std::{
     fmt,
     marker::PhantomData,
-    ops::{Deref, Range},
+    ops::Range,
     sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
@@ -103,7 +103,12 @@ pub struct Input<'a, T, const RANK: usize> {
     work: PhantomData<&'a ()>,
 }
 
-/// A tensor that a CPU body writes. It also has an [`Input`]'s methods.
+// SAFETY: it touches its elements and its faults through atomics alone, and cannot outlive the device's lock.
+unsafe impl<T: Element, const RANK: usize> Send for Input<'_, T, RANK> {}
+// SAFETY: as above.
+unsafe impl<T: Element, const RANK: usize> Sync for Input<'_, T, RANK> {}
+
+/// A tensor that a CPU body writes, and may read.
 pub struct Output<'a, T, const RANK: usize>(Input<'a, T, RANK>);
 
 /// Evaluates `$body` with `$atomic` naming the element at `$pointer`.
@@ -173,12 +178,36 @@ impl<T: Element, const RANK: usize> Input<'_, T, RANK> {
 }
 
 impl<T: Element, const RANK: usize> Output<'_, T, RANK> {
+    /// As [`Input::size`].
+    #[inline]
+    pub fn size(&self, dim: usize) -> usize {
+        self.0.size(dim)
+    }
+
+    /// As [`Input::stride`].
+    #[inline]
+    pub fn stride(&self, dim: usize) -> isize {
+        self.0.stride(dim)
+    }
+
+    /// As [`Input::get`].
+    #[inline]
+    pub fn get(&self, index: [usize; RANK]) -> T {
+        self.0.get(index)
+    }
+
+    /// As [`Input::at`].
+    #[inline]
+    pub fn at(&self, offset: isize) -> T {
+        self.0.at(offset)
+    }
+
     /// Writes the element at `index`. A NaN is stored as the canonical one.
     #[inline]
     pub fn set(&self, index: [usize; RANK], value: T) {
         let bits = canonical(bits_of(T::bytes(&[value])), T::DTYPE);
-        if let Some(at) = self.position(index) {
-            atomically!(self.buffer.add(at), element => element.store(bits as _, Relaxed));
+        if let Some(at) = self.0.position(index) {
+            atomically!(self.0.buffer.add(at), element => element.store(bits as _, Relaxed));
         }
     }
 }
@@ -208,14 +237,6 @@ fn canonical(bits: u64, dtype: DType) -> u64 {
         _ => return bits,
     };
     if bits & (u64::MAX >> infinity.leading_zeros()) > infinity { quiet } else { bits }
-}
-
-impl<'a, T, const RANK: usize> Deref for Output<'a, T, RANK> {
-    type Target = Input<'a, T, RANK>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
 }
 
 impl fmt::Debug for Work<'_> {

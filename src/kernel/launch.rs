@@ -12,14 +12,15 @@ use super::{Work, builder::Body};
 use crate::{
     args::Ints,
     backend::{Backend, DeviceKind},
-    error::{Result, bail, error, named},
+    call::named,
+    device::recorder::{self, Kind},
+    error::{Result, bail, error},
     ir::{
         Buffer, Op,
         custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter, Share},
     },
     layout::MAX_RANK,
     literal::Literal,
-    profile::{self, Kind},
     tensor::Tensor,
 };
 
@@ -27,6 +28,7 @@ use crate::{
 const MAX_THREADS: u128 = 1 << 40;
 
 /// A tensor or a Rust number, for [`Kernel::launch`].
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Argument: sealed::Argument {}
 
 impl<T: sealed::Argument + ?Sized> Argument for T {}
@@ -34,7 +36,7 @@ impl<T: sealed::Argument + ?Sized> Argument for T {}
 mod sealed {
     use crate::{Expr, Tensor, bf16, f16};
 
-    pub trait Argument {
+    pub(crate) trait Argument {
         /// The tensor, or else the number.
         fn value(&self) -> Result<&Tensor, Expr>;
     }
@@ -60,7 +62,7 @@ mod sealed {
             }
         )+};
     }
-    numbers!(bool u8 i32 u32 i64 u64 usize f16 bf16 f32 f64);
+    numbers!(bool u8 i32 u32 i64 u64 isize usize f16 bf16 f32 f64);
 }
 
 /// A kernel of your own, for any device that it has a body for. Cloning it is cheap. See the [module](super).
@@ -192,7 +194,7 @@ impl Kernel {
         // Only a software driver cuts loops short, and waiting for one costs little.
         let is_checked = definition.reports || device.info().kind == DeviceKind::Software;
         // The table is none of the user's transfers.
-        let upload = || profile::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)));
+        let upload = || recorder::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)));
         let faults = &if is_checked { upload()? } else { Buffer::EMPTY };
 
         // That of the first share that failed, so that it does not depend on timing.
@@ -213,7 +215,7 @@ impl Kernel {
             return outcome.map_err(|why| why.downcast().map_or_else(|own| error!(Body, "{own}"), |ours| *ours));
         }
         if is_checked {
-            profile::on_host(Kind::Wait, device, 0, || device.read(faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
+            recorder::on_host(Kind::Wait, device, 0, || device.read(faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
             report(definition, &tensors, &table)?;
         }
         Ok(())

@@ -16,13 +16,12 @@
 //! # Ok::<(), lockstride::Error>(())
 //! ```
 
-mod recorder;
 mod report;
 mod trace;
 
-pub(crate) use self::recorder::{enter_call, is_on, on_host, run, stalled};
-pub use self::report::{Entry, Kind, Profile};
-use crate::error::{Result, named};
+pub use self::report::{Entry, Profile};
+pub use crate::device::recorder::Kind;
+use crate::{call::named, device::recorder, error::Result};
 
 /// Runs `body`, and gives its result with a profile of all that this thread asked of any device meanwhile.
 ///
@@ -35,5 +34,5 @@ use crate::error::{Result, named};
 pub fn record<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
     let scope = named("profile::record", recorder::Scope::open)?;
     let result = body()?;
-    Ok((result, named("profile::record", || scope.close())?))
+    Ok((result, Profile::new(scope.start, named("profile::record", || scope.close())?)))
 }

@@ -7,39 +7,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::recorder::Event;
-use crate::{copies::Reason, device::Device, units};
-
-/// What time went to. Kernels are timed by their device, and the rest by the host, so the two overlap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Kind {
-    /// Running a kernel.
-    Kernel,
-    /// Compiling one, or loading it from the cache on disk.
-    Compile,
-    /// The rest of a call that launched kernels: checking, planning, allocating and queueing.
-    Launch,
-    /// Moving bytes to the device.
-    Upload,
-    /// Moving them from it, to the host or to another device.
-    Download,
-    /// Waiting for the device.
-    Wait,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Kernel => "kernel",
-            Self::Compile => "compilation",
-            Self::Launch => "launch overhead",
-            Self::Upload => "upload",
-            Self::Download => "download",
-            Self::Wait => "waiting",
-        })
-    }
-}
+use crate::{
+    copies::Reason,
+    device::{
+        Device,
+        recorder::{Event, Kind},
+    },
+    units,
+};
 
 /// The total of the events that agree in device, kind, name, op and copy.
 #[derive(Clone, Debug)]
@@ -125,7 +100,7 @@ impl Profile {
                 _ => profile.entries.push(entry),
             }
         }
-        profile.entries.sort_by_key(|entry| (number(&entry.device), entry.kind, Reverse(entry.time)));
+        profile.entries.sort_by_key(|entry| (number(&entry.device), entry.kind as u8, Reverse(entry.time)));
         profile
     }
 
@@ -174,7 +149,7 @@ impl fmt::Display for Profile {
             let mut rows = vec![HEAD.map(String::from).into()];
             let mut entries = entries.to_vec();
             entries.sort_by_key(|entry| {
-                (entry.kind, entry.copy.filter(|_| entry.kind != Kind::Kernel).map(|why| why as u8))
+                (entry.kind as u8, entry.copy.filter(|_| entry.kind != Kind::Kernel).map(|why| why as u8))
             });
             for alike in entries.chunk_by(|a, b| (a.kind, a.copy) == (b.kind, b.copy) && a.kind != Kind::Kernel) {
                 let mut total = alike[0].clone();

@@ -8,9 +8,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Kind, Profile, recorder::Event};
+use super::{Kind, Profile};
 use crate::{
-    error::{Result, error, named},
+    call::named,
+    device::recorder::Event,
+    error::{Result, error},
     file,
 };
 

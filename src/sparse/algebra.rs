@@ -9,8 +9,9 @@ use super::{
 };
 use crate::{
     args::{Int, Ints},
+    call::named,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::{Expr, Reduction, summed},
     index::{self, check_shapes},
     ir::Func,
@@ -104,7 +105,7 @@ impl SparseTensor {
         let mut coordinates = self.all_coordinates();
         let [row, column] = [last - 1, last].map(|dim| coordinates[dim].expr().to_dtype(DType::I64));
         // The lesser of the two counts along the diagonal.
-        coordinates.remove(if offset < 0 { last - 1 } else { last });
+        _ = coordinates.remove(if offset < 0 { last - 1 } else { last });
         let is_on = (column - row).eq(offset.clamp(-rows, columns) as i64);
         self.scattered(&coordinates, &shape, |numbers| is_on.where_cond(numbers, -1).packed())
     }

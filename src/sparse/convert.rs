@@ -3,13 +3,26 @@
 use super::{SparseTensor, build::checked, copying, order::Coordinates};
 use crate::{
     args::Ints,
+    call::named,
     copies::{self, Reason},
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     index::{self, check_count, check_dtype},
     layout::{self, Layout, PerDim},
     tensor::Tensor,
 };
+
+/// What [`SparseTensor::to_csr`] and [`SparseTensor::to_csc`] give. For CSC, read columns for rows and rows for columns.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compressed {
+    /// As i64, the first entry of each row, and then the number of entries.
+    pub pointers: Tensor,
+    /// As i64, each entry's column.
+    pub indices: Tensor,
+    /// Each entry's value.
+    pub values: Tensor,
+}
 
 /// The compressed formats, for matrices and for batches of them.
 ///
@@ -27,7 +40,7 @@ impl SparseTensor {
     /// let (pointers, columns) = (Tensor::from_slice(&[0, 0, 2], 3, &device)?, Tensor::from_slice(&[2, 0], 2, &device)?);
     /// let matrix = SparseTensor::from_csr(&pointers, &columns, &Tensor::from_slice(&[5f32, 7.], 2, &device)?, [2, 3])?;
     /// assert_eq!(matrix.to_dense()?.to_vec::<f32>()?, [0., 0., 0., 7., 0., 5.]);
-    /// assert_eq!(matrix.to_csc()?.0.to_vec::<i64>()?, [0, 1, 1, 2]);
+    /// assert_eq!(matrix.to_csc()?.pointers.to_vec::<i64>()?, [0, 1, 1, 2]);
     /// # Ok::<(), lockstride::Error>(())
     /// ```
     ///
@@ -51,24 +64,24 @@ impl SparseTensor {
             .call("from_csc", || Self::decompress([pointers, rows, values], &layout::extents(&shape.list())?, true))
     }
 
-    /// New tensors of the pointers and the columns, both i64, and of the values.
+    /// Its rows, in new tensors.
     #[doc(alias = "to_sparse_csr")]
     #[track_caller]
-    pub fn to_csr(&self) -> Result<(Tensor, Tensor, Tensor)> {
+    pub fn to_csr(&self) -> Result<Compressed> {
         self.device().call("to_csr", || {
             let last = last_of_matrix(&self.shape)?;
             let pointers = self.pattern.starts(&self.order, last)?.to_dtype(DType::I64)?;
-            let columns = self.copying(Reason::Requested, DType::I64, || {
+            let indices = self.copying(Reason::Requested, DType::I64, || {
                 self.pattern.columns(&self.order)?.expr().to_dtype(DType::I64).packed()
             })?;
-            Ok((pointers, columns, self.values()?))
+            Ok(Compressed { pointers, indices, values: self.values()? })
         })
     }
 
-    /// New tensors of the pointers and the rows, both i64, and of the values.
+    /// Its columns, in new tensors.
     #[doc(alias = "to_sparse_csc")]
     #[track_caller]
-    pub fn to_csc(&self) -> Result<(Tensor, Tensor, Tensor)> {
+    pub fn to_csc(&self) -> Result<Compressed> {
         named("to_csc", || last_of_matrix(&self.shape).and_then(|_| self.transpose(-2, -1)?.to_csr()))
     }
 

@@ -5,9 +5,10 @@ use std::borrow::Borrow;
 use super::{Pattern, SparseTensor, copying};
 use crate::{
     args::Int,
+    call::named,
     copies::Reason,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::Expr,
     index::{self, Marks, check_alike, check_count, check_shapes},
     layout::{self, PerDim},

@@ -9,15 +9,17 @@ mod order;
 mod pattern;
 mod product;
 
+pub use self::convert::Compressed;
 use std::{fmt, sync::Arc};
 
 use self::{memo::Memo, pattern::Pattern};
 use crate::{
     args::{Int, Ints},
+    call::named,
     copies::{self, Reason},
     device::Device,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::Expr,
     index,
     layout::{self, Layout, PerDim},
@@ -43,6 +45,7 @@ use crate::{
 /// # Ok::<(), lockstride::Error>(())
 /// ```
 #[derive(Clone)]
+#[must_use = "no call changes a sparse tensor in place"]
 pub struct SparseTensor {
     pattern: Arc<Pattern>,
     values: Arc<Values>,

@@ -3,9 +3,10 @@
 use super::{SparseTensor, convert::last_of_matrix};
 use crate::{
     backend::DeviceKind,
+    call::named,
     device::Device,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::Reduction,
     index::{self, check_alike, check_count},
     ir::{Entries, Primitive},

@@ -3,9 +3,10 @@
 use super::Tensor;
 use crate::{
     args::{Int, Ints},
+    call::named,
     device::Device,
     dtype::{DType, Element},
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::Expr,
     layout::Layout,
 };

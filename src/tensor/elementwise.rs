@@ -2,8 +2,9 @@
 
 use super::Tensor;
 use crate::{
+    call::named,
     dtype::DType,
-    error::{Result, named},
+    error::Result,
     expr::Expr,
     ir::{Func, Maths},
 };

@@ -2,8 +2,9 @@
 
 use super::Tensor;
 use crate::{
+    call::named,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::{Expr, Reduction, finishing},
     ir::{Function, Op, Primitive},
     layout::{Layout, Product},
@@ -11,6 +12,7 @@ use crate::{
 };
 
 /// The right operand of [`Tensor::matmul`]: a [`Tensor`] or a [`SparseTensor`](crate::SparseTensor).
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Factor: sealed::Factor {}
 
 impl<T: sealed::Factor> Factor for T {}
@@ -18,7 +20,7 @@ impl<T: sealed::Factor> Factor for T {}
 pub(crate) mod sealed {
     use crate::{Result, Tensor};
 
-    pub trait Factor {
+    pub(crate) trait Factor {
         fn extents(&self) -> &[usize];
 
         fn multiplied(&self, left: &Tensor) -> Result<Tensor>;

@@ -14,10 +14,11 @@ use std::{fmt, sync::Arc};
 pub(crate) use self::matmul::sealed;
 pub use self::{matmul::Factor, workspace::Workspace};
 use crate::{
+    call::named,
     copies::{self, Reason},
     device::Device,
     dtype::DType,
-    error::{Result, named},
+    error::Result,
     ir::{Buffer, View},
     layout::Layout,
 };
@@ -41,6 +42,7 @@ use crate::{
 /// assert_eq!(z.to_vec::<f32>()?, [1., 4., 2., 5., 3., 6.]);
 /// # Ok::<(), lockstride::Error>(())
 /// ```
+#[must_use = "only the calls whose names end in `_`, and `assign`, change a tensor in place"]
 pub struct Tensor {
     storage: Arc<Storage>,
     layout: Layout,

@@ -5,10 +5,11 @@ use std::ops::Range;
 use super::Tensor;
 use crate::{
     backend::WORD,
+    call::named,
     copies::{self, Reason},
     device::Device,
     dtype::Element,
-    error::{Result, bail, named},
+    error::{Result, bail},
     layout::Layout,
 };
 

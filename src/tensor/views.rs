@@ -2,9 +2,10 @@
 
 use super::Tensor;
 use crate::{
-    args::{Int, Ints, SliceBound},
+    args::{Int, Ints, SliceBound, dims_or_all},
+    call::named,
     copies::Reason,
-    error::{Result, named},
+    error::Result,
     layout::Layout,
 };
 
@@ -111,9 +112,9 @@ impl Tensor {
         self.viewed("select", self.layout.select(dim.wide(), index.wide()))
     }
 
-    /// Removes the given dimension, or dimensions, where the size is 1.
+    /// Removes the given dimension, or dimensions, where the size is 1. `()` means all of them.
     pub fn squeeze(&self, dims: impl Ints) -> Result<Self> {
-        self.viewed("squeeze", self.layout.squeeze(&dims.list()))
+        self.viewed("squeeze", self.layout.squeeze(&dims_or_all(dims, self.rank())))
     }
 
     /// Inserts a dimension of size 1 at `dim`.

@@ -5,9 +5,10 @@ use std::{fmt, sync::Arc};
 use super::Tensor;
 use crate::{
     args::Ints,
+    call::named,
     device::Device,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     layout::Layout,
 };
 

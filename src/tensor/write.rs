@@ -2,9 +2,10 @@
 
 use super::Tensor;
 use crate::{
+    call::named,
     copies::{self, Reason},
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     expr::Expr,
     ir::Func,
     layout,

@@ -33,7 +33,7 @@ fn every_workload_checks_out_and_a_simulator_is_not_timed(device: &Device) -> Ou
     assert!(status == 0 && passed.len() > 20 && passed == names.lines().collect::<Vec<_>>(), "{verdicts}");
 
     let (status, table) = bench(here, &format!("{chosen} --only copy/packed --seconds 0"));
-    match device.info().name.contains("Simulated") {
+    match crate::support::is_simulated(device) {
         true => assert!(status == 2 && table.contains("is a simulator") && !table.contains("GB/s"), "{table}"),
         false => assert!(status == 0 && table.contains("\ncopy/packed ") && table.contains("Of copy"), "{table}"),
     }
@@ -49,7 +49,7 @@ fn writes_its_files(device: &Device) -> Outcome {
     assert_eq!(status, 0, "{table}");
 
     let report: Value = serde_json::from_str(&read("r.json")?)?;
-    let (row, call) = (&report["workloads"][0], &report["workloads"][0]["seconds"]["call"]);
+    let (row, call) = (&report["workloads"][0], &report["workloads"][0]["timing"]["call"]);
     assert!(report["format"] == 1 && row["name"] == "product/a<b/16" && call["samples"] == 5, "{report}");
     // Two entries, two rows' starts, 3 × 16 factors and 2 × 16 results.
     assert_eq!(row["bytes"], 2 * 8 + 2 * 4 + 4 * (3 + 2) * 16);
@@ -70,7 +70,7 @@ fn compares_with_format_1(_: &Device) -> Outcome {
     let (folder, mut new) = (tempfile::tempdir()?, serde_json::from_str::<Value>(FORMAT_1)?);
     for (row, factor) in [(0, 0.25), (1, 2.0)] {
         for field in ["lower_quartile", "median", "upper_quartile"] {
-            let time = &mut new["workloads"][row]["seconds"]["call"][field];
+            let time = &mut new["workloads"][row]["timing"]["call"][field];
             *time = (factor * time.as_f64().unwrap()).into();
         }
     }

@@ -112,11 +112,15 @@ fn fatal_errors(device: &Device) -> Outcome {
         (&format!("{good}\n{{oops")[..], &[][..], "line 2"),
         ("", &[], "no case"),
         ("{\"name\": NaN}", &[], "as strings"),
-        (good, &["--device", "99"], ":99"),
+        (good, &["--device", "cpu:1"], "cannot be used multiple times"),
     ] {
         let (status, lines, message) = run(device, folder.path(), cases, flags);
         assert!(status == 2 && lines.is_empty() && message.contains(mentions), "{status}: {message}");
     }
+
+    let absent = format!("{}:99", device.backend());
+    let done = lockstride().arg("run").arg(folder.path().join("cases.jsonl")).args(["--device", &absent]).output()?;
+    assert!(done.status.code() == Some(2) && String::from_utf8(done.stderr)?.contains(&absent));
 
     // With its driver hidden, a backend says what to install, and no other stands in.
     let (variable, advice) = match device.backend() {

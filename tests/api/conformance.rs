@@ -231,11 +231,9 @@ fn a_users_function(device: &Device) -> Outcome {
     let with_a_captured_tensor =
         |inputs: &[Tensor]| Ok([inputs[0].matmul(&y.to_device(inputs[0].device())?)?, inputs[0].to_device(device)?]);
     assert!(conformance::check_on(&devices, &[&x], with_a_captured_tensor)?.is_ok());
-    assert!(
-        conformance::check_on(&devices, &[&x], |inputs| inputs[0].fill_(1).and_then(|()| inputs[0].add_(1)))?.skipped()
-            [0]
-        .starts_with("[expanded]")
-    );
+    let findings =
+        conformance::check_on(&devices, &[&x], |inputs| inputs[0].fill_(1).and_then(|()| inputs[0].add_(1)))?;
+    assert!(findings.skipped().next().unwrap().starts_with("[expanded]"));
     assert!(conformance::check_on(&[], &[&x], |_| Ok(())).is_err());
     assert_eq!(x.digest()?, before.to_string().parse()?);
     Ok(())

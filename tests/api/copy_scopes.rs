@@ -40,7 +40,7 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
         let [record] = Vec::from_iter(report.records().iter().filter(|record| record.reason == reason))[..] else {
             return Err(format!("{op}: {report}").into());
         };
-        assert_eq!((record.op, record.reason, record.bytes, record.count), (op, reason, bytes, 1));
+        assert_eq!((record.op, record.reason, record.bytes_each, record.count), (op, reason, bytes, 1));
         assert_eq!((record.location.file(), record.location.line()), (file!(), line), "{op}");
         x.copy_from_slice(&before)?;
         Ok(result?)
@@ -83,7 +83,7 @@ fn each_copy_is_seen_and_can_be_forbidden(device: &Device) -> Outcome {
         check!("to_device", Requested, 64, x.to_device(&cpu));
         check!("copy_", Transfer, 64, x.copy_(&elsewhere));
     }
-    copies::forbid(|| sparse.matmul(&x).and(x.matmul(&sparse)))?;
+    _ = copies::forbid(|| sparse.matmul(&x).and(x.matmul(&sparse)))?;
     Ok(())
 }
 
@@ -94,7 +94,7 @@ fn views_and_arithmetic_copy_nothing(device: &Device) -> Outcome {
     let (result, report) = copies::record(|| {
         x.reshape([2, 2, 4])?.add(1)?.sum(1, false)?.contiguous()?.to_vec::<f32>()?;
         x.narrow(0, 0, 2)?.add_(x.narrow(0, 2, 2)?)?;
-        x.narrow(0, 0, 0)?.copy()?;
+        _ = x.narrow(0, 0, 0)?.copy()?;
         x.matmul(&x)?.cumsum(0).map(|_| x.to_string())
     });
     assert!(result.is_ok() && report.is_empty() && report.to_string() == "no copies", "{report}");
@@ -105,8 +105,8 @@ fn the_report(device: &Device) -> Outcome {
     let x = Tensor::zeros([64, 32], DType::F32, device)?.transpose(0, 1)?;
     let (result, report) = copies::record(|| -> Result<u32> {
         for turn in 0..10 {
-            x.narrow(0, turn, 1 + turn % 5)?.contiguous()?;
-            x.reshape(-1)?;
+            _ = x.narrow(0, turn, 1 + turn % 5)?.contiguous()?;
+            _ = x.reshape(-1)?;
         }
         Ok(line!() - 3)
     });
@@ -131,7 +131,7 @@ fn the_report(device: &Device) -> Outcome {
 fn scopes_nest_and_end(device: &Device) -> Outcome {
     let x = transposed(device)?;
     let ((_, inner), outer) = copies::record(|| {
-        x.contiguous().unwrap();
+        _ = x.contiguous().unwrap();
         copies::forbid(|| copies::record(|| (copies::allow(|| x.contiguous()).unwrap(), x.contiguous().unwrap_err())))
     });
     assert_eq!((inner.count(), outer.count()), (1, 2));

@@ -160,7 +160,9 @@ fn joins_and_repeats(device: &Device) -> Outcome {
     assert_eq!(described(x.repeat_interleave(vector(&[2i64, 0, 1], device)?, 1)), (vec![2, 3], vec![0, 0, 2, 3, 3, 5]));
     assert_eq!(described(column.repeat_interleave(vector(&[2], device)?, 0)), (vec![4, 1], vec![2, 2, 5, 5]));
     assert_eq!(described(x.flip([0, -1])), (vec![2, 3], vec![5, 4, 3, 2, 1, 0]));
-    assert!(!x.flip(())?.shares_storage(&x) && !Tensor::cat(&[&x], 0)?.shares_storage(&x));
+    assert_eq!(Tensor::arange(4, DType::I32, device)?.view([1, 2, 1, 2])?.flip(())?.to_vec::<i32>()?, [3, 2, 1, 0]);
+    assert_eq!(Tensor::ones([1, 2, 1], DType::I32, device)?.squeeze(())?.shape(), [2]);
+    assert!(!x.flip([0; 0])?.shares_storage(&x) && !Tensor::cat(&[&x], 0)?.shares_storage(&x));
 
     // Twelve loops, which no view has.
     let cube = Tensor::arange(64, DType::I32, device)?.view([2; 6])?.slice(0, None, None, -1)?;

@@ -13,6 +13,7 @@ mod custom;
 mod errors;
 mod exact;
 mod expressions;
+mod faults;
 mod files;
 mod functions;
 mod indexing;
@@ -102,7 +103,13 @@ fn main() {
             Backend::Wgpu => large::TESTS.into(),
             _ => traffic::TESTS.into(),
         };
-        for (tests, needs_a_process) in [(&everywhere[..], false), (&own, false), (memory::TESTS, true)] {
+        let faults = match backend {
+            Backend::Cpu => faults::ON_THE_CPU,
+            Backend::Cuda => faults::ON_CUDA,
+            _ => &[],
+        };
+        for (tests, needs_a_process) in [(&everywhere[..], false), (&own, false), (memory::TESTS, true), (faults, true)]
+        {
             for &(name, test) in tests {
                 let name = name.replacen("api", &backend.to_string(), 1);
                 let trial = match needs_a_process && !arguments.exact {

@@ -1,6 +1,8 @@
 //! Converting, joining and combining sparse tensors. With small whole numbers, each op must agree with its dense twin.
 
-use lockstride::{DType, Device, ErrorKind as Kind, Generator, Result, SparseTensor, Tensor, bf16, copies, f16};
+use lockstride::{
+    Compressed, DType, Device, ErrorKind as Kind, Generator, Result, SparseTensor, Tensor, bf16, copies, f16,
+};
 
 use crate::{
     Outcome,
@@ -48,7 +50,7 @@ fn formats_go_there_and_back(device: &Device) -> Outcome {
         device,
     )?;
     let sparse = x.to_sparse()?;
-    let lists = |(pointers, indices, values): (Tensor, Tensor, Tensor)| {
+    let lists = |Compressed { pointers, indices, values, .. }| {
         Ok::<_, lockstride::Error>((pointers.to_vec::<i64>()?, indices.to_vec::<i64>()?, values.to_vec::<f32>()?))
     };
     assert_eq!(lists(sparse.to_csr()?)?, (vec![0, 2, 3, 3, 3, 3, 4], vec![1, 2, 0, 1], vec![1., 2., 3., 4.]));
@@ -57,17 +59,18 @@ fn formats_go_there_and_back(device: &Device) -> Outcome {
     for shape in [&[7, 5][..], &[2, 3, 7, 5], &[0, 4], &[2, 4, 0]] {
         let (x, sparse) = twins(shape, 1, device)?;
         agree(sparse.indices()?.to_dtype(DType::F32), x.nonzero()?.transpose(0, 1)?.to_dtype(DType::F32));
-        let ((a, b, c), (d, e, f)) = (sparse.to_csr()?, sparse.to_csc()?);
+        let (rows, columns) = (sparse.to_csr()?, sparse.to_csc()?);
         let coo = SparseTensor::from_coo(&sparse.indices()?.flip(1)?, &sparse.values()?.flip(0)?, shape)?;
         let same = [
-            SparseTensor::from_csr(&a, &b, &c, shape)?,
-            SparseTensor::from_csc(&d, &e, &f, shape)?,
+            SparseTensor::from_csr(&rows.pointers, &rows.indices, &rows.values, shape)?,
+            SparseTensor::from_csc(&columns.pointers, &columns.indices, &columns.values, shape)?,
             coo,
             sparse.coalesce()?,
             sparse,
         ];
         // No write to what a sparse tensor took, or gave, reaches it.
-        [a, b, c, d, e, f, same[3].values()?].iter().try_for_each(|part| part.fill_(9))?;
+        let parts = [rows, columns].into_iter().flat_map(|form| [form.pointers, form.indices, form.values]);
+        parts.chain([same[3].values()?]).try_for_each(|part| part.fill_(9))?;
         same.iter().for_each(|sparse| agree(sparse.to_dense(), Ok(x.alias())));
     }
     let unsorted = SparseTensor::from_csr(

@@ -16,7 +16,8 @@ crate::tests![
     inside_par_iter,
     tensors_move_between_threads,
     writes_are_atomic,
-    operands_on_each_others_device
+    operands_on_each_others_device,
+    writes_to_each_others_operands
 ];
 
 type Job = Box<dyn Fn(usize) -> Outcome + Send + Sync>;
@@ -108,4 +109,28 @@ fn operands_on_each_others_device(device: &Device) -> Outcome {
             work(&devices[1], &devices[0]).and(there.join().unwrap())
         })
     })
+}
+
+/// One thread writes `x` from `y`, and the other `y` from `x`, on one device and across two.
+fn writes_to_each_others_operands(device: &Device) -> Outcome {
+    let len = if device.backend() == Backend::Cpu { 200_000 } else { 300 };
+    for other in [device.clone(), Device::new(Backend::Cpu)?] {
+        let (x, y) = (Tensor::zeros(len, DType::I32, device)?, Tensor::zeros(len, DType::I32, &other)?);
+        let work = |to: &Tensor, from: &Tensor| {
+            (0..20).try_for_each(|_| -> Outcome {
+                to.copy_(from)?;
+                to.add_(1)?;
+                let values = from.to_vec::<i32>()?;
+                assert!(values.iter().all(|&value| value == values[0]), "a write was seen half done");
+                Ok(())
+            })
+        };
+        without_deadlock(move || {
+            std::thread::scope(|scope| {
+                let there = scope.spawn(|| work(&x, &y));
+                work(&y, &x).and(there.join().unwrap())
+            })
+        })?;
+    }
+    Ok(())
 }

@@ -11,12 +11,13 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use lockstride::{
     Backend, Device, NUMERICS_VERSION,
-    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases, save},
+    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases},
+    internal::save,
 };
 
 use crate::{
     Fatal,
-    flags::{Choice, check_outputs},
+    flags::{Choice, check_outputs, passes},
     html, table,
 };
 
@@ -36,11 +37,11 @@ pub struct Args {
     /// Run these built-in suites
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     suite: Vec<String>,
-    /// Run only the cases whose names contain this, such as `sum/f32`
-    #[arg(long, value_name = "TEXT")]
-    filter: Option<String>,
+    /// Run only the cases whose names contain one of these, such as `sum/f32`
+    #[arg(long, value_name = "TEXT", value_delimiter = ',')]
+    filter: Vec<String>,
     /// Run only on these, such as `cuda` or `wgpu:1`. Each must be present
-    #[arg(long, value_name = "DEVICE", value_delimiter = ',', alias = "backend")]
+    #[arg(long, value_name = "DEVICE", value_delimiter = ',', visible_alias = "backend")]
     device: Vec<Choice>,
     /// Fail unless these backends or devices take part
     #[arg(long, value_name = "DEVICE", value_delimiter = ',')]
@@ -169,11 +170,11 @@ fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {
             suites[at].name += " again";
         }
     }
-    if let Some(text) = &args.filter {
-        suites.iter_mut().for_each(|suite| suite.cases.retain(|case| case.name.contains(text)));
+    if !args.filter.is_empty() {
+        suites.iter_mut().for_each(|suite| suite.cases.retain(|case| passes(&args.filter, &case.name)));
         suites.retain(|suite| !suite.cases.is_empty());
         if suites.is_empty() {
-            return Err(format!("no case has {text:?} in its name").into());
+            return Err(format!("no case has {:?} in its name", args.filter.join(" or ")).into());
         }
     }
     Ok(suites)

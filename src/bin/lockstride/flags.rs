@@ -6,7 +6,7 @@ use std::{
     str::FromStr,
 };
 
-use lockstride::Backend;
+use lockstride::{Backend, Device};
 
 use crate::Fatal;
 
@@ -33,6 +33,11 @@ impl fmt::Display for Choice {
 }
 
 impl Choice {
+    /// A backend stands for its first device.
+    pub fn open(self) -> lockstride::Result<Device> {
+        Device::with_index(self.0, self.1.unwrap_or(0))
+    }
+
     pub fn takes(self, id: &str) -> bool {
         self.1.map_or(id.starts_with(&self.0.to_string()), |index| id == format!("{}:{index}", self.0))
     }
@@ -55,4 +60,9 @@ pub fn check_outputs<'a>(
         taken.push(place(path));
     }
     Ok(())
+}
+
+/// Whether a name passes `--filter`.
+pub fn passes(filter: &[String], name: &str) -> bool {
+    filter.is_empty() || filter.iter().any(|text| name.contains(text))
 }

@@ -8,7 +8,10 @@ mod html;
 mod run;
 mod table;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::{Parser, Subcommand};
 
@@ -53,7 +56,7 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|why| {
         // A reader that has seen enough, such as `head`, needs no message.
         if why.downcast_ref::<io::Error>().is_none_or(|why| why.kind() != io::ErrorKind::BrokenPipe) {
-            eprintln!("lockstride: {why}");
+            let _ = writeln!(io::stderr(), "lockstride: {why}");
         }
         ExitCode::from(2)
     })

@@ -9,24 +9,21 @@ use std::{
 };
 
 use lockstride::{
-    Backend, DType, Device,
+    DType, Device,
     conformance::internal::{Case, Data, Failure, Located, Scope, read_cases},
 };
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Fatal;
+use crate::{Fatal, flags::Choice};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A file with one case a line, or one pretty-printed case
     file: PathBuf,
-    /// cpu, wgpu or cuda
-    #[arg(long, default_value_t)]
-    backend: Backend,
-    /// Which of the backend's devices, as `lockstride devices` numbers them
-    #[arg(long, value_name = "INDEX", default_value_t = 0)]
-    device: usize,
+    /// Such as `cuda` or `wgpu:1`
+    #[arg(long, value_name = "DEVICE", visible_alias = "backend", default_value = "cpu")]
+    device: Choice,
     /// Write each shown value to DIR/<case number>-<name>.npy instead of printing its data
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
@@ -74,7 +71,7 @@ enum Elements {
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
     let cases = read_cases(&args.file)?;
-    let device = Device::with_index(args.backend, args.device)?;
+    let device = args.device.open()?;
     if let Some(folder) = &args.save {
         std::fs::create_dir_all(folder).map_err(|why| format!("{}: {why}", folder.display()))?;
     }

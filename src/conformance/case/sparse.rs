@@ -45,8 +45,9 @@ impl Scope<'_> {
     fn on_sparse_x(&self, op: &str, x: &SparseTensor, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
         let (tensor, int) = (|field| self.tensor(step, field), |field| step.int(field));
         let (other, y) = (|| self.other(x.dtype(), step), || self.sparse(step.get("y")?));
-        let part =
-            |(pointers, indices, values)| step.part([("pointers", pointers), ("indices", indices), ("values", values)]);
+        let part = |crate::Compressed { pointers, indices, values }| {
+            step.part([("pointers", pointers), ("indices", indices), ("values", values)])
+        };
         Ok(Some(match op {
             "transpose" => x.transpose(int("dim0")?, int("dim1")?)?.into(),
             "permute" => x.permute(step.ints("dims")?)?.into(),

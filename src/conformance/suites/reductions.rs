@@ -53,14 +53,6 @@ pub(super) fn reduction(sweep: &mut Sweep) {
     for values in [Values::Mixed, Values::Few, Values::Tiny] {
         add(&[101, 3], Contiguous.at(0), values, &[1]);
     }
-    // In packs: of terms and of outputs, each with few terms and with a last chunk that ends between lanes.
-    if sweep.is_thorough || (sweep.op == "sum" && matches!(sweep.dtype, DType::U8 | DType::F16)) {
-        let packed: [(&[usize], &[i64]); 5] =
-            [(&[3, 3084], &[1]), (&[1030, 8], &[0]), (&[345, 12], &[1]), (&[7, 596], &[0]), (&[3, 35, 44], &[0, 2])];
-        for (shape, dims) in packed {
-            self::add(sweep, shape, Aligned.at(0), values, dims, extra.clone());
-        }
-    }
     if !needs_a_term && sweep.is_thorough {
         self::add(sweep, &[3, 0, 5], Contiguous.at(0), values, &[1], extra.clone());
     }
@@ -73,6 +65,19 @@ pub(super) fn reduction(sweep: &mut Sweep) {
         return;
     }
     let is_f32_sum = (sweep.op, sweep.dtype) == ("sum", DType::F32);
+    // In packs: of terms and of outputs, each with few terms and with a last chunk that ends between lanes.
+    let packed: [(&[usize], &[i64]); 5] =
+        [(&[3, 3084], &[1]), (&[1030, 8], &[0]), (&[345, 12], &[1]), (&[7, 596], &[0]), (&[3, 35, 44], &[0, 2])];
+    for (shape, dims) in packed {
+        self::add(sweep, shape, Aligned.at(0), values, dims, extra.clone());
+        for narrow in [DType::U8, DType::F16].into_iter().filter(|_| is_f32_sum) {
+            sweep.case(format_args!("{shape:?}/as-{narrow}/dims{dims:?}"), |draft| {
+                let x = draft.sample(shape, Contiguous.at(0), values);
+                let x = draft.on("to_dtype", &x, json!({"dtype": narrow.name()}));
+                draft.on("sum", &x, json!({"dims": dims, "keepdim": false}));
+            });
+        }
+    }
     let (window, is_deep) = ((1 << 16) / sweep.dtype.size(), sweep.is_deep);
     let mut add =
         |shape: &[usize], placement, dims: &[i64]| self::add(sweep, shape, placement, values, dims, extra.clone());

@@ -5,16 +5,14 @@ use std::{collections::BTreeSet, path::Path};
 use rayon::prelude::*;
 
 use crate::{
-    Backend, DType, Device, Result,
-    backend::Executor,
-    backends,
+    Backend, DType, Device, backends,
     conformance::{
         reference::Reference,
         subject::{Setting, Subject},
         suites::built_in,
     },
-    ir::{Buffer, Builder, Func, Node, Op, Primitive, Program},
-    plan::gpu::{Kernel, Launch, Limits, Pattern},
+    ir::{Builder, Func, Node, Primitive, Program},
+    plan::gpu::{Kernel, Limits, Pattern, tests::Watched},
     probe,
 };
 
@@ -31,35 +29,6 @@ fn every_op_of_the_case_format_has_a_case() {
     let arms = code.lines().filter_map(|line| Some(line.trim().strip_prefix('"')?.split_once("\" =>")?.0));
     // `load` needs a file, which `--matrix` brings.
     assert_eq!(arms.filter(|&op| op != "load").collect::<BTreeSet<_>>(), used);
-}
-
-/// Has work planned as for a GPU backend, and done by the reference.
-struct Planned(Limits);
-
-impl Executor for Planned {
-    fn limits(&self) -> Option<Limits> {
-        Some(self.0)
-    }
-
-    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        Reference.allocate(bytes)
-    }
-
-    fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
-        Reference.write(buffer, offset, data)
-    }
-
-    fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
-        Reference.read(buffer, offset, data)
-    }
-
-    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
-        Reference.run(op, launches)
-    }
-
-    fn wait(&mut self) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// The functions of `shaders/arithmetic/`, `kernels/arithmetic.cuh` and the CPU's `primitives.rs` that it calls.
@@ -177,7 +146,7 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
     let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
     [true, false].into_par_iter().for_each(|gpu_shaped| {
         let limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped };
-        let subject = Subject::new(&info, Box::new(Planned(limits)));
+        let subject = Subject::new(&info, Box::new(Watched::new(Box::new(Reference), limits)));
         for suite in &suites {
             suite.cases.iter().for_each(|case| drop(subject.judge(case, &suite.folder, None)));
         }

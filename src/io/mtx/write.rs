@@ -9,8 +9,9 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::Symmetry;
 use crate::{
+    call::named,
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     host,
     io::{
         content::{self, Stored},

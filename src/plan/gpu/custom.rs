@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Code, GROUP, Planner, Window, parts::MAX_COUNT};
+use super::{Code, GROUP, Planner, Window, parts::MAX_PER_LAUNCH};
 use crate::{
     error::Result,
     ir::{
@@ -95,7 +95,7 @@ impl<'a> Planner<'a, '_> {
         let mut boxes = vec![([0; 3], std::array::from_fn::<_, 3, _>(|dim| op.size[dim] / cell[dim]))];
         while let Some((corner, sides)) = boxes.pop() {
             let cells: usize = sides.iter().product();
-            if let Some(dim) = sides.iter().position(|&side| side > 1).filter(|_| cells > MAX_COUNT) {
+            if let Some(dim) = sides.iter().position(|&side| side > 1).filter(|_| cells > MAX_PER_LAUNCH) {
                 let (mut middle, mut near, mut far) = (corner, sides, sides);
                 near[dim] /= 2;
                 middle[dim] += near[dim];

@@ -4,8 +4,8 @@
 
 use super::{
     BINS, GROUP, Pattern, Planner,
+    fold::CARRIED,
     parts::{Operands, Slot, Work},
-    sums::CARRIED,
 };
 use crate::{
     dtype::DType,

@@ -1,7 +1,7 @@
 //! Plans an elementwise op or a copy.
 
 use super::{
-    GROUP, Pattern, Planner, WIDE, aligned,
+    GROUP, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
     parts::{Operands, Slot, Work, split},
 };
 #[cfg(test)]
@@ -15,9 +15,6 @@ use crate::{
 /// How many packs one thread takes: on a GPU, enough loads in flight; on a CPU, enough to pay for the thread.
 const GPU_RUN: usize = 4;
 const SOFTWARE_RUN: usize = 16;
-
-/// A GPU unrolls its run, which a longer program than this neither needs nor has the registers for.
-pub(super) const MAX_UNROLLED_NODES: usize = 24;
 
 /// Enough for `exp`, `tanh`, `sigmoid` or `erf`.
 const MAX_WIDE_STEPS: usize = 192;
@@ -64,18 +61,15 @@ fn widest(operands: &Operands<'_, '_>, gpu_shaped: bool) -> usize {
     }
 }
 
-/// By place, whether each pass of the innermost loop is over adjacent elements from a multiple of
-/// `width`. Every outer stride counts: an aligned first batch says nothing about the second.
+/// By place, whether the innermost loop can be taken in packs of `width`.
 fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTRA] {
     let mut packed = [false; EXTRA];
     for (place, Slot { buffer, size, .. }) in operands.places() {
-        let starts = nest.outer[1..].iter().map(|axis| axis.strides.0[place]).chain([nest.start.0[place]]);
+        let starts = nest.outer[1..].iter().map(|axis| axis.strides).chain([nest.start]);
         #[cfg(test)]
         let starts = starts.skip(if probe::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
-        packed[place] = buffer.is_some()
-            && (4..=WIDE).contains(&(size * width))
-            && nest.outer[0].strides.0[place] == 1
-            && aligned(width, starts);
+        packed[place] =
+            buffer.is_some() && (4..=WIDE).contains(&(size * width)) && is_packed(place, width, &nest.outer[0], starts);
     }
     packed
 }
@@ -98,7 +92,7 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
     let width = [widest, 4].into_iter().filter(|&width| width <= widest).find(is_worthwhile).unwrap_or(1);
     let packed = packed(operands, &nest, width);
     let run = match gpu_shaped {
-        true if operands.term.program.steps() > MAX_UNROLLED_NODES => 1,
+        true if operands.term.program.steps() > MAX_UNROLLED_STEPS => 1,
         true => GPU_RUN,
         false => SOFTWARE_RUN,
     };

@@ -5,13 +5,14 @@
 mod custom;
 pub(crate) mod custom_text;
 pub(crate) mod emit;
+mod fold;
 mod indexed;
 mod kernel;
 mod map;
+mod matmul;
 mod parts;
 mod sparse;
 mod staging;
-mod sums;
 #[cfg(test)]
 pub(crate) mod tests;
 #[cfg(test)]
@@ -28,10 +29,14 @@ pub(crate) use self::{
 use crate::{
     error::{Result, bail},
     ir::{Buffer, Op},
+    plan::{Axis, Cursor},
 };
 
 /// The widest load and store, in bytes. Buffers and windows start on a multiple of it.
 const WIDE: usize = 16;
+
+/// A GPU unrolls its loops over a program, which a longer one neither needs nor has the registers for.
+const MAX_UNROLLED_STEPS: usize = 24;
 
 /// What the planner must know of a device.
 #[derive(Clone, Copy, Debug)]
@@ -162,7 +167,14 @@ impl<'a> Planner<'a, '_> {
     }
 }
 
-/// Whether every one of these counts of elements is a whole number of `width`s.
-fn aligned(width: usize, counts: impl IntoIterator<Item = isize>) -> bool {
-    counts.into_iter().all(|count| count.unsigned_abs().is_multiple_of(width))
+/// Whether every `width` neighbours along `fast` are one aligned unit of the operand at `place`.
+///
+/// `others` are its start and all its other strides: an aligned first batch says nothing about the second.
+fn is_packed(place: usize, width: usize, fast: &Axis, others: impl IntoIterator<Item = Cursor>) -> bool {
+    fast.strides.0[place] == 1 && others.into_iter().all(|cursor| cursor.0[place].unsigned_abs().is_multiple_of(width))
+}
+
+/// Where to cut a loop. A power of two keeps the second part as well aligned as the first.
+fn half(size: usize) -> usize {
+    size.next_power_of_two() / 2
 }

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Code, Kernel, Operand, Pattern, Planner, Window};
+use super::{Code, Kernel, Operand, Pattern, Planner, Window, half};
 #[cfg(test)]
 use crate::probe::{self, Fault};
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Kernels number their threads, their terms and their positions in 32 bits.
-pub(super) const MAX_COUNT: usize = 1 << 30;
+pub(super) const MAX_PER_LAUNCH: usize = 1 << 30;
 
 /// One operand of a kernel.
 #[derive(Clone, Copy)]
@@ -124,14 +124,14 @@ impl<'a> Planner<'a, '_> {
                 let Range { start, end } = reach(nest, place);
                 (self.cover(start..end + slot.beyond, slot.size), self.limits.window_bytes)
             }
-            None => (reach(nest, place), MAX_COUNT),
+            None => (reach(nest, place), MAX_PER_LAUNCH),
         }
     }
 
     /// Whether splitting cannot make an operand fit, or only in parts too small to be worth a launch each.
     pub(super) fn is_far(&self, nest: &Nest, place: usize, slot: Slot<'_>) -> bool {
         let (whole, limit) = self.need(nest, place, slot);
-        if whole.len() <= limit && count(&nest.inner) <= MAX_COUNT {
+        if whole.len() <= limit && count(&nest.inner) <= MAX_PER_LAUNCH {
             return false;
         }
         let mut least = Nest { outer: [Axis::ONCE][..].into(), ..nest.clone() };
@@ -139,7 +139,7 @@ impl<'a> Planner<'a, '_> {
             [least, _] = split(&least, 1, 1);
         }
         let spanned = reach(&least, place).len() * slot.size + self.limits.window_alignment;
-        spanned > limit - limit / 8 || count(&least.inner) > MAX_COUNT
+        spanned > limit - limit / 8 || count(&least.inner) > MAX_PER_LAUNCH
     }
 
     pub(super) fn dense(&mut self, operands: &Operands<'a, '_>, mut nest: Nest, arrange: Arrange<'_>) -> Result<()> {
@@ -153,7 +153,7 @@ impl<'a> Planner<'a, '_> {
             }
             covers.push((place, slot, bytes));
         }
-        if nest.results() > MAX_COUNT || count(&nest.inner) > MAX_COUNT {
+        if nest.results() > MAX_PER_LAUNCH || count(&nest.inner) > MAX_PER_LAUNCH {
             let halves = halve(&nest, |_| 1).expect("terms that cannot be halved are staged");
             return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
         }
@@ -232,8 +232,7 @@ fn halve(nest: &Nest, length: impl Fn(Cursor) -> usize) -> Option<[Nest; 2]> {
     let reach = |axis: &Axis| (axis.size - 1).saturating_mul(length(axis.strides));
     let (which, axis) =
         nest.outer.iter().copied().chain([runs(nest).1]).enumerate().max_by_key(|(_, axis)| reach(axis))?;
-    // A power of two keeps the second part as well aligned as the first.
-    (reach(&axis) > 0).then(|| split(nest, which, axis.size.next_power_of_two() / 2))
+    (reach(&axis) > 0).then(|| split(nest, which, half(axis.size)))
 }
 
 /// Cuts outer loop `which` after `at` steps. The loop after the last is that over [`runs`].

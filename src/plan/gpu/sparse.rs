@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::{
-    GROUP, Pattern, Planner, WIDE, Window, aligned,
+    GROUP, Pattern, Planner, WIDE, Window, half, is_packed,
     kernel::STAGE,
-    parts::{MAX_COUNT, Operands, Slot, Work},
+    parts::{MAX_PER_LAUNCH, Operands, Slot, Work},
 };
 use crate::{
     error::Result,
@@ -84,7 +84,7 @@ impl<'a> Planner<'a, '_> {
     fn pieces(&mut self, round: &Round<'a, '_>, part: &Part, nest: Nest) -> Result<()> {
         let mut windows = self.windows(round, part, &nest);
         let too_wide = windows.iter().position(|window| window.bytes.len() > self.limits.window_bytes);
-        let Some(which) = too_wide.or((count(&nest.inner) > MAX_COUNT).then_some(0)) else {
+        let Some(which) = too_wide.or((count(&nest.inner) > MAX_PER_LAUNCH).then_some(0)) else {
             return self.launch_pieces(round, part, nest, &windows);
         };
         // A later round has only some of the rows, which need not be known until now.
@@ -168,8 +168,11 @@ impl<'a> Planner<'a, '_> {
             Some(_) => Pattern::SparseColumns { staged: self.limits.gpu_shaped },
         };
         let widest = (WIDE / source.size).min(4);
-        let width =
-            if matches!(pattern, Pattern::SparseColumns { .. }) && is_packed(&nest, 1, widest) { widest } else { 1 };
+        let width = if matches!(pattern, Pattern::SparseColumns { .. }) && has_packed_columns(&nest, 1, widest) {
+            widest
+        } else {
+            1
+        };
         let (per_group, tiles) = match pattern {
             Pattern::SparseStream => ((STAGE / part.terms.len().div_ceil(pieces).max(1)).min(GROUP), columns),
             _ => spread(columns / width),
@@ -183,7 +186,7 @@ impl<'a> Planner<'a, '_> {
         };
         let is_shared = nest.outer.iter().all(|axis| axis.strides.0[1] == 0);
         let work = Work {
-            kernel: operands.kernel(pattern, width, |place| width > 1 && is_packed(&nest, place, width)),
+            kernel: operands.kernel(pattern, width, |place| width > 1 && has_packed_columns(&nest, place, width)),
             nest,
             items: pieces.div_ceil(per_group) * tiles,
             per_group: 1,
@@ -220,21 +223,19 @@ impl<'a> Planner<'a, '_> {
 
 fn column_halves(nest: &Nest, axis: usize) -> [Nest; 2] {
     let Axis { size, strides } = nest.inner[axis];
-    let half = |start: Cursor, size| {
-        let mut half = Nest { start, ..nest.clone() };
-        half.inner[axis].size = size;
-        half
+    let part = |start: Cursor, size| {
+        let mut part = Nest { start, ..nest.clone() };
+        part.inner[axis].size = size;
+        part
     };
-    // A power of two keeps the second part as well aligned as the first.
-    let at = size.next_power_of_two() / 2;
-    [half(nest.start, at), half(nest.start.step(strides, at), size - at)]
+    let at = half(size);
+    [part(nest.start, at), part(nest.start.step(strides, at), size - at)]
 }
 
-/// Whether every `width` neighbouring columns of an operand are one aligned unit.
-fn is_packed(nest: &Nest, place: usize, width: usize) -> bool {
+/// Whether an operand's columns can be taken in packs of `width`.
+fn has_packed_columns(nest: &Nest, place: usize, width: usize) -> bool {
     let others = nest.outer.iter().chain(&nest.inner[1..]).map(|axis| axis.strides).chain([nest.start, nest.per_chunk]);
-    nest.inner[0].strides.0[place] == 1
-        && aligned(width, others.map(|cursor| cursor.0[place]).chain([nest.inner[0].size as isize]))
+    nest.inner[0].size.is_multiple_of(width) && is_packed(place, width, &nest.inner[0], others)
 }
 
 /// With a thread per piece and pack: the pieces in one workgroup, and the workgroups across one piece.

@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use super::{
-    Planner,
+    Planner, half,
     parts::{Arrange, Operands, Slot, split},
 };
 use crate::{
+    copies::{self, Reason},
     dtype::DType,
     error::Result,
-    ir::{Buffer, Function},
+    ir::{Buffer, Function, View},
     layout::PerDim,
     plan::{Axis, Cursor, DST, Nest, count, locate},
 };
@@ -82,7 +83,7 @@ impl Tile {
         let (which, axis) = axes
             .filter(|&(which, axis)| axis.size > 1 && (which == nest.outer.len() || stage.distance(&axis) > 0))
             .max_by_key(|(_, axis)| stage.distance(axis))?;
-        let at = axis.size.next_power_of_two() / 2;
+        let at = half(axis.size);
         if which < nest.outer.len() {
             return Some(split(nest, which, at).map(|nest| Self { nest, terms: terms.clone() }));
         }
@@ -193,4 +194,10 @@ impl<'a> Planner<'a, '_> {
         }
         Ok(())
     }
+}
+
+/// Reports that `view` goes through scratch memory.
+pub(super) fn as_copy(view: Option<View<'_>>, plan: impl FnOnce() -> Result<()>) -> Result<()> {
+    let Some(view) = view else { return plan() };
+    copies::make(Reason::BindingLimit, view.dtype(), [view.layout(), &view.layout().unexpanded().to_dense()], plan)
 }

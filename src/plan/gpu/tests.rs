@@ -18,8 +18,8 @@ use crate::{
 
 const ROOMY: Limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped: true };
 
-/// Notes the plan of each op.
-struct Watched {
+/// Has work planned as for a GPU backend, checks and notes each plan, and lets another executor do the work.
+pub(crate) struct Watched {
     inner: Box<dyn Executor>,
     limits: Limits,
     log: Arc<Mutex<Log>>,
@@ -29,6 +29,12 @@ struct Watched {
 struct Log {
     kernels: Vec<Arc<Kernel>>,
     allocations: usize,
+}
+
+impl Watched {
+    pub(crate) fn new(inner: Box<dyn Executor>, limits: Limits) -> Self {
+        Self { inner, limits, log: Arc::default() }
+    }
 }
 
 impl Executor for Watched {
@@ -67,9 +73,9 @@ impl Executor for Watched {
 }
 
 fn watch(inner: Box<dyn Executor>, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
-    let log = Arc::default();
-    let info = Device::list(Backend::Cpu).unwrap().remove(0);
-    let device = Device::from_executor(info, Box::new(Watched { inner, limits, log: Arc::clone(&log) }));
+    let watched = Watched::new(inner, limits);
+    let log = Arc::clone(&watched.log);
+    let device = Device::from_executor(Device::list(Backend::Cpu).unwrap().remove(0), Box::new(watched));
     device.set_cache_limit(Some(0));
     (device, log)
 }
@@ -156,7 +162,7 @@ fn an_expression_is_one_kernel_with_no_temporary() {
         ("map".into(), 0),
         "interleaved, yet disjoint"
     );
-    assert_eq!(run(|all| all.add_(all.transpose(2, 3)?)), ("map map".into(), 1), "overlapping, so copied first");
+    assert_eq!(run(|all| all.add_(all.transpose(2, 3)?)), ("map transpose".into(), 1), "overlapping, so copied first");
     let inner_products = |all: &Tensor| {
         let corner = all.select(0, 0)?.narrow(1, 0, 13)?.narrow(2, 0, 7)?;
         (corner * all.as_strided([50, 1, 1], [1, 0, 0], 0)?).sum(0, false).map(drop)
@@ -182,9 +188,9 @@ fn repeated(
     let flat = Tensor::arange(70_000 * 8, DType::F64, &device)?;
     let dense = dense(&flat)?;
     let sparse = banded(lengths, lengths.len(), dense.shape()[1], &flat)?;
-    sparse.matmul(&dense)?;
+    _ = sparse.matmul(&dense)?;
     *log.lock() = Log::default();
-    copies::forbid(|| sparse.matmul(&dense))?;
+    _ = copies::forbid(|| sparse.matmul(&dense))?;
     Ok(log.lock().kernels.iter().map(|kernel| (kernel.pattern, kernel.width)).collect())
 }
 

@@ -22,24 +22,24 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
 
     let scratch = flat.narrow(0, 0, 39_008)?.copy()?;
     scratch.slice(0, 1, None, 2)?.copy_(&scratch.slice(0, 0, None, 2)?)?;
-    view(&[2, 160, 125], &[20_000, 1, 160], 0)?.contiguous()?;
-    every_primitive(&view(&[3, 400], &[404, 1], 0)?, &view(&[400], &[3], 7)?).eval()?;
+    _ = view(&[2, 160, 125], &[20_000, 1, 160], 0)?.contiguous()?;
+    _ = every_primitive(&view(&[3, 400], &[404, 1], 0)?, &view(&[400], &[3], 7)?).eval()?;
     if dtype != DType::Bool {
-        view(&[3, 4], &[700, 1], 0)?.matmul(&view(&[4, 2], &[1, 9], 500)?)?;
+        _ = view(&[3, 4], &[700, 1], 0)?.matmul(&view(&[4, 2], &[1, 9], 500)?)?;
     }
     if dtype == dtype.working() {
-        flat.amax(0, false)?;
-        view(&[40, 90], &[100, 1], 0)?.amin(0, false)?;
-        view(&[3, 20], &[1, 3], 290)?.prod(1, false)?;
-        view(&[3, 20], &[1, 3], 290)?.amax(1, false)?;
-        view(&[2, 70, 3], &[4000, 3, 1], 200)?.matmul(&view(&[3, 66], &[1, 3], 0)?)?;
-        view(&[17, 4100], &[3, 1], 0)?.matmul(&view(&[4100, 16], &[1, 5], 9000)?)?;
-        view(&[2, 4100], &[4100, 1], 0)?.matmul(&view(&[4100], &[1], 250)?)?;
-        flat.narrow(0, 0, 20_000)?.cumsum(0)?;
+        _ = flat.amax(0, false)?;
+        _ = view(&[40, 90], &[100, 1], 0)?.amin(0, false)?;
+        _ = view(&[3, 20], &[1, 3], 290)?.prod(1, false)?;
+        _ = view(&[3, 20], &[1, 3], 290)?.amax(1, false)?;
+        _ = view(&[2, 70, 3], &[4000, 3, 1], 200)?.matmul(&view(&[3, 66], &[1, 3], 0)?)?;
+        _ = view(&[17, 4100], &[3, 1], 0)?.matmul(&view(&[4100, 16], &[1, 5], 9000)?)?;
+        _ = view(&[2, 4100], &[4100, 1], 0)?.matmul(&view(&[4100], &[1], 250)?)?;
+        _ = flat.narrow(0, 0, 20_000)?.cumsum(0)?;
         let lengths: Vec<_> = (0..600).map(|row| if row % 200 == 77 { 300 + row } else { row % 4 }).collect();
         for sparse in [banded(&lengths, 3, 800, &flat)?, banded(&[40, 0, 17, 256, 1, 0], 3, 800, &flat)?] {
             for (columns, offset) in [(1, 333), (3, 0), (8, 400), (8, 401)] {
-                sparse.bmm(&view(&[3, 800, columns], &[4, columns, 1], offset)?)?;
+                _ = sparse.bmm(&view(&[3, 800, columns], &[4, columns, 1], offset)?)?;
             }
         }
     }
@@ -48,14 +48,14 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
         [1, 8].into_iter().try_for_each(|columns| sparse.matmul(&view(&[800, columns], &[8, 1], 0)?).map(drop))?;
     }
     if dtype.size() > 2 && dtype.is_float() {
-        view(&[33], &[3], 0)?.sort(0, false)?;
+        _ = view(&[33], &[3], 0)?.sort(0, false)?;
         // Between them, these have every kind of step that a maths function takes.
-        view(&[33], &[3], 0)?.expr().sin().tanh().eval()?;
+        _ = view(&[33], &[3], 0)?.expr().sin().tanh().eval()?;
     }
     if dtype == DType::F32 {
-        view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?;
-        flat.argmax(0, false)?;
-        Tensor::rand(40_000, dtype, &mut Generator::new(1), device)?;
+        _ = view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?;
+        _ = flat.argmax(0, false)?;
+        _ = Tensor::rand(40_000, dtype, &mut Generator::new(1), device)?;
     }
     Ok(())
 }

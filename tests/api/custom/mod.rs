@@ -113,10 +113,7 @@ fn a_missing_body_is_named_and_skipped(device: &Device) -> Outcome {
         if backend == device.backend() {
             let findings = check(&[host.clone(), device.clone()])?;
             assert!(findings.is_ok() && findings.devices().contains(device), "{findings}");
-            assert_eq!(
-                findings.skipped().iter().any(|why| why.contains("no body for the cpu")),
-                backend != Backend::Cpu
-            );
+            assert_eq!(findings.skipped().any(|why| why.contains("no body for the cpu")), backend != Backend::Cpu);
             continue;
         }
         // Even with nothing to do, so that an empty input cannot hide it.

@@ -30,7 +30,7 @@ pub fn draw(report: &Report) -> String {
     body += &format!("<text x='{full:.1}' y='{}' text-anchor='middle'>copy bandwidth</text>\n", top - 6);
     for (y, row) in (top..).step_by(LINE).zip(&report.workloads) {
         let (length, baseline) = (scale * share(row).unwrap_or(0.0), y + 14);
-        let label = match (&row.seconds, share(row)) {
+        let label = match (&row.timing, share(row)) {
             (Some(timing), Some(share)) => format!("{:.0}%, {} a call", 100.0 * share, seconds(timing.call.median)),
             (Some(timing), None) => format!("{} a call", seconds(timing.call.median)),
             (None, _) => "FAILED".into(),

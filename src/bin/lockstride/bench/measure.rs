@@ -7,7 +7,7 @@ use std::{
 
 use lockstride::{
     Backend, DType, Device, Result, Tensor,
-    conformance::internal::copy_by_driver,
+    internal::copy_by_driver,
     io,
     profile::{self, Kind},
 };
@@ -102,7 +102,7 @@ fn fill(
     // This warms up the caches and the clocks.
     sample(budget / 10, on_host)?;
     let (call, kernels) = (sample(budget, on_host)?.unwrap_or_default(), sample(budget / 4, on_device)?);
-    row.seconds = Some(Timing { first: first.as_secs_f64(), call, kernels });
+    row.timing = Some(Timing { first: first.as_secs_f64(), call, kernels });
     Ok(())
 }
 

@@ -12,20 +12,20 @@ use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 use indicatif::{ProgressBar, ProgressStyle};
 use lockstride::{
     Device,
-    conformance::internal::{is_simulated, save},
+    internal::{is_simulated, save},
 };
 
 use self::{report::Report, workload::Workload};
 use crate::{
     Fatal,
-    flags::{Choice, check_outputs},
+    flags::{Choice, check_outputs, passes},
     table::plain,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Such as `cpu` or `wgpu:1` [default: the fastest present]
-    #[arg(long, value_name = "DEVICE", alias = "backend")]
+    #[arg(long, value_name = "DEVICE", visible_alias = "backend")]
     device: Option<Choice>,
     /// Also time products of your own sparse matrix
     #[arg(long, value_name = "FILE")]
@@ -78,10 +78,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         workloads.iter().try_for_each(|workload| writeln!(out, "{}", plain(&workload.name)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let device = match args.device {
-        Some(Choice(backend, index)) => Device::with_index(backend, index.unwrap_or(0))?,
-        None => Device::best()?,
-    };
+    let device = args.device.map_or_else(Device::best, Choice::open)?;
     if is_simulated(&device) && !args.check_only {
         return Err(format!("{device} is a simulator, whose times are no speed. `--check-only` runs on it").into());
     }
@@ -116,8 +113,7 @@ fn chosen(args: &Args) -> Result<Vec<Workload>, Fatal> {
         all.extend(own);
     }
     all.extend(dense::workloads(args.small));
-    let wanted = |name: &str| args.filter.is_empty() || args.filter.iter().any(|text| name.contains(text));
-    all.retain(|Workload { name, .. }| args.only.as_ref().map_or(wanted(name), |only| only == name));
+    all.retain(|Workload { name, .. }| args.only.as_ref().map_or(passes(&args.filter, name), |only| only == name));
     if all.is_empty() {
         return Err("no workload has such a name; `--list` shows them".into());
     }

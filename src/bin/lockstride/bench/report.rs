@@ -4,7 +4,8 @@ use std::{path::Path, time::Duration};
 
 use lockstride::{
     Device, DeviceKind,
-    conformance::internal::{read_versioned, table, time},
+    conformance::internal::read_versioned,
+    internal::{table, time},
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,7 @@ pub struct Report {
     lockstride: String,
     platform: String,
     device: String,
+    name: String,
     kind: String,
     driver: String,
     small: bool,
@@ -29,18 +31,23 @@ pub struct Report {
 pub struct Row {
     pub name: String,
     pub bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
     /// Absent if the result was wrong.
-    pub seconds: Option<Timing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timing: Option<Timing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
 }
 
+/// In seconds.
 #[derive(Serialize, Deserialize)]
 pub struct Timing {
     pub first: f64,
     /// By the host's clock, until the device is idle again.
     pub call: Spread,
     /// By the device's, if it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Spread>,
 }
 
@@ -69,7 +76,7 @@ pub fn seconds(seconds: f64) -> String {
 impl Row {
     /// Over the kernels' time, or else over the call's.
     pub fn bytes_per_second(&self) -> Option<f64> {
-        let Timing { call, kernels, .. } = self.seconds.as_ref().filter(|_| self.bytes > 0)?;
+        let Timing { call, kernels, .. } = self.timing.as_ref().filter(|_| self.bytes > 0)?;
         Some(self.bytes as f64 / kernels.as_ref().unwrap_or(call).median).filter(|speed| speed.is_finite())
     }
 }
@@ -79,8 +86,9 @@ impl Report {
         Self {
             format: FORMAT,
             lockstride: env!("CARGO_PKG_VERSION").into(),
-            platform: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
-            device: device.to_string(),
+            platform: format!("{} {}", std::env::consts::ARCH, std::env::consts::OS),
+            device: format!("{}:{}", device.backend(), device.info().index),
+            name: device.info().name.clone(),
             kind: device.info().kind.to_string(),
             driver: device.info().driver.clone(),
             small,
@@ -94,8 +102,8 @@ impl Report {
     }
 
     pub fn heading(&self) -> Vec<String> {
-        let Self { lockstride, platform, device, driver, .. } = self;
-        let has_no_clock = self.workloads.iter().flat_map(|row| &row.seconds).any(|timing| timing.kernels.is_none());
+        let Self { lockstride, platform, device, name, driver, .. } = self;
+        let has_no_clock = self.workloads.iter().flat_map(|row| &row.timing).any(|timing| timing.kernels.is_none());
         let remarks = [
             (
                 self.kind == DeviceKind::Software.to_string(),
@@ -105,7 +113,7 @@ impl Report {
             (self.small, "The inputs are small, so these times are mostly overhead."),
         ];
         let facts = [
-            format!("lockstride {lockstride}, {platform}, {device}, {driver}"),
+            format!("lockstride {lockstride}, {platform}, {device} ({name}), {driver}"),
             format!("The device's own copy moves {:.1} GB/s.", self.copy_bytes_per_second / 1e9),
         ];
         facts
@@ -117,7 +125,7 @@ impl Report {
     pub fn table(&self) -> String {
         let cells = |row: &Row| {
             let (mut cells, speed) = (vec![String::new(); 8], row.bytes_per_second());
-            if let Some(Timing { first, call, kernels }) = &row.seconds {
+            if let Some(Timing { first, call, kernels }) = &row.timing {
                 cells[1] = seconds(call.median);
                 cells[2] = format!("±{:.0}%", 50.0 * (call.upper_quartile - call.lower_quartile) / call.median);
                 cells[3] = kernels.as_ref().map_or("?".into(), |kernels| seconds(kernels.median));
@@ -138,7 +146,12 @@ impl Report {
         let verdict = |row: &Row| {
             vec![row.name.clone(), row.failure.as_ref().map_or("ok".into(), |why| format!("FAILED: {why}"))]
         };
-        format!("{}\n{}", self.device, table(&self.workloads.iter().map(verdict).collect::<Vec<_>>(), 1))
+        format!(
+            "{} ({})\n{}",
+            self.device,
+            self.name,
+            table(&self.workloads.iter().map(verdict).collect::<Vec<_>>(), 1)
+        )
     }
 
     pub fn compared_with(&self, old: &Self) -> Result<String, String> {
@@ -152,7 +165,7 @@ impl Report {
             self.workloads.iter().chain(old.workloads.iter().filter(|row| find(self, &row.name).is_none()))
         {
             let both = [old, self].map(|report| find(report, name).map(|at| &report.workloads[at]));
-            let calls = both.map(|row| Some(&row?.seconds.as_ref()?.call));
+            let calls = both.map(|row| Some(&row?.timing.as_ref()?.call));
             let mut cells = vec![name.clone()];
             cells.extend(both.iter().zip(calls).map(|(row, call)| match (row, call) {
                 (_, Some(call)) => seconds(call.median),

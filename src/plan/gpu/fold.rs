@@ -1,16 +1,14 @@
-//! Plans reductions, scans and dense products.
+//! Plans reductions and scans.
 
 use super::{
-    GROUP, Kernel, Pattern, Planner, WIDE, aligned,
-    kernel::{MATMUL_TILE, PATCH},
-    map::MAX_UNROLLED_NODES,
+    GROUP, Kernel, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
     parts::{Arrange, Operands, Slot, Work},
-    staging::Stage,
+    staging::{Stage, as_copy},
 };
 use crate::{
     copies::{self, Reason},
     error::Result,
-    ir::{Fold, Function, Matmul, Reduce, Scan, View},
+    ir::{Fold, Function, Reduce, Scan},
     layout::Layout,
     numerics::LANES,
     plan::{DST, EXTRA, Nest, count},
@@ -22,21 +20,12 @@ const ACROSS: i64 = 1;
 const EXCLUSIVE: i64 = 2;
 pub(super) const CARRIED: i64 = 4;
 
-/// The flags of `matmul_tiled`: the left or the right operand is closer together along its terms.
-const ALONG_TERMS: [i64; 2] = [1, 2];
-
 /// Fewer terms in all are not worth compiling a second kernel for.
 const MIN_PACKED: usize = 1 << 12;
 
 fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
     let sources = fold.terms.sources.iter().map(|source| Slot::of_source(source, fold.dst));
     Operands { finish: Some(fold.finish), ..Operands::of_map(Slot::of(fold.dst), sources, fold.terms.function) }
-}
-
-/// Reports that `view` goes through scratch memory.
-fn as_copy(view: Option<View<'_>>, plan: impl FnOnce() -> Result<()>) -> Result<()> {
-    let Some(view) = view else { return plan() };
-    copies::make(Reason::BindingLimit, view.dtype(), [view.layout(), &view.layout().unexpanded().to_dense()], plan)
 }
 
 fn folding(operands: &Operands<'_, '_>, pattern: Pattern, nest: Nest, per_group: usize, flags: i64) -> Work {
@@ -60,12 +49,10 @@ fn packing(operands: &Operands<'_, '_>, nest: &Nest) -> (usize, [bool; EXTRA]) {
     let width = (WIDE / sources().map(|(_, slot)| slot.size).max().unwrap_or(WIDE)).min(4);
     for (place, slot) in sources() {
         let others = loops[0][1..].iter().chain(loops[1]).map(|axis| axis.strides).chain([nest.start]);
-        packed[place] = slot.size * width >= 4
-            && loops[0][0].strides.0[place] == 1
-            && aligned(width, others.map(|cursor| cursor.0[place]));
+        packed[place] = slot.size * width >= 4 && is_packed(place, width, &loops[0][0], others);
     }
     let is_worthwhile =
-        count(&nest.outer) * count(&nest.inner) >= MIN_PACKED && operands.term.program.steps() <= MAX_UNROLLED_NODES;
+        count(&nest.outer) * count(&nest.inner) >= MIN_PACKED && operands.term.program.steps() <= MAX_UNROLLED_STEPS;
     match is_worthwhile && loops[0][0].size.is_multiple_of(width) && packed.contains(&true) {
         true => (width, packed),
         false => (1, [false; EXTRA]),
@@ -120,35 +107,5 @@ impl<'a> Planner<'a, '_> {
             (0..).zip(fold.terms.shape).map(|(dim, &size)| if is_moved(dim) { size } else { 1 }).collect();
         let layouts = [fold.terms.sources[far].layout(), &Layout::of(&stored)?];
         copies::make(Reason::BindingLimit, same.program.result(), layouts, plan)
-    }
-
-    pub(super) fn matmul(&mut self, matmul: &Matmul<'a>) -> Result<()> {
-        let (nest, gpu_shaped) = (Nest::of_matmul(matmul), self.limits.gpu_shaped);
-        let operands = Operands {
-            finish: Some(matmul.finish),
-            ..Operands::of_map(Slot::of(matmul.dst), matmul.operands.map(Slot::of), matmul.widen)
-        };
-        let arrange = |operands: &Operands<'_, '_>, nest: Nest| {
-            let (n, m, k) = (nest.outer[0], nest.outer[1], nest.inner[0]);
-            let is_tiled = gpu_shaped && m.size.min(n.size) >= MATMUL_TILE / 4;
-            let (pattern, side, per_group) =
-                if is_tiled { (Pattern::MatmulTiled, MATMUL_TILE, 1) } else { (Pattern::MatmulDirect, PATCH, GROUP) };
-            let along_terms = |place: usize, other: isize| {
-                if k.strides.0[place].abs() < other.abs() { ALONG_TERMS[place - 1] } else { 0 }
-            };
-            let flags = along_terms(1, m.strides.0[1]) | along_terms(2, n.strides.0[2]);
-            let items = n.size.div_ceil(side) * m.size.div_ceil(side) * count(&nest.outer[2..]) * nest.chunks();
-            Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, flags }
-        };
-        let far =
-            [0, 1].map(|side| self.is_far(&nest, 1 + side, operands.sources[side]).then_some(matmul.operands[side]));
-        let stage = |(place, view): (usize, Option<View<'_>>)| {
-            Some(Stage { places: place..place + 1, function: Function::identity(view?.dtype()) })
-        };
-        let stages: Vec<_> = (1..).zip(far).filter_map(stage).collect();
-        if stages.is_empty() {
-            return self.dense(&operands, nest, &arrange);
-        }
-        as_copy(far[0], || as_copy(far[1], || self.staged(&operands, matmul.widen, &stages, nest, &arrange)))
     }
 }

@@ -1,24 +1,56 @@
-//! Collects one thread's events. With no scope open, each hook only reads a flag.
+//! Collects one thread's events for a profile. With no scope open, each hook only reads a flag.
 
 use std::{
+    any::Any,
     cell::{Cell, RefCell},
+    fmt,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{Kind, Profile};
+use super::Device;
 use crate::{
     backend::{MAX_STOPWATCHES, Stopwatch},
-    call::{self, OnExit},
+    call::{self, OnExit, Span},
     copies::{self, Reason},
-    device::Device,
     error::{Result, error},
     ir::Op,
     plan::gpu::Launch,
 };
 
+/// What time went to. Kernels are timed by their device, and the rest by the host, so the two overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Running a kernel.
+    Kernel,
+    /// Compiling one, or loading it from the cache on disk.
+    Compile,
+    /// The rest of a call that launched kernels: checking, planning, allocating and queueing.
+    Launch,
+    /// Moving bytes to the device.
+    Upload,
+    /// Moving them from it, to the host or to another device.
+    Download,
+    /// Waiting for the device.
+    Wait,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Kernel => "kernel",
+            Self::Compile => "compilation",
+            Self::Launch => "launch overhead",
+            Self::Upload => "upload",
+            Self::Download => "download",
+            Self::Wait => "waiting",
+        })
+    }
+}
+
 #[derive(Clone)]
-pub(super) struct Event {
+pub(crate) struct Event {
     pub kind: Kind,
     pub name: Arc<str>,
     pub op: &'static str,
@@ -90,38 +122,40 @@ impl Event {
         push(self);
     }
 
-    fn around<T>(self, work: impl FnOnce() -> T) -> T {
+    /// Lasts until the result is dropped.
+    fn running(self) -> impl Any {
         ON.set(false);
-        let _end = OnExit(|| ON.set(true));
-        let result = work();
-        self.end();
-        result
+        let mut event = Some(self);
+        OnExit(move || {
+            event.take().into_iter().for_each(Self::end);
+            ON.set(true);
+        })
     }
 }
 
 /// Times `work` by the host's clock.
 pub(crate) fn on_host<T>(kind: Kind, device: &Device, bytes: usize, work: impl FnOnce() -> T) -> T {
-    if is_on() { Event::starting(kind, "", device, bytes as u64).around(work) } else { work() }
+    let _event = is_on().then(|| Event::starting(kind, "", device, bytes as u64).running());
+    work()
 }
 
-/// For a backend that must wait in the middle of a launch, which is no overhead of that launch.
-#[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "no backend stalls"))]
-pub(crate) fn stalled<T>(wait: impl FnOnce() -> T) -> T {
-    match is_on().then(|| RECORDER.with_borrow(|recorder| recorder.device.clone())).flatten() {
-        Some(device) => on_host(Kind::Wait, &device, 0, wait),
-        None => wait(),
+fn observe(span: Span) -> Option<Box<dyn Any>> {
+    match span {
+        _ if !is_on() => None,
+        Span::Call => {
+            RECORDER
+                .with_borrow_mut(|recorder| (recorder.device, recorder.launches, recorder.nested) = Default::default());
+            Some(Box::new(Overhead(Instant::now())))
+        }
+        Span::Stall => {
+            let device = RECORDER.with_borrow(|recorder| recorder.device.clone())?;
+            Some(Box::new(Event::starting(Kind::Wait, "", &device, 0).running()))
+        }
     }
 }
 
 /// Until it is dropped, the host's time that no other event has is the overhead of a public call's launches.
-pub(crate) struct Overhead(Instant);
-
-pub(crate) fn enter_call() -> Option<Overhead> {
-    is_on().then(|| {
-        RECORDER.with_borrow_mut(|recorder| (recorder.device, recorder.launches, recorder.nested) = Default::default());
-        Overhead(Instant::now())
-    })
-}
+struct Overhead(Instant);
 
 impl Drop for Overhead {
     fn drop(&mut self) {
@@ -142,7 +176,8 @@ pub(crate) fn run(device: &Device, op: &Op<'_>, launches: &[Launch<'_>]) -> Resu
     });
     let kernel = |name: &str| Event { launches: count, ..Event::starting(Kind::Kernel, name, device, op.bytes()) };
     if launches.is_empty() {
-        return kernel(op.name()).around(|| device.executing(|executor| executor.run(op, launches)));
+        let _event = kernel(op.name()).running();
+        return device.executing(|executor| executor.run(op, launches));
     }
 
     let mut names = Vec::new();
@@ -182,13 +217,13 @@ fn collect(device: &Device) -> Result<()> {
     Ok(())
 }
 
-pub(super) struct Scope {
-    start: Instant,
+pub(crate) struct Scope {
+    pub start: Instant,
     first: usize,
 }
 
 impl Scope {
-    pub(super) fn open() -> Result<Self> {
+    pub(crate) fn open() -> Result<Self> {
         let first = RECORDER.try_with(|recorder| {
             let mut recorder = recorder.borrow_mut();
             recorder.scopes += 1;
@@ -196,15 +231,16 @@ impl Scope {
         });
         let first = first.map_err(|_| error!(Unavailable, "this thread is ending"))?;
         ON.set(true);
+        call::OBSERVER.set(Some(observe));
         Ok(Self { start: Instant::now(), first })
     }
 
-    pub(super) fn close(&self) -> Result<Profile> {
+    pub(crate) fn close(&self) -> Result<Vec<Event>> {
         let unread = |Recorder { pending, events, .. }: &Recorder| Some(events[pending.last()?.0].device.clone());
         while let Some(device) = RECORDER.with_borrow(unread) {
             collect(&device)?;
         }
-        Ok(Profile::new(self.start, RECORDER.with_borrow(|recorder| recorder.events[self.first..].into())))
+        Ok(RECORDER.with_borrow(|recorder| recorder.events[self.first..].into()))
     }
 }
 
@@ -214,6 +250,7 @@ impl Drop for Scope {
             recorder.scopes -= 1;
             if recorder.scopes == 0 {
                 ON.set(false);
+                call::OBSERVER.set(None);
                 *recorder = Recorder::default();
             }
         });

@@ -1,30 +1,34 @@
 //! Finding, opening and sharing devices.
 
+pub(crate) mod recorder;
+
 use std::{
     cell::{OnceCell, RefCell},
     fmt,
+    hash::{Hash, Hasher},
     ops::Range,
     sync::Arc,
 };
 
 use parking_lot::{Mutex, ReentrantMutex};
 
+use self::recorder::Kind;
 use crate::{
     backend::{Arithmetic, Backend, DeviceInfo, DeviceKind, Executor},
-    backends, call,
+    backends,
+    call::{self, named},
     dtype::DType,
-    error::{Result, bail, named},
+    error::{Result, bail},
     host,
     ir::{Buffer, Op},
     memory::{self, Allocator, MemoryStats},
     plan::gpu,
-    profile::{self, Kind},
 };
 
 /// Where tensors live and ops run: a cheap handle that threads can share.
 ///
 /// A device runs its ops in one order, and each is atomic to other threads. Opening the same device
-/// twice gives equal handles, and it stays open until the process ends.
+/// twice gives equal handles. Unless it is lost, it stays open until the process ends.
 ///
 /// ```
 /// use lockstride::{Backend, Device};
@@ -89,7 +93,7 @@ impl Device {
     /// passing over a device goes to [`log`] at the info level.
     ///
     /// # Errors
-    /// Only if the CPU backend cannot start its threads.
+    /// If the CPU backend cannot start its threads, or a `LOCKSTRIDE_` variable has a value that makes no sense.
     pub fn best() -> Result<Self> {
         for backend in [Backend::Cuda, Backend::Wgpu] {
             let found = Self::list(backend).inspect_err(|why| log::info!("passing over {backend}: {why}"));
@@ -312,17 +316,19 @@ impl Device {
 
     /// In a profile, the device is idle before and after, so that the time is the transfer's own.
     fn transfer(&self, kind: Kind, bytes: usize, work: impl FnOnce(&mut dyn Executor) -> Result<()>) -> Result<()> {
-        if !profile::is_on() {
+        if !recorder::is_on() {
             return self.executing(work);
         }
         self.wait()?;
-        profile::on_host(kind, self, bytes, || self.executing(|executor| work(executor).and_then(|()| executor.wait())))
+        recorder::on_host(kind, self, bytes, || {
+            self.executing(|executor| work(executor).and_then(|()| executor.wait()))
+        })
     }
 
     fn wait(&self) -> Result<()> {
         let wait = || self.executing(|executor| executor.wait());
         // The CPU has no queue.
-        if self.limits().is_some() { profile::on_host(Kind::Wait, self, 0, wait) } else { wait() }
+        if self.limits().is_some() { recorder::on_host(Kind::Wait, self, 0, wait) } else { wait() }
     }
 
     pub(crate) fn run(&self, op: &Op<'_>) -> Result<()> {
@@ -331,8 +337,8 @@ impl Device {
         let services = gpu::Services { scratch: &allocate, read: &|buffer, data| self.read(buffer, 0, data) };
         let launches = self.limits().map(|limits| gpu::plan(op, &limits, services));
         let launches = launches.transpose()?.unwrap_or_default();
-        if profile::is_on() {
-            return profile::run(self, op, &launches);
+        if recorder::is_on() {
+            return recorder::run(self, op, &launches);
         }
         self.executing(|executor| executor.run(op, &launches))
     }
@@ -345,6 +351,12 @@ impl PartialEq for Device {
 }
 
 impl Eq for Device {}
+
+impl Hash for Device {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,0 +1,24 @@
+//! A changed archive would fail its checksums and get no further. So the input is the members, and this packs them.
+#![no_main]
+
+use std::io::{Cursor, Write};
+
+use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+/// Comes before each member's name, which ends at a line break.
+const MARK: u8 = 0xfe;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if bytes.first() != Some(&MARK) {
+        return lockstride_fuzz::check("x.npz", bytes);
+    }
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for member in bytes.split(|&byte| byte == MARK) {
+        let Some(end) = member.iter().position(|&byte| byte == b'\n') else { continue };
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        if archive.start_file(String::from_utf8_lossy(&member[..end]), options).is_ok() {
+            archive.write_all(&member[end + 1..]).unwrap();
+        }
+    }
+    lockstride_fuzz::check("x.npz", archive.finish().unwrap().get_ref());
+});

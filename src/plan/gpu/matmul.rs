@@ -1,0 +1,48 @@
+//! Plans a dense product.
+
+use super::{
+    GROUP, Pattern, Planner,
+    kernel::{MATMUL_TILE, PATCH},
+    parts::{Operands, Slot, Work},
+    staging::{Stage, as_copy},
+};
+use crate::{
+    error::Result,
+    ir::{Function, Matmul, View},
+    plan::{Nest, count},
+};
+
+/// The flags of `matmul_tiled`: the left or the right operand is closer together along its terms.
+const ALONG_TERMS: [i64; 2] = [1, 2];
+
+impl<'a> Planner<'a, '_> {
+    pub(super) fn matmul(&mut self, matmul: &Matmul<'a>) -> Result<()> {
+        let (nest, gpu_shaped) = (Nest::of_matmul(matmul), self.limits.gpu_shaped);
+        let operands = Operands {
+            finish: Some(matmul.finish),
+            ..Operands::of_map(Slot::of(matmul.dst), matmul.operands.map(Slot::of), matmul.widen)
+        };
+        let arrange = |operands: &Operands<'_, '_>, nest: Nest| {
+            let (n, m, k) = (nest.outer[0], nest.outer[1], nest.inner[0]);
+            let is_tiled = gpu_shaped && m.size.min(n.size) >= MATMUL_TILE / 4;
+            let (pattern, side, per_group) =
+                if is_tiled { (Pattern::MatmulTiled, MATMUL_TILE, 1) } else { (Pattern::MatmulDirect, PATCH, GROUP) };
+            let along_terms = |place: usize, other: isize| {
+                if k.strides.0[place].abs() < other.abs() { ALONG_TERMS[place - 1] } else { 0 }
+            };
+            let flags = along_terms(1, m.strides.0[1]) | along_terms(2, n.strides.0[2]);
+            let items = n.size.div_ceil(side) * m.size.div_ceil(side) * count(&nest.outer[2..]) * nest.chunks();
+            Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, flags }
+        };
+        let far =
+            [0, 1].map(|side| self.is_far(&nest, 1 + side, operands.sources[side]).then_some(matmul.operands[side]));
+        let stage = |(place, view): (usize, Option<View<'_>>)| {
+            Some(Stage { places: place..place + 1, function: Function::identity(view?.dtype()) })
+        };
+        let stages: Vec<_> = (1..).zip(far).filter_map(stage).collect();
+        if stages.is_empty() {
+            return self.dense(&operands, nest, &arrange);
+        }
+        as_copy(far[0], || as_copy(far[1], || self.staged(&operands, matmul.widen, &stages, nest, &arrange)))
+    }
+}
