@@ -19,14 +19,24 @@
 //!
 //! # Cargo features
 //!
-//! All are on by default, and none needs a toolkit or an SDK to build.
+//! None needs a toolkit or an SDK to build. To leave out the command and its dependencies, set
+//! `default-features = false` and name the others.
 //!
-//! | Feature | Adds |
-//! |---|---|
-//! | `wgpu` | [`Backend::Wgpu`] |
-//! | `cuda` | [`Backend::Cuda`] |
-//! | `conformance` | the `conformance` module, which checks your own code |
-//! | `cli` | the `lockstride` command |
+//! | Feature | Adds | Default |
+//! |---|---|---|
+//! | `wgpu` | [`Backend::Wgpu`] | yes |
+//! | `cuda` | [`Backend::Cuda`] | yes |
+//! | `conformance` | the `conformance` module, which checks your own code | yes |
+//! | `cli` | the `lockstride` command | yes |
+//! | `ndarray` | `Tensor::from_ndarray` and `Tensor::to_ndarray` | no |
+//!
+//! # Stability
+//!
+//! A program that works with one release works with every later one, and gets the same bits unless a wrong result was
+//! corrected. That covers the command's flags and JSON fields, and files that were saved. It does not cover the wording of
+//! messages and tables, the names of the library's own kernels, or hidden items. A limit such as [`MAX_RANK`] may rise.
+//!
+//! The only types of other crates in the API are `half` 2's [`f16`](struct@f16) and [`bf16`], and `ndarray` 0.17's arrays.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -94,6 +104,7 @@ pub use tensor::{Factor, Tensor, Workspace};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/tensors.md")]
+#[doc = include_str!("../docs/pytorch.md")]
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/files.md")]

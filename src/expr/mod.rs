@@ -11,7 +11,7 @@ mod statistics;
 use std::{fmt, sync::Arc};
 
 pub(crate) use self::{
-    reduce::{Reduction, finishing},
+    reduce::{Reduction, widen_and_finish},
     statistics::summed,
 };
 use crate::{

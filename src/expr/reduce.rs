@@ -1,5 +1,7 @@
 //! Runs a reduction: the expression's terms in chunks, then the chunks' results, until one is left.
 
+use std::sync::OnceLock;
+
 use super::{Expr, compile::Compiled};
 use crate::{
     args::Ints,
@@ -97,8 +99,18 @@ impl Reduction {
 }
 
 /// The last step of an op that sums in `dtype`: it makes a NaN canonical, then applies `finish`.
-pub(crate) fn finishing(dtype: DType, finish: impl FnOnce(Expr) -> Expr) -> Result<Function> {
+pub(super) fn finishing(dtype: DType, finish: impl FnOnce(Expr) -> Expr) -> Result<Function> {
     Ok(finish(Expr::argument(dtype).apply(Func::Canonical, [])).compile(None)?.function)
+}
+
+/// The first and the last step of a product in `dtype`. They are made once, since a small product takes little longer.
+pub(crate) fn widen_and_finish(dtype: DType) -> Result<&'static [Function; 2]> {
+    static MADE: [OnceLock<Result<[Function; 2]>>; DType::ALL.len()] = [const { OnceLock::new() }; _];
+    let make = || {
+        let widen = Expr::argument(dtype).to_dtype(dtype.working()).compile(None)?.function;
+        Ok([widen, finishing(dtype.working(), |sum| sum.to_dtype(dtype))?])
+    };
+    MADE[dtype as usize].get_or_init(make).as_ref().map_err(Clone::clone)
 }
 
 /// A new tensor with one result per chunk and output.

@@ -1,6 +1,11 @@
 //! Running sums: the totals of short blocks are scanned, then carried into the blocks.
 
-use super::{Expr, Reduction, compile::Compiled, finishing, reduce::chunks, statistics::summed};
+use super::{
+    Expr, Reduction,
+    compile::Compiled,
+    reduce::{chunks, finishing},
+    statistics::summed,
+};
 use crate::{
     args::Int,
     call::named,

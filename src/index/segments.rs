@@ -4,7 +4,7 @@ use super::{Marks, check_count, count_below, linear, list};
 use crate::{
     dtype::DType::I32,
     error::Result,
-    expr::{Expr, finishing},
+    expr::widen_and_finish,
     ir::{Buffer, Entries, Mirrored, Op, Pieces, SparseProduct},
     layout::{Layout, PerDim},
     numerics::PIECE,
@@ -79,8 +79,7 @@ impl Segments {
             return Ok(());
         }
         let (device, dtype, columns) = (dst.device(), dst.dtype(), dst.numel() / self.count);
-        let widen = &Expr::argument(dtype).to_dtype(dtype.working()).compile(None)?.function;
-        let finish = &finishing(dtype.working(), |sum| sum.to_dtype(dtype))?;
+        let [widen, finish] = widen_and_finish(dtype)?;
         let allocate = |round: &Pieces| device.allocate(round.slots.saturating_mul(columns), dtype.working().size());
         let (rounds, partials) = (&self.rounds[..], &self.rounds.iter().map(allocate).collect::<Result<Vec<_>>>()?);
         let (dst, dense) = (dst.operand(), dense.operand());

@@ -5,7 +5,7 @@ use crate::{
     call::named,
     dtype::DType,
     error::{Result, bail},
-    expr::{Expr, Reduction, finishing},
+    expr::{Reduction, widen_and_finish},
     ir::{Function, Op, Primitive},
     layout::{Layout, Product},
     numerics::MATMUL_CHUNK,
@@ -86,18 +86,19 @@ impl sealed::Factor for Tensor {
 
         let (left, right) =
             (left.as_matrices(0, &shapes.batch_of([m, k]))?, self.as_matrices(1, &shapes.batch_of([k, n]))?);
-        let widen = Expr::argument(dtype).to_dtype(dtype.working()).compile(None)?.function;
+        let [widen, finish] = widen_and_finish(dtype)?;
         let product = |layout, finish: &Function| {
             Self::produce(layout, finish.program.result(), device, |dst| {
-                device.run(&Op::matmul(dst, [left.operand(), right.operand()], &widen, finish))
+                device.run(&Op::matmul(dst, [left.operand(), right.operand()], widen, finish))
             })
         };
-        let narrow = |sum: Expr| sum.to_dtype(dtype);
         if k <= MATMUL_CHUNK {
-            return product(layout, &finishing(dtype.working(), narrow)?);
+            return product(layout, finish);
         }
         let partials = Layout::of(&[k.div_ceil(MATMUL_CHUNK), layout.numel()])?;
         let partials = product(partials, &Function::identity(dtype.working()))?.expr();
-        Ok(Reduction::new(partials.clone(), 0, false)?.run(partials, Primitive::Add, narrow)?.with_layout(layout))
+        Ok(Reduction::new(partials.clone(), 0, false)?
+            .run(partials, Primitive::Add, |sum| sum.to_dtype(dtype))?
+            .with_layout(layout))
     }
 }

@@ -4,6 +4,8 @@ mod create;
 mod display;
 mod elementwise;
 mod matmul;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod transfer;
 mod views;
 mod workspace;

@@ -20,6 +20,8 @@ mod indexing;
 mod large;
 mod matmul;
 mod memory;
+#[cfg(feature = "ndarray")]
+mod ndarrays;
 mod printing;
 mod products;
 mod profile;
@@ -75,6 +77,8 @@ fn main() {
         threads::TESTS,
         custom::TESTS,
         profile::TESTS,
+        #[cfg(feature = "ndarray")]
+        ndarrays::TESTS,
     ]
     .concat();
     let (arguments, mut trials) = (Arguments::from_args(), Vec::new());
