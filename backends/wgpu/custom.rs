@@ -33,7 +33,8 @@ impl<'a> Source<'a> {
         texts.header.iter().try_for_each(check_names)?;
         let helpers = custom_text::helpers(texts);
         let in_f64 = computes_in_f64(helpers.iter().map(|helper| &helper.program));
-        let mut own = prelude(&variant.constants(), trust, in_f64) + shaders!("custom/values") + &main(variant);
+        let mut own =
+            prelude(&variant.constants(), trust, in_f64) + shaders!("units/of_u32", "custom/values") + &main(variant);
         own += &emit::helpers(&helpers, &WGSL);
         own.extend(helpers.iter().map(typed));
         own.extend(variant.tensors().enumerate().map(|(at, tensor)| accessors(at, tensor, variant.written[at])));

@@ -27,6 +27,7 @@ pub(super) struct Dispatcher {
     device: wgpu::Device,
     pipelines: HashMap<Code, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
     trust: Trust,
+    moves_u64: bool,
     /// Lets a test plant a fault in the shaders.
     #[cfg(test)]
     pub edit: fn(String) -> String,
@@ -35,11 +36,12 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(device: &wgpu::Device) -> Self {
+    pub(super) fn new(device: &wgpu::Device, gpu_shaped: bool) -> Self {
         Self {
             device: device.clone(),
             pipelines: HashMap::new(),
             trust: Trust::NONE,
+            moves_u64: !gpu_shaped && device.features().contains(wgpu::Features::SHADER_INT64),
             #[cfg(test)]
             edit: |source| source,
             placeholders: std::array::from_fn(|_| create_buffer(device, 16, wgpu::BufferUsages::STORAGE)),
@@ -63,7 +65,7 @@ impl Dispatcher {
         log::debug!("compiling {code:?}");
         let pipeline = match code {
             Code::Own(kernel) => {
-                let source = source(kernel, self.trust);
+                let source = source(kernel, self.trust, self.moves_u64);
                 #[cfg(test)]
                 let source = crate::probe::edit((self.edit)(source));
                 faults.catch(|| Ok(self.pipeline(code.name(), &source, None)))?

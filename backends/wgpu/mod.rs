@@ -64,7 +64,8 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
         gpu_shaped: adapter.get_info().device_type != wgpu::DeviceType::Cpu,
     };
     let faults = Faults::watch(&device);
-    let (queue, dispatcher) = faults.catch(|| Ok((Queue::new(&device, queue, &faults), Dispatcher::new(&device))))?;
+    let (queue, dispatcher) =
+        faults.catch(|| Ok((Queue::new(&device, queue, &faults), Dispatcher::new(&device, limits.gpu_shaped))))?;
     let mut wgpu = Wgpu { device, queue, faults, dispatcher, staging: None, last_queries: None, limits };
     self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
     Ok(wgpu)

@@ -56,7 +56,7 @@ pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64
     let mut source = String::from(if native_f64 { ENABLE_F64 } else { "" });
     source.extend(constants.iter().map(|(name, value)| format!("const {name} = {value}u;\n")));
     source += &format!("const f32_trust = trust_{};\nconst f64_trust = trust_{};\n", trust.f32, trust.f64);
-    source += shaders!("launch", "units", "arithmetic/integer", "arithmetic/random", "arithmetic/casts");
+    source += shaders!("launch", "units/elements", "arithmetic/integer", "arithmetic/random", "arithmetic/casts");
     source += shaders!(
         "arithmetic/soft_f32",
         "arithmetic/soft_f64",
@@ -74,7 +74,8 @@ pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64
         )
 }
 
-pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
+/// With `in_u64`, it loads and stores 64-bit integers.
+pub(super) fn source(kernel: &Kernel, trust: Trust, in_u64: bool) -> String {
     let programs = kernel.finish.iter().chain([&kernel.term]).map(|program| &**program);
     let source = prelude(&kernel.constants(), trust, kernel.number() == Some(DType::F64) || computes_in_f64(programs));
     let mut body = body(kernel);
@@ -83,7 +84,7 @@ pub(super) fn source(kernel: &Kernel, trust: Trust) -> String {
             if dtype.is_float() { shaders!("arithmetic/number_float") } else { shaders!("arithmetic/number_integer") };
         body = fill(&body, &[("$dtype", &dtype), ("$number", &bits(dtype.size()))]);
     }
-    source + &body
+    source + if in_u64 { shaders!("units/of_u64") } else { shaders!("units/of_u32") } + &body
 }
 
 pub(super) fn computes_in_f64<'a>(programs: impl Iterator<Item = &'a Program>) -> bool {

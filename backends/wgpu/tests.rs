@@ -77,7 +77,7 @@ fn every_shader_validates_translates_and_has_its_barriers() {
     all_kernels(false).into_par_iter().for_each(|kernel| {
         // The levels of trust in f32 differ only in a constant.
         for trust in [Trust { f32: Guarded, f64: Integer }, Trust { f32: Native, f64: Native }] {
-            let source = source(&kernel, trust);
+            let source = source(&kernel, trust, false);
             let has_f64 = source.starts_with("enable wgpu_f64");
             if trust.f64 == Native && !has_f64 {
                 continue;

@@ -5,16 +5,9 @@ alias word = u32;
 alias dword = vec2<u32>;
 
 alias Unit4 = u32;
-alias Unit8 = vec2<u32>;
-alias Unit16 = vec4<u32>;
 
 fn words_of_4(unit: Unit4) -> vec4<u32> { return vec4(unit, 0u, 0u, 0u); }
-fn words_of_8(unit: Unit8) -> vec4<u32> { return vec4(unit, 0u, 0u); }
-fn words_of_16(unit: Unit16) -> vec4<u32> { return unit; }
-
 fn unit_of_4(words: vec4<u32>) -> Unit4 { return words.x; }
-fn unit_of_8(words: vec4<u32>) -> Unit8 { return words.xy; }
-fn unit_of_16(words: vec4<u32>) -> Unit16 { return words; }
 
 // Element `at` of a unit whose elements have `size` bytes.
 fn extract_word(words: vec4<u32>, at: u32, size: u32) -> word {
