@@ -1,8 +1,6 @@
 // Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so the first STAGE of a
 // block's are loaded once, coalesced, into shared memory.
 
-static_assert(STAGE > 0, "a CUDA device always stages");
-
 KERNEL(const Params params) {
     __shared__ u32 columns[STAGE + STAGE / 32];
     __shared__ Number values[STAGE + STAGE / 32];

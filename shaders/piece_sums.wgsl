@@ -25,11 +25,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let destination = target_of(piece);
     let at = place_of(destination.row, column);
     let end = start_of(piece + 1u);
+    // Software drivers would load this again for each term.
+    let per_row = per_chunk();
     var sums = Terms();
     for (var first = start_of(piece); first < end; first += BLOCK) {
         var block = Terms();
         for (var term = first; term < min(first + BLOCK, end); term++) {
-            block = add(block, terms_of(at, term, base));
+            block = add(block, terms_of(at, per_row, term, base));
         }
         sums = add(sums, block);
     }

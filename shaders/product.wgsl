@@ -3,8 +3,8 @@
 @group(0) @binding(6) var<storage, read> columns: array<u32>;
 @group(0) @binding(7) var<storage, read> values: array<Number>;
 
-fn product(at: Cursor, column: u32, value: Number) -> Terms {
-    var factors = evaluate(advance(at, per_chunk(), column));
+fn product(row: Cursor, value: Number) -> Terms {
+    var factors = evaluate(row);
     for (var lane = 0u; lane < WIDTH; lane++) {
         factors[lane] = times(value, factors[lane]);
     }

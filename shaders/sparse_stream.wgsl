@@ -43,7 +43,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             if !one_origin {
                 own = place_of(row_of(base + at, first, last), column);
             }
-            staged[padded(at)] = product(own, columns[base + at], values[base + at])[0];
+            staged[padded(at)] = product(advance(own, per_chunk(), columns[base + at]), values[base + at])[0];
         }
         workgroupBarrier();
         while next < min(end, base + STAGE) {

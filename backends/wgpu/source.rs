@@ -122,7 +122,10 @@ fn body(kernel: &Kernel) -> String {
         Pattern::Indexed => shaders!("indexed"),
         Pattern::Search => shaders!("search"),
         Pattern::Tally => shaders!("fold", "tally"),
-        Pattern::SparseColumns { .. } => shaders!("pieces", "product", "piece_sums", "sparse_columns"),
+        Pattern::SparseColumns { staged: false } => {
+            shaders!("pieces", "product", "piece_sums", "sparse_columns_unstaged")
+        }
+        Pattern::SparseColumns { staged: true } => shaders!("pieces", "product", "piece_sums", "sparse_columns"),
         Pattern::SparseStream => shaders!("pieces", "product", "sparse_stream"),
         Pattern::SparseMerge => shaders!("pieces", "piece_sums", "sparse_merge"),
     }

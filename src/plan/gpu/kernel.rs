@@ -184,7 +184,6 @@ impl Kernel {
             }
             Pattern::Indexed | Pattern::Search => {}
             Pattern::Tally => constants.push(("BINS", BINS)),
-            Pattern::SparseColumns { staged: false } => constants.extend([("BLOCK", BLOCK), ("STAGE", 0)]),
             Pattern::SparseColumns { .. } | Pattern::SparseStream | Pattern::SparseMerge => {
                 constants.extend([("BLOCK", BLOCK), ("STAGE", STAGE)])
             }
