@@ -39,7 +39,9 @@ def seeds() -> dict[str, list[bytes]]:
                 b"array integer general\n1 2\n1\n2\n",
             )
         ],
-        "npy": [npy(descr, (2, 2), bytes(4 * int(descr[2])), "u" in descr) for descr in ("|b1", ">u8", "<f2", ">f8", "<i2")],
+        "npy": [
+            npy(descr, (2, 2), bytes(4 * int(descr[2])), "u" in descr) for descr in ("|b1", ">u8", "<f2", ">f8", "<i2")
+        ],
         "npz": [
             members(x=integers(1), y=integers()),
             members(format=npy("|S3", (), b"csr"), indptr=integers(0, 1, 2), indices=integers(2, 0), **common),

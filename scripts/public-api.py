@@ -14,11 +14,16 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+# Their methods belong to another crate.
+FOREIGN = {"f16", "bf16"}
+
 
 def cargo(*arguments: str) -> str:
     environment = os.environ | {"RUSTDOCFLAGS": "--deny warnings"}
     root = Path(__file__).parent.parent
-    return subprocess.run(["cargo", *arguments], cwd=root, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.run(
+        ["cargo", *arguments], cwd=root, env=environment, stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
 
 
 def plain(markup: str) -> str:
@@ -30,7 +35,7 @@ def plain(markup: str) -> str:
 
 def lines(page: str) -> Iterator[str]:
     """An item's declaration, its methods, and the traits that it has by more than a blanket rule."""
-    own = page.split('<h2 id="blanket-implementations"')[0]
+    own = re.split('<h2 id="(?:blanket-implementations|aliased-type)"', page)[0]
     is_inherent = False
     for match in re.finditer(r'<(pre|h3|h4) class="(?:rust item-decl|code-header)">(.*?)</\1>', own, re.DOTALL):
         text = plain(match[2])
@@ -49,6 +54,9 @@ def main() -> None:
     folder = Path(about["target_directory"], "doc", "lockstride")
     for page in re.findall(r'<li><a href="([^"#]*\.html)">', (folder / "all.html").read_text()):
         path = re.sub(r"\w+\.(\w+)\.html", r"\1", page).replace("/", "::")
+        if path in FOREIGN:
+            found.add(f"{path}: re-exported")
+            continue
         found |= {f"{path}: {line}" for line in lines((folder / page).read_text()) if "Freeze for" not in line}
     print("\n".join(sorted(found)))
 

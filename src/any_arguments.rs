@@ -234,6 +234,16 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().gather(p.int(), &p.x());
     p.x().index_add_(p.int(), &p.x(), &p.x());
 
+    Tensor::eye(p.int(), p.dtype(), &p.device);
+    p.x().split(p.int(), p.int()).map(drop);
+    p.small().chunk(p.int().min(99), p.int()).map(drop);
+    p.x().t();
+    p.x().triu(p.int());
+    p.x().dot(&p.x());
+    p.x().clamp(p.expr(), p.expr());
+    p.x().isinf();
+
+    SparseTensor::eye(p.int(), p.dtype(), &p.device);
     p.x().to_sparse();
     SparseTensor::from_coo(&p.x(), &p.x(), p.shape());
     { let s = p.s(); s.indices().and_then(|at| SparseTensor::from_coo(&at, &s.values()?, s.shape().iter().map(|_| p.int().max(4)).collect::<Vec<_>>())) };

@@ -124,10 +124,7 @@ impl Compiler {
             (Item::Value(value), _) => Ok(value),
             (Item::Loose(literal), Some(dtype)) => Ok(self.number(literal, literal.to_bits(dtype)?, dtype)),
             (Item::Loose(literal), None) => {
-                bail!(
-                    DType,
-                    "nothing tells the dtype of {literal}; give it one with `Expr::from({literal}).to_dtype(..)`"
-                )
+                bail!(DType, "nothing tells the dtype of {literal}; give it one with `Expr::from(number).to_dtype(..)`")
             }
         }
     }

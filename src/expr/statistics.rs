@@ -151,5 +151,5 @@ reductions! {
     /// The square root of [`var`](Self::var).
     std(; correction: usize) = |this| this.variance(correction, Expr::sqrt);
     /// The vector norm of floats, for `p` of 1, 2 or infinity. Squares are not scaled, so they can overflow.
-    norm(p: f64;) = |this| this.norm(p);
+    norm(p: impl Into<f64>;) = |this| this.norm(p.into());
 }

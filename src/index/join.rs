@@ -188,7 +188,8 @@ pub(crate) fn check_alike<'a>(operands: impl IntoIterator<Item = (DType, &'a Dev
         if other != dtype {
             bail!(
                 DType,
-                "operand {at} is {other} and the first {dtype}, and nothing is promoted silently; cast one with `to_dtype`"
+                "the operands are {dtype} and {other}{}, and nothing is promoted silently; cast one with `to_dtype`",
+                if at > 1 { format!(" (at index {at})") } else { String::new() }
             );
         }
     }

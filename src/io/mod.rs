@@ -1,13 +1,16 @@
 //! Tensors in files: Matrix Market (`.mtx`, `.mtx.gz`), NumPy and SciPy (`.npy`, `.npz`), and `.safetensors`.
 //!
-//! ```no_run
+//! ```
 //! use lockstride::{DType, Device, io};
 //!
-//! let device = Device::best()?;
-//! let matrix = io::LoadOptions::new().dtype(DType::F32).load("graph.mtx", &device)?.into_sparse()?;
-//! let features = io::LoadOptions::new().key("features").load("nodes.npz", &device)?.into_dense()?;
-//! io::save_npy("result.npy", &matrix.matmul(&features)?)?;
-//! # Ok::<(), lockstride::Error>(())
+//! let (device, folder) = (Device::best()?, tempfile::tempdir()?);
+//! let (mtx, npy) = (folder.path().join("graph.mtx"), folder.path().join("degrees.npy"));
+//! std::fs::write(&mtx, "%%MatrixMarket matrix coordinate pattern symmetric\n3 3 2\n2 1\n3 1\n")?;
+//!
+//! let graph = io::LoadOptions::new().dtype(DType::F32).load(mtx, &device)?.into_sparse()?;
+//! io::save_npy(&npy, &graph.sum(1, false)?)?;
+//! assert_eq!(io::load(npy, &device)?.into_dense()?.to_vec::<f32>()?, [2., 1., 1.]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
 //! Saving takes any layout on any device, and waits for that device. A file that cannot be written gives an

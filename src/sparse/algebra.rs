@@ -22,6 +22,15 @@ use crate::{
 /// Arithmetic. Only stored entries take part, so an absent one stays 0 even against NaN or a division by 0.
 ///
 /// Operands must have one dtype and one device.
+///
+/// ```
+/// # use lockstride::{Backend, DType, Device, SparseTensor, Tensor};
+/// # let device = Device::new(Backend::Cpu)?;
+/// let links = Tensor::from_slice(&[0f32, 3., 1., 0.], [2, 2], &device)?.to_sparse()?;
+/// let looped = links.add(&SparseTensor::eye(2, DType::F32, &device)?)?;
+/// assert_eq!(looped.div(looped.sum(1, true)?)?.values()?.to_vec::<f32>()?, [0.25, 0.75, 0.5, 0.5]);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
 impl SparseTensor {
     /// Scales each entry, on the same pattern. `factor` is a Rust number, or a tensor or an expression that broadcasts
     /// to this shape: `[M, 1]` scales rows, and `[N]` columns. An expression is computed only at the entries.

@@ -91,6 +91,12 @@ impl SparseTensor {
         })
     }
 
+    /// The identity matrix with `n` rows, such as a graph's self loops.
+    #[track_caller]
+    pub fn eye(n: impl Int, dtype: DType, device: &crate::Device) -> Result<Self> {
+        device.call("eye", || Self::one_hot(&Tensor::arange(n, DType::I64, device)?, n, dtype))
+    }
+
     /// The same tensor, stored in its own row-major order. It does not wait.
     ///
     /// No op needs this, since a sparse tensor is always free of duplicates and sorts itself as required. It lets

@@ -12,9 +12,11 @@ use crate::{
 };
 
 /// The right operand of [`Tensor::matmul`]: a [`Tensor`] or a [`SparseTensor`](crate::SparseTensor).
+#[diagnostic::on_unimplemented(note = "a factor is a `Tensor` or a `SparseTensor`; `eval()` makes one from an `Expr`")]
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Factor: sealed::Factor {}
 
+#[diagnostic::do_not_recommend]
 impl<T: sealed::Factor> Factor for T {}
 
 pub(crate) mod sealed {
@@ -42,6 +44,14 @@ pub(crate) mod sealed {
 /// Each sum follows one written order, with f16 and bf16 multiplying and adding in f32. Integers wrap.
 /// It is an error if the operands differ in dtype or device, are bool, or have shapes that do not fit.
 /// A sparse right operand follows [the sparse rules](crate::SparseTensor::matmul).
+///
+/// ```
+/// # use lockstride::{Backend, DType, Device, Tensor};
+/// # let device = Device::new(Backend::Cpu)?;
+/// let x = Tensor::arange(6, DType::F32, &device)?.view([2, 3])?;
+/// assert_eq!(x.matmul(&x.t()?)?.to_vec::<f32>()?, [5., 14., 14., 50.]);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
 impl Tensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
     #[track_caller]

@@ -6,6 +6,7 @@ mod elementwise;
 mod matmul;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+mod shorthand;
 mod transfer;
 mod views;
 mod workspace;
@@ -114,6 +115,15 @@ impl Tensor {
     /// Another handle to the same elements.
     pub fn alias(&self) -> Self {
         self.with_layout(self.layout.clone())
+    }
+
+    /// Without this, `clone` on a reference would compile, and give the same tensor to write to.
+    #[doc(hidden)]
+    #[deprecated(note = "call `copy` for new storage, or `alias` for another handle")]
+    #[allow(clippy::should_implement_trait)]
+    #[track_caller]
+    pub fn clone(&self) -> Result<Self> {
+        self.copy()
     }
 
     /// A copy in new storage, with no gaps and with its dimensions in the same order in memory.

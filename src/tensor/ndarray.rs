@@ -42,9 +42,10 @@ impl Tensor {
             let Some(run) = array.as_slice_memory_order().filter(|run| !run.is_empty()) else {
                 return Self::from_slice(&host::collect(array.iter().copied())?, shape, device);
             };
-            let backwards = shape.iter().zip(strides).filter(|(_, stride)| stride.is_negative());
-            let first: usize = backwards.map(|(size, stride)| (size - 1) * stride.unsigned_abs()).sum();
-            Self::from_slice(run, run.len(), device)?.as_strided(shape, strides, first)
+            let distances: Vec<_> = strides.iter().map(|stride| stride.unsigned_abs()).collect();
+            let forwards = Self::from_slice(run, run.len(), device)?.as_strided(shape, distances, 0)?;
+            let mut backwards = (0..shape.len()).filter(|&dim| strides[dim] < 0);
+            backwards.try_fold(forwards, |view, dim| view.slice(dim, None, None, -1))
         })
     }
 

@@ -28,6 +28,16 @@ macro_rules! updates {
 ///
 /// A tensor in which two indices share an element, as after `expand`, gives an
 /// [`Overlap`](crate::ErrorKind::Overlap) error, except from `fill_`. A refused write changes nothing.
+///
+/// ```
+/// # use lockstride::{Backend, DType, Device, Tensor};
+/// # let device = Device::new(Backend::Cpu)?;
+/// let x = Tensor::zeros([2, 2], DType::I32, &device)?;
+/// x.select(1, 0)?.fill_(3)?;
+/// x.add_(x.t()?)?;
+/// assert_eq!(x.to_vec::<i32>()?, [6, 3, 3, 0]);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
 impl Tensor {
     /// Writes an expression's values, as one kernel with no temporary.
     #[track_caller]

@@ -116,9 +116,9 @@ fn the_report(device: &Device) -> Outcome {
         |rows| format!("    2 × f32, shape [{rows}, 64] with strides [1, 32] → [64, 1]: the tensor is not contiguous");
     let expected = [
         "87.5 KiB in 20 copies",
-        &format!("{file}:{}:15: reshape: 80.0 KiB in 10 copies", line + 1),
+        &format!("{file}:{}:19: reshape: 80.0 KiB in 10 copies", line + 1),
         "    10 × f32, shape [32, 64] with strides [1, 32] → [64, 1]: strides cannot express the new shape",
-        &format!("{file}:{line}:46: contiguous: 7.5 KiB in 10 copies"),
+        &format!("{file}:{line}:50: contiguous: 7.5 KiB in 10 copies"),
         &small(5),
         &small(4),
         &small(3),

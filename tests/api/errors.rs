@@ -114,7 +114,7 @@ fn products(device: &Device) -> Outcome {
     refused(g.bmm(&dense(&[3, 3, 1], DType::F32)), Kind::Shape, "bmm", "[2, 2, 3] and [3, 3, 1]");
     refused(g.bmm(&dense(&[3, 1], DType::F32)), Kind::Shape, "bmm", "`matmul` broadcasts");
     refused(g.bmm(&dense(&[2, 2, 1], DType::F32)), Kind::Shape, "bmm", "3 columns meet 2 rows");
-    refused(g.bmm(&dense(&[2, 3, 1], DType::F64)), Kind::DType, "bmm", "is f64 and the first f32");
+    refused(g.bmm(&dense(&[2, 3, 1], DType::F64)), Kind::DType, "bmm", "are f32 and f64");
     refused(g.matmul(&dense(&[3, 3, 1], DType::F32)), Kind::Shape, "matmul", "the batch dimensions");
     let wide = SparseTensor::from_coo(&indices, &values, [1, 1, 1u64 << 32])?;
     refused(wide.matmul(&values.expand(1u64 << 32)?), Kind::Limit, "matmul", "4294967296 terms");

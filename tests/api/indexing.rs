@@ -226,7 +226,7 @@ fn refusals(device: &Device) -> Outcome {
 
     refused(Tensor::cat(&[] as &[Tensor], 0), Kind::Argument, "cat", "empty");
     refused(Tensor::cat(&[&x, &x.transpose(0, 1)?], 0), Kind::Shape, "cat", "tensor 1 has shape [3, 2]");
-    refused(Tensor::stack(&[&x, &x.to_dtype(DType::F16)?], 0), Kind::DType, "stack", "operand 1 is f16");
+    refused(Tensor::stack(&[&x, &x.to_dtype(DType::F16)?], 0), Kind::DType, "stack", "are f32 and f16");
     refused(Tensor::stack(&[&x, &x.select(0, 0)?], 0), Kind::Shape, "stack", "[3]");
     refused(x.repeat([2]), Kind::Argument, "repeat", "each dimension");
     refused(x.repeat([u64::MAX, 1]), Kind::Limit, "repeat", "limit");

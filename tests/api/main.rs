@@ -27,6 +27,7 @@ mod products;
 mod profile;
 mod random;
 mod reductions;
+mod shorthands;
 mod sparse;
 mod sparse_algebra;
 mod support;
@@ -77,6 +78,7 @@ fn main() {
         threads::TESTS,
         custom::TESTS,
         profile::TESTS,
+        shorthands::TESTS,
         #[cfg(feature = "ndarray")]
         ndarrays::TESTS,
     ]
