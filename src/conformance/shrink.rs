@@ -86,7 +86,7 @@ fn smaller(steps: &[Json], values: &Observation) -> Vec<Vec<Json>> {
         steps.iter().enumerate().filter(|(_, step)| step["op"].as_str().is_some_and(|op| op.ends_with("sample")))
     {
         for field in ["layout", "offset"].into_iter().filter(|&field| !step[field].is_null()) {
-            all.push(with(at, edited(step, |step| drop(step.shift_remove(field)))));
+            all.push(with(at, edited(step, |step| step.retain(|name, _| name != field))));
         }
         for field in ["shape", "lengths"] {
             for (dim, size) in step[field].as_array().into_iter().flatten().enumerate() {
