@@ -97,8 +97,12 @@ impl Pool {
     fn compressed(&mut self, form: fn(&SparseTensor) -> Result<Compressed>) -> Result<([Tensor; 3], Vec<i64>)> {
         let sparse = self.s();
         let Compressed { pointers, indices, values } = form(&sparse)?;
-        let parts = [pointers, indices, values].map(|part| if self.random.below(4) == 0 { self.x() } else { part });
-        Ok((parts, if self.flag() { self.shape() } else { sparse.shape().iter().map(|&size| size as i64).collect() }))
+        Ok(self.some_replaced([pointers, indices, values], sparse.shape()))
+    }
+
+    fn some_replaced<const N: usize>(&mut self, parts: [Tensor; N], shape: &[usize]) -> ([Tensor; N], Vec<i64>) {
+        let parts = parts.map(|part| if self.random.below(4) == 0 { self.x() } else { part });
+        (parts, if self.flag() { self.shape() } else { shape.iter().map(|&size| size as i64).collect() })
     }
 
     fn mtx(&mut self) -> MtxOptions {
@@ -245,7 +249,7 @@ const CALLS: &[Call] = &calls! { |p|
 
     SparseTensor::eye(p.int(), p.dtype(), &p.device);
     p.x().to_sparse();
-    SparseTensor::from_coo(&p.x(), &p.x(), p.shape());
+    { let s = p.s(); let ([a, b], shape) = p.some_replaced([s.indices()?, s.values()?], s.shape()); SparseTensor::from_coo(&a, &b, shape) };
     { let s = p.s(); s.indices().and_then(|at| SparseTensor::from_coo(&at, &s.values()?, s.shape().iter().map(|_| p.int().max(4)).collect::<Vec<_>>())) };
     { let ([a, b, c], shape) = p.compressed(SparseTensor::to_csr)?; SparseTensor::from_csr(&a, &b, &c, shape) };
     { let ([a, b, c], shape) = p.compressed(SparseTensor::to_csc)?; SparseTensor::from_csc(&a, &b, &c, shape) };
@@ -294,7 +298,8 @@ const CALLS: &[Call] = &calls! { |p|
 
 /// How often each call succeeded.
 fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
-    let dense = [DType::I64, DType::F32].map(|dtype| Tensor::arange(4, dtype, device)?.view([2, 2]));
+    let first = |(dtype, shape): (DType, &[usize])| Tensor::arange(4, dtype, device)?.view(shape);
+    let dense = [(DType::F32, &[1, 2, 2][..]), (DType::I64, &[2, 2]), (DType::F32, &[2, 2])].map(first);
     let dense: Vec<_> = dense.into_iter().collect::<Result<_>>()?;
     let sparse = dense.iter().map(Tensor::to_sparse).collect::<Result<_>>()?;
     let (generator, folder) = (Generator::new(seed), tempfile::tempdir().unwrap());
