@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::{Expr, compile::Compiled};
 use crate::{
-    args::Ints,
+    args::{Ints, dims_or_all},
     device::Device,
     dtype::DType,
     error::{Result, bail},
@@ -43,13 +43,13 @@ impl Reduction {
     }
 
     /// The dimensions that a user's list stands for, rising.
-    pub(crate) fn dims_of<D: Ints>(dims: D, shape: &[usize]) -> Result<PerDim<usize>> {
-        let named = layout::distinct_dims(&dims.list(), shape)?;
+    pub(crate) fn dims_of(dims: impl Ints, shape: &[usize]) -> Result<PerDim<usize>> {
+        let named = layout::distinct_dims(&dims_or_all(dims, shape.len()), shape)?;
         // PyTorch would reduce everything here and NumPy nothing, so neither is a safe guess.
-        if named.is_empty() && !D::IS_UNIT && !shape.is_empty() {
+        if named.is_empty() && !shape.is_empty() {
             bail!(Dim, "the list of dimensions is empty; pass `()` to reduce all of shape {shape:?}");
         }
-        Ok((0..shape.len()).filter(|dim| named.is_empty() || named.contains(dim)).collect())
+        Ok((0..shape.len()).filter(|dim| named.contains(dim)).collect())
     }
 
     /// The number of terms in each result.

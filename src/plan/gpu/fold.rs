@@ -28,15 +28,10 @@ fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
     Operands { finish: Some(fold.finish), ..Operands::of_map(Slot::of(fold.dst), sources, fold.terms.function) }
 }
 
-fn folding(operands: &Operands<'_, '_>, pattern: Pattern, nest: Nest, per_group: usize, flags: i64) -> Work {
+fn folding(kernel: Kernel, nest: Nest, per_group: usize, flags: i64) -> Work {
     let flags = flags | if nest.outputs_are_closer() { ACROSS } else { 0 };
-    Work {
-        kernel: operands.kernel(pattern, 1, |_| false),
-        items: count(&nest.outer) * nest.chunks(),
-        per_group,
-        nest,
-        flags,
-    }
+    let outputs_per_item = if kernel.across { kernel.width } else { 1 };
+    Work { kernel, items: count(&nest.outer) * nest.chunks() / outputs_per_item, per_group, nest, flags }
 }
 
 /// How many neighbouring terms or outputs a thread of a reduction takes at once, and by place, where that is one load.
@@ -69,17 +64,18 @@ impl<'a> Planner<'a, '_> {
         self.fold(&reduce.fold, &operands, nest, &|operands, nest| {
             let (width, packed) = packing(operands, &nest);
             let across = width > 1 && nest.outputs_are_closer();
-            let (results, terms) = if across { (width, 1) } else { (1, width) };
-            let work = folding(operands, pattern, nest, if in_lanes { GROUP / LANES * terms } else { GROUP }, 0);
             let kernel = Kernel { across, ..operands.kernel(pattern, width, |place| packed[place]) };
-            Work { kernel, items: work.items / results, ..work }
+            let abreast = if across { 1 } else { width };
+            folding(kernel, nest, if in_lanes { GROUP / LANES * abreast } else { GROUP }, 0)
         })
     }
 
     pub(super) fn scan(&mut self, scan: &Scan<'a>) -> Result<()> {
         let carries = Some(Slot::new(scan.carries, scan.fold.terms.function.program.result()));
         let flags = if scan.exclusive { EXCLUSIVE } else { 0 } | if scan.carries.bytes() > 0 { CARRIED } else { 0 };
-        let arrange = |operands: &Operands<'_, '_>, nest| folding(operands, Pattern::Scan, nest, GROUP, flags);
+        let arrange = |operands: &Operands<'_, '_>, nest| {
+            folding(operands.kernel(Pattern::Scan, 1, |_| false), nest, GROUP, flags)
+        };
         self.fold(&scan.fold, &Operands { carries, ..operands(&scan.fold) }, Nest::of_scan(scan), &arrange)
     }
 
