@@ -55,25 +55,20 @@ FUNCTION u32 first_piece(const Params& params) {
     return u32(argument(params, FIRST)) + number / u32(argument(params, TILES)) * u32(argument(params, PER_GROUP));
 }
 
-// Sums with one thread per piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their
-// loads and stores coalesce.
-template <typename Load> FUNCTION void sum_pieces(const Params& params, Load terms_of) {
-    u32 number = u32(params.first_group) + blockIdx.x;
+// One thread's piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their loads and
+// stores coalesce.
+struct Share {
+    bool is_idle;
+    u32 piece, slot;
+    Cursor at;
+};
+
+FUNCTION Share share_of(const Params& params) {
+    u32 number = u32(params.first_group) + blockIdx.x, end = argument(params, END);
     u32 per_group = argument(params, PER_GROUP), tiles = argument(params, TILES), threads = GROUP / per_group;
     u32 piece = first_piece(params) + threadIdx.x / threads;
     u32 column = (number % tiles * threads + threadIdx.x % threads) * WIDTH;
-    if (threadIdx.x / threads >= per_group || piece >= u32(argument(params, END)) || column >= u32(params.terms)) return;
-
-    Target target = target_of(params, piece);
-    Cursor at = place_of(params, target.row, column);
-    Terms sums = {};
-    u32 end = start_of(params, piece + 1);
-    for (u32 first = start_of(params, piece); first < end; first += BLOCK) {
-        Terms block = {};
-        u32 stop = min(first + BLOCK, end);
-#pragma unroll 4
-        for (u32 term = first; term < stop; term++) block = add(block, terms_of(at, term));
-        sums = add(sums, block);
-    }
-    store_sums(params, at, target.slot, sums);
+    bool is_idle = threadIdx.x / threads >= per_group || piece >= end || column >= u32(params.terms);
+    Target target = target_of(params, min(piece, end - 1));
+    return {is_idle, piece, target.slot, place_of(params, target.row, column)};
 }

@@ -1,20 +1,45 @@
-// Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so the first STAGE of a
-// block's are loaded once, coalesced, into shared memory.
+// Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so a block loads it once,
+// coalesced, into shared memory. Each round takes a slice of every piece, so that long pieces do not wait for each other.
 
 KERNEL(const Params params) {
+    __shared__ u32 bounds[GROUP + 1], longest;
     __shared__ u32 columns[STAGE + STAGE / 32];
     __shared__ Number values[STAGE + STAGE / 32];
 
-    u32 first = first_piece(params), end = min(first + u32(argument(params, PER_GROUP)), u32(argument(params, END)));
-    u32 base = start_of(params, first), count = min(STAGE, start_of(params, end) - base);
-    for (u32 at = threadIdx.x; at < count; at += GROUP) {
-        columns[padded(at)] = column_of(params, base + at);
-        values[padded(at)] = value_of(params, base + at);
-    }
+    u32 thread = threadIdx.x, first = first_piece(params), per_group = argument(params, PER_GROUP);
+    u32 pieces = min(per_group, u32(argument(params, END)) - first);
+    for (u32 at = thread; at <= pieces; at += GROUP) bounds[at] = start_of(params, first + at);
+    if (thread == 0) longest = 0;
     __syncthreads();
-    sum_pieces(params, [&](const Cursor& at, u32 entry) {
-        u32 own = entry - base;
-        u32 column = own < STAGE ? columns[padded(own)] : column_of(params, entry);
-        return product(params, at, column, own < STAGE ? values[padded(own)] : value_of(params, entry));
-    });
+    if (thread < pieces) atomicMax(&longest, bounds[thread + 1] - bounds[thread]);
+
+    Share share = share_of(params);
+    u32 own = share.piece - first, count = share.is_idle ? 0 : bounds[own + 1] - bounds[own];
+    u32 shift = 31 - __clz(STAGE / per_group), slice = 1 << shift, next = 0;
+    Terms sums = {}, block = {};
+    for (u32 done = 0;; done += slice) {
+        for (u32 at = thread; at < pieces << shift; at += GROUP) {
+            u32 entry = bounds[at >> shift] + done + (at & (slice - 1));
+            if (entry < bounds[(at >> shift) + 1]) {
+                columns[padded(at)] = column_of(params, entry);
+                values[padded(at)] = value_of(params, entry);
+            }
+        }
+        __syncthreads();
+        for (u32 end = min(count, done + slice); next < end;) {
+            u32 stop = min(end, next - next % BLOCK + BLOCK);
+#pragma unroll 4
+            for (; next < stop; next++) {
+                u32 at = padded((own << shift) + next - done);
+                block = add(block, product(params, share.at, columns[at], values[at]));
+            }
+            if (next % BLOCK == 0) {
+                sums = add(sums, block);
+                block = {};
+            }
+        }
+        if (done + slice >= longest) break;
+        __syncthreads();
+    }
+    if (!share.is_idle) store_sums(params, share.at, share.slot, add(sums, block));
 }

@@ -42,6 +42,39 @@ fn place_of(row: u32, column: u32) -> Cursor {
     return locate(locate(start(), INNER, 0u, column), OUTER, 0u, row);
 }
 
+// Of this workgroup.
+fn first_piece(group: u32) -> u32 {
+    return argument(FIRST) + (launch.first_group + group) / argument(TILES) * argument(PER_GROUP);
+}
+
+// One thread's piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their loads and
+// stores coalesce.
+struct Share {
+    is_idle: bool,
+    piece: u32,
+    slot: u32,
+    at: Cursor,
+}
+
+fn share_of(group: u32, thread: u32) -> Share {
+    let per_group = argument(PER_GROUP);
+    let end = argument(END);
+    let threads = GROUP / per_group;
+    let piece = first_piece(group) + thread / threads;
+    let column = ((launch.first_group + group) % argument(TILES) * threads + thread % threads) * WIDTH;
+    let is_idle = thread / threads >= per_group || piece >= end || column >= launch.params.terms;
+    let destination = target_of(min(piece, end - 1u));
+    return Share(is_idle, piece, destination.slot, place_of(destination.row, column));
+}
+
+fn add(a: Terms, b: Terms) -> Terms {
+    var sums: Terms;
+    for (var lane = 0u; lane < WIDTH; lane++) {
+        sums[lane] = plus(a[lane], b[lane]);
+    }
+    return sums;
+}
+
 fn store_sums(at: Cursor, slot: u32, sums: Terms) {
     var results: Results;
     for (var lane = 0u; lane < WIDTH; lane++) {

@@ -16,9 +16,8 @@ fn row_of(entry: u32, first: u32, last: u32) -> u32 {
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let number = launch.first_group + group.x;
-    let column = number % argument(TILES);
-    let first = argument(FIRST) + number / argument(TILES) * argument(PER_GROUP);
+    let column = (launch.first_group + group.x) % argument(TILES);
+    let first = first_piece(group.x);
     let last = min(first + argument(PER_GROUP), argument(END)) - 1u;
     let rows = vec2(target_of(first).row, target_of(last).row);
     let batches = rows / size_of(OUTER, 0u);

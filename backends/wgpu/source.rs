@@ -125,7 +125,7 @@ fn body(kernel: &Kernel) -> String {
         Pattern::SparseColumns { staged: false } => {
             shaders!("pieces", "product", "piece_sums", "sparse_columns_unstaged")
         }
-        Pattern::SparseColumns { staged: true } => shaders!("pieces", "product", "piece_sums", "sparse_columns"),
+        Pattern::SparseColumns { staged: true } => shaders!("pieces", "product", "sparse_columns"),
         Pattern::SparseStream => shaders!("pieces", "product", "sparse_stream"),
         Pattern::SparseMerge => shaders!("pieces", "piece_sums", "sparse_merge"),
     }

@@ -71,7 +71,9 @@ fn of_products(device: &Device) -> Outcome {
         (&[3, 20, 0, 9], 64),
         (&[3, 20, 0, 9], 256),
         (&[700, 1, 2, 1], 1),
+        (&[700, 1, 2, 1], 16),
         (&[700, 1, 2, 1], 64),
+        (&[40, 33], 8),
     ] {
         // So many that no two entries select the same sector.
         let inner = if columns == 1 { 1 << 18 } else { 4096 };
