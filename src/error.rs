@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// The result of every call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,6 +14,7 @@ pub struct Error {
     kind: ErrorKind,
     op: &'static str,
     message: String,
+    io_kind: Option<io::ErrorKind>,
 }
 
 /// What went wrong.
@@ -64,7 +65,12 @@ pub enum ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, op: "lockstride", message }
+        Self { kind, op: "lockstride", message, io_kind: None }
+    }
+
+    pub(crate) fn io(why: impl Into<io::Error>) -> Self {
+        let why = why.into();
+        Self { io_kind: Some(why.kind()), ..Self::new(ErrorKind::Io, why.to_string()) }
     }
 
     /// What went wrong.
@@ -75,6 +81,17 @@ impl Error {
     /// The public operation that was called, such as `"view"`.
     pub fn op(&self) -> &'static str {
         self.op
+    }
+
+    /// For an [`Io`](ErrorKind::Io) error, what the system reported.
+    ///
+    /// ```
+    /// let error = lockstride::io::load("absent.npy", &lockstride::Device::best()?).unwrap_err();
+    /// assert_eq!(error.io_kind(), Some(std::io::ErrorKind::NotFound));
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.io_kind
     }
 
     /// The message without the operation.

@@ -2,11 +2,10 @@
 
 use std::{fmt, io::Write};
 
-use super::stream::failed;
 use crate::{
     device::Device,
     dtype::{DType, Element, with_dtype},
-    error::{Result, bail},
+    error::{Error, Result, bail},
     host,
     layout::{Layout, PerDim},
     literal::{self, Literal},
@@ -116,5 +115,5 @@ pub(super) fn with_bytes<R>(tensor: &Tensor, borrow: impl FnOnce(&[u8]) -> Resul
 }
 
 pub(super) fn write_elements(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
-    with_bytes(tensor, |bytes| out.write_all(bytes).map_err(failed))
+    with_bytes(tensor, |bytes| out.write_all(bytes).map_err(Error::io))
 }

@@ -18,6 +18,7 @@
 
 mod archive;
 mod content;
+mod fused;
 mod load;
 mod mtx;
 mod npy;

@@ -11,12 +11,12 @@ use std::{
 use super::{
     content::{self, Content, Stored},
     quoted,
-    stream::{self, Source, failed},
+    stream::{self, Source},
 };
 use crate::{
     call::named,
     dtype::DType,
-    error::{Result, bail, error},
+    error::{Error, Result, bail, error},
     layout::Layout,
     tensor::Tensor,
 };
@@ -55,13 +55,13 @@ pub(super) fn write(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let Some((_, code)) = CODES.iter().find(|(stored, _)| *stored == Stored::Own(tensor.dtype())) else {
         bail!(Unsupported, "NumPy has no {}; f32 holds its values exactly, and safetensors has it", tensor.dtype());
     };
-    out.write_all(&preamble(code, tensor.shape())).map_err(failed)?;
+    out.write_all(&preamble(code, tensor.shape())).map_err(Error::io)?;
     content::write_elements(out, tensor)
 }
 
 /// Writes a scalar of NumPy's `bytes_` type.
 pub(super) fn write_text(out: &mut dyn Write, text: &str) -> Result<()> {
-    out.write_all(&[&preamble(&format!("S{}", text.len()), &[]), text.as_bytes()].concat()).map_err(failed)
+    out.write_all(&[&preamble(&format!("S{}", text.len()), &[]), text.as_bytes()].concat()).map_err(Error::io)
 }
 
 /// What comes before the row-major elements in a file.

@@ -13,8 +13,9 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::Sim
 use super::{
     archive::{self, Archive},
     content::Content,
+    fused::Fused,
     npy, quoted,
-    stream::{self, Source, failed, unreadable},
+    stream::{self, Source, unreadable},
 };
 use crate::{
     call::named,
@@ -61,7 +62,7 @@ pub fn save_npz(
 }
 
 pub(super) struct Writer<W: Write + Seek> {
-    zip: ZipWriter<W>,
+    zip: ZipWriter<Fused<W>>,
     options: SimpleFileOptions,
 }
 
@@ -69,7 +70,7 @@ impl<W: Write + Seek> Writer<W> {
     pub(super) fn new(out: W, method: CompressionMethod) -> Self {
         // Like NumPy, always use zip64, without which a member ends at 4 GiB.
         Self {
-            zip: ZipWriter::new(out),
+            zip: ZipWriter::new(Fused::new(out)),
             options: SimpleFileOptions::DEFAULT.compression_method(method).large_file(true),
         }
     }
@@ -84,12 +85,12 @@ impl<W: Write + Seek> Writer<W> {
         if name.contains('\0') || member.len() > u16::MAX.into() {
             bail!(Argument, "the name {} has a NUL or is too long for a zip archive", quoted(name));
         }
-        self.zip.start_file(member, self.options).map_err(failed)?;
+        self.zip.start_file(member, self.options).map_err(Error::io)?;
         Ok(&mut self.zip)
     }
 
     pub(super) fn finish(self) -> Result<()> {
-        self.zip.finish().map(drop).map_err(failed)
+        self.zip.finish().map_err(Error::io)?.finish().map_err(Error::io)
     }
 }
 

@@ -22,12 +22,12 @@ use serde::{
 use super::{
     archive::{self, Archive},
     content::{self, Content, Stored},
-    stream::{self, Source, failed},
+    stream::{self, Source},
 };
 use crate::{
     call::named,
     dtype::DType,
-    error::{Result, bail, error},
+    error::{Error, Result, bail, error},
     layout::Layout,
     literal,
     tensor::Tensor,
@@ -106,12 +106,12 @@ fn write(out: &mut dyn Write, tensors: &[(String, Tensor)]) -> Result<()> {
         (name, TensorInfo { dtype: code(tensor.dtype()), shape: tensor.shape().into(), data_offsets })
     });
     let mut header = Vec::new();
-    serde_json::Serializer::new(&mut header).collect_map(entries).map_err(failed)?;
+    serde_json::Serializer::new(&mut header).collect_map(entries).map_err(Error::io)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     if header.len() > MAX_HEADER {
         bail!(Limit, "the header takes {} bytes, and the limit is {MAX_HEADER}", header.len());
     }
-    out.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| out.write_all(&header)).map_err(failed)?;
+    out.write_all(&(header.len() as u64).to_le_bytes()).and_then(|()| out.write_all(&header)).map_err(Error::io)?;
     order.iter().map(|&at| &tensors[at]).try_for_each(|(name, tensor)| {
         content::write_elements(out, tensor).map_err(|error| archive::within(name, error))
     })
@@ -161,7 +161,7 @@ impl Archive for Safetensors {
     fn content(&mut self, at: usize) -> Result<Content> {
         let TensorInfo { dtype, ref shape, data_offsets: (start, end) } = self.infos[at];
         let (stored, shape) = (stored(dtype)?, Layout::of(shape)?.shape().into());
-        self.source.reader.seek(SeekFrom::Start(self.start + start as u64)).map_err(failed)?;
+        self.source.reader.seek(SeekFrom::Start(self.start + start as u64)).map_err(Error::io)?;
         let bytes = self.source.lend().take(end - start)?;
         Ok(Content {
             shape,

@@ -19,8 +19,8 @@ pub(super) struct Source<R = BufReader<File>> {
 
 impl Source {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(failed)?;
-        let found = file.metadata().map_err(failed)?;
+        let file = File::open(path).map_err(Error::io)?;
+        let found = file.metadata().map_err(Error::io)?;
         Ok(Self { reader: BufReader::new(file), left: if found.is_file() { found.len() } else { u64::MAX } })
     }
 }
@@ -58,13 +58,9 @@ pub(super) fn append<T: Copy>(items: &mut Vec<T>, more: &[T]) -> Result<()> {
 /// What the system did not report comes from a decompressor, and so is a fault of the content.
 pub(super) fn unreadable(why: io::Error) -> Error {
     match why.raw_os_error() {
-        Some(_) => failed(why),
+        Some(_) => Error::io(why),
         None => error!(Format, "the file is damaged or cut short: {why}"),
     }
-}
-
-pub(super) fn failed(why: impl std::fmt::Display) -> Error {
-    error!(Io, "{why}")
 }
 
 /// Replaces the file at `path` if `write` succeeds.
@@ -74,5 +70,5 @@ pub(super) fn save(path: &Path, write: impl FnOnce(&mut BufWriter<&mut File>) ->
         write(&mut out).map_err(io::Error::other)?;
         out.flush()
     });
-    saved.map_err(|why| why.downcast().unwrap_or_else(failed).at(path.display()))
+    saved.map_err(|why| why.downcast().unwrap_or_else(Error::io).at(path.display()))
 }

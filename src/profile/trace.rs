@@ -12,7 +12,7 @@ use super::{Kind, Profile};
 use crate::{
     call::named,
     device::recorder::Event,
-    error::{Result, error},
+    error::{Error, Result},
     file,
 };
 
@@ -29,7 +29,7 @@ impl Profile {
         let path = path.as_ref();
         named("save_trace", || {
             file::replace(path, |file| self.write_trace(BufWriter::new(file)))
-                .map_err(|why| error!(Io, "{}: {why}", path.display()))
+                .map_err(|why| Error::io(why).at(path.display()))
         })
     }
 

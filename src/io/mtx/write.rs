@@ -11,11 +11,11 @@ use super::Symmetry;
 use crate::{
     call::named,
     dtype::DType,
-    error::{Result, bail},
+    error::{Error, Result, bail},
     host,
     io::{
         content::{self, Stored},
-        stream::{self, failed},
+        stream,
     },
     literal::Literal,
     sparse::SparseTensor,
@@ -93,9 +93,9 @@ impl MtxOptions {
                     self.check(row, column, value(row, column), Some(value(column, row)))
                 })?;
             }
-            writeln!(out, "{}\n{rows} {columns}", self.banner("array", dtype)).map_err(failed)?;
+            writeln!(out, "{}\n{rows} {columns}", self.banner("array", dtype)).map_err(Error::io)?;
             let mut places = self.symmetry.places(rows, columns);
-            places.try_for_each(|(row, column)| end_line(out, value(row, column))).map_err(failed)
+            places.try_for_each(|(row, column)| end_line(out, value(row, column))).map_err(Error::io)
         })
     }
 
@@ -118,12 +118,12 @@ impl MtxOptions {
             }
             let mut kept = places.iter().enumerate().filter(|&(_, &(row, column))| row >= self.symmetry.top(column));
             let (banner, count) = (self.banner("coordinate", dtype), kept.clone().count());
-            writeln!(out, "{banner}\n{rows} {columns} {count}").map_err(failed)?;
+            writeln!(out, "{banner}\n{rows} {columns} {count}").map_err(Error::io)?;
             kept.try_for_each(|(at, (row, column))| match self.pattern {
                 true => writeln!(out, "{} {}", row + 1, column + 1),
                 false => write!(out, "{} {} ", row + 1, column + 1).and_then(|()| end_line(out, value(at))),
             })
-            .map_err(failed)
+            .map_err(Error::io)
         })
     }
 
@@ -194,7 +194,7 @@ fn save_text(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> R
         // The encoder is slow on the few bytes that formatting hands it at a time.
         let mut text = BufWriter::new(GzEncoder::new(out, Compression::default()));
         write(&mut text)?;
-        text.into_inner().map_err(failed)?.try_finish().map_err(failed)
+        text.into_inner().map_err(Error::io)?.try_finish().map_err(Error::io)
     })
 }
 

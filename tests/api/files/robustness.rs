@@ -82,6 +82,12 @@ fn a_failed_write_leaves_the_old_file(device: &Device) -> Outcome {
     assert_eq!(LoadOptions::new().key("old").load(&path, device)?.into_dense()?.to_vec::<f32>()?, x.to_vec::<f32>()?);
     refused(io::save_npy(folder.path(), &x), Kind::Io, "save_npy", "");
     assert_eq!(folder.path().read_dir()?.count(), 1);
+    let astray = io::save_npz(folder.path().join("absent/x.npz"), [("a", &x)]).unwrap_err();
+    assert_eq!(astray.io_kind(), Some(std::io::ErrorKind::NotFound));
+    #[cfg(target_os = "linux")]
+    for full in [io::save_npz("/dev/full", [("a", &x)]), io::save_mtx("/dev/full", &x.view([100, -1])?)] {
+        assert_eq!(full.unwrap_err().io_kind(), Some(std::io::ErrorKind::StorageFull));
+    }
     Ok(())
 }
 

@@ -1,0 +1,79 @@
+//! A writer that fails only once.
+//!
+//! A `ZipWriter` completes its archive when it is dropped, and prints to stderr if that fails, as on a full disk.
+
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+
+/// After its first error it only counts bytes, so that offsets still add up.
+pub(super) struct Fused<W> {
+    out: W,
+    position: u64,
+    failure: Option<ErrorKind>,
+}
+
+impl<W> Fused<W> {
+    pub(super) fn new(out: W) -> Self {
+        Self { out, position: 0, failure: None }
+    }
+
+    /// Fails if anything was discarded.
+    pub(super) fn finish(self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    fn attempt<T>(&mut self, pretended: T, step: impl FnOnce(&mut W) -> io::Result<T>) -> io::Result<T> {
+        if self.failure.is_some() {
+            return Ok(pretended);
+        }
+        step(&mut self.out).inspect_err(|why| self.failure = Some(why.kind()))
+    }
+}
+
+impl<W: Write> Write for Fused<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.attempt((), |out| out.write_all(bytes))?;
+        self.position += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.attempt((), W::flush)
+    }
+}
+
+impl<W: Seek> Seek for Fused<W> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let pretended = if let SeekFrom::Start(position) = to { position } else { self.position };
+        self.position = self.attempt(pretended, |out| out.seek(to))?;
+        Ok(self.position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
+
+    use super::*;
+
+    #[test]
+    fn an_archive_that_ran_out_of_room_anywhere_fails_once() {
+        for method in [CompressionMethod::Stored, CompressionMethod::Deflated] {
+            let options = SimpleFileOptions::DEFAULT.compression_method(method).large_file(true);
+            let fits = |room: usize| {
+                let mut disk = vec![0; room];
+                let mut zip = ZipWriter::new(Fused::new(io::Cursor::new(&mut disk[..])));
+                let written = ["a", "b"].into_iter().try_for_each(|name| {
+                    zip.start_file(name, options)?;
+                    zip.write_all(b"some content")
+                });
+                let finished = zip.finish();
+                // After an error, this is what a drop would do, unless the error has closed the archive.
+                let complaint = finished.as_ref().err().filter(|why| !why.to_string().contains("closed"));
+                assert!(written.is_ok() || complaint.is_none(), "{method} in {room} bytes: {complaint:?}");
+                finished.is_ok_and(|out| out.finish().is_ok())
+            };
+            let least = (0..1000).position(fits).unwrap();
+            assert!(least > 200 && fits(least + 1));
+        }
+    }
+}
