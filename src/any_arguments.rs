@@ -277,6 +277,7 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().matmul(&p.s());
     p.s().matmul_into(&p.x(), &p.x());
     p.x().matmul_into(&p.s(), &p.x());
+    p.x().matmul_into(&p.x(), &p.x());
     p.s().sampled_matmul(&p.x(), &p.x());
 
     p.x().to_vec::<i64>().map(drop);

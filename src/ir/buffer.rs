@@ -76,6 +76,11 @@ impl<'a> View<'a> {
         std::ptr::eq(self.buffer, other)
     }
 
+    /// Whether the two have no element in common.
+    pub(super) fn is_apart_from(&self, other: View<'_>) -> bool {
+        !self.shares_buffer(other.buffer) || other.layout.numel() == 0 || !other.layout.may_overlap(self.layout)
+    }
+
     /// Whether this is a whole new tensor: it has elements, and fills a buffer that is no source.
     pub(super) fn is_fresh<'b>(&self, sources: impl IntoIterator<Item = &'b Buffer>) -> bool {
         let numel = self.layout.numel();

@@ -96,11 +96,19 @@ pub(crate) struct Scan<'a> {
 
 /// `[.., M, K] × [.., K, N]`, with equal batch dimensions, for each chunk of `K`.
 pub(crate) struct Matmul<'a> {
+    /// `[.., M, N]`, for the first chunk. It has any layout, unless further chunks follow it in a new buffer.
     pub dst: View<'a>,
     pub operands: [View<'a>; 2],
     /// Takes an operand's element to the working dtype.
     pub widen: &'a Function,
     pub finish: &'a Function,
+}
+
+impl Matmul<'_> {
+    pub(crate) fn chunks(&self) -> usize {
+        let shape = self.operands[0].layout().shape();
+        shape[shape.len() - 1].div_ceil(MATMUL_CHUNK)
+    }
 }
 
 impl Fold<'_> {
@@ -145,8 +153,12 @@ impl<'a> Op<'a> {
         else {
             unreachable!("operands are made matrices first");
         };
-        assert!(batch == other_batch && k == other_k && dst.is_fresh(operands.map(|operand| operand.buffer())));
-        assert_eq!(dst.layout().numel(), k.div_ceil(MATMUL_CHUNK) * batch.iter().product::<usize>() * m * n);
+        assert!(batch == other_batch && k == other_k && dst.layout().shape().iter().eq(batch.iter().chain([m, n])));
+        assert!(dst.layout().numel() > 0 && operands.iter().all(|&operand| dst.is_apart_from(operand)));
+        if *k > MATMUL_CHUNK {
+            assert!(dst.is_fresh(operands.map(|operand| operand.buffer())));
+            assert_eq!(dst.buffer().bytes(), k.div_ceil(MATMUL_CHUNK) * dst.layout().numel() * dst.dtype().size());
+        }
         assert!(operands.iter().all(|operand| widen.program.inputs[..] == [operand.dtype()]));
         assert!(finish.program.inputs[..] == [widen.program.result()] && finish.program.result() == dst.dtype());
         Self::Matmul(Matmul { dst, operands, widen, finish })

@@ -119,7 +119,7 @@ impl<'a> Op<'a> {
         assert!((0..dst.rank()).all(|dim| dim == op.dim || dst.shape()[dim] == dense.shape()[dim]));
         assert!(op.widen.program.inputs[..] == [op.dense.dtype()] && number == op.dense.dtype().working());
         assert!(op.finish.program.inputs[..] == [number] && op.finish.program.result() == op.dst.dtype());
-        assert!(!op.dst.shares_buffer(op.dense.buffer()) || dense.numel() == 0 || !dense.may_overlap(dst));
+        assert!(op.dst.is_apart_from(op.dense));
         assert!(first.is_split() || first.count() == op.rows());
         match op.entries {
             Some(Entries { columns, values }) => {

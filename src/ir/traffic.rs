@@ -24,7 +24,7 @@ impl Op<'_> {
             Self::Map(op) => bytes(op.dst) + sources(op.values),
             Self::Reduce(op) => bytes(op.fold.dst) + sources(op.fold.terms),
             Self::Scan(op) => bytes(op.fold.dst) + sources(op.fold.terms) + op.carries.bytes() as u64,
-            Self::Matmul(op) => bytes(op.dst) + op.operands.map(bytes).iter().sum::<u64>(),
+            Self::Matmul(op) => bytes(op.dst) * op.chunks() as u64 + op.operands.map(bytes).iter().sum::<u64>(),
             Self::Indexed(op) => bytes(op.index) + bytes(op.other) + bytes(op.other).min(bytes(op.table)),
             Self::Search(op) => bytes(op.dst) + bytes(op.rising),
             Self::Tally(op) => bytes(op.dst) + sources(op.digits) + op.starts.bytes() as u64,

@@ -132,25 +132,24 @@ impl Nest {
 
     /// The outer loops are the result's columns, its rows, and then its batches.
     pub(crate) fn of_matmul(matmul: &Matmul<'_>) -> Self {
-        let layouts = matmul.operands.map(|operand| operand.layout());
-        let ([a, b], last) = (layouts, layouts[0].rank() - 1);
-        let (m, k, n) = (a.shape()[last - 1], a.shape()[last], b.shape()[last]);
-        let axis = |size, dst: usize, a, b| {
-            if size > 1 {
-                Axis { size, strides: Cursor::default().with(DST, dst as isize).with(1, a).with(2, b) }
-            } else {
-                Axis::ONCE
+        let (dst, layouts @ [a, b]) = (matmul.dst.layout(), matmul.operands.map(|operand| operand.layout()));
+        let (rows, columns) = (dst.rank() - 2, dst.rank() - 1);
+        // Along the dimension that it has in the result and in each operand, if any.
+        let axis = |size, dims: [Option<usize>; 3]| {
+            let mut strides = Cursor::default();
+            for (place, (layout, dim)) in [dst, a, b].into_iter().zip(dims).enumerate() {
+                strides.0[place] = dim.filter(|_| size > 1).map_or(0, |dim| layout.strides()[dim]);
             }
+            Axis { size, strides }
         };
-        let mut outer = PerDim::from_slice(&[axis(n, 1, 0, b.strides()[last]), axis(m, n, a.strides()[last - 1], 0)]);
-        for dim in (0..last - 1).rev() {
-            outer.push(axis(a.shape()[dim], count(&outer), a.strides()[dim], b.strides()[dim]));
-        }
-        let batches = merged(outer.drain(2..));
-        outer.extend(batches);
+        let mut outer = PerDim::from_slice(&[
+            axis(dst.shape()[columns], [Some(columns), None, Some(columns)]),
+            axis(dst.shape()[rows], [Some(rows), Some(rows), None]),
+        ]);
+        outer.extend(merged((0..rows).rev().map(|dim| axis(dst.shape()[dim], [Some(dim); 3]))));
         Self {
-            start: Cursor::of_sources(layouts, |layout| layout.offset() as isize),
-            inner: merged([axis(k, 0, a.strides()[last], b.strides()[last - 1])]),
+            start: Cursor::of_sources(layouts, |layout| layout.offset() as isize).with(DST, dst.offset() as isize),
+            inner: merged([axis(a.shape()[columns], [None, Some(columns), Some(rows)])]),
             chunk: MATMUL_CHUNK,
             per_chunk: Cursor::default().with(DST, count(&outer) as isize),
             outer,

@@ -118,30 +118,19 @@ impl SparseTensor {
     fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
         let mut factors = [(self.dtype(), self.device(), self.shape()), (dense.dtype(), dense.device(), dense.shape())];
         factors.rotate_left(usize::from(side == Side::Right));
-        let dtype = check_factors(factors.map(|(dtype, device, _)| (dtype, device)))?;
+        check_factors(factors.map(|(dtype, device, _)| (dtype, device)))?;
         let shapes @ Product { m, k, n, .. } = Product::of(factors[0].2, factors[1].2)?;
-        let out = match out {
-            None => Tensor::unwritten(shapes.result.clone(), dtype, self.device())?,
-            Some(out) if out.shape() != shapes.result.shape() => {
-                bail!(Shape, "the product has shape {:?}, and `out` has {:?}", shapes.result.shape(), out.shape())
-            }
-            Some(out) => self
-                .device()
-                .check_same(out.device())
-                .and_then(|()| out.check_write(dtype, out.shape()))
-                .map(|()| out.alias())?,
-        };
+        let out = dense.product_target(&shapes, out)?;
         if out.numel() == 0 {
             return Ok(out);
         }
-        let (dense, matrices) =
-            (dense.rescued_from(&out)?.unwrap_or_else(|| dense.alias()), out.view(&shapes.batch_of([m, n])[..])?);
+        let matrices = out.view(&shapes.batch_of([m, n])[..])?;
         match side {
-            Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]))?, &matrices)?,
+            Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]), &out)?, &matrices)?,
             // The transpose of the product is that of the transposes, the other way round.
             Side::Right => {
                 let (dense, this) = (
-                    dense.as_matrices(0, &shapes.batch_of([m, k]))?,
+                    dense.as_matrices(0, &shapes.batch_of([m, k]), &out)?,
                     self.transpose(-1, -(self.rank().min(2) as i64))?,
                 );
                 this.multiply(&dense.transpose(-2, -1)?, &matrices.transpose(-2, -1)?)?
@@ -166,21 +155,13 @@ impl SparseTensor {
     }
 }
 
-impl Tensor {
-    /// Writes the [product](Self::matmul) with a sparse right factor to `out`, as [`SparseTensor::matmul_into`] does.
-    #[track_caller]
-    pub fn matmul_into(&self, sparse: &SparseTensor, out: &Self) -> Result<()> {
-        self.device().call("matmul_into", || sparse.product(Side::Right, self, Some(out)).map(drop))
-    }
-}
-
 impl sealed::Factor for SparseTensor {
     fn extents(&self) -> &[usize] {
         self.shape()
     }
 
-    fn multiplied(&self, left: &Tensor) -> Result<Tensor> {
-        self.device().atomically(|| self.product(Side::Right, left, None))
+    fn multiplied(&self, left: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+        self.product(Side::Right, left, out)
     }
 }
 

@@ -25,7 +25,8 @@ pub(crate) mod sealed {
     pub(crate) trait Factor {
         fn extents(&self) -> &[usize];
 
-        fn multiplied(&self, left: &Tensor) -> Result<Tensor>;
+        /// `left × self`, in `out` or else in a new tensor.
+        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>) -> Result<Tensor>;
     }
 
     impl<T: Factor> Factor for &T {
@@ -33,13 +34,13 @@ pub(crate) mod sealed {
             T::extents(self)
         }
 
-        fn multiplied(&self, left: &Tensor) -> Result<Tensor> {
-            T::multiplied(self, left)
+        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+            T::multiplied(self, left, out)
         }
     }
 }
 
-/// Matrix products. Dense operands are read in place in any layout, and the result is contiguous.
+/// Matrix products. Dense operands are read in place in any layout, and a new result is contiguous.
 ///
 /// Each sum follows one written order, with f16 and bf16 multiplying and adding in f32. Integers wrap.
 /// It is an error if the operands differ in dtype or device, are bool, or have shapes that do not fit.
@@ -64,12 +65,42 @@ impl Tensor {
     /// A vector stands for a row on the left and for a column on the right, and the result lacks that dimension.
     #[track_caller]
     pub fn matmul(&self, other: &impl Factor) -> Result<Self> {
-        named("matmul", || other.multiplied(self))
+        self.device().call("matmul", || other.multiplied(self, None))
     }
 
-    /// As an operand of a product: a vector gains the dimension `missing`, and the batches are broadcast.
-    pub(crate) fn as_matrices(&self, missing: usize, shape: &[usize]) -> Result<Self> {
-        if self.rank() == 1 { self.unsqueeze(missing)?.expand(shape) } else { self.expand(shape) }
+    /// Writes [`matmul`](Self::matmul)'s result to `out`, which has its shape and any layout.
+    ///
+    /// As in any write, a dense operand that overlaps `out` is copied first, and `out` must not overlap itself.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, DType, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let x = Tensor::arange(4, DType::I32, &device)?.view([2, 2])?;
+    /// let wide = Tensor::zeros([2, 3], DType::I32, &device)?;
+    /// x.matmul_into(&x, &wide.narrow(1, 1, 2)?)?;
+    /// assert_eq!(wide.to_vec::<i32>()?, [0, 2, 3, 0, 6, 11]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn matmul_into(&self, other: &impl Factor, out: &Self) -> Result<()> {
+        self.device().call("matmul_into", || other.multiplied(self, Some(out)).map(drop))
+    }
+
+    /// Where a product with this factor goes: `out`, if that can take it, or else a new tensor that is still unwritten.
+    pub(crate) fn product_target(&self, shapes: &Product, out: Option<&Self>) -> Result<Self> {
+        let Some(out) = out else { return Self::unwritten(shapes.result.clone(), self.dtype(), self.device()) };
+        if out.shape() != shapes.result.shape() {
+            bail!(Shape, "the product has shape {:?}, and `out` has {:?}", shapes.result.shape(), out.shape());
+        }
+        self.device().check_same(out.device())?;
+        out.check_write(self.dtype(), out.shape()).map(|()| out.alias())
+    }
+
+    /// As an operand of a product into `out`: a vector gains the dimension `missing`, and the batches are broadcast.
+    pub(crate) fn as_matrices(&self, missing: usize, shape: &[usize], out: &Self) -> Result<Self> {
+        let rescued = self.rescued_from(out)?;
+        let this = rescued.as_ref().unwrap_or(self);
+        if this.rank() == 1 { this.unsqueeze(missing)?.expand(shape) } else { this.expand(shape) }
     }
 }
 
@@ -78,7 +109,7 @@ impl sealed::Factor for Tensor {
         self.shape()
     }
 
-    fn multiplied(&self, left: &Self) -> Result<Self> {
+    fn multiplied(&self, left: &Self, out: Option<&Self>) -> Result<Self> {
         let (dtype, device) = (left.dtype(), left.device());
         device.check_same(self.device())?;
         if dtype != self.dtype() || dtype == DType::Bool {
@@ -89,26 +120,27 @@ impl sealed::Factor for Tensor {
             );
         }
         let shapes @ Product { m, k, n, .. } = Product::of(left.shape(), self.shape())?;
-        let layout = shapes.result.clone();
-        if k == 0 || layout.numel() == 0 {
-            return Self::zeros(layout.shape(), dtype, device);
+        let ([widen, finish], numel) = (widen_and_finish(dtype)?, shapes.result.numel());
+        let multiply = |dst: &Self, finish: &Function| {
+            let left = left.as_matrices(0, &shapes.batch_of([m, k]), dst)?;
+            let right = self.as_matrices(1, &shapes.batch_of([k, n]), dst)?;
+            let dst = dst.view(&shapes.batch_of([m, n])[..])?;
+            device.run(&Op::matmul(dst.operand(), [left.operand(), right.operand()], widen, finish))
+        };
+        if k <= MATMUL_CHUNK || numel == 0 {
+            let out = self.product_target(&shapes, out)?;
+            return if k == 0 || numel == 0 { out.fill_(0) } else { multiply(&out, finish) }.map(|()| out);
         }
 
-        let (left, right) =
-            (left.as_matrices(0, &shapes.batch_of([m, k]))?, self.as_matrices(1, &shapes.batch_of([k, n]))?);
-        let [widen, finish] = widen_and_finish(dtype)?;
-        let product = |layout, finish: &Function| {
-            Self::produce(layout, finish.program.result(), device, |dst| {
-                device.run(&Op::matmul(dst, [left.operand(), right.operand()], widen, finish))
-            })
-        };
-        if k <= MATMUL_CHUNK {
-            return product(layout, finish);
+        let out = out.map(|out| self.product_target(&shapes, Some(out))).transpose()?;
+        let partials = Self::unwritten(Layout::of(&[k.div_ceil(MATMUL_CHUNK), numel])?, dtype.working(), device)?;
+        multiply(&partials.select(0, 0)?, &Function::identity(dtype.working()))?;
+        let sums = Reduction::new(partials.expr(), 0, false)?
+            .run(partials.expr(), Primitive::Add, |sum| sum.to_dtype(dtype))?
+            .with_layout(shapes.result);
+        match out {
+            Some(out) => out.assign(sums).map(|()| out),
+            None => Ok(sums),
         }
-        let partials = Layout::of(&[k.div_ceil(MATMUL_CHUNK), layout.numel()])?;
-        let partials = product(partials, &Function::identity(dtype.working()))?.expr();
-        Ok(Reduction::new(partials.clone(), 0, false)?
-            .run(partials, Primitive::Add, |sum| sum.to_dtype(dtype))?
-            .with_layout(layout))
     }
 }

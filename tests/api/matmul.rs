@@ -1,13 +1,21 @@
 //! Dense products follow their written order in every layout.
 
-use lockstride::{DType, Device, Tensor, f16};
+use lockstride::{DType, Device, ErrorKind, Tensor, copies, f16};
 
 use crate::{
     Outcome,
+    errors::refused,
     support::{Float, Sample, assert_same_bits, each_dtype, gather, left_to_right, random_values, sum, vector},
 };
 
-crate::tests![sizes_around_every_edge, every_layout, tiny_and_non_finite_values, small_dtypes, vectors_and_batches];
+crate::tests![
+    sizes_around_every_edge,
+    every_layout,
+    tiny_and_non_finite_values,
+    small_dtypes,
+    vectors_and_batches,
+    into_a_view
+];
 
 /// The dense order, as `docs/numerics.md` words it.
 fn dense_sum<T: Sample>(terms: &[T]) -> T {
@@ -116,4 +124,25 @@ fn vectors_and_batches(device: &Device) -> Outcome {
     let storage = random_values::<f32>(65_536 * 12, 6);
     let many = vector(&storage, device)?.view([65_536, 3, 4])?;
     check(&storage, &many, &many.narrow(1, 1, 1)?.transpose(1, 2)?)
+}
+
+fn into_a_view(device: &Device) -> Outcome {
+    let flat = vector(&random_values::<f32>(20_000, 7), device)?;
+    for k in [0, 9, 4097] {
+        let (a, b) = (flat.as_strided([2, 17, k], [7, 3, 1], 0)?, flat.as_strided([k, 18], [2, 5], 1)?);
+        let table = Tensor::ones([18, 17, 2, 2], DType::F32, device)?;
+        let out = table.select(3, 1)?.permute([2, 1, 0])?.slice(1, None, None, -1)?;
+        copies::forbid(|| a.matmul_into(&b, &out))?;
+        assert_same_bits(&out.to_vec::<f32>()?, &a.matmul(&b)?.to_vec()?, k);
+        assert_eq!(table.select(3, 0)?.to_vec::<f32>()?, [1.; 18 * 17 * 2]);
+    }
+
+    let x = Tensor::arange(4, DType::I32, device)?.view([2, 2])?;
+    refused(x.matmul_into(&x, &x.select(0, 0)?), ErrorKind::Shape, "matmul_into", "`out` has [2]");
+    refused(x.matmul_into(&x, &x.to_dtype(DType::I64)?), ErrorKind::DType, "matmul_into", "i64");
+    refused(x.matmul_into(&x, &x.select(0, 0)?.expand([2, 2])?), ErrorKind::Overlap, "matmul_into", "share");
+    refused(copies::forbid(|| x.matmul_into(&x, &x)), ErrorKind::Copy, "matmul_into", "overlap");
+    x.matmul_into(&x, &x)?;
+    assert_eq!(x.to_vec::<i32>()?, [2, 3, 6, 11]);
+    Ok(())
 }

@@ -191,6 +191,7 @@ impl Scope<'_> {
             "random_" => x.random_(step.int("low")?, step.int("high")?, &mut generator()?),
             "fill_" => x.fill_(other()?),
             "masked_fill_" => x.masked_fill_(self.operand(step, "mask")?, other()?),
+            "matmul_" => self.tensor(step, "left")?.matmul_into(self.tensor(step, "right")?, x),
             "add_" => x.add_(other()?),
             "sub_" => x.sub_(other()?),
             "mul_" => x.mul_(other()?),

@@ -28,7 +28,7 @@ impl Scope<'_> {
             "to_sparse" => tensor("x")?.to_sparse()?.into(),
             "block_diag" => SparseTensor::block_diag(&xs()?)?.into(),
             "stack" if is_sparse(&step.value("xs")?[0]) => SparseTensor::stack(&xs()?, step.int("dim")?)?.into(),
-            "matmul_" => {
+            "matmul_" if names("left") || names("right") => {
                 match names("left") {
                     true => self.sparse(step.get("left")?)?.matmul_into(tensor("right")?, tensor("x")?)?,
                     false => tensor("left")?.matmul_into(self.sparse(step.get("right")?)?, tensor("x")?)?,

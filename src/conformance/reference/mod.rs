@@ -154,12 +154,11 @@ fn scan(op: &Scan<'_>) {
 
 fn matmul(&Matmul { dst, operands: [left, right], widen, finish }: &Matmul<'_>) {
     let (dtype, last) = (widen.program.result(), left.layout().rank() - 1);
-    let mut shape = PerDim::from_slice(left.layout().shape());
-    let depth = std::mem::replace(&mut shape[last], right.layout().shape()[last]);
-    let outputs: usize = shape.iter().product();
+    let (depth, outputs) = (left.layout().shape()[last], dst.layout().numel());
     for output in 0..outputs {
+        let index = index_of(dst.layout().shape(), &[], output, 0);
         let factor = |operand, dim: usize, k| {
-            let mut index = index_of(&shape, &[], output, 0);
+            let mut index = index.clone();
             index[dim] = k;
             evaluate(widen, &[element(operand, &index)])
         };
@@ -167,7 +166,8 @@ fn matmul(&Matmul { dst, operands: [left, right], widen, finish }: &Matmul<'_>) 
         let terms: Vec<_> = (0..depth).map(term).collect();
         for (number, chunk) in terms.chunks(4096).enumerate() {
             let sum = left_to_right(dtype, chunk.chunks(64).map(|block| left_to_right(dtype, block.iter().copied())));
-            store(dst.buffer(), dst.dtype(), number * outputs + output, evaluate(finish, &[sum]));
+            let place = number * outputs + position(dst.layout(), &index);
+            store(dst.buffer(), dst.dtype(), place, evaluate(finish, &[sum]));
         }
     }
 }

@@ -131,6 +131,7 @@ const RECORDS: &[Record] = &[
     ("reductions", "cumsum", reductions::scan, ALL, &[F16, F32]),
     ("matmul", "matmul", products::dense, NUMBERS, WORKING),
     ("matmul", "bmm", products::dense, NUMBERS, &[]),
+    ("matmul", "matmul_", products::dense_into, NUMBERS, &[F16, F32]),
     ("indexing", "index_select", indexing::selection, ALL, &[F16]),
     ("indexing", "gather", indexing::selection, ALL, &[F32]),
     ("indexing", "index_add_", indexing::accumulation, ALL, &[F32]),

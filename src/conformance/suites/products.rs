@@ -75,6 +75,43 @@ pub(super) fn dense(sweep: &mut Sweep) {
     }
 }
 
+/// Into a result of any layout.
+pub(super) fn dense_into(sweep: &mut Sweep) {
+    let (is_thorough, window) = (sweep.is_thorough, (1 << 16) / sweep.dtype.size());
+    let placements = sweep.placements();
+    let mut add = |shapes: [&[usize]; 3], read: Placement, written: Placement| {
+        sweep.case(format_args!("{:?}/{:?}/{read}/{written}", shapes[0], shapes[1]), |draft| {
+            let [left, right, out] = [(0, read), (1, Contiguous.at(0)), (2, written)]
+                .map(|(at, placement)| draft.sample(shapes[at], placement, Values::Ordinary));
+            draft.on("matmul_", &out, json!({"left": left, "right": right}));
+        });
+    };
+    let plain = Placement::default();
+    for written in placements.into_iter().filter(|written| written.arrangement != Expanded) {
+        add([&[2, 1, 5, 7], &[3, 7, 3], &[2, 3, 5, 3]], Reversed.at(1), written);
+    }
+    add([&[7], &[2, 7, 3], &[2, 3]], plain, Stepped.at(1));
+    add([&[7], &[7], &[]], plain, Contiguous.at(3));
+    if !is_thorough {
+        return;
+    }
+    add([&[3, 0], &[0, 5], &[3, 5]], plain, Stepped.at(1));
+    add([&[65, 3], &[3, 17], &[65, 17]], plain, Reversed.at(1));
+    add([&[97, 3], &[3, 257], &[97, 257]], plain, Transposed.at(1));
+    add([&[2, 4097], &[4097, 3], &[2, 3]], plain, Transposed.at(1));
+    // Past a small window: the result, and an operand that must be gathered.
+    add([&[window / 5, 3], &[3, 7], &[window / 5, 7]], plain, Transposed.at(1));
+    add([&[window / 4000 + 1, 4090], &[4090, 2], &[window / 4000 + 1, 2]], Transposed.at(1), Reversed.at(1));
+    sweep.case("onto-its-operands", |draft| {
+        // Their elements take turns, so that narrow ones share words.
+        let both = draft.sample(&[5, 5, 2], Contiguous.at(1), Values::Ordinary);
+        let [first, second] = [0, 1].map(|at| draft.on("select", &both, json!({"dim": 2, "at": at})));
+        draft.on("matmul_", &first, json!({"left": second, "right": second}));
+        draft.on("matmul_", &second, json!({"left": second, "right": first}));
+        draft.on("matmul_", &first, json!({"left": second, "right": first}));
+    });
+}
+
 pub(super) fn sparse(sweep: &mut Sweep) {
     let (op, is_thorough, size) = (sweep.op, sweep.is_thorough, sweep.dtype.size());
     let placements = sweep.placements();
