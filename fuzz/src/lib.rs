@@ -11,6 +11,11 @@ use tempfile::TempDir;
 /// A tensor may have a huge shape and no elements, and a small file may unpack to many.
 const MEMORY: usize = 16 << 20;
 
+/// Stands in for libFuzzer's, so that the whole workspace builds without a C++ compiler.
+pub fn main() -> std::result::Result<(), &'static str> {
+    Err("this target was built without libFuzzer; use fuzz/run")
+}
+
 pub fn check(name: &str, bytes: &[u8]) {
     static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
     let (path, device) = (FOLDER.path().join(name), Device::new(Backend::Cpu).unwrap());

@@ -1,8 +1,10 @@
 //! A changed archive would fail its checksums and get no further. So the input is the members, and this packs them.
-#![no_main]
+#![cfg_attr(feature = "link", no_main)]
 
 use std::io::{Cursor, Write};
 
+#[cfg(not(feature = "link"))]
+use lockstride_fuzz::main;
 use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 /// Comes before each member's name, which ends at a line break.
