@@ -74,9 +74,9 @@ fn share<T: Number>(
     let (outputs, terms) = (count(&nest.outer), count(&nest.inner));
     let depth = depth.min(terms);
     let width = outputs.min(if goes_across(nest) { CHUNK } else { CHUNK.min(TASK / depth) });
-    let (deep, capacity) = (terms.div_ceil(depth), (width * depth.div_ceil(nest.chunk)).max(depth.min(SPAN)));
+    let (deep, capacity) = (terms.div_ceil(depth), (width * depth.div_ceil(nest.chunk)).max(depth.min(CHUNK)));
     pool.share(outputs.div_ceil(width) * deep, width * depth, &|pieces| {
-        let mut reader = Reader::new(fold.terms.function, fold.terms.sources, 1, capacity);
+        let mut reader = Reader::new(fold.terms.function, fold.terms.sources, 1, width.max(depth.min(SPAN)));
         let mut writer = Writer::new(fold.finish, fold.dst, capacity);
         let mut buffers = [(); 2].map(|()| vec![T::ZERO; capacity]);
         for piece in pieces {
@@ -137,7 +137,7 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
             unsafe { piece.writer.write(&nest.outer, start, piece.outputs.start, totals) };
         });
     }
-    // A piece has many chunks of one output, so that memory is read in order.
+    // A piece has many chunks of one output, so that memory is read in order, which the prefetcher follows best.
     share(&op.fold, &nest, TASK, pool, |mut piece, [totals, _]| {
         let (terms, outputs) = (piece.terms.clone(), piece.outputs.clone());
         let chunks = Axis { size: terms.len().div_ceil(op.chunk), strides: nest.per_chunk };
@@ -148,7 +148,9 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
                 for (output, totals) in outputs.clone().zip(totals.chunks_mut(chunks.size)) {
                     let start = piece.start_of(output);
                     for (first, totals) in terms.clone().step_by(SPAN).zip(totals.chunks_mut(SPAN / op.chunk)) {
-                        span_totals(piece.along(start, first), op.chunk, totals, neutral, combine);
+                        for (terms, result) in piece.along(start, first).chunks(op.chunk).zip(totals) {
+                            *result = total(terms, neutral, combine);
+                        }
                     }
                 }
             },
@@ -158,27 +160,6 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
         // SAFETY: these chunks of these outputs are this piece's alone.
         unsafe { piece.writer.write(&axes, start, piece.outputs.start * chunks.size, totals) };
     });
-}
-
-/// [`total`] for each chunk. Whole ones go two at a time, since one stream of loads gets only part of what memory delivers.
-#[inline(always)]
-fn span_totals<T: Copy>(terms: &[T], chunk: usize, totals: &mut [T], neutral: T, combine: impl Fn(T, T) -> T + Copy) {
-    let whole = terms.as_chunks::<LANES>().0.as_chunks::<LANES>().0;
-    let pairs = if chunk == CHUNK { whole.len() / 2 } else { 0 };
-    for pair in 0..pairs {
-        #[cfg(test)]
-        crate::probe::reach("reduce in pairs");
-        let (mut left, mut right) = ([neutral; LANES], [neutral; LANES]);
-        for (one, other) in whole[pair].iter().zip(&whole[pairs + pair]) {
-            accumulate(&mut left, one, combine);
-            accumulate(&mut right, other, combine);
-        }
-        totals[pair] = left.into_iter().fold(neutral, combine);
-        totals[pairs + pair] = right.into_iter().fold(neutral, combine);
-    }
-    for (terms, result) in terms.chunks(chunk).zip(totals).skip(2 * pairs) {
-        *result = total(terms, neutral, combine);
-    }
 }
 
 /// The reduction order, for one chunk.

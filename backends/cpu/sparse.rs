@@ -230,7 +230,11 @@ impl<S: Stored, R: Terms<S::Number>> Task<'_, S, R> {
             // A function of its own keeps the loop's values in registers.
             vectorised(
                 #[inline(always)]
-                || self.batch::<W>(at, batch * rows.size, pieces),
+                || match self.targets {
+                    // One column has so little work in each row that looking for a target shows.
+                    [] if W == 1 => self.batch::<W>(at, batch * rows.size, pieces, &[]),
+                    targets => self.batch::<W>(at, batch * rows.size, pieces, targets),
+                },
             );
             first = end;
         }
@@ -239,8 +243,8 @@ impl<S: Stored, R: Terms<S::Number>> Task<'_, S, R> {
 
     /// Sums some pieces of the batch at `start`, whose first row is `first_row`.
     #[inline(always)]
-    fn batch<const W: usize>(&self, start: Cursor, first_row: usize, pieces: Range<usize>) {
-        let (terms, targets, origin) = (self.terms, self.targets, start.0[1]);
+    fn batch<const W: usize>(&self, start: Cursor, first_row: usize, pieces: Range<usize>, targets: &[Target]) {
+        let (terms, origin) = (self.terms, start.0[1]);
         let (per_row, per_column) = (self.nest.outer[0].strides.0[DST], self.nest.inner[0].strides.0[DST]);
         let out = self.out.0.wrapping_offset(start.0[DST].wrapping_sub(per_row.wrapping_mul(first_row as isize)));
         let mut at = self.starts[pieces.start] as usize;
@@ -294,7 +298,9 @@ impl<S: Stored, R: Terms<S::Number>> Task<'_, S, R> {
                         return sum;
                     }
                     // SAFETY: the caller's promise.
-                    add(&mut sum, unsafe { terms.term(origin, range.start + $at) });
+                    let term = unsafe { terms.term(origin, range.start + $at) };
+                    // Starting from 0 would only make -0 into +0, as adding the block to the row's sum does.
+                    if $at == 0 { sum = term } else { add(&mut sum, term) }
                 )+
             };
         }

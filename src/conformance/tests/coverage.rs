@@ -164,9 +164,8 @@ fn every_path_of_the_cpu_backend_has_a_case() {
     for suite in built_in(0, false) {
         suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
     }
-    let mut paths = BTreeSet::from(
-        ["map in runs", "map in tiles", "indexed by rows", "indexed by elements", "reduce in pairs"].map(String::from),
-    );
+    let mut paths =
+        BTreeSet::from(["map in runs", "map in tiles", "indexed by rows", "indexed by elements"].map(String::from));
     for across in [false, true] {
         paths.extend(["Add", "Mul", "Min", "Max"].map(|combine| format!("reduce by {combine}, across: {across}")));
         paths.insert(format!("scan, across: {across}"));
