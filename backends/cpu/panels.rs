@@ -4,6 +4,7 @@
 use super::{
     copy::copy,
     memory::{self, Memory, Shared},
+    pool::Pool,
     simd::CACHE_LINE,
 };
 use crate::{
@@ -20,6 +21,9 @@ const FIRST_LEVEL: usize = 32 << 10;
 /// How often a row must be selected, on average, to pay for packing it.
 const REUSE: usize = 8;
 
+/// What fetching one row of a panel costs, in elements of a packed loop.
+const LINE_COST: usize = 64;
+
 pub(super) struct Panels {
     memory: Memory,
     /// The whole panels, each one cache line wide, and then the columns that are left.
@@ -28,7 +32,7 @@ pub(super) struct Panels {
 
 impl Panels {
     /// `None` if it would not pay. `nest` is that of the first round.
-    pub(super) fn pack<S: Copy>(op: &SparseProduct<'_>, nest: &Nest) -> Option<Self> {
+    pub(super) fn pack<S: Copy + Send>(op: &SparseProduct<'_>, nest: &Nest, pool: &Pool) -> Option<Self> {
         let &[columns] = &nest.inner[..] else { return None };
         let (rows, per_row, per_column) =
             (op.dense.layout().shape()[op.dim], nest.per_chunk.0[1], columns.strides.0[1]);
@@ -50,18 +54,19 @@ impl Panels {
                 continue;
             }
             let start = nest.start.step(columns.strides, first);
-            for panel in 0..count {
-                let from = start.0[1] + (panel * width) as isize * per_column;
-                let loops = [(width, 1, per_column), (rows, width as isize, per_row)];
-                // SAFETY: these columns exist, and there is room for all of them.
-                unsafe {
-                    let (dst, src) = (
-                        panels.start::<S>().0.add((first + panel * width) * rows),
-                        memory::start::<S>(op.dense.buffer()).0.offset(from),
-                    );
-                    copy(dst, src, if width == 1 { [loops[1], loops[0]] } else { loops });
+            let (dst, src) = (panels.start::<S>(), memory::start::<S>(op.dense.buffer()));
+            pool.share(rows, count * LINE_COST, &|part| {
+                let (dst, src) = (&dst, &src);
+                for panel in 0..count {
+                    let from = start.0[1] + (panel * width) as isize * per_column + part.start as isize * per_row;
+                    let to = (first + panel * width) * rows + part.start * width;
+                    let loops = [(width, 1, per_column), (part.len(), width as isize, per_row)];
+                    // SAFETY: these rows and columns exist, there is room for all, and their places are this task's.
+                    unsafe {
+                        copy(dst.0.add(to), src.0.offset(from), if width == 1 { [loops[1], loops[0]] } else { loops });
+                    }
                 }
-            }
+            });
             let inner = [
                 Axis { size: width, strides: columns.strides.with(1, 1) },
                 Axis { size: count, strides: columns.strides.times(width).with(1, (width * rows) as isize) },

@@ -49,7 +49,7 @@ pub(super) fn run<S: Stored>(op: &SparseProduct<'_>, pool: &Pool) {
                 _ => round::<S, _>(op, number, nest, products, pool),
             }
         };
-        match Panels::pack::<S>(op, &nest) {
+        match Panels::pack::<S>(op, &nest, pool) {
             Some(panels) => panels.nests.iter().for_each(|nest| multiply(panels.start(), nest)),
             None => multiply(memory::start(source), &nest),
         }
