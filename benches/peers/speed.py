@@ -119,7 +119,8 @@ def main() -> None:
                 f"| {name} | {seconds * 1e3:.3g} | {statistics.median(shares):.0%} | {listed} | {ratio:.2f} |",
                 flush=True,
             )
-            if name.startswith(("product/", "group-sums/")) and medians:
+            # The same pattern with ordinary values would count a matrix twice.
+            if name.startswith(("product/", "group-sums/")) and not name.endswith("-ordinary") and medians:
                 products.append(ratio)
     if products:
         print(f"\nThe geometric mean over the repeated sparse products is {statistics.geometric_mean(products):.2f}.")
