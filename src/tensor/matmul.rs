@@ -70,7 +70,8 @@ impl Tensor {
 
     /// Writes [`matmul`](Self::matmul)'s result to `out`, which has its shape and any layout.
     ///
-    /// As in any write, a dense operand that overlaps `out` is copied first, and `out` must not overlap itself.
+    /// As in any write, `out` must not overlap itself, and a dense operand that overlaps it may be copied first.
+    /// A dense product with K over 4,096 is summed in working memory: one result for each 4,096 terms, and their total.
     ///
     /// ```
     /// # use lockstride::{Backend, DType, Device, Tensor};
