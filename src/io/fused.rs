@@ -4,16 +4,17 @@
 
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 
-/// After its first error it only counts bytes, so that offsets still add up.
+/// After its first error it only counts bytes, from the end of what it took, so that offsets still add up.
 pub(super) struct Fused<W> {
     out: W,
     position: u64,
+    end: u64,
     failure: Option<ErrorKind>,
 }
 
 impl<W> Fused<W> {
     pub(super) fn new(out: W) -> Self {
-        Self { out, position: 0, failure: None }
+        Self { out, position: 0, end: 0, failure: None }
     }
 
     /// Fails if anything was discarded.
@@ -25,7 +26,7 @@ impl<W> Fused<W> {
         if self.failure.is_some() {
             return Ok(pretended);
         }
-        step(&mut self.out).inspect_err(|why| self.failure = Some(why.kind()))
+        step(&mut self.out).inspect_err(|why| (self.failure, self.position) = (Some(why.kind()), self.end))
     }
 }
 
@@ -33,6 +34,7 @@ impl<W: Write> Write for Fused<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.attempt((), |out| out.write_all(bytes))?;
         self.position += bytes.len() as u64;
+        self.end = self.end.max(self.position);
         Ok(bytes.len())
     }
 
@@ -43,7 +45,11 @@ impl<W: Write> Write for Fused<W> {
 
 impl<W: Seek> Seek for Fused<W> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        let pretended = if let SeekFrom::Start(position) = to { position } else { self.position };
+        let pretended = match to {
+            SeekFrom::Start(position) => position,
+            SeekFrom::Current(by) => self.position.saturating_add_signed(by),
+            SeekFrom::End(by) => self.end.saturating_add_signed(by),
+        };
         self.position = self.attempt(pretended, |out| out.seek(to))?;
         Ok(self.position)
     }
@@ -54,6 +60,22 @@ mod tests {
     use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
     use super::*;
+
+    /// Or else the archive would find its last member to end before it starts.
+    #[test]
+    fn a_failure_while_patching_a_header_leaves_the_position_at_the_end() {
+        let mut disk = [0; 8];
+        let mut out = Fused::new(io::Cursor::new(&mut disk[..]));
+        out.write_all(b"content").unwrap();
+        out.seek(SeekFrom::Start(2)).unwrap();
+        out.write_all(b"x").unwrap();
+        out.seek(SeekFrom::Current(-4)).unwrap_err();
+        assert_eq!(out.stream_position().unwrap(), 7);
+        out.write_all(b"more").unwrap();
+        out.rewind().unwrap();
+        assert_eq!(out.seek(SeekFrom::End(-1)).unwrap(), 10);
+        assert_eq!(out.finish().unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
 
     #[test]
     fn an_archive_that_ran_out_of_room_anywhere_fails_once() {
