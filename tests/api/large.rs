@@ -19,7 +19,8 @@ fn as_on_the_cpu(device: &Device, work: fn(&Device) -> Result<Vec<Vec<f32>>>) ->
 
 fn every_32nd_element_of_a_gibibyte(device: &Device) -> Outcome {
     as_on_the_cpu(device, |device| {
-        let buffer = Tensor::zeros(1 << 28, DType::F32, device)?;
+        // SwiftShader's largest buffer is a few bytes short of 1 GiB.
+        let buffer = Tensor::zeros((1 << 28) - 64, DType::F32, device)?;
         let (ours, neighbours) = (buffer.slice(0, 5, None, 32)?, buffer.slice(0, 6, None, 32)?);
         let sums = copies::forbid(|| {
             ours.uniform_(-1.0, 2.0, &mut Generator::new(1))?;
