@@ -128,6 +128,7 @@ template <typename Body> FUNCTION void each_thread(const Params& params, Body bo
 
 // No name of ours may take one from the user's code, and a macro has no namespace.
 #undef KERNEL
+#undef KERNEL_WITH_BOUNDS
 #undef BITS
 #undef INTEGER
 #undef FLOAT

@@ -9,7 +9,8 @@ using u64 = unsigned long long;
 using i32 = int;
 using i64 = long long;
 
-#define KERNEL extern "C" __global__ __launch_bounds__(GROUP) void NAME
+#define KERNEL_WITH_BOUNDS(...) extern "C" __global__ __launch_bounds__(__VA_ARGS__) void NAME
+#define KERNEL KERNEL_WITH_BOUNDS(GROUP)
 
 // The bits of an element of up to 4 bytes, and of one of 8.
 using word = u32;
