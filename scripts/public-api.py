@@ -34,8 +34,8 @@ def plain(markup: str) -> str:
 
 
 def lines(page: str) -> Iterator[str]:
-    """An item's declaration, its methods, and the traits that it has by more than a blanket rule."""
-    own = re.split('<h2 id="(?:blanket-implementations|aliased-type)"', page)[0]
+    """An item's declaration, its methods, and its traits, without auto traits and blanket rules."""
+    own = re.split('<h2 id="(?:synthetic-implementations|blanket-implementations|aliased-type)"', page)[0]
     is_inherent = False
     for match in re.finditer(r'<(pre|h3|h4) class="(?:rust item-decl|code-header)">(.*?)</\1>', own, re.DOTALL):
         text = plain(match[2])
@@ -57,7 +57,7 @@ def main() -> None:
         if path in FOREIGN:
             found.add(f"{path}: re-exported")
             continue
-        found |= {f"{path}: {line}" for line in lines((folder / page).read_text()) if "Freeze for" not in line}
+        found |= {f"{path}: {line}" for line in lines((folder / page).read_text())}
     print("\n".join(sorted(found)))
 
 

@@ -31,8 +31,7 @@ pub(super) fn fingerprint<'a>(cases: impl IntoIterator<Item = &'a Case>, folder:
 
 /// The reference runs on this machine too, so its `digests`, one per case, must be those that were released with it.
 pub(super) fn hold_to_committed(row: &mut Row, suite: &Suite, digests: impl Iterator<Item = [u8; 32]>) {
-    let op_of =
-        |case: &Case| case.name.split('/').next().filter(|_| suite.name != "pytorch").unwrap_or("all").to_owned();
+    let op_of = |case: &Case| if suite.name == "pytorch" { "all" } else { case.op() }.to_owned();
     let results: Vec<_> = suite.cases.iter().zip(digests).collect();
     let cell = &mut row.results[0];
     let was_clean = cell.passed == suite.cases.len();

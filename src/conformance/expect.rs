@@ -1,4 +1,4 @@
-//! What a case itself says must hold: its `expect`, and its lists of values that are the `same`.
+//! What a case itself says must hold: its `expect`, its lists of values that are the `same`, and its `digest`.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::{
     case::{Case, json},
+    digests,
     observe::{Observation, Value},
 };
 use crate::literal::Literal;
@@ -88,7 +89,10 @@ pub(super) fn unmet(case: &Case, found: &Observation) -> Option<String> {
         let difference = value(&pair[1])?.snapshot.differs_in_value(&value(&pair[0])?.snapshot);
         Ok(difference.map(|why| format!("`{}` is not the same as `{}`: {why}", pair[1], pair[0])))
     });
-    expected.chain(same).find_map(|unmet: Result<_, String>| unmet.unwrap_or_else(Some))
+    expected.chain(same).find_map(|unmet: Result<_, String>| unmet.unwrap_or_else(Some)).or_else(|| {
+        let (want, got) = (case.digest.as_ref()?, digests::joined([found.digest()].into_iter()));
+        (got != *want).then(|| format!("its values have the digest {got}, not {want}"))
+    })
 }
 
 impl Expected {

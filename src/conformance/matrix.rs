@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::{
     case::Case,
     digests, fuzz,
-    report::{Cell, Column, Finding, Row},
+    report::{Cell, Column, Finding, OpDigests, Row},
     shrink::shrink,
     subject::{Flaw, Setting, Subject, Verdict, verdict},
     suites::Suite,
@@ -107,11 +107,12 @@ impl Matrix {
         let row = |(number, suite): (usize, &Suite)| {
             let marks: Vec<_> = marks.range((number, 0)..(number + 1, 0)).map(|(_, marks)| marks).collect();
             let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), &marks);
-            digests::hold_to_committed(
-                &mut row,
-                suite,
-                marks.iter().filter_map(|marks| Some(marks[0].as_ref()?.digest)),
-            );
+            if suite.cases.iter().all(|case| case.digest.is_some()) {
+                row.ops = self.digests_by_op(suite, &marks);
+            } else {
+                let on_reference = marks.iter().filter_map(|marks| Some(marks[0].as_ref()?.digest));
+                digests::hold_to_committed(&mut row, suite, on_reference);
+            }
             row
         };
         suites.iter().enumerate().map(row).collect()
@@ -211,6 +212,25 @@ impl Matrix {
         finding
     }
 
+    /// For each op of a frozen suite, the digest on each device that ran all of that op's cases.
+    fn digests_by_op(&self, suite: &Suite, marks: &[&Vec<Option<Mark>>]) -> Vec<OpDigests> {
+        let mut by_op = BTreeMap::<_, Vec<_>>::new();
+        suite.cases.iter().zip(marks).for_each(|(case, marks)| by_op.entry(case.op()).or_default().push((case, marks)));
+        let digests_of = |(op, cases): (&str, Vec<(&Case, &&Vec<Option<Mark>>)>)| {
+            let on_device = |(column, Column { id, .. }): (usize, &Column)| {
+                let ran = |mark: &&Mark| mark.finding.as_ref().is_none_or(|finding| !finding.skipped);
+                let each = cases.iter().map(|(_, marks)| Some(marks[column].as_ref().filter(ran)?.digest));
+                Some((id.clone(), digests::joined(each.collect::<Option<Vec<_>>>()?.into_iter())))
+            };
+            OpDigests {
+                name: op.into(),
+                fingerprint: digests::fingerprint(cases.iter().map(|(case, _)| *case), &suite.folder),
+                digests: self.columns.iter().enumerate().skip(1).filter_map(on_device).collect(),
+            }
+        };
+        by_op.into_iter().map(digests_of).collect()
+    }
+
     fn tally(&self, name: &str, fingerprint: String, marks: &[&Vec<Option<Mark>>]) -> Row {
         let cell = |(column, Column { id, .. }): (usize, &Column)| {
             let marked = || marks.iter().filter_map(|marks| marks[column].as_ref());
@@ -228,6 +248,7 @@ impl Matrix {
             name: name.into(),
             cases: marks.len(),
             fingerprint,
+            ops: Vec::new(),
             pins: String::new(),
             results: self.columns.iter().enumerate().map(cell).collect(),
         }

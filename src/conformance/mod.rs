@@ -15,6 +15,7 @@ mod fuzz;
 mod matrix;
 mod observe;
 mod reference;
+mod released;
 mod report;
 mod sample;
 mod shrink;
@@ -33,6 +34,7 @@ pub mod internal {
     pub use super::{
         case::{Case, Data, Failure, Located, Scope, read as read_cases},
         matrix::Matrix,
+        released::released,
         report::{Agreement, Cell, Column, Comparison, FORMAT, Finding, Report, Row, read_versioned},
         suites::{Suite, built_in, of_matrix},
     };

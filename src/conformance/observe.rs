@@ -146,7 +146,9 @@ impl Observation {
         })
     }
 
-    /// Of the results alone, so that it outlasts a release that saves a copy.
+    /// The digest of the results alone, so that it outlasts a release that saves a copy.
+    ///
+    /// Frozen cases and saved reports hold such digests, so what is hashed here can never change.
     pub(super) fn digest(&self) -> [u8; 32] {
         let mut hash = Sha256::new();
         for Value { name, snapshot: Snapshot { dtype, layout, storage }, .. } in &self.values {

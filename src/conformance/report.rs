@@ -1,11 +1,11 @@
 //! The result of a run, as it is saved, and whether two of them agree.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// Of the JSON. A later release reads every earlier one.
-pub const FORMAT: u32 = 1;
+/// The version of the JSON. A later release reads every earlier one. Format 1 lacks [`Row::ops`].
+pub const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 pub struct Report {
@@ -40,9 +40,22 @@ pub struct Row {
     pub fingerprint: String,
     /// One per device.
     pub results: Vec<Cell>,
+    /// The results op by op, if the suite is frozen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ops: Vec<OpDigests>,
     /// The lines of `digests.txt` that it would have.
     #[serde(skip)]
     pub pins: String,
+}
+
+/// What the frozen cases of one op gave.
+#[derive(Serialize, Deserialize)]
+pub struct OpDigests {
+    pub name: String,
+    /// The digest of the cases themselves, which a filter can change.
+    pub fingerprint: String,
+    /// The digest of their results, on each device that ran all of them.
+    pub digests: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -98,15 +111,15 @@ impl Comparison {
     }
 }
 
-/// Reads JSON that must say that it has this `format`.
+/// Reads JSON that must say that it has this `format`, or an earlier one.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, format: u32) -> Result<T, String> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
     let parse = |text: &[u8]| match serde_json::from_slice(text).map_err(|why| format!("this is no {what}: {why}"))? {
-        Versioned { format: found } if found != format => {
-            Err(format!("the {what} has format {found}, and this lockstride reads {format}; update it"))
+        Versioned { format: found } if !(1..=format).contains(&found) => {
+            Err(format!("the {what} has format {found}, and this lockstride reads up to {format}; update it"))
         }
         _ => serde_json::from_slice(text).map_err(|why| format!("the {what} is damaged: {why}")),
     };
@@ -141,6 +154,8 @@ impl Report {
         let only_there = other.suites.iter().filter(|theirs| self.suite(&theirs.name).is_none());
         let compared = |Row { name, .. }: &Row| {
             let (agreement, reason) = match (self.suite(name), other.suite(name)) {
+                // Frozen cases are the same in every release, whatever its numerics version.
+                (Some(ours), Some(theirs)) if !ours.ops.is_empty() => ours.compare(theirs),
                 _ if self.numerics != other.numerics => {
                     (Agreement::Unknown, format!("numerics version {} meets {}", self.numerics, other.numerics))
                 }
@@ -164,6 +179,15 @@ impl Report {
 
 impl Row {
     fn compare(&self, other: &Self) -> (Agreement, String) {
+        let differs = |ours: &&OpDigests| {
+            let theirs = other.ops.iter().filter(|theirs| theirs.fingerprint == ours.fingerprint);
+            let mut theirs = theirs.flat_map(|theirs| theirs.digests.values());
+            theirs.any(|theirs| ours.digests.values().any(|ours| ours != theirs))
+        };
+        let differing: Vec<_> = self.ops.iter().filter(differs).map(|op| &op.name[..]).collect();
+        if !differing.is_empty() {
+            return (Agreement::Different, format!("these ops differ: {}", differing.join(", ")));
+        }
         if self.fingerprint != other.fingerprint {
             return (Agreement::Unknown, "the cases differ: use the same release, seed, depth and filter".into());
         }

@@ -115,6 +115,7 @@ fn every_claim_of_a_case_is_checked() {
         ((&refused, json!({"expect": {"error": {"step": 0}}})), "was expected"),
         ((&refused, json!({})), "and no error was expected"),
         ((&swap, json!({"expected": {}, "comment": 1})), "no field \"expected\""),
+        ((&swap, json!({"digest": "00"})), "its values have the digest"),
         ((&swap, json!({"show": ["z"]})), "no dense value `z`"),
         ((&swap, json!({"same": [["z"]]})), "no dense value `z`"),
         ((&json!({"let": "y", "op": "full", "dtype": "u8", "shape": [1u64 << 60], "value": 0}), json!({})), "skipped"),

@@ -15,7 +15,7 @@ pub const ON_THE_CPU: &[crate::Test] = &[
     ("api::bench::refuses_bad_input", refuses_bad_input),
 ];
 
-const FORMAT_1: &str = include_str!("bench-format-1.json");
+const FORMAT_1: &str = include_str!("../../releases/0.1/bench-format-1.json");
 const MATRIX: &str = "%%MatrixMarket matrix coordinate real general\n2 3 2\n1 3 0.5\n2 1 -2\n";
 
 /// The exit status, and all that it printed.

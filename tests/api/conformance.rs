@@ -17,6 +17,8 @@ pub const COMMAND: &[crate::Test] = &[
     ("api::conformance::a_failure_is_reported_and_saved", a_failure_is_reported_and_saved),
     ("api::conformance::an_absent_backend_is_no_pass", an_absent_backend_is_no_pass),
     ("api::conformance::reports_compare", reports_compare),
+    ("api::conformance::releases_compare_op_by_op", releases_compare_op_by_op),
+    ("api::conformance::a_failure_that_a_release_saved_replays", a_failure_that_a_release_saved_replays),
     ("api::conformance::bad_arguments", bad_arguments),
 ];
 
@@ -93,7 +95,7 @@ fn a_failure_is_reported_and_saved(_: &Device) -> Outcome {
     let cell = &report["suites"][0]["results"][1];
     assert_eq!(
         (&report["format"], &cell["passed"], &cell["findings"][0]["case"]),
-        (&json!(1), &json!(1), &json!(hostile))
+        (&json!(2), &json!(1), &json!(hostile))
     );
     assert_says(
         conform(folder.path(), &format!("--device cpu {}", cell["findings"][0]["file"].as_str().unwrap())),
@@ -144,12 +146,33 @@ fn reports_compare(_: &Device) -> Outcome {
         assert_says(run("--compare changed.json"), status, &[mentions]);
     }
     // As the first release wrote it.
-    std::fs::write(folder.path().join("old.json"), include_str!("report-format-1.json"))?;
+    std::fs::write(folder.path().join("old.json"), include_str!("../../releases/0.1/report-format-1.json"))?;
     assert_says(
         conform(folder.path(), "--device cpu --filter to_dtype/f32/f16/Edges --compare old.json"),
         0,
-        &["agree on 1 of 1"],
+        &["casts        the same", "release-0.1  cannot be compared: only one side", "agree on 1 of 2"],
     );
+    Ok(())
+}
+
+fn releases_compare_op_by_op(_: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let run = |flags: &str| conform(folder.path(), &format!("--device cpu --suite release-0.1 {flags}"));
+    assert_says(run("--filter neg/,abs/ --json theirs.json"), 0, &[]);
+    let mut theirs = report(&folder.path().join("theirs.json"));
+    theirs["numerics"] = 99.into();
+    std::fs::write(folder.path().join("later.json"), theirs.to_string())?;
+    assert_says(run("--filter neg/,abs/ --compare later.json --seed 3"), 0, &["agree on 1 of 1"]);
+    *theirs.pointer_mut("/suites/0/ops/1/digests/cpu:0").unwrap() = "00".into();
+    std::fs::write(folder.path().join("later.json"), theirs.to_string())?;
+    assert_says(run("--filter neg/,sign/,abs/ --compare later.json"), 1, &["these ops differ: neg\n"]);
+    Ok(())
+}
+
+fn a_failure_that_a_release_saved_replays(_: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("old.json"), include_str!("../../releases/0.1/failure.json"))?;
+    assert_says(conform(folder.path(), "old.json --device cpu"), 1, &["is 0x3f800000 (1.0), not 0x40000000 (2.0)"]);
     Ok(())
 }
 

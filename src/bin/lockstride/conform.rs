@@ -11,7 +11,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use lockstride::{
     Backend, Device, NUMERICS_VERSION,
-    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases},
+    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases, released},
     internal::save,
 };
 
@@ -151,6 +151,7 @@ fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {
     let mut suites = Vec::new();
     if !args.suite.is_empty() || (args.files.is_empty() && args.matrix.is_empty() && args.fuzz.is_none()) {
         suites = built_in(seed, deep);
+        suites.extend(released());
         if let Some(name) = args.suite.iter().find(|&name| suites.iter().all(|suite| suite.name != *name)) {
             let known: Vec<_> = suites.iter().map(|suite| &suite.name[..]).collect();
             return Err(format!("{name:?} is none of the suites {}", known.join(", ")).into());

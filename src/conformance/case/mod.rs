@@ -34,6 +34,9 @@ pub struct Case {
     pub(super) same: Vec<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) expect: Option<Value>,
+    /// The digest that all of its dense values must have, as a report of this case alone gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) digest: Option<String>,
     /// That in which a failure was found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setting: Option<Setting>,
@@ -49,6 +52,11 @@ pub struct Case {
 }
 
 impl Case {
+    /// The op that it tests, which is the first part of its name.
+    pub(super) fn op(&self) -> &str {
+        self.name.split('/').next().unwrap_or_default()
+    }
+
     /// Writes it with a step to a line, and with paths that hold wherever the file lies.
     pub(super) fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
         let step = |step: &Value| {

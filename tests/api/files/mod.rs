@@ -16,7 +16,28 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use crate::Outcome;
 
-crate::tests![every_format_on_this_device];
+crate::tests![every_format_on_this_device, what_each_release_saved_opens_whole];
+
+/// Each line of a release's `files.txt` has a file, its kind or the name of an array in it, and the digest of that.
+fn what_each_release_saved_opens_whole(device: &Device) -> Outcome {
+    let mut opened = 0;
+    for release in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/releases"))? {
+        let release = release?.path();
+        for line in std::fs::read_to_string(release.join("files.txt"))?.lines() {
+            let [file, part, digest] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+            let path = release.join("files").join(file);
+            let tensor = match part {
+                "dense" => io::load(path, device)?.into_dense()?,
+                "sparse" => io::load(path, device)?.into_sparse()?.to_dense()?,
+                key => LoadOptions::new().key(key).load(path, device)?.into_dense()?,
+            };
+            assert_eq!(tensor.digest()?.to_string(), digest, "{line}");
+            opened += 1;
+        }
+    }
+    assert!(opened >= 25);
+    Ok(())
+}
 
 fn every_format_on_this_device(device: &Device) -> Outcome {
     let folder = tempfile::tempdir()?;
