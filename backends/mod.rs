@@ -16,7 +16,7 @@ type Open = fn(usize) -> Result<Box<dyn Executor>>;
 
 fn entry_points(backend: Backend) -> Result<(List, Open)> {
     match backend {
-        Backend::Cpu => Ok((cpu::list, |_| Ok(Box::new(cpu::with_threads(cpu::default_threads())?)))),
+        Backend::Cpu => Ok((cpu::list, |_| Ok(Box::new(cpu::open(cpu::default_threads(), cpu::Simd::from_env()?)?)))),
         #[cfg(feature = "wgpu")]
         Backend::Wgpu => Ok((wgpu::list, |index| Ok(Box::new(wgpu::open(index)?)))),
         #[cfg(feature = "cuda")]

@@ -8,6 +8,9 @@ FUNCTION double value(dword bits) { return __longlong_as_double(bits); }
 FUNCTION word bits(float x) { return __float_as_uint(x); }
 FUNCTION dword bits(double x) { return __double_as_longlong(x); }
 
+FUNCTION float fused(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+FUNCTION double fused(double a, double b, double c) { return __fma_rn(a, b, c); }
+
 #define BITS(T)                                                          \
     FUNCTION T constant_##T(u32 low, u32 high) { return T(u64(high) << 32 | low); } \
     FUNCTION T literal_##T(u32 low, u32 high) { return constant_##T(low, high); } \
@@ -43,6 +46,7 @@ INTEGER(i64, dword)
     FUNCTION T sub_##F(T a, T b) { return bits(__##P##sub_rn(value(a), value(b))); }           \
     FUNCTION T mul_##F(T a, T b) { return bits(__##P##mul_rn(value(a), value(b))); }           \
     FUNCTION T div_##F(T a, T b) { return bits(__##P##div_rn(value(a), value(b))); }           \
+    FUNCTION T fma_##F(T a, T b, T c) { return bits(fused(value(a), value(b), value(c))); }    \
     FUNCTION T quickadd_##F(T a, T b) { return add_##F(a, b); }                                \
     FUNCTION T quickmul_##F(T a, T b) { return mul_##F(a, b); }                                \
     FUNCTION T quickdiv_##F(T a, T b) { return div_##F(a, b); }                                \

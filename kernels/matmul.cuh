@@ -27,26 +27,35 @@ FUNCTION Number right(const Params& params, const Cursor& at, u32 column, u32 k)
     return term(params, load_in1(params, advance(along<0>(params, at, column), params.loops[INNER].strides[0], k))[0]);
 }
 
+// `sum + a * b`, where the product is rounded first unless the user asked for a fused one.
+FUNCTION Number add_term(Number sum, Number a, Number b) {
+#if FUSED
+    return TYPED(fma_, DTYPE)(a, b, sum);
+#else
+    return plus(sum, times(a, b));
+#endif
+}
+
 // A thread's sums. Every loop over them is unrolled, so that they stay in registers.
 struct Patch {
     Number sums[PATCH][PATCH] = {};
 
-    template <typename Addend> FUNCTION void add(Addend addend) {
+    template <typename Step> FUNCTION void update(Step step) {
 #pragma unroll
         for (u32 at = 0; at < PATCH * PATCH; at++) {
-            sums[at / PATCH][at % PATCH] = plus(sums[at / PATCH][at % PATCH], addend(at / PATCH, at % PATCH));
+            sums[at / PATCH][at % PATCH] = step(sums[at / PATCH][at % PATCH], at / PATCH, at % PATCH);
         }
     }
 
     FUNCTION void add_block(const Patch& block) {
-        add([&](u32 down, u32 across) { return block.sums[down][across]; });
+        update([&](Number sum, u32 down, u32 across) { return plus(sum, block.sums[down][across]); });
     }
 
     template <typename Left, typename Right> FUNCTION void add_products(Left left, Right right) {
         Number a[PATCH], b[PATCH];
 #pragma unroll
         for (u32 at = 0; at < PATCH; at++) a[at] = left(at), b[at] = right(at);
-        add([&](u32 down, u32 across) { return times(a[down], b[across]); });
+        update([&](Number sum, u32 down, u32 across) { return add_term(sum, a[down], b[across]); });
     }
 
     // Its columns lie `gap` apart.

@@ -42,8 +42,8 @@ fn quick_row_plus(a: Row, b: Row) -> Row {
     return Row(quick_plus(a[0], b[0]), quick_plus(a[1], b[1]), quick_plus(a[2], b[2]), quick_plus(a[3], b[3]));
 }
 
-fn quick_row_times(a: Number, b: Row) -> Row {
-    return Row(quick_times(a, b[0]), quick_times(a, b[1]), quick_times(a, b[2]), quick_times(a, b[3]));
+fn quick_add_terms(sums: Row, a: Number, b: Row) -> Row {
+    return Row(quick_add_term(sums[0], a, b[0]), quick_add_term(sums[1], a, b[1]), quick_add_term(sums[2], a, b[2]), quick_add_term(sums[3], a, b[3]));
 }
 
 fn row_plus(a: Row, b: Row) -> Row {
@@ -58,7 +58,7 @@ fn exact_row(square: Square, row: u32, columns: vec4<u32>) -> Row {
         for (var k = first; k < min(first + BLOCK, square.end); k++) {
             let a = left(square.at, row, k);
             let b = right_row(square.at, columns, k);
-            block = row_plus(block, Row(times(a, b[0]), times(a, b[1]), times(a, b[2]), times(a, b[3])));
+            block = Row(add_term(block[0], a, b[0]), add_term(block[1], a, b[1]), add_term(block[2], a, b[2]), add_term(block[3], a, b[3]));
         }
         sums = row_plus(sums, block);
     }

@@ -1,6 +1,6 @@
 // A dense product with one thread per patch: for thin matrices, and for software drivers.
 
-fn right_at(column: Cursor, step: Cursor, k: u32) -> Number { return screened(term(load_in1(advance(column, step, k))[0])); }
+fn right_at(column: Cursor, step: Cursor, k: u32) -> Number { return screened_factor(term(load_in1(advance(column, step, k))[0])); }
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -24,8 +24,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         for (var k = first; k < min(first + BLOCK, square.end); k++) {
             let b = Row(right_at(rights[0], step, k), right_at(rights[1], step, k), right_at(rights[2], step, k), right_at(rights[3], step, k));
             for (var down = 0u; down < PATCH; down++) {
-                let a = screened(term(load_in0(advance(lefts[down], step, k))[0]));
-                block[down] = quick_row_plus(block[down], quick_row_times(a, b));
+                let a = screened_factor(term(load_in0(advance(lefts[down], step, k))[0]));
+                block[down] = quick_add_terms(block[down], a, b);
             }
         }
         for (var down = 0u; down < PATCH; down++) {

@@ -29,14 +29,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 let a = staged(at, LEFT_ALONG_TERMS);
                 let b = staged(at, RIGHT_ALONG_TERMS);
                 let k = base + vec2(a.x, b.x);
-                lefts[a.x][a.y] = select(Number(), screened(left(square.at, square.row + a.y, min(k.x, square.end - 1u))), k.x < square.end);
-                rights[b.x][b.y] = select(Number(), screened(right(square.at, square.column + b.y, min(k.y, square.end - 1u))), k.y < square.end);
+                lefts[a.x][a.y] = select(Number(), screened_factor(left(square.at, square.row + a.y, min(k.x, square.end - 1u))), k.x < square.end);
+                rights[b.x][b.y] = select(Number(), screened_factor(right(square.at, square.column + b.y, min(k.y, square.end - 1u))), k.y < square.end);
             }
             workgroupBarrier();
             for (var k = 0u; k < DEPTH; k++) {
                 let b = Row(rights[k][columns.x], rights[k][columns.y], rights[k][columns.z], rights[k][columns.w]);
                 for (var down = 0u; down < PATCH; down++) {
-                    block[down] = quick_row_plus(block[down], quick_row_times(lefts[k][top + down], b));
+                    block[down] = quick_add_terms(block[down], lefts[k][top + down], b);
                 }
             }
             workgroupBarrier();

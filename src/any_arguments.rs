@@ -223,6 +223,7 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().softmax(p.int());
     p.expr().log_softmax(p.int());
     p.x().matmul(&p.x());
+    p.x().matmul_with(&p.x(), crate::MatmulOptions::new().fused(true));
     p.x().bmm(&p.x());
 
     Tensor::cat(&[p.x(), p.x()][..p.random.below(3)], p.int());
@@ -326,7 +327,8 @@ fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
 #[test]
 fn no_call_panics() {
     let programs = std::env::var("LOCKSTRIDE_PROGRAMS").map_or(150, |count| count.parse().unwrap());
-    let cpu = || -> Box<dyn Executor> { Box::new(backends::cpu::with_threads(1).unwrap()) };
+    let cpu =
+        || -> Box<dyn Executor> { Box::new(backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap()) };
     let tight = |gpu_shaped| Limits { window_bytes: 1 << 16, window_alignment: 256, groups: 3, gpu_shaped };
     let mut successes = vec![0; CALLS.len()];
     let planned = |gpu_shaped| Box::new(Watched::new(cpu(), tight(gpu_shaped)));

@@ -98,7 +98,7 @@ pub use memory::MemoryStats;
 pub use numerics::NUMERICS_VERSION;
 pub use random::Generator;
 pub use sparse::{Compressed, SparseTensor};
-pub use tensor::{Factor, Tensor, Workspace};
+pub use tensor::{Factor, MatmulOptions, Tensor, Workspace};
 
 /// Runs the manual's code as tests.
 #[cfg(doctest)]

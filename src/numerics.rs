@@ -1,6 +1,6 @@
 //! The arithmetic, the summation orders and the random numbers of `docs/numerics.md`, on the host.
 
-use crate::dtype::Element;
+use crate::dtype::{DType, Element};
 
 /// Releases with the same number give the same bits. It rises only when a wrong result is corrected.
 pub const NUMERICS_VERSION: u32 = 1;
@@ -32,12 +32,16 @@ pub(crate) const MATMUL_CHUNK: usize = MATMUL_BLOCK * MATMUL_BLOCK;
 /// The bits of a NaN result are unspecified until it is made [`canonical`](Self::canonical).
 pub(crate) trait Number: Element + bytemuck::Pod + PartialOrd {
     const ZERO: Self;
+    const IS_FLOAT: bool;
 
     fn add(self, other: Self) -> Self;
 
     fn sub(self, other: Self) -> Self;
 
     fn mul(self, other: Self) -> Self;
+
+    /// `self * factor + addend`, rounded once.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
 
     /// NaN if either is, and -0 is less than +0.
     fn least(self, other: Self) -> Self;
@@ -52,12 +56,13 @@ macro_rules! number {
     ($type:ty, $($name:ident($($argument:ident),+) $body:expr;)+) => {
         impl Number for $type {
             const ZERO: Self = 0 as Self;
+            const IS_FLOAT: bool = matches!(Self::DTYPE, DType::F32 | DType::F64);
             $(number!(@method $name($($argument),+) $body);)+
         }
     };
-    (@method $name:ident($this:ident $(, $other:ident)?) $body:expr) => {
+    (@method $name:ident($this:ident $(, $other:ident)*) $body:expr) => {
         #[inline(always)]
-        fn $name(self $(, $other: Self)?) -> Self {
+        fn $name(self $(, $other: Self)*) -> Self {
             let $this = self;
             $body
         }
@@ -70,6 +75,7 @@ macro_rules! integers {
             add(a, b) a.wrapping_add(b);
             sub(a, b) a.wrapping_sub(b);
             mul(a, b) a.wrapping_mul(b);
+            mul_add(a, b, c) a.wrapping_mul(b).wrapping_add(c);
             least(a, b) a.min(b);
             greatest(a, b) a.max(b);
             canonical(a) a;
@@ -84,6 +90,7 @@ macro_rules! floats {
             add(a, b) a + b;
             sub(a, b) a - b;
             mul(a, b) a * b;
+            mul_add(a, b, c) <$type>::mul_add(a, b, c);
             // The two choices differ only for a NaN or for zeros, and ORing their bits settles both.
             least(a, b) Self::from_bits(if a < b { a } else { b }.to_bits() | if b < a { b } else { a }.to_bits());
             greatest(a, b) -(-a).least(-b);
@@ -95,30 +102,33 @@ macro_rules! floats {
 floats!(f32, 0x7fc0_0000; f64, 0x7ff8_0000_0000_0000);
 
 /// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+///
+/// Each word is the low half of a u64, whose high half is never cleared. That is the form of a vector multiplication.
 #[inline(always)]
-fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+fn philox(mut counter: [u64; 4], mut key: [u64; 2]) -> [u64; 4] {
     for _ in 0..10 {
-        let (first, second) = (u64::from(counter[0]) * 0xd251_1f53, u64::from(counter[2]) * 0xcd9e_8d57);
-        counter = [
-            (second >> 32) as u32 ^ counter[1] ^ key[0],
-            second as u32,
-            (first >> 32) as u32 ^ counter[3] ^ key[1],
-            first as u32,
-        ];
+        let (first, second) = ((counter[0] & LOW_HALF) * 0xd251_1f53, (counter[2] & LOW_HALF) * 0xcd9e_8d57);
+        counter = [second >> 32 ^ counter[1] ^ key[0], second, first >> 32 ^ counter[3] ^ key[1], first];
         key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
     }
     counter
 }
 
+const LOW_HALF: u64 = u32::MAX as u64;
+
+/// Philox's 128 bits for one element, the low half first.
+#[inline(always)]
+pub(crate) fn random_bits(index: u64, draw: u64, seed: u64) -> [u64; 2] {
+    let words = philox([index, index >> 32, draw, draw >> 32], [seed, seed >> 32]);
+    [words[1] << 32 | words[0] & LOW_HALF, words[3] << 32 | words[2] & LOW_HALF]
+}
+
 /// A number below `range`: Philox's 128 bits as a fraction of it, so the bias is under 2^-64.
 #[inline(always)]
 pub(crate) fn random_below(index: u64, draw: u64, seed: u64, range: u64) -> u64 {
-    let words = philox(
-        [index as u32, (index >> 32) as u32, draw as u32, (draw >> 32) as u32],
-        [seed as u32, (seed >> 32) as u32],
-    );
-    let scaled = |low: u32, high: u32| (u128::from(high) << 32 | u128::from(low)) * u128::from(range);
-    ((scaled(words[2], words[3]) + (scaled(words[0], words[1]) >> 64)) >> 64) as u64
+    let [low, high] = random_bits(index, draw, seed);
+    let scaled = |half: u64| u128::from(half) * u128::from(range);
+    ((scaled(high) + (scaled(low) >> 64)) >> 64) as u64
 }
 
 /// The known answers for philox4x32-10 that Random123 publishes: counter, key and result.
@@ -136,6 +146,6 @@ pub(crate) const PHILOX_VECTORS: [([u32; 4], [u32; 2], [u32; 4]); 3] = [
 #[test]
 fn philox_gives_its_published_answers() {
     for (counter, key, result) in PHILOX_VECTORS {
-        assert_eq!(philox(counter, key), result);
+        assert_eq!(philox(counter.map(u64::from), key.map(u64::from)).map(|word| word as u32), result);
     }
 }

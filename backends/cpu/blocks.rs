@@ -2,8 +2,18 @@
 
 use std::ops::Range;
 
-use super::{copy::copy, memory::with_size};
-use crate::plan::{Axis, Cursor, locate};
+use smallvec::SmallVec;
+
+use super::{
+    cache::{CACHE_LINE, stream},
+    copy::copy,
+    memory::{self, with_size},
+    simd::Simd,
+};
+use crate::{
+    ir::View,
+    plan::{Axis, Cursor, DST, locate},
+};
 
 /// A loop this short is better left outside a long one.
 const SHORT: usize = 8;
@@ -17,7 +27,7 @@ struct Block {
 
 /// A range of elements, as few two-dimensional blocks in order.
 #[derive(Default)]
-pub(super) struct Blocks(Vec<Block>);
+pub(super) struct Blocks(SmallVec<[Block; 1]>);
 
 impl Blocks {
     pub(super) fn select(&mut self, axes: &[Axis], start: Cursor, mut range: Range<usize>) {
@@ -51,29 +61,69 @@ impl Blocks {
             .flat_map(|Block { at, row, rows }| (0..rows.size).map(move |down| (at.step(rows.strides, down), row)))
     }
 
-    /// Each element's position in an operand.
-    pub(super) fn positions(&self, place: usize, packed: &mut [u64]) {
-        let mut packed = packed.iter_mut();
-        for Block { at, row, rows } in &self.0 {
-            for first in (0..rows.size as isize).map(|down| at.0[place] + down * rows.strides.0[place]) {
-                (0..row.size as isize)
-                    .zip(&mut packed)
-                    .for_each(|(across, position)| *position = (first + across * row.strides.0[place]) as u64);
+    /// Writes each element's position in an operand.
+    ///
+    /// # Safety
+    /// `packed` has room for the elements.
+    pub(super) unsafe fn positions(&self, place: usize, mut packed: *mut u64) {
+        for (at, row) in self.rows() {
+            let (first, stride) = (at.0[place], row.strides.0[place]);
+            // SAFETY: the caller's promise.
+            unsafe {
+                let each = |stride: isize| {
+                    (0..row.size as isize)
+                        .for_each(|across| packed.offset(across).write((first + across * stride) as u64))
+                };
+                // With a constant stride, the compiler makes a vector loop of it.
+                if stride == 1 {
+                    each(1)
+                } else {
+                    each(stride)
+                }
+                packed = packed.add(row.size);
             }
         }
     }
 
-    /// Copies elements of `size` bytes from an operand's `buffer` to `packed`, or with `SCATTER` the other way.
+    /// Copies the elements of the operand at `place` to `packed`.
     ///
     /// # Safety
-    /// Both have room for the elements, and no other thread uses those that are written.
-    pub(super) unsafe fn transfer<const SCATTER: bool>(
-        &self,
-        place: usize,
-        size: usize,
-        buffer: *mut u8,
-        mut packed: *mut u8,
-    ) {
+    /// They lie inside the view, no thread writes them, and `packed` has room for them.
+    pub(super) unsafe fn gather(&self, simd: Simd, view: View<'_>, place: usize, packed: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { self.transfer::<false>(simd, view, place, packed) }
+    }
+
+    /// Copies elements from `packed` to the destination. With `streams`, long packed rows go past the cache.
+    ///
+    /// # Safety
+    /// They lie inside the view, and no other thread uses them. With `streams`, as for [`stream`].
+    pub(super) unsafe fn scatter(&self, simd: Simd, dst: View<'_>, mut packed: *mut u8, streams: bool) {
+        let (buffer, size) = (memory::start::<u8>(dst.buffer()).0, dst.dtype().size());
+        let is_long = |Block { row, .. }: &Block| row.strides.0[DST] == 1 && row.size * size >= 4 * CACHE_LINE;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(at) = self.packed(DST).filter(|_| streams) {
+                return stream(
+                    buffer.offset(at * size as isize),
+                    packed,
+                    self.0[0].row.size * self.0[0].rows.size * size,
+                );
+            }
+            if !(streams && self.0.iter().all(is_long)) {
+                return self.transfer::<true>(simd, dst, DST, packed);
+            }
+            for (at, row) in self.rows() {
+                stream(buffer.offset(at.0[DST] * size as isize), packed, row.size * size);
+                packed = packed.add(row.size * size);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`gather`](Self::gather), or with `SCATTER` for [`scatter`](Self::scatter).
+    unsafe fn transfer<const SCATTER: bool>(&self, simd: Simd, view: View<'_>, place: usize, mut packed: *mut u8) {
+        let (buffer, size) = (memory::start::<u8>(view.buffer()).0, view.dtype().size());
         for Block { at, row, rows } in &self.0 {
             let strided = buffer.wrapping_offset(at.0[place] * size as isize);
             let (across, down) =
@@ -84,9 +134,9 @@ impl Blocks {
             // SAFETY: the caller's promise.
             with_size!(size, T => unsafe {
                 if SCATTER {
-                    copy::<T>(strided.cast(), packed.cast(), loops.map(|(len, packed, strided)| (len, strided, packed)));
+                    copy::<T>(simd, strided.cast(), packed.cast(), loops.map(|(len, packed, strided)| (len, strided, packed)));
                 } else {
-                    copy::<T>(packed.cast(), strided.cast(), loops);
+                    copy::<T>(simd, packed.cast(), strided.cast(), loops);
                 }
             });
             packed = packed.wrapping_add(row.size * rows.size * size);

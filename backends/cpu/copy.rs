@@ -1,42 +1,54 @@
-//! A strided copy, which transposes in squares where that is faster.
+//! A strided copy, which transposes in vector registers where that is faster.
 
-use super::simd::{CACHE_LINE, prefetch};
-
-/// The side of a square that is transposed in registers.
-const SQUARE: usize = 4;
+use super::{
+    cache::{CACHE_LINE, prefetch},
+    simd::{Isa, Simd, with_isa},
+    vector::{COLUMNS, Lane, Vector},
+};
 
 /// How many rows ahead a copy prefetches, and the most bytes of each.
-const AHEAD: isize = 8;
+const AHEAD: isize = 4;
 const RUN_UP: usize = 1024;
 
-/// Copies over two loops, the faster first, each as a size and the strides of `dst` and `src`.
+/// A loop of a copy: its size, and its strides in the destination and in the source.
+pub(super) type Loop = (usize, isize, isize);
+
+/// Copies over two loops, the faster first.
 ///
 /// # Safety
 /// Every element of the loops is readable from `src` and writable from `dst`.
-pub(super) unsafe fn copy<T: Copy>(
-    dst: *mut T,
-    src: *const T,
-    loops @ [(len, to, from), (rows, row_to, row_from)]: [(usize, isize, isize); 2],
-) {
+pub(super) unsafe fn copy<T: Copy>(simd: Simd, dst: *mut T, src: *const T, loops: [Loop; 2]) {
     let crossed = [loops, [loops[1], loops[0]]].into_iter().find(|[(.., from), (_, to, _)]| (*from, *to) == (1, 1));
-    if let Some([(len, to, _), (rows, _, row_from)]) = crossed.filter(|_| len.min(rows) >= SQUARE) {
-        let [wide, high] = [len, rows].map(|size| size - size % SQUARE);
-        // SAFETY: these three cover the loops.
-        return unsafe {
-            transpose(dst, src, [wide, high], to, row_from);
-            copy(
-                dst.wrapping_offset(wide as isize * to),
-                src.wrapping_add(wide),
-                [(high, 1, row_from), (len - wide, to, 1)],
-            );
-            copy(
-                dst.wrapping_add(high),
-                src.wrapping_offset(high as isize * row_from),
-                [(len, to, 1), (rows - high, 1, row_from)],
-            );
+    // SAFETY: the caller's promise. The transposed part and the two edges cover the loops.
+    unsafe {
+        let Some([(len, to, _), (rows, _, row_from)]) = crossed.filter(|_| loops[0].0.min(loops[1].0) >= COLUMNS)
+        else {
+            return by_rows(dst, src, loops);
         };
+        #[cfg(test)]
+        crate::probe::reach(format_args!("transposition of {} bytes", size_of::<T>()));
+        // Floats stand in for any element of their size, since moving them keeps all bits.
+        let (sizes, pitches) = ([len, rows], [to, row_from]);
+        let [wide, high] = match size_of::<T>() {
+            4 => {
+                with_isa!(simd, I => in_vectors::<<I as Isa>::Transposing, f32>(dst.cast(), src.cast(), sizes, pitches))
+            }
+            8 => {
+                with_isa!(simd, I => in_vectors::<<I as Isa>::Transposing, f64>(dst.cast(), src.cast(), sizes, pitches))
+            }
+            _ => in_squares(dst, src, sizes, pitches),
+        };
+        let right = [(high, 1, row_from), (len - wide, to, 1)];
+        by_rows(dst.wrapping_offset(wide as isize * to), src.wrapping_add(wide), right);
+        let below = [(len, to, 1), (rows - high, 1, row_from)];
+        by_rows(dst.wrapping_add(high), src.wrapping_offset(high as isize * row_from), below);
     }
-    for row in 0..rows as isize {
+}
+
+/// # Safety
+/// As for [`copy`].
+unsafe fn by_rows<T: Copy>(dst: *mut T, src: *const T, [(len, to, from), (rows, row_to, row_from)]: [Loop; 2]) {
+    for row in (0..rows as isize).take_while(|_| len > 0) {
         // SAFETY: each pointer is to an element of the loops.
         unsafe {
             let (dst, src) = (dst.offset(row * row_to), src.offset(row * row_from));
@@ -47,10 +59,7 @@ pub(super) unsafe fn copy<T: Copy>(
             match (to, from) {
                 (1, 1) => {
                     if row_from.unsigned_abs() > len {
-                        prefetch(
-                            src.wrapping_offset(row_from.wrapping_mul(AHEAD / 2)),
-                            RUN_UP.min(len * size_of::<T>()),
-                        );
+                        prefetch(src.wrapping_offset(row_from.wrapping_mul(AHEAD)), RUN_UP.min(len * size_of::<T>()));
                     }
                     dst.copy_from(src, len)
                 }
@@ -65,50 +74,66 @@ pub(super) unsafe fn copy<T: Copy>(
     }
 }
 
-/// `dst[column * dst_pitch + row] = src[row * src_pitch + column]`, in whole squares.
+/// `dst[column * dst_pitch + row] = src[row * src_pitch + column]`, for as many columns and rows as fill vectors, which
+/// it returns. It finishes a square of cache lines at a time, since lines a power of two apart evict each other.
 ///
 /// # Safety
 /// As for [`copy`].
-unsafe fn transpose<T: Copy>(
+unsafe fn in_vectors<I: Isa, T: Lane>(
     dst: *mut T,
     src: *const T,
     [columns, rows]: [usize; 2],
-    dst_pitch: isize,
-    src_pitch: isize,
-) {
-    #[cfg(test)]
-    crate::probe::reach(format_args!("squares of {} bytes", size_of::<T>()));
-    let row_at = |row: isize, column: usize| src.wrapping_offset(row.wrapping_mul(src_pitch)).wrapping_add(column);
-    for row in (0..rows as isize).step_by(SQUARE) {
-        for column in (0..columns).step_by(SQUARE) {
-            if (column * size_of::<T>()).is_multiple_of(CACHE_LINE) {
-                (0..SQUARE as isize).for_each(|down| prefetch(row_at(row + AHEAD + down, column), 1));
+    [dst_pitch, src_pitch]: [isize; 2],
+) -> [usize; 2] {
+    let (lanes, line) = (I::Vector::<T>::LANES, CACHE_LINE / size_of::<T>());
+    let [wide, high] = [columns - columns % COLUMNS, rows - rows % lanes];
+    I::run(
+        #[inline(always)]
+        move || {
+            for top in (0..high).step_by(line) {
+                for left in (0..wide).step_by(line) {
+                    for row in (0..line.min(high - top) / lanes).map(|at| (top + at * lanes) as isize) {
+                        for column in (0..line.min(wide - left) / COLUMNS).map(|at| (left + at * COLUMNS) as isize) {
+                            // SAFETY: these rows and columns lie inside the loops.
+                            unsafe {
+                                let from = src.offset(row * src_pitch + column);
+                                for (column, vector) in (column..).zip(I::Vector::<T>::load_columns(from, src_pitch)) {
+                                    vector.store(dst.offset(column * dst_pitch + row));
+                                }
+                            }
+                        }
+                    }
+                }
             }
+        },
+    );
+    [wide, high]
+}
+
+/// [`in_vectors`] for elements of one or two bytes.
+///
+/// # Safety
+/// As for [`copy`].
+unsafe fn in_squares<T: Copy>(
+    dst: *mut T,
+    src: *const T,
+    sizes: [usize; 2],
+    [dst_pitch, src_pitch]: [isize; 2],
+) -> [usize; 2] {
+    let whole @ [wide, high] = sizes.map(|size| size - size % COLUMNS);
+    for row in (0..high as isize).step_by(COLUMNS) {
+        for column in (0..wide as isize).step_by(COLUMNS) {
             // SAFETY: the square lies inside the loops.
             unsafe {
-                let square =
-                    std::array::from_fn(|down| row_at(row + down as isize, column).cast::<[T; SQUARE]>().read());
-                for (across, turned) in (column as isize..).zip(turned(square)) {
-                    dst.offset(across * dst_pitch + row).cast::<[T; SQUARE]>().write(turned);
+                let square: [[T; COLUMNS]; COLUMNS] = std::array::from_fn(|down| {
+                    src.offset((row + down as isize) * src_pitch + column).cast::<[T; COLUMNS]>().read()
+                });
+                for across in 0..COLUMNS {
+                    let to = dst.offset((column + across as isize) * dst_pitch + row);
+                    to.cast::<[T; COLUMNS]>().write(square.map(|row| row[across]));
                 }
             }
         }
     }
-}
-
-#[inline(always)]
-fn turned<T: Copy>(square: [[T; SQUARE]; SQUARE]) -> [[T; SQUARE]; SQUARE] {
-    // The compiler would move these one by one.
-    #[cfg(target_arch = "x86_64")]
-    if size_of::<T>() == 4 {
-        use std::{arch::x86_64::_MM_TRANSPOSE4_PS, mem::transmute_copy};
-        // SAFETY: the sizes agree, every x86-64 has these shuffles, and they keep all bits.
-        unsafe {
-            let mut rows: [_; SQUARE] = transmute_copy(&square);
-            let [a, b, c, d] = &mut rows;
-            _MM_TRANSPOSE4_PS(a, b, c, d);
-            return transmute_copy(&rows);
-        }
-    }
-    std::array::from_fn(|column| square.map(|row| row[column]))
+    whole
 }

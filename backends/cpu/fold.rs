@@ -1,13 +1,17 @@
 //! Reductions and scans. SIMD lanes take neighbouring terms of one output, or one term of neighbouring
 //! outputs, whichever lie closer together. The order of the arithmetic is the same either way.
 
-use std::{marker::PhantomData, ops::Range, slice};
+use std::{marker::PhantomData, ops::Range};
 
 use super::{
-    machine::{Reader, Writer},
+    Cpu,
+    cache::prefetch,
     memory,
-    pool::{Pool, TASK},
-    simd::{prefetch, vectorised},
+    pool::TASK,
+    simd::{Isa, with_isa},
+    strided::{Reader, Writer},
+    totals::{Combine, Greatest, Least, Product, Sum, accumulate, totals},
+    vector::Lane,
 };
 use crate::{
     ir::{Fold, Primitive, Reduce, Scan},
@@ -18,7 +22,7 @@ use crate::{
 /// With fewer outputs than this, lanes are never spread over them.
 const MIN_ACROSS: usize = 16;
 
-/// The most terms of one output that are fetched at once.
+/// The most terms that are computed or gathered at once. Those that lie packed need no such limit.
 const SPAN: usize = 4 * CHUNK;
 
 /// At most [`CHUNK`] neighbouring outputs, and some of their terms.
@@ -38,20 +42,14 @@ impl<T> Piece<'_, '_, T> {
     fn across(&mut self, term: usize) -> &[T] {
         let start = locate(&self.nest.inner, self.nest.start, term);
         // SAFETY: the piece lies inside the sources, which nothing writes, and `T` is the terms' dtype.
-        unsafe {
-            slice::from_raw_parts(
-                self.reader.read(&self.nest.outer, start, self.outputs.clone()).cast(),
-                self.outputs.len(),
-            )
-        }
+        unsafe { self.reader.read(&self.nest.outer, start, self.outputs.clone()) }
     }
 
-    /// At most [`SPAN`] terms, from `first`, of the output at `start`.
+    /// A range of the terms from `start`, where `axes` are the loops over terms and perhaps then over outputs.
     #[inline(always)]
-    fn along(&mut self, start: Cursor, first: usize) -> &[T] {
-        let terms = first..self.terms.end.min(first + SPAN);
+    fn along(&mut self, axes: &[Axis], start: Cursor, terms: Range<usize>) -> &[T] {
         // SAFETY: as above.
-        unsafe { slice::from_raw_parts(self.reader.read(&self.nest.inner, start, terms.clone()).cast(), terms.len()) }
+        unsafe { self.reader.read(axes, start, terms) }
     }
 
     fn start_of(&self, output: usize) -> Cursor {
@@ -68,16 +66,16 @@ fn share<T: Number>(
     fold: &Fold<'_>,
     nest: &Nest,
     depth: usize,
-    pool: &Pool,
+    cpu: &Cpu,
     work: impl Fn(Piece<'_, '_, T>, [&mut [T]; 2]) + Sync,
 ) {
     let (outputs, terms) = (count(&nest.outer), count(&nest.inner));
     let depth = depth.min(terms);
-    let width = outputs.min(if goes_across(nest) { CHUNK } else { CHUNK.min(TASK / depth) });
+    let width = outputs.min(if goes_across(nest) { CHUNK } else { CHUNK.min(TASK / depth).max(1) });
     let (deep, capacity) = (terms.div_ceil(depth), (width * depth.div_ceil(nest.chunk)).max(depth.min(CHUNK)));
-    pool.share(outputs.div_ceil(width) * deep, width * depth, &|pieces| {
-        let mut reader = Reader::new(fold.terms.function, fold.terms.sources, 1, width.max(depth.min(SPAN)));
-        let mut writer = Writer::new(fold.finish, fold.dst, capacity);
+    cpu.pool.share(outputs.div_ceil(width) * deep, width * depth * super::cost(fold.terms.function), &|pieces| {
+        let mut reader = Reader::new(fold.terms, width * depth, cpu.simd);
+        let mut writer = Writer::new(fold.finish, fold.dst, capacity, cpu.simd);
         let mut buffers = [(); 2].map(|()| vec![T::ZERO; capacity]);
         for piece in pieces {
             let (output, term) = (piece / deep * width, piece % deep * depth);
@@ -90,71 +88,96 @@ fn share<T: Number>(
     });
 }
 
-pub(super) fn reduce<T: Number>(op: &Reduce<'_>, pool: &Pool) {
-    match op.combine {
-        Primitive::Add => reduce_with(op, pool, T::add),
-        Primitive::Mul => reduce_with(op, pool, T::mul),
-        Primitive::Min => reduce_with(op, pool, T::least),
-        _ => reduce_with(op, pool, T::greatest),
+/// The loops of a reduction, for one instruction set and one way to combine terms.
+struct Loops<T> {
+    totals: fn(&[T], usize, usize, &mut [T], T),
+    /// Combines each total with its term, and prefetches as many terms from `next`.
+    accumulate: fn(totals: &mut [T], terms: &[T], next: *const T),
+}
+
+impl<T: Lane> Loops<T> {
+    fn new<I: Isa, C: Combine>() -> Self {
+        let accumulate = |totals: &mut [T], terms: &[T], next: *const T| {
+            I::run(
+                #[inline(always)]
+                move || {
+                    let ((rounds, rest), whole) = (terms.as_chunks::<LANES>(), terms.len() - terms.len() % LANES);
+                    for (at, (totals, round)) in totals.as_chunks_mut::<LANES>().0.iter_mut().zip(rounds).enumerate() {
+                        prefetch(next.wrapping_add(at * LANES), size_of_val(round));
+                        accumulate::<T, I::Vector<T>, C>(totals, round);
+                    }
+                    accumulate::<T, I::Vector<T>, C>(&mut totals[whole..], rest);
+                },
+            )
+        };
+        Self { totals: totals::<I, T, C>, accumulate }
     }
 }
 
-fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -> T + Copy + Sync) {
+pub(super) fn reduce<T: Lane>(op: &Reduce<'_>, cpu: &Cpu) {
+    let loops = with_isa!(cpu.simd, I => match op.combine {
+        Primitive::Add => Loops::<T>::new::<I, Sum>(),
+        Primitive::Mul => Loops::new::<I, Product>(),
+        Primitive::Min => Loops::new::<I, Least>(),
+        _ => Loops::new::<I, Greatest>(),
+    });
     let nest = Nest::of_reduce(op);
     let (neutral, across) =
         (bytemuck::pod_read_unaligned::<T>(&op.neutral.to_le_bytes()[..size_of::<T>()]), goes_across(&nest));
     #[cfg(test)]
     crate::probe::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
     if across {
-        return share(&op.fold, &nest, op.chunk, pool, |mut piece, [totals, lane]| {
+        return share(&op.fold, &nest, op.chunk, cpu, |mut piece, [totals, lane]| {
             let ([totals, lane], terms) =
                 ([totals, lane].map(|sums| &mut sums[..piece.outputs.len()]), piece.terms.clone());
-            vectorised(
-                #[inline(always)]
-                || {
-                    let mut last = std::ptr::null();
-                    totals.fill(neutral);
-                    for first in terms.clone().take(LANES) {
-                        lane.fill(neutral);
-                        for term in (first..terms.end).step_by(LANES) {
-                            // The next row lies as far beyond this one as the last lay before it.
-                            let row = piece.across(term);
-                            let ahead =
-                                row.as_ptr().addr().wrapping_sub(std::mem::replace(&mut last, row.as_ptr()).addr());
-                            let (rounds, rest) = row.as_chunks::<LANES>();
-                            for (lane, round) in lane.as_chunks_mut::<LANES>().0.iter_mut().zip(rounds) {
-                                prefetch(round.as_ptr().wrapping_byte_add(ahead), size_of_val(round));
-                                *lane = std::array::from_fn(|at| combine(lane[at], round[at]));
-                            }
-                            accumulate(&mut lane[rounds.len() * LANES..], rest, combine);
-                        }
-                        accumulate(totals, lane, combine);
-                    }
-                },
-            );
+            let mut last = std::ptr::null();
+            totals.fill(neutral);
+            for first in terms.clone().take(LANES) {
+                lane.fill(neutral);
+                for term in (first..terms.end).step_by(LANES) {
+                    // The next row lies as far beyond this one as the last lay before it.
+                    let row = piece.across(term);
+                    let ahead = row.as_ptr().addr().wrapping_sub(std::mem::replace(&mut last, row.as_ptr()).addr());
+                    (loops.accumulate)(lane, row, row.as_ptr().wrapping_byte_add(ahead));
+                }
+                (loops.accumulate)(totals, lane, lane.as_ptr());
+            }
             let start = nest.start.step(nest.per_chunk, terms.start / op.chunk);
             // SAFETY: these outputs of this chunk are this piece's alone.
             unsafe { piece.writer.write(&nest.outer, start, piece.outputs.start, totals) };
         });
     }
-    // A piece has many chunks of one output, so that memory is read in order, which the prefetcher follows best.
-    share(&op.fold, &nest, TASK, pool, |mut piece, [totals, _]| {
+    // A piece has many chunks of one output, or whole outputs, so that memory is read in long runs.
+    let (len, both) = (count(&nest.inner), [&nest.inner[..], &nest.outer[..]].concat());
+    let is_stored = op.fold.terms.function.program.nodes.len() == 1 && op.fold.terms.sources[0].view().is_some();
+    let is_packed = is_stored && both[0].strides.0[1] == 1 && nest.inner.len() == 1;
+    // Short rows that lie apart are gathered, and long ones are read one by one.
+    let span = if is_packed && (len >= SPAN || both[1].strides.0[1] == len as isize) { TASK } else { SPAN };
+    let together = if is_packed && len >= SPAN && both[1].strides.0[1] != len as isize { 1 } else { span / len };
+    let reduce = |terms: &[T], len: usize, results: &mut [T]| (loops.totals)(terms, len, op.chunk, results, neutral);
+    share(&op.fold, &nest, TASK, cpu, |mut piece, [totals, _]| {
         let (terms, outputs) = (piece.terms.clone(), piece.outputs.clone());
         let chunks = Axis { size: terms.len().div_ceil(op.chunk), strides: nest.per_chunk };
         let totals = &mut totals[..outputs.len() * chunks.size];
-        vectorised(
-            #[inline(always)]
-            || {
-                for (output, totals) in outputs.clone().zip(totals.chunks_mut(chunks.size)) {
-                    let start = piece.start_of(output);
-                    for (first, totals) in terms.clone().step_by(SPAN).zip(totals.chunks_mut(SPAN / op.chunk)) {
-                        for (terms, result) in piece.along(start, first).chunks(op.chunk).zip(totals) {
-                            *result = total(terms, neutral, combine);
-                        }
-                    }
+        if together.min(outputs.len()) >= 4 || len <= op.chunk {
+            for (first, totals) in outputs.clone().step_by(together).zip(totals.chunks_mut(together * chunks.size)) {
+                reduce(
+                    piece.along(&both, nest.start, first * len..outputs.end.min(first + together) * len),
+                    len,
+                    totals,
+                );
+            }
+        } else {
+            for (output, totals) in outputs.clone().zip(totals.chunks_mut(chunks.size)) {
+                for (first, totals) in terms.clone().step_by(span).zip(totals.chunks_mut(span / op.chunk)) {
+                    // The whole chunks are rows of their own, and so is a last short one.
+                    let terms = piece.along(&nest.inner, piece.start_of(output), first..terms.end.min(first + span));
+                    let (whole, rest) = terms.split_at(terms.len() - terms.len() % op.chunk);
+                    reduce(whole, op.chunk, totals);
+                    reduce(rest, rest.len().max(1), &mut totals[whole.len() / op.chunk..]);
                 }
-            },
-        );
+            }
+        }
         let axes: Vec<_> = (chunks.size > 1).then_some(chunks).into_iter().chain(nest.outer.iter().copied()).collect();
         let start = nest.start.step(nest.per_chunk, terms.start / op.chunk);
         // SAFETY: these chunks of these outputs are this piece's alone.
@@ -162,28 +185,7 @@ fn reduce_with<T: Number>(op: &Reduce<'_>, pool: &Pool, combine: impl Fn(T, T) -
     });
 }
 
-/// The reduction order, for one chunk.
-#[inline(always)]
-fn total<T: Copy>(terms: &[T], neutral: T, combine: impl Fn(T, T) -> T + Copy) -> T {
-    if terms.len() <= LANES {
-        return terms.iter().copied().fold(neutral, combine);
-    }
-    let (mut lanes, (rounds, rest)) = ([neutral; LANES], terms.as_chunks::<LANES>());
-    for round in rounds {
-        accumulate(&mut lanes, round, combine);
-    }
-    accumulate(&mut lanes, rest, combine);
-    lanes.into_iter().fold(neutral, combine)
-}
-
-#[inline(always)]
-fn accumulate<T: Copy>(totals: &mut [T], terms: &[T], combine: impl Fn(T, T) -> T) {
-    for (total, &term) in totals.iter_mut().zip(terms) {
-        *total = combine(*total, term);
-    }
-}
-
-pub(super) fn scan<T: Number>(op: &Scan<'_>, pool: &Pool) {
+pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
     let nest = Nest::of_scan(op);
     // SAFETY: an earlier op wrote all of them.
     let carries = unsafe { memory::items::<T>(op.carries) };
@@ -200,7 +202,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, pool: &Pool) {
     #[cfg(test)]
     crate::probe::reach(format_args!("scan, across: {}", goes_across(&nest)));
     if goes_across(&nest) {
-        return share(&op.fold, &nest, SCAN_BLOCK, pool, |mut piece, [results, running]| {
+        return share(&op.fold, &nest, SCAN_BLOCK, cpu, |mut piece, [results, running]| {
             let carries: Vec<_> =
                 piece.outputs.clone().map(|output| carry(piece.start_of(output), piece.terms.start)).collect();
             let results = &mut results[..carries.len()];
@@ -218,12 +220,14 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, pool: &Pool) {
             }
         });
     }
-    share(&op.fold, &nest, CHUNK, pool, |mut piece, [results, _]| {
+    share(&op.fold, &nest, CHUNK, cpu, |mut piece, [results, _]| {
         let (results, first) = (&mut results[..piece.terms.len()], piece.terms.start);
         for output in piece.outputs.clone() {
             let start = piece.start_of(output);
-            for (block, (results, terms)) in
-                results.chunks_mut(SCAN_BLOCK).zip(piece.along(start, first).chunks(SCAN_BLOCK)).enumerate()
+            for (block, (results, terms)) in results
+                .chunks_mut(SCAN_BLOCK)
+                .zip(piece.along(&nest.inner, start, piece.terms.clone()).chunks(SCAN_BLOCK))
+                .enumerate()
             {
                 let (mut running, carry) = (T::ZERO, carry(start, first + block * SCAN_BLOCK));
                 results.iter_mut().zip(terms).for_each(|(result, &term)| *result = advance(&mut running, carry, term));

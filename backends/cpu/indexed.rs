@@ -3,11 +3,11 @@
 use std::slice;
 
 use super::{
+    Cpu,
     blocks::Blocks,
     copy::copy,
-    machine::Reader,
     memory::{self, Shared, with_size},
-    pool::Pool,
+    strided::Reader,
 };
 use crate::{
     dtype::DType,
@@ -21,19 +21,19 @@ const RUN: usize = 2048;
 /// A lookup may miss the cache, so it costs this many elements of a plain loop.
 const LOOKUP_COST: usize = 2;
 
-pub(super) fn run(op: &Indexed<'_>, pool: &Pool) {
+pub(super) fn run(op: &Indexed<'_>, cpu: &Cpu) {
     with_size!(op.table.dtype().size(), T => match op.index.dtype() {
-        DType::I32 => shuffle::<T, i32>(op, pool),
-        _ => shuffle::<T, i64>(op, pool),
+        DType::I32 => shuffle::<T, i32>(op, cpu),
+        _ => shuffle::<T, i64>(op, cpu),
     })
 }
 
-fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, pool: &Pool) {
+fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, cpu: &Cpu) {
     let nest = Nest::of_indexed(op);
     let (ends, index) =
         (op.ends().map(|view| memory::start::<T>(view.buffer())), memory::start::<I>(op.index.buffer()));
     let (size, [to_step, from_step]) = (nest.inner[0].size, [DST, DATA].map(|place| nest.inner[0].strides.0[place]));
-    pool.share(count(&nest.outer), LOOKUP_COST, &|range| {
+    cpu.pool.share(count(&nest.outer), LOOKUP_COST, &|range| {
         let ([Shared(dst), Shared(data)], Shared(index), mut blocks) = (ends, { index }, Blocks::default());
         blocks.select(&nest.outer, nest.start, range);
         for (at, row) in blocks.rows() {
@@ -51,7 +51,7 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, pool: &
                 if along == 0 {
                     if let Some(found) = found(0) {
                         let loops = [(row.size, to, from), (1, 0, 0)];
-                        copy(dst.offset(found * to_step), data.offset(found * from_step), loops);
+                        copy(cpu.simd, dst.offset(found * to_step), data.offset(found * from_step), loops);
                     }
                     continue;
                 }
@@ -66,12 +66,12 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, pool: &
     });
 }
 
-pub(super) fn search(op: &Search<'_>, pool: &Pool) {
+pub(super) fn search(op: &Search<'_>, cpu: &Cpu) {
     let (dst, rising) = (memory::start::<u32>(op.dst.buffer()), memory::start::<u32>(op.rising.buffer()));
     // SAFETY: the view is packed, and nothing writes to it.
     let rising =
         unsafe { slice::from_raw_parts(rising.0.add(op.rising.layout().offset()), op.rising.layout().numel()) };
-    pool.share(op.dst.layout().numel(), LOOKUP_COST, &|range| {
+    cpu.pool.share(op.dst.layout().numel(), LOOKUP_COST, &|range| {
         let (Shared(dst), mut below) = ({ dst }, 0);
         for at in range {
             // Each answer is near the last, so the search gallops from there.
@@ -87,12 +87,12 @@ pub(super) fn search(op: &Search<'_>, pool: &Pool) {
     });
 }
 
-pub(super) fn tally(op: &Tally<'_>, pool: &Pool) {
+pub(super) fn tally(op: &Tally<'_>, cpu: &Cpu) {
     let (nest, chunks, len) = (Nest::of_tally(op), op.chunks(), op.digits.shape[1]);
     // SAFETY: an earlier op wrote all of them.
     let (dst, starts) = (memory::start::<u32>(op.dst.buffer()), unsafe { memory::items::<u32>(op.starts) });
-    pool.share(op.digits.shape[0] * chunks, op.chunk.min(len), &|items| {
-        let mut reader = Reader::new(op.digits.function, op.digits.sources, 1, RUN.min(len));
+    cpu.pool.share(op.digits.shape[0] * chunks, op.chunk.min(len), &|items| {
+        let mut reader = Reader::new(op.digits, RUN.min(len), cpu.simd);
         let (Shared(dst), mut counters) = ({ dst }, vec![0u32; op.bins]);
         let mask = counters.len() - 1;
         for item in items {
@@ -103,8 +103,7 @@ pub(super) fn tally(op: &Tally<'_>, pool: &Pool) {
             for first in (chunk * op.chunk..end).step_by(RUN) {
                 let run = first..end.min(first + RUN);
                 // SAFETY: the run lies inside the sources, which nothing writes, and the digits are i32.
-                let digits: &[u32] =
-                    unsafe { slice::from_raw_parts(reader.read(&nest.inner, start, run.clone()).cast(), run.len()) };
+                let digits: &[u32] = unsafe { reader.read(&nest.inner, start, run.clone()) };
                 if !op.ranks() {
                     digits.iter().for_each(|&digit| counters[digit as usize & mask] += 1);
                     continue;

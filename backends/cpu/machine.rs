@@ -1,24 +1,17 @@
 //! Runs a scalar program over many elements at a time, so that each step is one SIMD loop and the
-//! values between steps stay in the cache.
+//! values between steps stay in the first-level cache.
 
-use std::ops::Range;
+use smallvec::SmallVec;
 
 use super::{
-    blocks::Blocks,
-    memory::{self, with_size},
+    memory::{Staging, with_size},
     primitives::{self, Kernel},
+    simd::Simd,
 };
-use crate::{
-    ir::{Function, Node, Source, View},
-    plan::{Axis, Cursor, DST},
-};
+use crate::ir::{Function, Node, Primitive};
 
-/// Room for up to a fixed number of elements of any dtype.
-type Register = Vec<u64>;
-
-fn register(capacity: usize, size: usize) -> Register {
-    vec![0; (capacity * size).div_ceil(8)]
-}
+/// How many elements go through all steps before the next ones start.
+const STRIP: usize = 512;
 
 struct Step {
     kernel: Kernel,
@@ -26,162 +19,116 @@ struct Step {
     operands: [usize; 4],
 }
 
+/// Where a node's values lie.
+#[derive(Clone, Copy)]
+struct Place {
+    start: *mut u8,
+    /// The bytes by which it moves for each element of earlier strips. A register holds one strip, so it has 0.
+    advance: usize,
+}
+
 pub(super) struct Machine {
-    steps: Vec<Step>,
-    /// Where each node's values lie.
-    values: Vec<*mut u8>,
-    /// The node of each input that is used, by the input's number.
-    inputs: Vec<(usize, usize)>,
-    /// Owns what `values` point to.
-    _registers: Vec<Register>,
-    capacity: usize,
+    steps: SmallVec<[Step; 4]>,
+    places: SmallVec<[Place; 8]>,
+    /// The number and the node of each input that is used.
+    inputs: SmallVec<[(usize, usize); 4]>,
+    /// The node that holds the results.
+    result: usize,
+    /// Owns the registers.
+    _registers: SmallVec<[Staging; 4]>,
+    /// Takes the results if the caller has no place for them.
+    results: Staging,
 }
 
 impl Machine {
-    pub(super) fn new(function: &Function, capacity: usize) -> Self {
-        let nodes = &function.program.nodes;
-        let (mut steps, mut values, mut inputs, mut registers) =
-            (Vec::new(), Vec::<*mut u8>::new(), Vec::new(), Vec::new());
-        let mut fresh = |size| {
-            registers.push(register(capacity, size));
-            registers.last_mut().map_or(std::ptr::null_mut(), |register| register.as_mut_ptr().cast::<u8>())
+    /// A machine for runs of up to `capacity` elements.
+    pub(super) fn new(function: &Function, capacity: usize, simd: Simd) -> Self {
+        let (nodes, strip) = (&function.program.nodes, capacity.min(STRIP));
+        // Where a kernel's NaNs are canonical as they are, the node that would make them so stands for its operand.
+        let holder = |at: usize| match &nodes[at].0 {
+            Node::Apply(Primitive::Canonical, operands) if matches!(nodes[operands[0]].0, Node::Apply(inner, _) if primitives::is_canonical(inner)) => {
+                operands[0]
+            }
+            _ => at,
         };
-        let mut last_use = vec![0; nodes.len()];
+        let mut last_use = SmallVec::<[usize; 8]>::from_elem(0, nodes.len());
         for (at, (node, _)) in nodes.iter().enumerate() {
             if let Node::Apply(_, operands) = node {
-                operands.iter().for_each(|&operand| last_use[operand] = at);
+                operands.iter().for_each(|&operand| last_use[holder(operand)] = at);
             }
         }
-        // The steps whose registers nothing will read again.
-        let mut spare = Vec::new();
+
+        let result = holder(nodes.len() - 1);
+        let (mut steps, mut places, mut inputs) = (SmallVec::new(), SmallVec::<[Place; 8]>::new(), SmallVec::new());
+        // `written` has the steps whose registers may be used again once nothing reads them.
+        let (mut registers, mut written) = (SmallVec::<[Staging; 4]>::new(), SmallVec::<[usize; 8]>::new());
         for (at, (node, dtype)) in nodes.iter().enumerate() {
-            let mut splat = |bits: u64| {
-                let start = fresh(dtype.size());
-                // SAFETY: the register has room for `capacity` elements.
-                with_size!(dtype.size(), T => unsafe { std::slice::from_raw_parts_mut(start.cast::<T>(), capacity).fill(bits as T) });
-                start
+            let mut register = |len: usize| {
+                registers.push(Staging::default());
+                Place { start: registers.last_mut().expect("it was pushed").reserve(len * dtype.size()), advance: 0 }
             };
-            let place = match node {
+            let mut splat = |bits: u64| {
+                let len = if at == result { capacity } else { strip };
+                let place = register(len);
+                // SAFETY: the register has room for `len` elements.
+                with_size!(dtype.size(), T => (0..len).for_each(|at| unsafe { place.start.cast::<T>().add(at).write(bits as T) }));
+                place
+            };
+            let given_later = Place { start: std::ptr::null_mut(), advance: dtype.size() };
+            places.push(match node {
                 &Node::Input(input) => {
                     inputs.push((input, at));
-                    std::ptr::null_mut()
+                    given_later
                 }
                 &Node::Scalar(scalar) => splat(function.scalars[scalar]),
                 &Node::Constant(bits) => splat(bits),
+                Node::Apply(..) if holder(at) != at => given_later,
                 Node::Apply(primitive, operands) => {
-                    let kernel = primitives::kernel(*primitive, nodes[operands[0]].1, *dtype);
-                    steps.push(Step {
-                        kernel,
-                        node: at,
-                        operands: std::array::from_fn(|which| operands[which.min(operands.len() - 1)]),
-                    });
-                    let reused =
-                        spare.iter().position(|&old: &usize| nodes[old].1.size() == dtype.size() && last_use[old] < at);
-                    let place = reused.map_or_else(|| fresh(dtype.size()), |which| values[spare.swap_remove(which)]);
-                    spare.push(at);
-                    place
+                    let kernel = primitives::of_node(simd, *primitive, operands, nodes, *dtype);
+                    let operands = std::array::from_fn(|which| holder(operands[which.min(operands.len() - 1)]));
+                    steps.push(Step { kernel, node: at, operands });
+                    if at == result {
+                        given_later
+                    } else {
+                        let is_spare = |&old: &usize| nodes[old].1.size() == dtype.size() && last_use[old] < at;
+                        let spare = written.iter().position(is_spare).map(|which| written.swap_remove(which));
+                        written.push(at);
+                        spare.map_or_else(|| register(strip), |old| places[old])
+                    }
                 }
-            };
-            values.push(place);
+            });
         }
-        Self { steps, values, inputs, _registers: registers, capacity }
+        Self { steps, places, inputs, result, _registers: registers, results: Staging::default() }
     }
 
-    /// The packed results, which last until the next run.
+    /// Computes `len` packed results, and tells where they are: at `out` if that saves a copy, or else in memory that
+    /// lasts until the next run.
     ///
     /// # Safety
-    /// `input` gives `len` packed elements of that input's dtype.
-    pub(super) unsafe fn run(&mut self, len: usize, mut input: impl FnMut(usize) -> *mut u8) -> *mut u8 {
-        assert!(len <= self.capacity);
+    /// `len` is within the capacity, and `input` gives so many packed elements of that input's dtype. `out` has room for
+    /// the results, and an input either coincides with it or lies apart from it.
+    pub(super) unsafe fn run(
+        &mut self,
+        len: usize,
+        mut input: impl FnMut(usize) -> *mut u8,
+        out: Option<*mut u8>,
+    ) -> *mut u8 {
+        let Self { steps, places, result, .. } = self;
         for &(number, node) in &self.inputs {
-            self.values[node] = input(number);
+            places[node].start = input(number);
         }
-        for Step { kernel, node, operands } in &self.steps {
-            // SAFETY: a step's register is none of its operands', and all hold `len` elements.
-            unsafe { kernel(self.values[*node], operands.map(|operand| self.values[operand].cast_const()), len) };
+        let Some(last) = steps.last() else { return places[*result].start };
+        let is_apart = |out: &*mut u8| last.operands.iter().all(|&operand| places[operand].start != *out);
+        places[*result].start =
+            out.filter(is_apart).unwrap_or_else(|| self.results.reserve(len * places[*result].advance));
+        let (steps, places) = (&steps[..], &places[..]);
+        for first in (0..len).step_by(STRIP) {
+            let at = |node: usize| places[node].start.wrapping_add(first * places[node].advance);
+            for &Step { kernel, node, operands: [a, b, c, d] } in steps {
+                // SAFETY: a step's place is none of its operands', and all hold this strip.
+                unsafe { kernel(at(node), [at(a), at(b), at(c), at(d)], STRIP.min(len - first)) };
+            }
         }
-        self.values[self.values.len() - 1]
-    }
-}
-
-/// Evaluates a function of strided sources, a range of a loop nest at a time.
-pub(super) struct Reader<'a> {
-    machine: Machine,
-    sources: &'a [Source<'a>],
-    /// The sources' place in a cursor.
-    first_place: usize,
-    /// For sources that are not packed as they lie.
-    staging: Vec<Register>,
-    blocks: Blocks,
-}
-
-impl<'a> Reader<'a> {
-    pub(super) fn new(function: &Function, sources: &'a [Source<'a>], first_place: usize, capacity: usize) -> Self {
-        let staging = vec![Register::new(); sources.len()];
-        Self { machine: Machine::new(function, capacity), sources, first_place, staging, blocks: Blocks::default() }
-    }
-
-    /// The packed values of `range`, which last until the next call.
-    ///
-    /// # Safety
-    /// The range lies inside the sources, and no other thread writes those elements.
-    pub(super) unsafe fn read(&mut self, axes: &[Axis], start: Cursor, range: Range<usize>) -> *mut u8 {
-        let Self { machine, sources, first_place, staging, blocks } = self;
-        let (len, capacity) = (range.len(), machine.capacity);
-        blocks.select(axes, start, range);
-        let input = |number: usize| {
-            let (place, view) = (*first_place + number, sources[number].view());
-            let size = view.map_or(8, |view| view.dtype().size());
-            let buffer = view.map(|view| memory::start::<u8>(view.buffer()).0);
-            if let Some((buffer, at)) = buffer.zip(blocks.packed(place)) {
-                return buffer.wrapping_offset(at * size as isize);
-            }
-            let staged = &mut staging[number];
-            if staged.is_empty() {
-                *staged = register(capacity, size);
-            }
-            match buffer {
-                // SAFETY: the caller's promise, and `run` has checked the length against the capacity.
-                Some(buffer) => unsafe { blocks.transfer::<false>(place, size, buffer, staged.as_mut_ptr().cast()) },
-                None => blocks.positions(place, staged),
-            }
-            staged.as_mut_ptr().cast()
-        };
-        // SAFETY: `input` gives the range's elements.
-        unsafe { machine.run(len, input) }
-    }
-
-    /// Writes `values` to the places in `dst` of the range that was last read.
-    ///
-    /// # Safety
-    /// They lie inside `dst`, no other thread uses them, and `values` has as many of its dtype.
-    pub(super) unsafe fn write(&self, dst: View<'_>, values: *mut u8) {
-        // SAFETY: the caller's promise.
-        unsafe { self.blocks.transfer::<true>(DST, dst.dtype().size(), memory::start(dst.buffer()).0, values) }
-    }
-}
-
-/// Applies an op's last step to packed results, and puts them in their places.
-pub(super) struct Writer<'a> {
-    finish: Machine,
-    dst: View<'a>,
-    blocks: Blocks,
-}
-
-impl<'a> Writer<'a> {
-    pub(super) fn new(finish: &Function, dst: View<'a>, capacity: usize) -> Self {
-        Self { finish: Machine::new(finish, capacity), dst, blocks: Blocks::default() }
-    }
-
-    /// # Safety
-    /// As many elements from `first` lie inside the destination, and no other thread uses them. `T` is
-    /// the input of the last step.
-    pub(super) unsafe fn write<T>(&mut self, axes: &[Axis], start: Cursor, first: usize, results: &mut [T]) {
-        self.blocks.select(axes, start, first..first + results.len());
-        // SAFETY: the caller's promise.
-        unsafe {
-            let finished = self.finish.run(results.len(), |_| results.as_mut_ptr().cast());
-            self.blocks.transfer::<true>(DST, self.dst.dtype().size(), memory::start(self.dst.buffer()).0, finished);
-        }
+        places[*result].start
     }
 }

@@ -1,54 +1,70 @@
 //! Elementwise ops and copies: threads share pieces that suit the cache.
 
-use super::{machine::Reader, pool::Pool};
+use super::{Cpu, cache::finish_streaming, pool::TASK, strided::Reader};
 use crate::{
-    ir::Map,
+    ir::{Map, Source},
     plan::{Axis, Nest, count, locate},
 };
 
 /// Elements in one piece, where all operands run the same way.
 const RUN: usize = 2048;
 
-/// The side of a tile, where an operand is transposed. A tile goes through a packed buffer, so that
-/// each side is touched in whole cache lines, once, whatever its strides.
-const TILE: usize = 64;
+/// The bytes of a tile, and of one of its rows, where an operand is transposed. A tile goes through a packed buffer in
+/// the second-level cache, so that both sides are touched in long runs, whatever their strides.
+const TILE_BYTES: usize = 128 << 10;
+const TILE_ROW_BYTES: usize = 512;
 
-pub(super) fn run(op: &Map<'_>, pool: &Pool) {
+/// A destination of this many bytes would not stay in the cache anyway, so it is written past it.
+const STREAMED: usize = 24 << 20;
+
+pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
     let mut nest = Nest::of_map(op);
-    let total = count(&nest.outer);
-    let reader = |capacity: usize| Reader::new(op.values.function, op.values.sources, 1, capacity.min(total));
-    let piece = |reader: &mut Reader<'_>, axes: &[Axis], start, range| {
-        // SAFETY: pieces lie inside the views and share no element of the destination, which a source
-        // reads only at the index that writes it.
-        unsafe {
-            let values = reader.read(axes, start, range);
-            reader.write(op.dst, values);
-        }
+    let (total, size, cost) = (count(&nest.outer), op.dst.dtype().size(), super::cost(op.values.function));
+    let views = || op.values.sources.iter().filter_map(Source::view);
+    let streams = total * size >= STREAMED && views().all(|view| !view.shares_buffer(op.dst.buffer()));
+    // `piece` gives each piece's loops, its start and its range of them.
+    let share = |pieces: usize, len: usize, piece: &(dyn Fn(usize, &mut dyn FnMut(&[Axis], _, _)) + Sync)| {
+        // A task has a few pieces if there are enough, since they share a reader.
+        let cost = (len * cost).min(TASK / (pieces / cpu.pool.threads() / 4).clamp(1, 8));
+        cpu.pool.share(pieces, cost, &|pieces| {
+            let mut reader = Reader::new(op.values, len, cpu.simd);
+            for at in pieces {
+                // SAFETY: pieces lie inside the views and share no element of the destination, which a source
+                // reads only at the index that writes it.
+                piece(at, &mut |axes, start, range| unsafe { reader.assign(op.dst, axes, start, range, streams) });
+            }
+            if streams {
+                finish_streaming();
+            }
+        });
     };
 
     #[cfg(test)]
     crate::probe::reach(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" });
     let Some(axis) = nest.first_transposed_axis() else {
-        return pool.share(total.div_ceil(RUN), RUN, &|pieces| {
-            let mut reader = reader(RUN);
-            pieces.for_each(|at| piece(&mut reader, &nest.outer, nest.start, at * RUN..total.min((at + 1) * RUN)));
+        // A piece stays within a long row, so that an operand that is broadcast over the rows is read where it lies.
+        let row = if nest.outer[0].size >= RUN / 4 { nest.outer[0].size } else { total };
+        let per_row = row.div_ceil(RUN);
+        return share(total / row * per_row, RUN.min(row), &|at, assign| {
+            let (first, column) = (at / per_row * row, at % per_row * RUN);
+            assign(&nest.outer, nest.start, first + column..first + row.min(column + RUN));
         });
     };
 
     nest.outer[1..=axis].rotate_right(1);
     let (row, rows, batches) = (nest.outer[0], nest.outer[1], &nest.outer[2..]);
-    let width = row.size.min(TILE * TILE / rows.size.min(TILE));
-    let height = rows.size.min(TILE * TILE / width);
+    let widest = views().map(|view| view.dtype().size()).fold(size, usize::max).max(4);
+    // A small tensor stays in the cache, where small tiles are faster.
+    let (area, side) = if total * widest > 8 * TILE_BYTES { (TILE_BYTES, TILE_ROW_BYTES) } else { (16 << 10, 256) };
+    let (area, side) = (area / widest, side / widest);
+    let width = row.size.min(side.max(area / rows.size));
+    let height = rows.size.min(area / width);
     let (across, down) = (row.size.div_ceil(width), rows.size.div_ceil(height));
-    pool.share(across * down * count(batches), width * height, &|tiles| {
-        let mut reader = reader(width * height);
-        for tile in tiles {
-            let (left, top) = (tile % across * width, tile / across % down * height);
-            let start =
-                locate(batches, nest.start, tile / across / down).step(row.strides, left).step(rows.strides, top);
-            let sides =
-                [Axis { size: width.min(row.size - left), ..row }, Axis { size: height.min(rows.size - top), ..rows }];
-            piece(&mut reader, &sides, start, 0..count(&sides));
-        }
+    share(across * down * count(batches), width * height, &|tile, assign| {
+        let (top, left) = (tile % down * height, tile / down % across * width);
+        let start = locate(batches, nest.start, tile / across / down).step(row.strides, left).step(rows.strides, top);
+        let sides =
+            [Axis { size: width.min(row.size - left), ..row }, Axis { size: height.min(rows.size - top), ..rows }];
+        assign(&sides, start, 0..count(&sides));
     });
 }

@@ -5,7 +5,7 @@ use std::{
     ptr::NonNull,
 };
 
-use super::simd::CACHE_LINE;
+use super::cache::CACHE_LINE;
 use crate::{error::Result, host, ir::Buffer};
 
 /// From this size on, faulting in small pages would cost more than filling them.
@@ -50,6 +50,20 @@ impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it with this layout, and no op outlives its operands.
         unsafe { alloc::dealloc(self.start.0, self.layout) };
+    }
+}
+
+/// A kernel's own short-lived memory, which starts on a cache line and is written before it is read.
+#[derive(Default)]
+pub(super) struct Staging(Vec<u8>);
+
+impl Staging {
+    /// Room for `bytes`. What it held before may be lost.
+    pub(super) fn reserve(&mut self, bytes: usize) -> *mut u8 {
+        if self.0.capacity() < bytes + CACHE_LINE {
+            self.0 = Vec::with_capacity(bytes + CACHE_LINE);
+        }
+        self.0.as_mut_ptr().map_addr(|address| address.next_multiple_of(CACHE_LINE))
     }
 }
 

@@ -1,47 +1,66 @@
 //! The CPU backend. An op runs at once, on the calling thread and on helpers from a private pool.
 
 mod blocks;
+mod cache;
 mod copy;
 mod custom;
 mod fold;
 mod indexed;
+mod interleaved;
 mod machine;
 mod map;
 mod matmul;
 mod memory;
-mod panels;
 mod pool;
 mod primitives;
 mod simd;
+mod softmax;
 mod sparse;
 mod stored;
+mod strided;
+mod totals;
+mod vector;
+#[cfg(target_arch = "x86_64")]
+mod words;
 
 use std::ops::Range;
 
-pub(super) use self::pool::default_threads;
+#[cfg(feature = "conformance")]
+pub(crate) use self::simd::Level;
 use self::{memory::Memory, pool::Pool};
+pub(crate) use self::{pool::default_threads, simd::Simd};
 use crate::{
     backend::{Backend, DeviceInfo, DeviceKind, Executor, Sink},
     dtype::{with_dtype, with_number},
     error::Result,
-    ir::{Buffer, Op},
+    ir::{Buffer, Function, Node, Op, Primitive},
     plan::gpu::Launch,
 };
 
 pub(crate) struct Cpu {
     pool: Pool,
+    simd: Simd,
+    /// The working memory of dense products, with a part for each thread. The first product allocates it.
+    scratch: Option<Memory>,
     /// Started by the first kernel of a user.
     bodies: Option<rayon::ThreadPool>,
 }
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
     let name = format!("{} CPU", std::env::consts::ARCH);
-    let driver = format!("{} threads", default_threads());
+    let driver = format!("{} threads, {}", default_threads(), Simd::from_env()?.level());
     Ok(vec![DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver }])
 }
 
-pub(crate) fn with_threads(threads: usize) -> Result<Cpu> {
-    Ok(Cpu { pool: Pool::new(threads)?, bodies: None })
+pub(crate) fn open(threads: usize, simd: Simd) -> Result<Cpu> {
+    Ok(Cpu { pool: Pool::new(threads)?, simd, scratch: None, bodies: None })
+}
+
+/// What one element of a function costs, in elements of a plain loop. It decides how finely threads share the work.
+fn cost(function: &Function) -> usize {
+    let nodes = &function.program.nodes;
+    let heavy = nodes.iter().filter(|node| matches!(node.0, Node::Apply(Primitive::Maths(_) | Primitive::Random, _)));
+    1 + nodes.len() / 8 + 4 * heavy.count()
 }
 
 impl Executor for Cpu {
@@ -79,17 +98,23 @@ impl Executor for Cpu {
 
     fn run(&mut self, op: &Op<'_>, _: &[Launch<'_>]) -> Result<()> {
         match op {
-            Op::Map(op) => map::run(op, &self.pool),
-            Op::Reduce(op) => {
-                with_number!(op.fold.terms.function.program.result(), T => fold::reduce::<T>(op, &self.pool))
+            Op::Map(op) => map::run(op, self),
+            Op::Reduce(op) => with_number!(op.fold.terms.function.program.result(), T => fold::reduce::<T>(op, self)),
+            Op::Scan(op) => with_number!(op.fold.terms.function.program.result(), T => fold::scan::<T>(op, self)),
+            Op::Softmax(op) => {
+                with_dtype!(op.dst.dtype().working(), T => softmax::run::<T>(op, self); F32 f32, F64 f64)
             }
-            Op::Scan(op) => with_number!(op.fold.terms.function.program.result(), T => fold::scan::<T>(op, &self.pool)),
-            Op::Matmul(op) => with_number!(op.widen.program.result(), T => matmul::run::<T>(op, &self.pool)),
-            Op::Indexed(op) => indexed::run(op, &self.pool),
-            Op::Search(op) => indexed::search(op, &self.pool),
-            Op::Tally(op) => indexed::tally(op, &self.pool),
+            Op::Matmul(op) => {
+                let bytes = self.pool.threads().saturating_mul(matmul::SCRATCH_BYTES);
+                let scratch = self.scratch.take().map_or_else(|| Memory::new(bytes), Ok)?;
+                with_number!(op.widen.program.result(), T => matmul::run::<T>(op, self, &scratch));
+                self.scratch = Some(scratch);
+            }
+            Op::Indexed(op) => indexed::run(op, self),
+            Op::Search(op) => indexed::search(op, self),
+            Op::Tally(op) => indexed::tally(op, self),
             Op::SparseProduct(op) => with_dtype!(
-                op.dst.dtype(), S => sparse::run::<S>(op, &self.pool);
+                op.dst.dtype(), S => sparse::run::<S>(op, self);
                 I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64
             ),
             Op::Custom(op) => {

@@ -5,6 +5,7 @@
 //! a small product. Here the caller does only this loop's tasks, and helpers stay awake for a while.
 
 use std::{
+    cell::Cell,
     num::NonZero,
     ops::Range,
     panic::{self, AssertUnwindSafe},
@@ -51,6 +52,15 @@ pub(crate) fn default_threads() -> usize {
         text.parse().inspect_err(|_| log::warn!("ignoring LOCKSTRIDE_THREADS={text}: not a positive integer")).ok()
     });
     asked.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get)
+}
+
+thread_local! {
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
+}
+
+/// The number of the thread that runs this task: 0 for the caller, and below [`Pool::threads`] for a helper.
+pub(super) fn thread_number() -> usize {
+    NUMBER.get()
 }
 
 /// Tells whether `is_ready` came true in time. It yields, since the thread that it waits for may need this processor.
@@ -130,6 +140,7 @@ impl Board {
     }
 
     fn help(&self, number: usize) {
+        NUMBER.set(number);
         let (mut seen, mut was_useful) = (0, false);
         loop {
             let is_stale = || self.posted.load(Ordering::Relaxed) == seen;

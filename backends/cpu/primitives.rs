@@ -1,27 +1,29 @@
 //! Each primitive of the scalar language as a loop over packed elements.
 
-use std::slice;
+use std::{marker::PhantomData, slice};
 
 use half::{f16, slice::HalfFloatSliceExt};
 
-use super::{memory::with_size, simd::vectorised};
+use super::{
+    interleaved::MathsKernel,
+    memory::with_size,
+    simd::{Isa, Simd, with_isa},
+    stored::Stored,
+};
 use crate::{
     dtype::{DType, with_dtype, with_number},
-    ir::{
-        Primitive,
-        maths::{Code, Visitor},
-    },
-    numerics::{Number, random_below},
+    ir::{Node, Primitive},
+    numerics::{Number, random_below, random_bits},
 };
 
 /// Writes `len` results from as many of each operand. The results overlap no operand.
-pub(super) type Kernel = unsafe fn(*mut u8, [*const u8; 4], usize);
+pub(super) type Kernel = unsafe fn(*mut u8, [*mut u8; 4], usize);
 
-/// A [`Kernel`] of one scalar expression, compiled for the processor's widest vectors.
+/// A [`Kernel`] of one scalar expression, compiled for the instruction set `I`.
 macro_rules! each {
     (|$($operand:ident: $type:ty),+| $result:expr) => {
         |out, [$($operand,)+ ..], len| {
-            vectorised(
+            I::run(
                 #[inline(always)]
                 move || {
                     for at in 0..len {
@@ -51,15 +53,40 @@ macro_rules! with_float {
     };
 }
 
+/// Whether the kernel of a primitive makes its NaNs canonical, which costs less there than in a pass of its own.
+///
+/// That of a square root does not, since LLVM folds the test for NaN into a root that it can see.
+pub(super) fn is_canonical(primitive: Primitive) -> bool {
+    matches!(primitive, Primitive::Add | Primitive::Sub | Primitive::Mul | Primitive::Div | Primitive::Maths(_))
+}
+
+/// The kernel for a node of a program, whose result has the dtype `to`.
+pub(super) fn of_node(
+    simd: Simd,
+    primitive: Primitive,
+    operands: &[usize],
+    nodes: &[(Node, DType)],
+    to: DType,
+) -> Kernel {
+    if primitive == Primitive::Random && operands[1..].iter().all(|&at| matches!(nodes[at].0, Node::Scalar(_))) {
+        return with_isa!(simd, I => one_draw::<I>);
+    }
+    kernel(simd, primitive, nodes[operands[0]].1, to)
+}
+
 /// `from` is the dtype of the first operand, and `to` that of the result.
-pub(super) fn kernel(primitive: Primitive, from: DType, to: DType) -> Kernel {
+pub(super) fn kernel(simd: Simd, primitive: Primitive, from: DType, to: DType) -> Kernel {
+    with_isa!(simd, I => kernel_for::<I>(primitive, from, to))
+}
+
+fn kernel_for<I: Isa>(primitive: Primitive, from: DType, to: DType) -> Kernel {
     match primitive {
-        Primitive::Add => with_number!(to, T => each!(|a: T, b: T| Number::add(a, b))),
-        Primitive::Sub => with_number!(to, T => each!(|a: T, b: T| Number::sub(a, b))),
-        Primitive::Mul => with_number!(to, T => each!(|a: T, b: T| Number::mul(a, b))),
+        Primitive::Add => with_number!(to, T => each!(|a: T, b: T| Number::add(a, b).canonical())),
+        Primitive::Sub => with_number!(to, T => each!(|a: T, b: T| Number::sub(a, b).canonical())),
+        Primitive::Mul => with_number!(to, T => each!(|a: T, b: T| Number::mul(a, b).canonical())),
         Primitive::Min => with_number!(to, T => each!(|a: T, b: T| a.least(b))),
         Primitive::Max => with_number!(to, T => each!(|a: T, b: T| a.greatest(b))),
-        Primitive::Div => with_float!(to, T => each!(|a: T, b: T| a / b)),
+        Primitive::Div => with_float!(to, T => each!(|a: T, b: T| (a / b).canonical())),
         Primitive::Sqrt => with_float!(to, T => each!(|a: T| a.sqrt())),
         Primitive::Floor => with_float!(to, T => each!(|a: T| a.floor())),
         Primitive::Ceil => with_float!(to, T => each!(|a: T| a.ceil())),
@@ -73,32 +100,54 @@ pub(super) fn kernel(primitive: Primitive, from: DType, to: DType) -> Kernel {
         Primitive::Select => with_size!(to.size(), T => each!(|mask: u8, a: T, b: T| if mask != 0 { a } else { b })),
         Primitive::ShiftRight if to.size() == 4 => each!(|a: u32, count: u32| a >> (count % 32)),
         Primitive::ShiftRight => each!(|a: u64, count: u64| a >> (count % 64)),
-        Primitive::Random => {
-            each!(|index: u64, draw: u64, seed: u64, range: u64| random_below(index, draw, seed, range))
-        }
-        Primitive::Cast => cast(from, to),
-        Primitive::Maths(function) => function.visit(Loop(to)),
+        Primitive::Random => each_random,
+        Primitive::Cast => cast::<I>(from, to),
+        Primitive::Maths(function) => function.visit(MathsKernel::<I>(to, PhantomData)),
+        Primitive::NativeFma => unreachable!("only wgpu's self-test has it"),
         Primitive::Or | Primitive::ShiftLeft | Primitive::QuickAdd | Primitive::QuickMul | Primitive::QuickDiv => {
             unreachable!("a maths function is compiled here, not interpreted")
         }
     }
 }
 
-/// A whole maths function in one loop, so that its values stay in registers.
-struct Loop(DType);
-
-impl Visitor for Loop {
-    type Output = Kernel;
-
-    fn visit<C: Code>(self) -> Kernel {
-        match self.0 {
-            DType::F32 => each!(|a: u32, b: u32| C::of([a, b])),
-            _ => each!(|a: u64, b: u64| C::of([a, b])),
+/// # Safety
+/// The contract of a [`Kernel`].
+unsafe fn each_random(out: *mut u8, operands: [*mut u8; 4], len: usize) {
+    for at in 0..len {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let [index, draw, seed, range] = operands.map(|operand| operand.cast::<u64>().add(at).read());
+            put(out, at, random_below(index, draw, seed, range));
         }
     }
 }
 
-fn cast(from: DType, to: DType) -> Kernel {
+/// [`each_random`], where all elements share the draw, the seed and the range. The keys of Philox's rounds are then
+/// computed once, and a range that is a power of two, as those of floats are, takes only a shift.
+///
+/// # Safety
+/// The contract of a [`Kernel`], and `len` is not 0.
+unsafe fn one_draw<I: Isa>(out: *mut u8, [indices, shared @ ..]: [*mut u8; 4], len: usize) {
+    I::run(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            let [draw, seed, range] = shared.map(|operand| operand.cast::<u64>().read());
+            let index = |at: usize| indices.cast::<u64>().add(at).read();
+            if range.is_power_of_two() {
+                for at in 0..len {
+                    put(out, at, random_bits(index(at), draw, seed)[1] >> 1 >> range.leading_zeros());
+                }
+            } else {
+                for at in 0..len {
+                    put(out, at, random_below(index(at), draw, seed, range));
+                }
+            }
+        },
+    )
+}
+
+fn cast<I: Isa>(from: DType, to: DType) -> Kernel {
     use DType::{BF16, Bool, F16, F32, F64, I32, I64, U8};
     match (from, to) {
         (Bool | U8, I32) => each!(|a: u8| i32::from(a)),
@@ -114,18 +163,12 @@ fn cast(from: DType, to: DType) -> Kernel {
         (F64, F32) => each!(|a: f64| (a as f32).canonical()),
         (BF16, F32) => each!(|a: u16| f32::from_bits(u32::from(a) << 16).canonical()),
         (F32, BF16) => each!(|a: f32| half::bf16::from_f32(a.canonical())),
+        (F16, F32) => each!(|a: f16| a.widen().canonical()),
         // `half` converts whole slices with the processor's own instructions.
-        (F16, F32) => |out, [a, ..], len| {
-            // SAFETY: the contract of a `Kernel`, and registers are initialised.
-            let (out, a) = unsafe {
-                (slice::from_raw_parts_mut(out.cast::<f32>(), len), slice::from_raw_parts(a.cast::<f16>(), len))
-            };
-            a.convert_to_f32_slice(out);
-            out.iter_mut().for_each(|value| *value = value.canonical());
-        },
         (F32, F16) => |out, [a, ..], len| {
-            // SAFETY: as above.
+            // SAFETY: the contract of a `Kernel`, and the results are given a value before they are a slice.
             let (out, a) = unsafe {
+                out.write_bytes(0, len * size_of::<f16>());
                 (slice::from_raw_parts_mut(out.cast::<f16>(), len), slice::from_raw_parts(a.cast::<f32>(), len))
             };
             out.convert_from_f32_slice(a);

@@ -2,19 +2,36 @@
 
 use half::{bf16, f16};
 
+use super::vector::{Lane, MOST_LANES, Vector};
 use crate::numerics::Number;
 
 pub(super) trait Stored: Copy + Send + Sync {
-    type Number: Number;
+    type Number: Lane;
 
     /// The bits of a NaN are unspecified.
     fn widen(self) -> Self::Number;
 
     /// A NaN comes out canonical.
     fn narrow(sum: Self::Number) -> Self;
+
+    /// A vector of widened elements.
+    ///
+    /// # Safety
+    /// One element for each lane is readable.
+    #[inline(always)]
+    unsafe fn load<V: Vector<Self::Number>>(from: *const Self) -> V {
+        let mut lanes = [Self::Number::ZERO; MOST_LANES];
+        // SAFETY: the caller's promise, and the array has an element for each lane.
+        unsafe {
+            for (at, lane) in lanes[..V::LANES].iter_mut().enumerate() {
+                *lane = from.add(at).read().widen();
+            }
+            V::load(lanes.as_ptr())
+        }
+    }
 }
 
-impl<T: Number> Stored for T {
+impl<T: Lane> Stored for T {
     type Number = Self;
 
     #[inline(always)]
@@ -25,6 +42,12 @@ impl<T: Number> Stored for T {
     #[inline(always)]
     fn narrow(sum: Self) -> Self {
         sum.canonical()
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Vector<Self>>(from: *const Self) -> V {
+        // SAFETY: the caller's promise.
+        unsafe { V::load(from) }
     }
 }
 

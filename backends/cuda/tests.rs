@@ -75,7 +75,10 @@ fn every_kernel_compiles_to_exact_code_without_spills() {
     let jobs: Vec<_> = kernels.iter().flat_map(|kernel| ARCHITECTURES.map(|arch| (kernel, arch))).collect();
     jobs.into_par_iter().for_each(|(kernel, arch)| {
         let wide = if disassemble { wide_accesses(kernel) } else { Vec::new() };
-        let flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), &wide);
+        let mut flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), &wide);
+        // A fused product must have fused multiply-adds, and nothing else may.
+        let fused = flaws.extract_if(.., |flaw| kernel.is_fused() && flaw.starts_with("fma.rn.")).count();
+        assert_eq!(fused > 0, kernel.is_fused());
         assert!(flaws.is_empty(), "{kernel:?} for sm_{arch}: {flaws:?}");
     });
 }

@@ -2,6 +2,7 @@
 //!
 //! WGSL lets a device flush subnormals, round either way, fuse and rewrite. So a probe runs through the
 //! production kernel and helpers at each level of trust, and the first level with no wrong bit is kept.
+//! The same probe tells whether the device's `fma` rounds once, which only fused products need.
 
 use std::ops::{Div, Neg};
 
@@ -10,13 +11,16 @@ use crate::{
     backend::{Arithmetic, Executor},
     dtype::DType,
     error::{Result, bail},
-    ir::{Buffer, Builder, Elementwise, Func, Function, Op, Source, View},
+    ir::{Buffer, Builder, Elementwise, Func, Function, Op, Primitive, Source, View},
     layout::Layout,
     numerics::{Number, random_below},
     plan::gpu::{Services, plan},
 };
 
 const LEVELS: [Arithmetic; 3] = [Arithmetic::Native, Arithmetic::Guarded, Arithmetic::Integer];
+
+/// The kind of the probes of `fma`.
+const FMA: i32 = 4;
 
 /// The most trust that `LOCKSTRIDE_ARITHMETIC` allows.
 pub(super) fn most_from_env() -> Result<Arithmetic> {
@@ -30,10 +34,10 @@ pub(super) fn most_from_env() -> Result<Arithmetic> {
 }
 
 pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
-    let f32 = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt).first_exact_level(wgpu, most)?;
+    let (f32, fma_f32) = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt).first_exact_level(wgpu, most)?;
     let most = if wgpu.device.features().contains(wgpu::Features::SHADER_F64) { most } else { Arithmetic::Integer };
-    let f64 = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
-    wgpu.dispatcher.set_trust(Trust { f32, f64 });
+    let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
+    wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64] });
     Ok(())
 }
 
@@ -42,10 +46,13 @@ struct Probe<T> {
     kinds: Vec<i32>,
     operands: [Vec<T>; 3],
     expected: Vec<T>,
+    /// Whether each row's factors are ordinary or NaN. A guarded device's `fma` meets no others.
+    is_screened: Vec<bool>,
 }
 
-/// By its first input: `a * b + c`, which a device may fuse; `(a + b) - a`, which it may simplify; `a / b`; `sqrt(a)`.
-fn function(dtype: DType) -> Result<Function> {
+/// By its first input: `a * b + c`, which a device may fuse; `(a + b) - a`, which it may simplify; `a / b`; `sqrt(a)`;
+/// and, unless integers do everything, the device's own `fma(a, b, c)`.
+fn function(dtype: DType, level: Arithmetic) -> Result<Function> {
     let mut builder = Builder::default();
     let [kind, a, b, c] = [DType::I32, dtype, dtype, dtype].map(|dtype| builder.input(dtype));
     let (product, sum) = (builder.apply(Func::Mul, &[a, b])?, builder.apply(Func::Add, &[a, b])?);
@@ -54,6 +61,12 @@ fn function(dtype: DType) -> Result<Function> {
     {
         let (number, value) = (builder.scalar(number, DType::I32), builder.apply(func, &operands)?);
         let chosen = builder.apply(Func::Eq, &[kind, number])?;
+        result = builder.apply(Func::Where, &[chosen, value, result])?;
+    }
+    if level != Arithmetic::Integer {
+        let (number, value) =
+            (builder.scalar(FMA as u64, DType::I32), builder.primitive(Primitive::NativeFma, &[a, b, c], dtype));
+        let (chosen, value) = (builder.apply(Func::Eq, &[kind, number])?, builder.apply(Func::Canonical, &[value])?);
         result = builder.apply(Func::Where, &[chosen, value, result])?;
     }
     builder.finish(result)
@@ -85,14 +98,19 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
         let values: Vec<_> =
             special.into_iter().chain(ordinary).map(from_bits).flat_map(|value| [value, -value]).collect();
 
-        let mut probe = Self { kinds: Vec::new(), operands: Default::default(), expected: Vec::new() };
+        let mut probe =
+            Self { kinds: Vec::new(), operands: Default::default(), expected: Vec::new(), is_screened: Vec::new() };
+        let (least, most) = (from_bits(half_ulp), from_bits(one + 8 * unit));
+        let is_screened = |x: T| x.partial_cmp(&x).is_none() || x == T::ZERO || (least..most).contains(&x.greatest(-x));
         for (a, b) in values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b))) {
             // The product's rounding error, the product alone, and the sum alone.
-            let fused = [[a, b, -a.mul(b)], [a, b, -T::ZERO], [a, from_bits(one), b]]
-                .map(|[a, b, c]| (0, [a, b, c], a.mul(b).add(c)));
+            let triples = [[a, b, -a.mul(b)], [a, b, -T::ZERO], [a, from_bits(one), b]];
+            let twice = triples.map(|[a, b, c]| (0, [a, b, c], a.mul(b).add(c)));
+            let once = triples.into_iter().chain([[a, b, a]]).map(|[a, b, c]| (FMA, [a, b, c], a.mul_add(b, c)));
             let others =
                 [(1, a.add(b).sub(a)), (2, a / b), (3, sqrt(a))].map(|(kind, result)| (kind, [a, b, b], result));
-            for (kind, operands, result) in fused.into_iter().chain(others) {
+            for (kind, operands, result) in twice.into_iter().chain(once).chain(others) {
+                probe.is_screened.push(is_screened(a) && is_screened(b));
                 probe.kinds.push(kind);
                 probe.operands.iter_mut().zip(operands).for_each(|(column, operand)| column.push(operand));
                 // LLVM would fold the test for NaN into a square root that it can see.
@@ -106,37 +124,43 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
 
     fn describe(&self, row: usize) -> String {
         let [a, b, c] = self.operands.each_ref().map(|column| column[row]);
-        let formula = ["a * b + c", "(a + b) - a", "a / b", "sqrt(a)"][self.kinds[row] as usize];
+        let formula = ["a * b + c", "(a + b) - a", "a / b", "sqrt(a)", "fma(a, b, c)"][self.kinds[row] as usize];
         format!("{formula} is not {:?} for a = {a:?}, b = {b:?}, c = {c:?}", self.expected[row])
     }
 
-    fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<Arithmetic> {
+    /// Whether `found` is right in the rows that `counts` accepts. The first wrong one is logged.
+    fn is_right(&self, found: &[u8], level: Arithmetic, counts: impl Fn(usize) -> bool) -> bool {
+        let pairs = found.chunks(size_of::<T>()).zip(T::bytes(&self.expected).chunks(size_of::<T>()));
+        let wrong = pairs.enumerate().find(|&(row, (found, expected))| counts(row) && found != expected);
+        wrong.inspect(|&(row, _)| log::info!("{level} {} is wrong here: {}", T::DTYPE, self.describe(row))).is_none()
+    }
+
+    /// The level, and whether the device's `fma` is right at it.
+    fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
         let mut upload = |bytes: &[u8]| -> Result<Buffer> {
             let buffer = wgpu.allocate(bytes.len())?;
             wgpu.write(&buffer, 0, bytes).map(|()| buffer)
         };
         let kinds = upload(bytemuck::cast_slice(&self.kinds))?;
         let operands = self.operands.iter().map(|column| upload(T::bytes(column))).collect::<Result<Vec<_>>>()?;
-        let (layout, function, expected) =
-            (Layout::of(&[self.expected.len()])?, function(T::DTYPE)?, T::bytes(&self.expected));
+        let (layout, expected) = (Layout::of(&[self.expected.len()])?, T::bytes(&self.expected));
         let views = operands.iter().map(|buffer| View::new(buffer, &layout, T::DTYPE));
         let sources: Vec<_> =
             [View::new(&kinds, &layout, DType::I32)].into_iter().chain(views).map(Source::View).collect();
 
         for level in LEVELS.into_iter().skip_while(|&level| level != most) {
-            wgpu.dispatcher.set_trust(Trust { f32: level, f64: level });
+            wgpu.dispatcher.set_trust(Trust { f32: level, f64: level, ..Trust::NONE });
+            let function = function(T::DTYPE, level)?;
             let (out, mut found) = (wgpu.allocate(expected.len())?, vec![0; expected.len()]);
             let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
             let launches = plan(&op, &wgpu.limits, Services::FOR_A_MAP)?;
             match wgpu.run(&op, &launches).and_then(|()| wgpu.read(&out, 0, &mut found)) {
-                Ok(()) => match found.iter().zip(expected).position(|(found, expected)| found != expected) {
-                    Some(byte) => log::info!(
-                        "{level} {} arithmetic is wrong here: {}",
-                        T::DTYPE,
-                        self.describe(byte / size_of::<T>())
-                    ),
-                    None => return Ok(level),
-                },
+                Ok(()) if self.is_right(&found, level, |row| self.kinds[row] != FMA) => {
+                    let counts =
+                        |row: usize| self.kinds[row] == FMA && (level == Arithmetic::Native || self.is_screened[row]);
+                    return Ok((level, level != Arithmetic::Integer && self.is_right(&found, level, counts)));
+                }
+                Ok(()) => {}
                 Err(why) if level != Arithmetic::Integer => {
                     log::info!("{level} {} arithmetic fails on this device: {why}", T::DTYPE)
                 }

@@ -5,7 +5,7 @@
 use crate::{
     backend::Arithmetic,
     dtype::DType,
-    ir::{Node, Program},
+    ir::{Node, Primitive, Program},
     plan::gpu::{
         Kernel, Operand, Pattern,
         emit::{self, Dialect, bits},
@@ -26,10 +26,12 @@ pub(super) const ENABLE_F64: &str = "enable wgpu_f64;\n";
 pub(super) struct Trust {
     pub f32: Arithmetic,
     pub f64: Arithmetic,
+    /// Whether its `fma` rounds once, in f32 and in f64, for the values that those levels leave to it.
+    pub fma: [bool; 2],
 }
 
 impl Trust {
-    pub(super) const NONE: Self = Self { f32: Arithmetic::Integer, f64: Arithmetic::Integer };
+    pub(super) const NONE: Self = Self { f32: Arithmetic::Integer, f64: Arithmetic::Integer, fma: [false; 2] };
 
     pub(super) fn of(self, dtype: DType) -> Arithmetic {
         if dtype == DType::F64 { self.f64 } else { self.f32 }
@@ -79,10 +81,17 @@ pub(super) fn source(kernel: &Kernel, trust: Trust, in_u64: bool) -> String {
     let programs = kernel.finish.iter().chain([&kernel.term]).map(|program| &**program);
     let source = prelude(&kernel.constants(), trust, kernel.number() == Some(DType::F64) || computes_in_f64(programs));
     let mut body = body(kernel);
+    let is_probe = kernel.term.nodes.iter().any(|node| matches!(node.0, Node::Apply(Primitive::NativeFma, _)));
+    let is_double = kernel.term.result() == DType::F64;
+    let has_fma = kernel.is_fused() && trust.fma[usize::from(is_double)];
+    if is_probe || has_fma {
+        body += if is_double { shaders!("arithmetic/native_fma_f64") } else { shaders!("arithmetic/native_fma_f32") };
+    }
     if let Some(dtype) = kernel.number() {
         body +=
             if dtype.is_float() { shaders!("arithmetic/number_float") } else { shaders!("arithmetic/number_integer") };
-        body = fill(&body, &[("$dtype", &dtype), ("$number", &bits(dtype.size()))]);
+        let fma = if has_fma { "nativefma" } else { "soft_fma" };
+        body = fill(&body, &[("$dtype", &dtype), ("$number", &bits(dtype.size())), ("$fma", &fma)]);
     }
     source + if in_u64 { shaders!("units/of_u64") } else { shaders!("units/of_u32") } + &body
 }
@@ -111,14 +120,20 @@ fn body(kernel: &Kernel) -> String {
             None => fill(shaders!("operand/position"), &[("$name", &name), ("$place", &place)]),
         };
     }
+    if let Pattern::MatmulDirect { is_fused } | Pattern::MatmulTiled { is_fused } = kernel.pattern {
+        body += match is_fused {
+            true => shaders!("arithmetic/soft_fma", "arithmetic/terms_fused"),
+            false => shaders!("arithmetic/terms_rounded"),
+        };
+    }
     body + match kernel.pattern {
         Pattern::Map { .. } => shaders!("map"),
         Pattern::Transpose { .. } => shaders!("transpose"),
         Pattern::ReduceSerial(_) => shaders!("fold", "reduce", "reduce_serial"),
         Pattern::ReduceLanes(_) => shaders!("fold", "reduce", "reduce_lanes"),
         Pattern::Scan => shaders!("fold", "scan"),
-        Pattern::MatmulDirect => shaders!("matmul", "matmul_direct"),
-        Pattern::MatmulTiled => shaders!("matmul", "matmul_tiled"),
+        Pattern::MatmulDirect { .. } => shaders!("matmul", "matmul_direct"),
+        Pattern::MatmulTiled { .. } => shaders!("matmul", "matmul_tiled"),
         Pattern::Indexed => shaders!("indexed"),
         Pattern::Search => shaders!("search"),
         Pattern::Tally => shaders!("fold", "tally"),

@@ -63,6 +63,10 @@ fn unbarred(module: &Module, info: &ModuleInfo) -> Vec<String> {
                 op: BinaryOperator::Add | BinaryOperator::Subtract | BinaryOperator::Multiply,
                 ..
             } => is_float(at) && !is_barred(at),
+            // Only a fused product may call the function that has it.
+            Expression::Math { fun: naga::MathFunction::Fma, .. } => {
+                !(is_barred(at) && function.name.as_ref().is_some_and(|name| name.starts_with("nativefma")))
+            }
             Expression::Math { fun, .. } => {
                 is_float(at) && !matches!(fun, naga::MathFunction::Sqrt | naga::MathFunction::Floor)
             }
@@ -76,12 +80,16 @@ fn unbarred(module: &Module, info: &ModuleInfo) -> Vec<String> {
 fn every_shader_validates_translates_and_has_its_barriers() {
     all_kernels(false).into_par_iter().for_each(|kernel| {
         // The levels of trust in f32 differ only in a constant.
-        for trust in [Trust { f32: Guarded, f64: Integer }, Trust { f32: Native, f64: Native }] {
+        for trust in [
+            Trust { f32: Guarded, f64: Integer, fma: [true, false] },
+            Trust { f32: Native, f64: Native, fma: [true; 2] },
+        ] {
             let source = source(&kernel, trust, false);
             let has_f64 = source.starts_with("enable wgpu_f64");
             if trust.f64 == Native && !has_f64 {
                 continue;
             }
+            assert!(kernel.is_fused() || !source.contains("nativefma"));
             let (module, info) = validated(&source);
             assert_eq!(unbarred(&module, &info), [""; 0]);
             spv::write_vec(&module, &info, &Default::default(), None).unwrap();
@@ -160,6 +168,19 @@ fn the_self_test_sees_contraction() {
     if optional("wgpu", list()).is_some() {
         assert_ne!(opened(Native, |source| source).unwrap().arithmetic(DType::F32), Integer);
         assert_eq!(opened(Native, fuses).unwrap().arithmetic(DType::F32), Integer);
+    }
+}
+
+#[test]
+fn the_self_test_trusts_an_fma_only_if_it_rounds_once() {
+    fn with_fma(source: String, body: &str) -> String {
+        let own = "bitcast<u32>(fma(hidden_f32(a), hidden_f32(b), hidden_f32(c))) | launch.zero";
+        source.replace(own, body) + super::source::shaders!("arithmetic/soft_fma")
+    }
+    if optional("wgpu", list()).is_some() {
+        let is_trusted = |edit| opened(Native, edit).unwrap().dispatcher.trust().fma[0];
+        assert!(is_trusted(|source| with_fma(source, "soft_fma_f32(a, b, c)")));
+        assert!(!is_trusted(|source| with_fma(source, "add_f32(mul_f32(a, b), c)")));
     }
 }
 

@@ -8,8 +8,8 @@ fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
 // A dense product uses each element many times, so on a guarded device it checks elements and not
 // operations. One that is out of range becomes NaN, and a sum that comes out NaN is done again exactly.
 
-fn screened(x: Number) -> Number {
-    return select(x, ~Number(), $dtype_trust == trust_guarded && !is_middling_$dtype(x));
+fn screened(x: Number, is_fused: bool) -> Number {
+    return select(x, ~Number(), $dtype_trust == trust_guarded && !is_middling_$dtype(x, is_fused));
 }
 fn needs_redoing(sum: Number) -> bool { return $dtype_trust == trust_guarded && is_nan_$dtype(sum); }
 

@@ -5,7 +5,7 @@ alias Number = $number;
 fn plus(a: Number, b: Number) -> Number { return add_$dtype(a, b); }
 fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
 
-fn screened(x: Number) -> Number { return x; }
+fn screened(x: Number, is_fused: bool) -> Number { return x; }
 fn needs_redoing(sum: Number) -> bool { return false; }
 fn quick_plus(a: Number, b: Number) -> Number { return plus(a, b); }
 fn quick_times(a: Number, b: Number) -> Number { return times(a, b); }

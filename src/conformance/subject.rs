@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{case::Case, expect, observe::Observation, reference::Reference, watch::Watched};
 use crate::{
     backend::{Backend, DeviceInfo, DeviceKind, Executor},
-    backends,
+    backends::cpu::{self, Level, Simd},
     device::Device,
     error::Result,
     plan::gpu::Limits,
@@ -33,6 +33,9 @@ pub struct Setting {
     gpu_kernels: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     threads: Option<std::num::NonZeroU8>,
+    /// The widest instruction set that the CPU may use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) simd: Option<Level>,
 }
 
 impl Setting {
@@ -44,8 +47,9 @@ impl Setting {
     }
 
     pub(super) fn watch(self, device: &Device) -> Result<Watched> {
-        if let (Some(threads), Backend::Cpu) = (self.threads, device.backend()) {
-            let executor = backends::cpu::with_threads(threads.get().into())?;
+        if device.backend() == Backend::Cpu && (self.threads.is_some() || self.simd.is_some()) {
+            let threads = self.threads.map_or(1, |threads| threads.get().into());
+            let executor = cpu::open(threads, self.simd.map_or_else(Simd::from_env, |cap| Ok(Simd::up_to(cap)))?)?;
             return Ok(Watched::new(&Device::from_executor(device.info().clone(), Box::new(executor)), None));
         }
         let held = |own: Limits| {
@@ -63,8 +67,13 @@ impl Setting {
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let threads = self.threads.map(|threads| format!("{threads} threads"));
-        let parts =
-            [self.binding.map(|_| "small limits"), self.gpu_kernels.then_some("a GPU's kernels"), threads.as_deref()];
+        let simd = self.simd.map(|level| format!("{level} instructions"));
+        let parts = [
+            self.binding.map(|_| "small limits"),
+            self.gpu_kernels.then_some("a GPU's kernels"),
+            threads.as_deref(),
+            simd.as_deref(),
+        ];
         match parts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
             parts if parts.is_empty() => Ok(()),
             parts => write!(f, "with {parts}, "),
@@ -145,9 +154,13 @@ impl Subject {
                 settings.push(Setting { gpu_kernels: true, ..settings[0] })
             }
             Some(_) => {}
-            None => settings.extend(
-                Setting::THREADS.map(|threads| Setting { threads: threads.try_into().ok(), ..Setting::default() }),
-            ),
+            None => {
+                let own = Setting::default();
+                settings.extend(Setting::THREADS.map(|threads| Setting { threads: threads.try_into().ok(), ..own }));
+                let chosen = Simd::from_env().map_or(Level::Baseline, Simd::level);
+                let narrower = Level::ALL.into_iter().filter(|level| *level < chosen && level.is_supported());
+                settings.extend(narrower.map(|level| Setting { simd: Some(level), ..own }));
+            }
         }
         settings.extend(case.setting.filter(|setting| !settings.contains(setting)));
         let (mut digest, mut next) = (None, 0);

@@ -1,7 +1,14 @@
 //! `softmax` and its logarithm.
 
 use super::{Expr, Reduction};
-use crate::{args::Int, call::named, error::Result, layout::Layout, tensor::Tensor};
+use crate::{
+    args::Int,
+    call::named,
+    error::Result,
+    ir::{Op, Softmax},
+    layout::Layout,
+    tensor::Tensor,
+};
 
 /// Normalised exponentials of floats along `dim`, for any layout. The result is contiguous.
 ///
@@ -48,6 +55,16 @@ impl Reduction {
         let (terms, layout, dims) = (self.float_terms()?, Layout::of(&self.shape)?, &self.dims[..]);
         if layout.numel() == 0 {
             return Tensor::unwritten(layout, self.dtype, &self.device);
+        }
+        let (compiled, row_len) = (terms.compile(None)?, self.count());
+        let is_last = dims.iter().all(|&dim| self.shape[dim + 1..].iter().all(|&size| size == 1));
+        let has_rows = is_last && row_len <= Softmax::LONGEST && compiled.natural_layout()?.is_contiguous();
+        if has_rows && self.device.limits().is_none() {
+            return Tensor::produce(layout, self.dtype, &self.device, |dst| {
+                compiled.with_values(&self.shape, |terms| {
+                    self.device.run(&Op::softmax(Softmax { dst, terms, row_len, as_logarithm }))
+                })
+            });
         }
         self.device.atomically(|| {
             let shifted = terms.clone() - terms.amax(dims, true)?;

@@ -214,7 +214,7 @@ impl Builder {
         })
     }
 
-    pub(super) fn primitive(&mut self, primitive: Primitive, operands: &[usize], dtype: DType) -> usize {
+    pub(crate) fn primitive(&mut self, primitive: Primitive, operands: &[usize], dtype: DType) -> usize {
         self.node(Node::Apply(primitive, operands.into()), dtype)
     }
 

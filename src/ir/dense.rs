@@ -94,6 +94,23 @@ pub(crate) struct Scan<'a> {
     pub exclusive: bool,
 }
 
+/// The softmax of each row, or its logarithm, with the bits of the written formula.
+///
+/// Only devices that work on the host get it. The others run the formula's own reductions and maps.
+pub(crate) struct Softmax<'a> {
+    /// A new tensor of the terms' shape, in their dtype or in one whose working dtype that is.
+    pub dst: View<'a>,
+    /// Floats, of which each `row_len` in row-major order are a row.
+    pub terms: Elementwise<'a>,
+    pub row_len: usize,
+    pub as_logarithm: bool,
+}
+
+impl Softmax<'_> {
+    /// The longest row. A longer one would not stay in the cache, and is better shared among threads.
+    pub(crate) const LONGEST: usize = 1 << 16;
+}
+
 /// `[.., M, K] × [.., K, N]`, with equal batch dimensions, for each chunk of `K`.
 pub(crate) struct Matmul<'a> {
     /// `[.., M, N]`, for the first chunk. It has any layout, unless further chunks follow it in a new buffer.
@@ -102,6 +119,8 @@ pub(crate) struct Matmul<'a> {
     /// Takes an operand's element to the working dtype.
     pub widen: &'a Function,
     pub finish: &'a Function,
+    /// Whether each term is one fused multiply-add. It is set only where that can change a result.
+    pub is_fused: bool,
 }
 
 impl Matmul<'_> {
@@ -148,7 +167,16 @@ impl<'a> Op<'a> {
         Self::Scan(Scan { fold, carries, exclusive })
     }
 
-    pub(crate) fn matmul(dst: View<'a>, operands: [View<'a>; 2], widen: &'a Function, finish: &'a Function) -> Self {
+    pub(crate) fn softmax(op: Softmax<'a>) -> Self {
+        let (Softmax { dst, terms, row_len, .. }, dtype) = (&op, op.terms.function.program.result());
+        assert!(dst.layout().shape() == terms.shape && dst.is_fresh(terms.buffers()));
+        assert!(dtype.is_float() && dst.dtype().working() == dtype);
+        assert!(dst.layout().numel().is_multiple_of(*row_len) && *row_len <= Softmax::LONGEST);
+        Self::Softmax(op)
+    }
+
+    pub(crate) fn matmul(op: Matmul<'a>) -> Self {
+        let Matmul { dst, operands, widen, finish, is_fused } = op;
         let [[batch @ .., m, k], [other_batch @ .., other_k, n]] = operands.map(|operand| operand.layout().shape())
         else {
             unreachable!("operands are made matrices first");
@@ -161,6 +189,7 @@ impl<'a> Op<'a> {
         }
         assert!(operands.iter().all(|operand| widen.program.inputs[..] == [operand.dtype()]));
         assert!(finish.program.inputs[..] == [widen.program.result()] && finish.program.result() == dst.dtype());
-        Self::Matmul(Matmul { dst, operands, widen, finish })
+        assert!(!is_fused || widen.program.result().is_float());
+        Self::Matmul(op)
     }
 }

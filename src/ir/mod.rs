@@ -12,7 +12,7 @@ mod traffic;
 
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
-pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source};
+pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source};
 pub(crate) use indexed::{Indexed, Search, Tally};
 pub(crate) use maths::Maths;
 pub(crate) use scalar::{Function, Node, Primitive, Program};
@@ -23,6 +23,7 @@ pub(crate) enum Op<'a> {
     Map(Map<'a>),
     Reduce(Reduce<'a>),
     Scan(Scan<'a>),
+    Softmax(Softmax<'a>),
     Matmul(Matmul<'a>),
     Indexed(Indexed<'a>),
     Search(Search<'a>),

@@ -41,6 +41,9 @@ pub(crate) enum Primitive {
     Cast,
     /// [`random_below`](crate::numerics::random_below), on four i64s.
     Random,
+    /// A wgpu device's own `fma`, whether or not that rounds once. Only the self-test that finds out uses it.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
+    NativeFma,
     // In the program of a `Maths` alone, whose values are all integers and bools.
     Or,
     ShiftLeft,

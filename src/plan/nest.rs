@@ -3,7 +3,10 @@
 #[cfg(test)]
 use crate::probe::{self, Fault};
 use crate::{
-    ir::{Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Source, SparseProduct, Tally},
+    ir::{
+        Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Softmax, Source, SparseProduct,
+        Tally,
+    },
     layout::{Layout, PerDim},
     numerics::{MATMUL_CHUNK, SCAN_BLOCK},
 };
@@ -91,7 +94,15 @@ pub(crate) struct Nest {
 
 impl Nest {
     pub(crate) fn of_map(map: &Map<'_>) -> Self {
-        let (dst, sources) = (map.dst.layout(), map.values.sources);
+        Self::of_elementwise(map.dst.layout(), map.values)
+    }
+
+    /// The outer loops take the terms in row-major order.
+    pub(crate) fn of_softmax(softmax: &Softmax<'_>) -> Self {
+        Self::of_elementwise(softmax.dst.layout(), softmax.terms)
+    }
+
+    fn of_elementwise(dst: &Layout, Elementwise { sources, .. }: Elementwise<'_>) -> Self {
         let axes = (0..dst.rank()).map(|dim| axis(sources, dim, dst.shape()[dim], dst.strides()[dim]));
         Self::of_axes(starts(sources).with(DST, dst.offset() as isize), axes.collect())
     }
@@ -131,6 +142,8 @@ impl Nest {
     }
 
     /// The outer loops are the result's columns, its rows, and then its batches.
+    ///
+    /// Batches that share one factor become more rows or columns of one product, which then reads that factor once.
     pub(crate) fn of_matmul(matmul: &Matmul<'_>) -> Self {
         let (dst, layouts @ [a, b]) = (matmul.dst.layout(), matmul.operands.map(|operand| operand.layout()));
         let (rows, columns) = (dst.rank() - 2, dst.rank() - 1);
@@ -146,7 +159,20 @@ impl Nest {
             axis(dst.shape()[columns], [Some(columns), None, Some(columns)]),
             axis(dst.shape()[rows], [Some(rows), Some(rows), None]),
         ]);
-        outer.extend(merged((0..rows).rev().map(|dim| axis(dst.shape()[dim], [Some(dim); 3]))));
+        let mut batches = PerDim::new();
+        for mut batch in merged((0..rows).rev().map(|dim| axis(dst.shape()[dim], [Some(dim); 3]))) {
+            // The rows do not move the right factor, nor the columns the left.
+            if let Some(own) = [1, 0].into_iter().find(|&own| batch.strides.0[1 + own] == 0) {
+                match merged([outer[own], batch])[..] {
+                    [both] => (outer[own], batch) = (both, Axis::ONCE),
+                    // Where the two cannot be one loop, the longer one is the product's.
+                    _ if batch.size > outer[own].size => std::mem::swap(&mut outer[own], &mut batch),
+                    _ => {}
+                }
+            }
+            batches.push(batch);
+        }
+        outer.extend(merged(batches));
         Self {
             start: Cursor::of_sources(layouts, |layout| layout.offset() as isize).with(DST, dst.offset() as isize),
             inner: merged([axis(a.shape()[columns], [None, Some(columns), Some(rows)])]),

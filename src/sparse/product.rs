@@ -11,7 +11,7 @@ use crate::{
     index::{self, check_alike, check_count},
     ir::{Entries, Primitive},
     layout::{self, PerDim, Product},
-    tensor::{Tensor, sealed},
+    tensor::{MatmulOptions, Tensor, sealed},
 };
 
 /// The most elements of each factor that a sampled product gathers at a time: enough to fill a GPU, and few enough
@@ -160,7 +160,10 @@ impl sealed::Factor for SparseTensor {
         self.shape()
     }
 
-    fn multiplied(&self, left: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+    fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor> {
+        if options.fused {
+            bail!(Unsupported, "only a product of two dense tensors can be fused, and this factor is sparse");
+        }
         self.product(Side::Right, left, out)
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     dtype::DType,
     error::{Result, bail},
     expr::{Reduction, widen_and_finish},
-    ir::{Function, Op, Primitive},
+    ir::{Function, Matmul, Op, Primitive},
     layout::{Layout, Product},
     numerics::MATMUL_CHUNK,
 };
@@ -20,13 +20,13 @@ pub trait Factor: sealed::Factor {}
 impl<T: sealed::Factor> Factor for T {}
 
 pub(crate) mod sealed {
-    use crate::{Result, Tensor};
+    use crate::{MatmulOptions, Result, Tensor};
 
     pub(crate) trait Factor {
         fn extents(&self) -> &[usize];
 
         /// `left × self`, in `out` or else in a new tensor.
-        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>) -> Result<Tensor>;
+        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor>;
     }
 
     impl<T: Factor> Factor for &T {
@@ -34,9 +34,47 @@ pub(crate) mod sealed {
             T::extents(self)
         }
 
-        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
-            T::multiplied(self, left, out)
+        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor> {
+            T::multiplied(self, left, out, options)
         }
+    }
+}
+
+/// How a dense product is computed, for [`Tensor::matmul_with`] and its kin.
+///
+/// ```
+/// use lockstride::{Backend, Device, MatmulOptions, Tensor};
+///
+/// let device = Device::new(Backend::Cpu)?;
+/// let near_one = 1.0 + f32::EPSILON;
+/// let x = Tensor::from_slice(&[-1.0, near_one], 2, &device)?;
+/// let y = Tensor::from_slice(&[near_one * near_one, near_one], 2, &device)?;
+/// assert_eq!(x.matmul(&y)?.item::<f32>()?, 0.0);
+/// // The second product is not rounded before it is added, so its last digits survive.
+/// let fused = MatmulOptions::new().fused(true);
+/// assert_eq!(x.matmul_with(&y, fused)?.item::<f32>()?, f32::EPSILON * f32::EPSILON);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use = "options do nothing until a product is given them"]
+pub struct MatmulOptions {
+    pub(crate) fused: bool,
+}
+
+impl MatmulOptions {
+    /// The options of [`Tensor::matmul`]: each product is rounded, and then added.
+    pub const fn new() -> Self {
+        Self { fused: false }
+    }
+
+    /// Whether each term is one fused multiply-add, which rounds once. The order of the terms stays the same.
+    ///
+    /// That doubles the peak speed of most processors and GPUs. The result has other bits than the default, and these
+    /// too are the same on every backend. A device with no such instruction computes them in integers, far more slowly.
+    /// Products of integers and of f16 values are exact, so it changes nothing for them. A sparse factor refuses it.
+    pub const fn fused(mut self, fused: bool) -> Self {
+        self.fused = fused;
+        self
     }
 }
 
@@ -57,7 +95,15 @@ impl Tensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
     #[track_caller]
     pub fn bmm(&self, other: &impl Factor) -> Result<Self> {
-        named("bmm", || Product::check_batched(self.shape(), other.extents()).and_then(|()| self.matmul(other)))
+        named("bmm", || self.bmm_with(other, MatmulOptions::new()))
+    }
+
+    /// [`bmm`](Self::bmm) with options.
+    #[track_caller]
+    pub fn bmm_with(&self, other: &impl Factor, options: MatmulOptions) -> Result<Self> {
+        named("bmm_with", || {
+            Product::check_batched(self.shape(), other.extents()).and_then(|()| self.matmul_with(other, options))
+        })
     }
 
     /// `[.., M, K] × [.., K, N] → [.., M, N]`, where the leading dimensions broadcast.
@@ -65,7 +111,13 @@ impl Tensor {
     /// A vector stands for a row on the left and for a column on the right, and the result lacks that dimension.
     #[track_caller]
     pub fn matmul(&self, other: &impl Factor) -> Result<Self> {
-        self.device().call("matmul", || other.multiplied(self, None))
+        self.device().call("matmul", || other.multiplied(self, None, MatmulOptions::new()))
+    }
+
+    /// [`matmul`](Self::matmul) with options.
+    #[track_caller]
+    pub fn matmul_with(&self, other: &impl Factor, options: MatmulOptions) -> Result<Self> {
+        self.device().call("matmul_with", || other.multiplied(self, None, options))
     }
 
     /// Writes [`matmul`](Self::matmul)'s result to `out`, which has its shape and any layout.
@@ -84,7 +136,13 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn matmul_into(&self, other: &impl Factor, out: &Self) -> Result<()> {
-        self.device().call("matmul_into", || other.multiplied(self, Some(out)).map(drop))
+        named("matmul_into", || self.matmul_into_with(other, out, MatmulOptions::new()))
+    }
+
+    /// [`matmul_into`](Self::matmul_into) with options.
+    #[track_caller]
+    pub fn matmul_into_with(&self, other: &impl Factor, out: &Self, options: MatmulOptions) -> Result<()> {
+        self.device().call("matmul_into_with", || other.multiplied(self, Some(out), options).map(drop))
     }
 
     /// Where a product with this factor goes: `out`, if that can take it, or else a new tensor that is still unwritten.
@@ -110,7 +168,7 @@ impl sealed::Factor for Tensor {
         self.shape()
     }
 
-    fn multiplied(&self, left: &Self, out: Option<&Self>) -> Result<Self> {
+    fn multiplied(&self, left: &Self, out: Option<&Self>, options: MatmulOptions) -> Result<Self> {
         let (dtype, device) = (left.dtype(), left.device());
         device.check_same(self.device())?;
         if dtype != self.dtype() || dtype == DType::Bool {
@@ -122,11 +180,14 @@ impl sealed::Factor for Tensor {
         }
         let shapes @ Product { m, k, n, .. } = Product::of(left.shape(), self.shape())?;
         let ([widen, finish], numel) = (widen_and_finish(dtype)?, shapes.result.numel());
+        // Products of integers and of f16 values are exact, so rounding them changes nothing.
+        let is_fused = options.fused && dtype.is_float() && dtype != DType::F16;
         let multiply = |dst: &Self, finish: &Function| {
             let left = left.as_matrices(0, &shapes.batch_of([m, k]), dst)?;
             let right = self.as_matrices(1, &shapes.batch_of([k, n]), dst)?;
             let dst = dst.view(&shapes.batch_of([m, n])[..])?;
-            device.run(&Op::matmul(dst.operand(), [left.operand(), right.operand()], widen, finish))
+            let (dst, operands) = (dst.operand(), [left.operand(), right.operand()]);
+            device.run(&Op::matmul(Matmul { dst, operands, widen, finish, is_fused }))
         };
         if k <= MATMUL_CHUNK || numel == 0 {
             let out = self.product_target(&shapes, out)?;

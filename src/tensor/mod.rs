@@ -15,7 +15,10 @@ mod write;
 use std::{fmt, sync::Arc};
 
 pub(crate) use self::matmul::sealed;
-pub use self::{matmul::Factor, workspace::Workspace};
+pub use self::{
+    matmul::{Factor, MatmulOptions},
+    workspace::Workspace,
+};
 use crate::{
     call::named,
     copies::{self, Reason},

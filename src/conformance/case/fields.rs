@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Failure;
-use crate::DType;
+use crate::{DType, MatmulOptions};
 
 /// Remembers which fields were asked for, so that a misspelt one is not passed over.
 pub(super) struct Fields<'a> {
@@ -55,6 +55,10 @@ impl<'a> Fields<'a> {
 
     pub(super) fn dtype(&self) -> Result<DType, Failure> {
         Ok(self.get::<&str>("dtype")?.parse()?)
+    }
+
+    pub(super) fn matmul_options(&self) -> Result<MatmulOptions, Failure> {
+        Ok(MatmulOptions::new().fused(self.or_default("fused")?))
     }
 
     /// The one of an op's several results that the field `part` names.

@@ -191,7 +191,9 @@ impl Scope<'_> {
             "random_" => x.random_(step.int("low")?, step.int("high")?, &mut generator()?),
             "fill_" => x.fill_(other()?),
             "masked_fill_" => x.masked_fill_(self.operand(step, "mask")?, other()?),
-            "matmul_" => self.tensor(step, "left")?.matmul_into(self.tensor(step, "right")?, x),
+            "matmul_" => {
+                self.tensor(step, "left")?.matmul_into_with(self.tensor(step, "right")?, x, step.matmul_options()?)
+            }
             "add_" => x.add_(other()?),
             "sub_" => x.sub_(other()?),
             "mul_" => x.mul_(other()?),
@@ -223,8 +225,8 @@ impl Scope<'_> {
             "diagonal" => x.diagonal(int("offset")?, int("dim1")?, int("dim2")?),
             "unfold" => x.unfold(int("dim")?, int("size")?, int("step")?),
             "as_strided" => x.as_strided(ints("shape")?, ints("strides")?, int("offset")?),
-            "bmm" => x.bmm(self.tensor(step, "y")?),
-            "matmul" => x.matmul(self.tensor(step, "y")?),
+            "bmm" => x.bmm_with(self.tensor(step, "y")?, step.matmul_options()?),
+            "matmul" => x.matmul_with(self.tensor(step, "y")?, step.matmul_options()?),
             "where" => self.tensor(step, "mask")?.where_cond(x, self.other(x.dtype(), step)?),
             _ => elementwise!(op, x, step, self.other(x.dtype(), step)?, reduction!(op, x, step, x.rank())),
         }?)

@@ -4,6 +4,7 @@ use super::{Failure, Item, Scope, fields::Fields};
 use crate::{
     SparseTensor, Tensor,
     conformance::sample::{self, Placement},
+    error::error,
     host,
 };
 
@@ -15,6 +16,11 @@ impl Scope<'_> {
             |name: &serde_json::Value| name.as_str().is_some_and(|name| matches!(self.item(name), Ok(Item::Sparse(_))));
         let names = |field| step.optional_value(field).is_some_and(is_sparse);
         let xs = || step.get::<Vec<_>>("xs")?.into_iter().map(|name| self.sparse(name)).collect::<Result<Vec<_>, _>>();
+        let is_product = matches!(op, "bmm" | "matmul" | "matmul_");
+        let factors = if op.ends_with('_') { ["left", "right"] } else { ["x", "y"] };
+        if is_product && factors.into_iter().any(names) && step.or_default("fused")? {
+            return Err(error!(Unsupported, "only a product of two dense tensors can be fused").into());
+        }
         Ok(Some(match op {
             "sparse_sample" => self.sparse_sample(step)?.into(),
             "sparse_coo" => SparseTensor::from_coo(tensor("indices")?, tensor("values")?, shape()?)?.into(),

@@ -7,15 +7,15 @@ mod scalar;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use self::scalar::{apply, evaluate, integer};
+use self::scalar::{apply, call, cast, evaluate, fused, integer};
 use crate::{
     backend::Executor,
     dtype::DType,
     error::Result,
     host,
     ir::{
-        Buffer, Elementwise, Fold, Indexed, Map, Matmul, Op, Primitive, Reduce, Scan, Search, SparseProduct, Tally,
-        View,
+        Buffer, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search, Softmax,
+        SparseProduct, Tally, View,
     },
     layout::{Layout, PerDim},
     plan::gpu::Launch,
@@ -45,6 +45,7 @@ impl Executor for Reference {
             Op::Map(op) => map(op),
             Op::Reduce(op) => reduce(op),
             Op::Scan(op) => scan(op),
+            Op::Softmax(op) => softmax(op),
             Op::Matmul(op) => matmul(op),
             Op::Indexed(op) => indexed(op),
             Op::Search(op) => search(op),
@@ -152,7 +153,34 @@ fn scan(op: &Scan<'_>) {
     }
 }
 
-fn matmul(&Matmul { dst, operands: [left, right], widen, finish }: &Matmul<'_>) {
+fn softmax(&Softmax { dst, terms, row_len, as_logarithm }: &Softmax<'_>) {
+    fn sum(dtype: DType, terms: &[u64]) -> u64 {
+        if terms.len() > 1024 {
+            return sum(dtype, &terms.chunks(1024).map(|chunk| sum(dtype, chunk)).collect::<Vec<_>>());
+        }
+        left_to_right(dtype, (0..32).map(|lane| left_to_right(dtype, terms.iter().copied().skip(lane).step_by(32))))
+    }
+    let dtype = terms.function.program.result();
+    for first in (0..dst.layout().numel()).step_by(row_len) {
+        let row: Vec<_> =
+            (first..first + row_len).map(|at| value(&terms, &index_of(terms.shape, &[], at, 0))).collect();
+        let greatest = row.iter().fold(row[0], |a, &b| apply(Primitive::Max, dtype, a, b));
+        let shifted: Vec<_> = row.iter().map(|&term| apply(Primitive::Sub, dtype, term, greatest)).collect();
+        let weights: Vec<_> = shifted.iter().map(|&term| call(Maths::Exp, dtype, [term; 2])).collect();
+        let total = sum(dtype, &weights);
+        let (last_step, left, right) = match as_logarithm {
+            true => (Primitive::Sub, shifted, call(Maths::Log, dtype, [total; 2])),
+            false => (Primitive::Div, weights, total),
+        };
+        for (at, left) in (first..).zip(left) {
+            let result = apply(Primitive::Canonical, dtype, apply(last_step, dtype, left, right), 0);
+            let result = if dst.dtype() == dtype { result } else { cast(result, dtype, dst.dtype()) };
+            store(dst.buffer(), dst.dtype(), at, result);
+        }
+    }
+}
+
+fn matmul(&Matmul { dst, operands: [left, right], widen, finish, is_fused }: &Matmul<'_>) {
     let (dtype, last) = (widen.program.result(), left.layout().rank() - 1);
     let (depth, outputs) = (left.layout().shape()[last], dst.layout().numel());
     for output in 0..outputs {
@@ -162,10 +190,13 @@ fn matmul(&Matmul { dst, operands: [left, right], widen, finish }: &Matmul<'_>) 
             index[dim] = k;
             evaluate(widen, &[element(operand, &index)])
         };
-        let term = |k| apply(Primitive::Mul, dtype, factor(left, last, k), factor(right, last - 1, k));
-        let terms: Vec<_> = (0..depth).map(term).collect();
+        let terms: Vec<_> = (0..depth).map(|k| [factor(left, last, k), factor(right, last - 1, k)]).collect();
+        let add_term = |sum, &[a, b]: &[u64; 2]| match is_fused {
+            true => fused(dtype, a, b, sum),
+            false => apply(Primitive::Add, dtype, sum, apply(Primitive::Mul, dtype, a, b)),
+        };
         for (number, chunk) in terms.chunks(4096).enumerate() {
-            let sum = left_to_right(dtype, chunk.chunks(64).map(|block| left_to_right(dtype, block.iter().copied())));
+            let sum = left_to_right(dtype, chunk.chunks(64).map(|block| block.iter().fold(0, add_term)));
             let place = number * outputs + position(dst.layout(), &index);
             store(dst.buffer(), dst.dtype(), place, evaluate(finish, &[sum]));
         }

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use crate::{
     dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
-    ir::{Function, Node, Primitive, Program},
+    ir::{Function, Maths, Node, Primitive, Program},
     numerics::random_below,
 };
 
@@ -33,9 +33,7 @@ fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 
                     Primitive::QuickMul => apply(Primitive::Mul, float, operand(0), operand(1)),
                     Primitive::QuickDiv => apply(Primitive::Div, float, operand(0), operand(1)),
                     // Its accuracy is judged by the API's tests instead.
-                    Primitive::Maths(function) => {
-                        run(function.program(*dtype), &[], &[operand(0), operand(operands.len() - 1)])
-                    }
+                    Primitive::Maths(function) => call(*function, *dtype, [operand(0), operand(operands.len() - 1)]),
                     Primitive::Cast => cast(operand(0), nodes[operands[0]].1, *dtype),
                     // Judged by Philox's published answers instead.
                     Primitive::Random => random_below(operand(0), operand(1), operand(2), operand(3)),
@@ -46,6 +44,19 @@ fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 
         values.push(value);
     }
     values[nodes.len() - 1]
+}
+
+/// A maths function of one operand ignores the second.
+pub(super) fn call(function: Maths, dtype: DType, operands: [u64; 2]) -> u64 {
+    run(function.program(dtype), &[], &operands)
+}
+
+/// `a * b + c` in f32 or f64, rounded once.
+pub(super) fn fused(dtype: DType, a: u64, b: u64, c: u64) -> u64 {
+    match dtype {
+        F32 => f32::from_bits(a as u32).mul_add(f32::from_bits(b as u32), f32::from_bits(c as u32)).to_bits().into(),
+        _ => f64::from_bits(a).mul_add(f64::from_bits(b), f64::from_bits(c)).to_bits(),
+    }
 }
 
 /// Arithmetic and comparisons in a working dtype. A primitive of one operand ignores `b`.
@@ -118,7 +129,7 @@ fn rounded(value: f64, dtype: DType) -> u64 {
     }
 }
 
-fn cast(bits: u64, from: DType, to: DType) -> u64 {
+pub(super) fn cast(bits: u64, from: DType, to: DType) -> u64 {
     match (from.is_float(), to) {
         (true, I32) => float(bits, from) as i32 as u32 as u64,
         (true, I64) => float(bits, from) as i64 as u64,

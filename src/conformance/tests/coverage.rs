@@ -158,8 +158,10 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
 /// Its primitives are the same, and so are the cases.
 #[test]
 fn every_path_of_the_cpu_backend_has_a_case() {
-    let alone =
-        Subject::new(&Device::list(Backend::Cpu).unwrap()[0], Box::new(backends::cpu::with_threads(1).unwrap()));
+    let alone = Subject::new(
+        &Device::list(Backend::Cpu).unwrap()[0],
+        Box::new(backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap()),
+    );
     probe::REACHED.set(Some(BTreeSet::new()));
     for suite in built_in(0, false) {
         suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));

@@ -45,6 +45,10 @@ fn careful<W: Word>([high, low]: [Float<W>; 2]) -> (Float<W>, Float<W>) {
 
 #[inline(always)]
 pub(super) fn exp<W: Word>(x: Float<W>) -> Float<W> {
+    if x.size().above(Float::<W>::bits_of(86.0)).is_known_clear() {
+        let (value, k) = plain(x);
+        return value.shifted(k);
+    }
     let (value, k) = plain(clamped(x));
     x.is_nan().float(x, value.scaled(k))
 }

@@ -2,16 +2,15 @@
 
 use super::{
     exponential::exp_of_sum,
-    word::{Float, Word},
+    word::{Flag, Float, Word},
 };
 
 /// The logarithm of a finite magnitude that is not 0, as a head and a far smaller tail.
 ///
 /// With `|x| = m · 2^k`, and `c` the sixteenth nearest to `m`, it is `k · ln 2 + ln c + 2 atanh((m - c) / (m + c))`.
 #[inline(always)]
-fn logarithm<W: Word>(x: Float<W>) -> (Float<W>, Float<W>) {
+fn logarithm<W: Word>(x: Float<W>, is_subnormal: Flag<W>) -> (Float<W>, Float<W>) {
     let (tables, fraction, bias) = (Float::<W>::TABLES, Float::<W>::FRACTION, Float::<W>::BIAS);
-    let is_subnormal = x.size().below(Float::<W>::LEAST_NORMAL);
     let bits = is_subnormal.float(x.size().float().lifted(), x.size().float()).bits();
     let nearest = (bits + (1 << (fraction - 5))) >> (fraction - 4);
     let exponent = (nearest >> 4) - bias;
@@ -36,7 +35,12 @@ fn logarithm<W: Word>(x: Float<W>) -> (Float<W>, Float<W>) {
 
 #[inline(always)]
 pub(super) fn log<W: Word>(x: Float<W>) -> Float<W> {
-    let (head, tail) = logarithm(x);
+    let is_subnormal = x.size().below(Float::<W>::LEAST_NORMAL);
+    if (x.bits().below(Float::<W>::LEAST_NORMAL) | x.bits().above(Float::<W>::INFINITY - 1)).is_known_clear() {
+        let (head, tail) = logarithm(x, is_subnormal & false);
+        return head + tail;
+    }
+    let (head, tail) = logarithm(x, is_subnormal);
     let result = x.size().below(Float::<W>::INFINITY).float(head + tail, x);
     x.size().is(0).float(x.like(f64::NEG_INFINITY), x.is_negative().float(x.like(f64::NAN), result))
 }
@@ -46,7 +50,7 @@ pub(super) fn pow<W: Word>(x: Float<W>, y: Float<W>) -> Float<W> {
     let (fraction, infinity, one) = (Float::<W>::FRACTION, Float::<W>::INFINITY, x.like(1.0));
     // Beyond this, any base but 1 gives 0 or infinity.
     let factor = y.size_up_to(y.bits().like(Float::<W>::power(fraction + 13)).float()).signed_as(y);
-    let ((head, tail), (high, low)) = (logarithm(x), factor.split());
+    let ((head, tail), (high, low)) = (logarithm(x, x.size().below(Float::<W>::LEAST_NORMAL)), factor.split());
     let (short, _) = (head + tail).split();
     let ordinary = exp_of_sum(high * short, low * short + factor * (head - short + tail));
 

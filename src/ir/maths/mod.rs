@@ -3,7 +3,8 @@
 //! A function is generic over a [`Word`]. On plain integers it is the CPU's code, which the compiler vectorises. On a
 //! [`Traced`](traced) word it leaves a program of the scalar language, which the other backends emit.
 //!
-//! No function branches. Each computes every case and selects, so a step may see garbage that is then dropped. In
+//! A function computes every case and selects, so a step may see garbage that is then dropped. Its only branches are
+//! shortcuts for a CPU's vector in which no element has a special case. In
 //! the case that is kept, no float step meets an infinity or a NaN, and a subnormal only where 0 would do as well.
 //! So a device that flushes subnormals can use its own arithmetic unguarded.
 

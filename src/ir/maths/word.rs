@@ -5,9 +5,11 @@ use std::ops;
 use super::tables::{self, Tables};
 use crate::ir::Primitive;
 
-/// The bits of an f32 or an f64, or of a signed integer as wide, or a 0 or a 1.
+/// The bits of an f32 or an f64, or of a signed integer as wide, or a flag.
 pub(crate) trait Word: Copy {
     const BITS: u32;
+    /// A flag that is set. One that is clear is 0.
+    const SET: u64 = 1;
 
     /// Another word of the same program.
     fn constant(self, bits: u64) -> Self;
@@ -16,6 +18,23 @@ pub(crate) trait Word: Copy {
 
     /// On a flag.
     fn select(self, if_set: Self, if_clear: Self) -> Self;
+
+    /// The item of a table of up to 16 at this index. Any other index gives garbage.
+    #[inline(always)]
+    fn pick(self, table: &[u64]) -> Self {
+        let (mut found, mut at) = (self.constant(table[0]), 1);
+        while at < table.len() {
+            found = self.apply(Primitive::Eq, self.constant(at as u64)).select(self.constant(table[at]), found);
+            at += 1;
+        }
+        found
+    }
+
+    /// Whether this flag is known to be clear for every element that it stands for. Only a CPU's vectors can tell.
+    #[inline(always)]
+    fn is_known_clear(self) -> bool {
+        false
+    }
 }
 
 macro_rules! words {
@@ -110,7 +129,13 @@ impl<W: Word> ops::Sub for Float<W> {
 impl<W: Word> Flag<W> {
     #[inline(always)]
     fn like(self, value: bool) -> Self {
-        Self(self.0.constant(value.into()))
+        Self(self.0.constant(if value { W::SET } else { 0 }))
+    }
+
+    /// Whether the case that it marks can be left out. A function must give the same bits either way.
+    #[inline(always)]
+    pub(super) fn is_known_clear(self) -> bool {
+        self.0.is_known_clear()
     }
 
     #[inline(always)]
@@ -163,12 +188,7 @@ impl<W: Word> Int<W> {
     /// The item of a short table at this index.
     #[inline(always)]
     pub(super) fn pick(self, table: &[u64]) -> Self {
-        let (mut found, mut at) = (self.like(table[0] as i64), 1);
-        while at < table.len() {
-            found = self.is(at as i64).int(self.like(table[at] as i64), found);
-            at += 1;
-        }
-        found
+        Self(self.0.pick(table))
     }
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
         let calls: String = kernel.turned().map(|at| format!("    stage_in{at}({}at);\n", dialect.context)).collect();
         code += &format!("{} {{\n{calls}}}\n", (dialect.head)("stage", &[("at".into(), "Cursor")], ""));
     }
-    if !matches!(kernel.pattern, Pattern::MatmulDirect | Pattern::MatmulTiled) {
+    if !matches!(kernel.pattern, Pattern::MatmulDirect { .. } | Pattern::MatmulTiled { .. }) {
         let Dialect { bind, context, .. } = dialect;
         let sources = 0..kernel.term.inputs.len();
         let loads: String =

@@ -68,9 +68,13 @@ pub(crate) enum Pattern {
     ReduceLanes(Primitive),
     Scan,
     /// One thread per patch, which reads its operands from global memory.
-    MatmulDirect,
+    MatmulDirect {
+        is_fused: bool,
+    },
     /// One workgroup per tile, which stages them in shared memory.
-    MatmulTiled,
+    MatmulTiled {
+        is_fused: bool,
+    },
     Indexed,
     Search,
     Tally,
@@ -119,8 +123,8 @@ impl Kernel {
             Pattern::ReduceSerial(_) => "reduce_serial",
             Pattern::ReduceLanes(_) => "reduce_lanes",
             Pattern::Scan => "scan",
-            Pattern::MatmulDirect => "matmul_direct",
-            Pattern::MatmulTiled => "matmul_tiled",
+            Pattern::MatmulDirect { .. } => "matmul_direct",
+            Pattern::MatmulTiled { .. } => "matmul_tiled",
             Pattern::Indexed => "indexed",
             Pattern::Search => "search",
             Pattern::Tally => "tally",
@@ -133,6 +137,11 @@ impl Kernel {
     /// The working dtype that it sums in, if it sums.
     pub(crate) fn number(&self) -> Option<DType> {
         self.finish.as_ref().map(|_| self.term.result())
+    }
+
+    /// Whether it is a dense product whose terms are fused multiply-adds.
+    pub(crate) fn is_fused(&self) -> bool {
+        matches!(self.pattern, Pattern::MatmulDirect { is_fused: true } | Pattern::MatmulTiled { is_fused: true })
     }
 
     /// The numbers of the sources that it reads through tiles.
@@ -177,10 +186,11 @@ impl Kernel {
             Pattern::ReduceLanes(_) => {
                 constants.extend([("LANES", LANES), ("BANKS", BANK_BYTES / self.term.result().size())])
             }
-            Pattern::MatmulDirect | Pattern::MatmulTiled => {
+            Pattern::MatmulDirect { .. } | Pattern::MatmulTiled { .. } => {
                 // Two staged tiles must fit shared memory.
                 let depth = 64 / self.term.result().size();
                 constants.extend([("BLOCK", MATMUL_BLOCK), ("PATCH", PATCH), ("TILE", MATMUL_TILE), ("DEPTH", depth)]);
+                constants.push(("FUSED", self.is_fused().into()));
             }
             Pattern::Indexed | Pattern::Search => {}
             Pattern::Tally => constants.push(("BINS", BINS)),

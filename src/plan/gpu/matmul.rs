@@ -25,8 +25,10 @@ impl<'a> Planner<'a, '_> {
         let arrange = |operands: &Operands<'_, '_>, nest: Nest| {
             let (n, m, k) = (nest.outer[0], nest.outer[1], nest.inner[0]);
             let is_tiled = gpu_shaped && m.size.min(n.size) >= MATMUL_TILE / 4;
-            let (pattern, side, per_group) =
-                if is_tiled { (Pattern::MatmulTiled, MATMUL_TILE, 1) } else { (Pattern::MatmulDirect, PATCH, GROUP) };
+            let (pattern, side, per_group) = match is_tiled {
+                true => (Pattern::MatmulTiled { is_fused: matmul.is_fused }, MATMUL_TILE, 1),
+                false => (Pattern::MatmulDirect { is_fused: matmul.is_fused }, PATCH, GROUP),
+            };
             let along_terms = |place: usize, other: isize| {
                 if k.strides.0[place].abs() < other.abs() { ALONG_TERMS[place - 1] } else { 0 }
             };

@@ -115,6 +115,7 @@ pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, services: Services<'a, '_>)
         Op::Map(map) => planner.map(map)?,
         Op::Reduce(reduce) => planner.reduce(reduce)?,
         Op::Scan(scan) => planner.scan(scan)?,
+        Op::Softmax(_) => unreachable!("a device that runs kernels gets its formula"),
         Op::Matmul(matmul) => planner.matmul(matmul)?,
         Op::Indexed(indexed) => planner.indexed(indexed)?,
         Op::Search(search) => planner.search(search)?,

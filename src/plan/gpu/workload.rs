@@ -1,6 +1,8 @@
 //! Work that, under tight limits, takes every kind of kernel and every primitive.
 
-use crate::{DType, Device, Expr, Generator, Result, SparseTensor, Tensor, ir::Func, numerics::PHILOX_VECTORS};
+use crate::{
+    DType, Device, Expr, Generator, MatmulOptions, Result, SparseTensor, Tensor, ir::Func, numerics::PHILOX_VECTORS,
+};
 
 /// A batch with rows of the given lengths, and with values from the start of `flat`.
 pub(super) fn banded(lengths: &[usize], batches: usize, inner: usize, flat: &Tensor) -> Result<SparseTensor> {
@@ -49,6 +51,10 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
     }
     if dtype.size() > 2 && dtype.is_float() {
         _ = view(&[33], &[3], 0)?.sort(0, false)?;
+        for side in [3, 16] {
+            let fused = MatmulOptions::new().fused(true);
+            _ = view(&[side, 5], &[7, 1], 0)?.matmul_with(&view(&[5, side], &[1, 9], 500)?, fused)?;
+        }
         // Between them, these have every kind of step that a maths function takes.
         _ = view(&[33], &[3], 0)?.expr().sin().tanh().eval()?;
     }

@@ -1,11 +1,12 @@
 //! Cache blocking for a sparse product: a small dense operand that is read many times over is packed into narrow panels
 //! first, as a dense product's is.
 
-use super::{
+use crate::backends::cpu::{
+    Cpu,
+    cache::CACHE_LINE,
     copy::copy,
     memory::{self, Memory, Shared},
-    pool::Pool,
-    simd::CACHE_LINE,
+    simd::{Isa, with_isa},
 };
 use crate::{
     ir::SparseProduct,
@@ -26,18 +27,18 @@ const LINE_COST: usize = 64;
 
 pub(super) struct Panels {
     memory: Memory,
-    /// The whole panels, each one cache line wide, and then the columns that are left.
+    /// The whole panels, each as wide as two vectors or one cache line, and then the columns that are left.
     pub nests: Vec<Nest>,
 }
 
 impl Panels {
     /// `None` if it would not pay. `nest` is that of the first round.
-    pub(super) fn pack<S: Copy + Send>(op: &SparseProduct<'_>, nest: &Nest, pool: &Pool) -> Option<Self> {
+    pub(super) fn pack<S: Copy + Send>(op: &SparseProduct<'_>, nest: &Nest, cpu: &Cpu) -> Option<Self> {
         let &[columns] = &nest.inner[..] else { return None };
         let (rows, per_row, per_column) =
             (op.dense.layout().shape()[op.dim], nest.per_chunk.0[1], columns.strides.0[1]);
-        let (bytes, width) =
-            (rows.checked_mul(columns.size)?.checked_mul(size_of::<S>())?, CACHE_LINE / size_of::<S>());
+        let line = with_isa!(cpu.simd, I => CACHE_LINE.max(2 * size_of::<<I as Isa>::Vector<f32>>()));
+        let (bytes, width) = (rows.checked_mul(columns.size)?.checked_mul(size_of::<S>())?, line / size_of::<S>());
         let is_packed = per_row == columns.size as isize && (columns.size == 1 || per_column == 1);
         if !(1..=MOST).contains(&bytes)
             || op.rounds[0].terms < REUSE * rows
@@ -55,7 +56,7 @@ impl Panels {
             }
             let start = nest.start.step(columns.strides, first);
             let (dst, src) = (panels.start::<S>(), memory::start::<S>(op.dense.buffer()));
-            pool.share(rows, count * LINE_COST, &|part| {
+            cpu.pool.share(rows, count * LINE_COST, &|part| {
                 let (dst, src) = (&dst, &src);
                 for panel in 0..count {
                     let from = start.0[1] + (panel * width) as isize * per_column + part.start as isize * per_row;
@@ -63,7 +64,12 @@ impl Panels {
                     let loops = [(width, 1, per_column), (part.len(), width as isize, per_row)];
                     // SAFETY: these rows and columns exist, there is room for all, and their places are this task's.
                     unsafe {
-                        copy(dst.0.add(to), src.0.offset(from), if width == 1 { [loops[1], loops[0]] } else { loops });
+                        copy(
+                            cpu.simd,
+                            dst.0.add(to),
+                            src.0.offset(from),
+                            if width == 1 { [loops[1], loops[0]] } else { loops },
+                        );
                     }
                 }
             });

@@ -1,0 +1,297 @@
+//! The register kernels of a dense product, each written once and compiled for every instruction set.
+
+use crate::{
+    backends::cpu::{
+        cache::prefetch,
+        simd::{Isa, Simd, with_isa},
+        vector::{COLUMNS, Lane, MOST_LANES, Vector},
+    },
+    numerics::MATMUL_BLOCK,
+};
+
+/// The rows of a whole register tile. With two vectors in each they leave just enough of 16 registers for the
+/// operands, and with four, of 32.
+pub(super) const ROWS: usize = 6;
+
+/// How many vectors of sums the kernel for inner products keeps, so that their additions overlap.
+const GROUPS: usize = 2;
+
+/// The most inner products that it computes at once.
+pub(super) const MOST_INNER: usize = GROUPS * MOST_LANES;
+
+/// Rows of unit stride, which lie `pitch` elements apart.
+pub(super) struct Rows<T> {
+    pub start: *mut T,
+    pub pitch: isize,
+}
+
+impl<T> Clone for Rows<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Rows<T> {}
+
+impl<T> Rows<T> {
+    /// The rows from this row and column on.
+    #[inline(always)]
+    pub(super) fn from(self, row: usize, column: usize) -> Self {
+        Self { start: self.start.wrapping_offset((row as isize).wrapping_mul(self.pitch)).wrapping_add(column), ..self }
+    }
+}
+
+/// `sums += left × right` for a few rows, and for some panels of columns that are each one register tile wide.
+#[derive(Clone, Copy)]
+pub(super) struct Strip<T> {
+    pub left: Rows<T>,
+    /// The first panel.
+    pub right: Rows<T>,
+    pub sums: Rows<T>,
+    pub depth: usize,
+    pub panels: usize,
+    /// The elements from one panel of `right` to the next.
+    pub panel_step: usize,
+    /// How many elements past each row of a panel to prefetch.
+    pub ahead: isize,
+    pub stage: Stage,
+}
+
+/// What the sums of a [`Strip`] hold.
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// The sums of the blocks so far. The terms start a block. The first ones start from 0 in place of what is there,
+    /// and after the last ones a NaN is made canonical.
+    Blocks { is_first: bool, is_last: bool },
+    /// The sum of one block so far, which these terms continue.
+    WithinBlock,
+}
+
+/// One block or less of several inner products, whose factors both lie along memory.
+#[derive(Clone, Copy)]
+pub(super) struct Inner<T> {
+    /// A row for each product. With a pitch of 0 they share one.
+    pub left: Rows<T>,
+    pub right: Rows<T>,
+    pub depth: usize,
+}
+
+/// The kernels of one instruction set, dtype and way of rounding.
+#[derive(Clone, Copy)]
+pub(super) struct Kernels<T> {
+    pub lanes: usize,
+    /// The vectors in a row of a whole register tile.
+    pub vectors: usize,
+    /// The kernel for a register tile of 1, 2, 4 or 6 rows and 1, 2 or 4 vectors. With 16 registers, only tiles of 1
+    /// and 2 rows can have 4 vectors.
+    pub strip: fn(rows: usize, vectors: usize) -> unsafe fn(&Strip<T>),
+    /// How many inner products `inner` computes.
+    pub inner_products: usize,
+    pub inner: unsafe fn(Inner<T>, &mut [T; MOST_INNER]),
+    /// One block or less of one inner product.
+    pub serial: fn(&[T], &[T]) -> T,
+}
+
+/// How a product's terms are rounded.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rounding {
+    /// The product, and then the sum.
+    Twice,
+    Fused,
+    /// The products are exact, so both ways give the same bits.
+    Either,
+}
+
+impl<T: Lane> Kernels<T> {
+    pub(super) fn new(simd: Simd, rounding: Rounding) -> Self {
+        with_isa!(simd, I => {
+            let is_fused = rounding == Rounding::Fused || (rounding == Rounding::Either && I::HAS_FMA);
+            if const { T::IS_FLOAT } && is_fused { Self::of::<I, true>() } else { Self::of::<I, false>() }
+        })
+    }
+
+    fn of<I: Isa, const FUSED: bool>() -> Self {
+        Self {
+            lanes: I::Vector::<T>::LANES,
+            vectors: I::REGISTERS / 8,
+            strip: |rows, vectors| match (rows, vectors) {
+                (1, 1) => strip::<I, T, FUSED, 1, 1>,
+                (1, 2) => strip::<I, T, FUSED, 1, 2>,
+                (1, _) => strip::<I, T, FUSED, 1, 4>,
+                (2, 1) => strip::<I, T, FUSED, 2, 1>,
+                (2, 2) => strip::<I, T, FUSED, 2, 2>,
+                (2, _) => strip::<I, T, FUSED, 2, 4>,
+                (4, 1) => strip::<I, T, FUSED, 4, 1>,
+                (4, 2) => strip::<I, T, FUSED, 4, 2>,
+                (4, _) if const { I::REGISTERS > 16 } => strip::<I, T, FUSED, 4, 4>,
+                (ROWS, 1) => strip::<I, T, FUSED, ROWS, 1>,
+                (ROWS, 2) => strip::<I, T, FUSED, ROWS, 2>,
+                (ROWS, _) if const { I::REGISTERS > 16 } => strip::<I, T, FUSED, ROWS, 4>,
+                _ => unreachable!("there is no tile of {rows} rows and {vectors} vectors"),
+            },
+            inner_products: GROUPS * <I::Transposing as Isa>::Vector::<T>::LANES,
+            inner: inner::<I::Transposing, T, FUSED>,
+            serial: serial::<I::Transposing, T, FUSED>,
+        }
+    }
+}
+
+/// # Safety
+/// The strip has `R` rows and panels of `W` vectors, and no other thread uses its sums.
+unsafe fn strip<I: Isa, T: Lane, const FUSED: bool, const R: usize, const W: usize>(strip: &Strip<T>) {
+    #[cfg(test)]
+    crate::probe::reach(format_args!("matmul of {R} rows and {W} vectors"));
+    I::run(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        || unsafe { multiply::<T, I::Vector<T>, FUSED, R, W>(*strip) },
+    )
+}
+
+/// Repeats `$body` for each `$row` and `$column` of a register tile. A closure might not be inlined.
+macro_rules! each {
+    ($row:ident in $rows:expr, $column:ident in $columns:expr => $body:expr) => {
+        for $row in 0..$rows {
+            for $column in 0..$columns {
+                $body;
+            }
+        }
+    };
+}
+
+/// # Safety
+/// As for [`strip`].
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "the numbers are places in memory too")]
+unsafe fn multiply<T: Lane, V: Vector<T>, const FUSED: bool, const R: usize, const W: usize>(strip: Strip<T>) {
+    let (Strip { left, depth, ahead, .. }, zero) = (strip, V::splat(T::ZERO));
+    let (continues, is_first, is_last) = match strip.stage {
+        Stage::Blocks { is_first, is_last } => (false, is_first, is_last),
+        Stage::WithinBlock => (true, false, false),
+    };
+    // If the compiler saw how these are related, it would compute them from each other in the innermost loop.
+    let rows: [_; R] = std::hint::black_box(std::array::from_fn(|row| left.from(row, 0).start));
+    for panel in 0..strip.panels {
+        let (mut right, sums) =
+            (strip.right.from(0, panel * strip.panel_step), strip.sums.from(0, panel * W * V::LANES));
+        let sum = |row: usize, vector: usize| sums.from(row, vector * V::LANES).start;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if is_first {
+                (0..R).for_each(|row| prefetch(sum(row, 0), W * size_of::<V>()));
+            }
+            for term in (0..depth.div_ceil(MATMUL_BLOCK)).map(|block| block * MATMUL_BLOCK) {
+                let (mut block, len) = ([[zero; W]; R], MATMUL_BLOCK.min(depth - term));
+                if continues {
+                    each!(row in R, vector in W => block[row][vector] = V::load(sum(row, vector)));
+                }
+                macro_rules! add_term {
+                    ($at:expr, $pitch:expr) => {
+                        let mut factors = [zero; W];
+                        for vector in 0..W {
+                            factors[vector] = V::load(right.start.add(vector * V::LANES));
+                        }
+                        for row in 0..R {
+                            let factor = V::splat(rows[row].add($at).read());
+                            for vector in 0..W {
+                                block[row][vector] = block[row][vector].add_product::<FUSED>(factor, factors[vector]);
+                            }
+                        }
+                        right.start = right.start.wrapping_offset($pitch);
+                    };
+                }
+                // Most of a large product is here. A packed panel needs no prefetching and few other instructions.
+                let pitch = (W * V::LANES) as isize;
+                if R >= 4 && right.pitch == pitch && len == MATMUL_BLOCK {
+                    for at in (0..MATMUL_BLOCK / 4).map(|four| term + 4 * four) {
+                        add_term!(at, pitch);
+                        add_term!(at + 1, pitch);
+                        add_term!(at + 2, pitch);
+                        add_term!(at + 3, pitch);
+                    }
+                } else {
+                    for at in term..term + len {
+                        prefetch(right.start.wrapping_offset(ahead), W * size_of::<V>());
+                        add_term!(at, right.pitch);
+                    }
+                }
+                if is_first && term == 0 {
+                    each!(row in R, vector in W => block[row][vector] = zero.add(block[row][vector]));
+                } else if !continues {
+                    each!(row in R, vector in W => block[row][vector] = V::load(sum(row, vector)).add(block[row][vector]));
+                }
+                if is_last && term + len == depth {
+                    each!(row in R, vector in W => block[row][vector] = block[row][vector].canonical());
+                }
+                each!(row in R, vector in W => block[row][vector].store(sum(row, vector)));
+            }
+        }
+    }
+}
+
+fn serial<I: Isa, T: Lane, const FUSED: bool>(left: &[T], right: &[T]) -> T {
+    I::run(
+        #[inline(always)]
+        || {
+            let mut sum = T::ZERO;
+            for (&a, &b) in left.iter().zip(right) {
+                sum = if FUSED { a.mul_add(b, sum) } else { sum.add(a.mul(b)) };
+            }
+            sum
+        },
+    )
+}
+
+/// Each lane takes one product, so the factors are transposed as they are loaded.
+///
+/// # Safety
+/// Both factors have as many rows as [`Kernels::inner_products`] says.
+unsafe fn inner<I: Isa, T: Lane, const FUSED: bool>(block: Inner<T>, sums: &mut [T; MOST_INNER]) {
+    #[cfg(test)]
+    crate::probe::reach(format_args!("inner products, with a shared row: {}", block.left.pitch == 0));
+    I::run(
+        #[inline(always)]
+        // SAFETY: the caller's promise.
+        move || unsafe {
+            match block.left.pitch {
+                0 => add_columns::<T, I::Vector<T>, FUSED, true>(block, sums),
+                _ => add_columns::<T, I::Vector<T>, FUSED, false>(block, sums),
+            }
+            for term in block.depth - block.depth % COLUMNS..block.depth {
+                for (row, sum) in sums.iter_mut().enumerate().take(GROUPS * I::Vector::<T>::LANES) {
+                    let (a, b) = (block.left.from(row, term).start.read(), block.right.from(row, term).start.read());
+                    *sum = if FUSED { a.mul_add(b, *sum) } else { sum.add(a.mul(b)) };
+                }
+            }
+        },
+    )
+}
+
+/// Sums as many terms as fill [`COLUMNS`].
+///
+/// # Safety
+/// As for [`inner`].
+#[inline(always)]
+unsafe fn add_columns<T: Lane, V: Vector<T>, const FUSED: bool, const SHARED: bool>(
+    Inner { left, right, depth }: Inner<T>,
+    sums: &mut [T; MOST_INNER],
+) {
+    let mut block = [V::splat(T::ZERO); GROUPS];
+    // SAFETY: the caller's promise.
+    unsafe {
+        for term in (0..depth / COLUMNS).map(|at| at * COLUMNS) {
+            for (group, sum) in block.iter_mut().enumerate() {
+                let (left, right) = (left.from(group * V::LANES, term), right.from(group * V::LANES, term));
+                let b = V::load_columns(right.start, right.pitch);
+                let a = if SHARED { b } else { V::load_columns(left.start, left.pitch) };
+                for at in 0..COLUMNS {
+                    let a = if SHARED { V::splat(left.start.add(at).read()) } else { a[at] };
+                    *sum = sum.add_product::<FUSED>(a, b[at]);
+                }
+            }
+        }
+        for (group, sum) in block.into_iter().enumerate() {
+            sum.store(sums.as_mut_ptr().add(group * V::LANES));
+        }
+    }
+}

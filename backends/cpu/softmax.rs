@@ -1,0 +1,125 @@
+//! Softmax and its logarithm, a few rows at a time, so that each row is read from memory and written to it once.
+//!
+//! The steps are those of the written formula, with the kernels that the formula's own ops use for `exp` and the sum.
+
+use std::{ops::Div, slice};
+
+use super::{
+    Cpu,
+    memory::{self, Staging},
+    primitives::{self, Kernel},
+    simd::{Isa, with_isa},
+    strided::Reader,
+    totals::{Sum, totals},
+    vector::{Lane, MOST_LANES, Vector},
+};
+use crate::{
+    ir::{Maths, Primitive, Softmax},
+    numerics::CHUNK,
+    plan::{Nest, count},
+};
+
+/// The elements of the rows that go through the steps together.
+const BATCH: usize = 2048;
+
+/// What an element costs, in elements of a plain loop.
+const COST: usize = 4;
+
+pub(super) fn run<T: Lane + Div<Output = T>>(op: &Softmax<'_>, cpu: &Cpu) {
+    #[cfg(test)]
+    crate::probe::reach(format_args!("softmax, as a logarithm: {}", op.as_logarithm));
+    let (nest, len, dtype) = (Nest::of_softmax(op), op.row_len, op.dst.dtype());
+    let (rows, dst) = (count(&nest.outer) / len, memory::start::<u8>(op.dst.buffer()));
+    let batch = (BATCH / len).clamp(1, rows);
+    let kernel = |primitive, to| primitives::kernel(cpu.simd, primitive, T::DTYPE, to);
+    let [exp, log] = [Maths::Exp, Maths::Log].map(|function| kernel(Primitive::Maths(function), T::DTYPE));
+    let (log, narrow) = (op.as_logarithm.then_some(log), (dtype != T::DTYPE).then(|| kernel(Primitive::Cast, dtype)));
+
+    cpu.pool.share(rows.div_ceil(batch), batch * len * COST, &|batches| {
+        let (mut reader, mut staging) = (Reader::new(op.terms, batch * len, cpu.simd), Staging::default());
+        let (dst, mut sums) = (&dst, [batch * len.div_ceil(CHUNK), batch].map(|len| vec![T::ZERO; len]));
+        let room = (batch * len).next_multiple_of(16);
+        let buffers = staging.reserve(2 * room * size_of::<T>()).cast::<T>();
+        for first in batches.map(|at| at * batch) {
+            let range = first * len..rows.min(first + batch) * len;
+            // SAFETY: the range lies inside the sources, and the destination's part of it is this task's alone. Each
+            // buffer has room for it.
+            unsafe {
+                let out = dst.0.add(range.start * dtype.size());
+                let terms = reader.read::<T>(&nest.outer, nest.start, range);
+                let (shifted, weights) = (buffers, buffers.add(room));
+                let results = if narrow.is_some() { weights } else { out.cast() };
+                let rows = Rows { terms, len, shifted, weights, results };
+                with_isa!(cpu.simd, I => rows.normalise::<I>(exp, log, &mut sums));
+                narrow.inspect(|narrow| narrow(out, [results.cast(); 4], terms.len()));
+            }
+        }
+    });
+}
+
+/// Whole rows of `len` terms, and three buffers with room for as many elements. The last two may be the same.
+struct Rows<'a, T> {
+    terms: &'a [T],
+    len: usize,
+    shifted: *mut T,
+    weights: *mut T,
+    results: *mut T,
+}
+
+impl<T: Lane + Div<Output = T>> Rows<'_, T> {
+    /// # Safety
+    /// No other thread uses the buffers. `sums` has room for the total of each chunk, and of each row.
+    unsafe fn normalise<I: Isa>(&self, exp: Kernel, log: Option<Kernel>, [chunk_sums, sums]: &mut [Vec<T>; 2]) {
+        let &Self { terms, len, shifted, weights, results } = self;
+        let (rows, chunks) = (terms.len() / len, len.div_ceil(CHUNK));
+        I::run(
+            #[inline(always)]
+            // SAFETY: each buffer is written before it is read, within its room.
+            move || unsafe {
+                for (row, terms) in terms.chunks_exact(len).enumerate() {
+                    let (greatest, shifted) = (greatest::<T, I::Vector<T>>(terms), shifted.add(row * len));
+                    terms.iter().enumerate().for_each(|(at, &term)| shifted.add(at).write(term.sub(greatest)));
+                }
+                exp(weights.cast(), [shifted.cast(); 4], terms.len());
+                totals::<I, T, Sum>(slice::from_raw_parts(weights, terms.len()), len, CHUNK, chunk_sums, T::ZERO);
+                if chunks > 1 {
+                    totals::<I, T, Sum>(&chunk_sums[..rows * chunks], chunks, CHUNK, sums, T::ZERO);
+                    chunk_sums[..rows].copy_from_slice(&sums[..rows]);
+                }
+                if let Some(log) = log {
+                    log(sums.as_mut_ptr().cast(), [chunk_sums.as_mut_ptr().cast(); 4], rows);
+                    for (row, &logarithm) in sums[..rows].iter().enumerate() {
+                        for at in row * len..(row + 1) * len {
+                            results.add(at).write(shifted.add(at).read().sub(logarithm).canonical());
+                        }
+                    }
+                    return;
+                }
+                for (row, &sum) in chunk_sums[..rows].iter().enumerate() {
+                    for at in row * len..(row + 1) * len {
+                        results.add(at).write((weights.add(at).read() / sum).canonical());
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// The greatest term, in any order. It may pass over a NaN, which makes its row's sum NaN anyway, and the sign of a
+/// zero changes no result.
+#[inline(always)]
+fn greatest<T: Lane, V: Vector<T>>(terms: &[T]) -> T {
+    let (mut rest, mut lanes) = (terms, [T::ZERO; MOST_LANES]);
+    if let Some(last) = terms.len().checked_sub(2 * V::LANES) {
+        // SAFETY: each pair of vectors lies inside the terms. The last pair overlaps the one before.
+        unsafe {
+            let (mut even, mut odd) = (V::load(terms.as_ptr().add(last)), V::load(terms.as_ptr().add(last + V::LANES)));
+            for pair in terms.chunks_exact(2 * V::LANES) {
+                (even, odd) = (even.greater(V::load(pair.as_ptr())), odd.greater(V::load(pair.as_ptr().add(V::LANES))));
+            }
+            even.greater(odd).store(lanes.as_mut_ptr());
+        }
+        rest = &lanes[..V::LANES];
+    }
+    rest.iter().fold(rest[0], |a, &b| if a > b { a } else { b })
+}
