@@ -21,6 +21,8 @@ import torch
 import workloads
 
 DTYPES = {"F32": np.float32, "F64": np.float64, "I64": np.int64}
+# The flag that gives each job its real input.
+JOBS = {"gpt2": "model", "gcn": "graph", "cg": "system"}
 
 
 def read_safetensors(path: Path) -> dict[str, Any]:
@@ -48,7 +50,12 @@ def median_seconds(work: Callable[[], Any], budget: float, wait: Callable[[], No
 
 def check(name: str, got: Any, want: Any) -> None:
     got = got.cpu().numpy() if torch.is_tensor(got) else got
-    slack = 2000 * np.finfo(want.dtype).eps * np.abs(want).max()
+    if name.endswith((" rand", " randn")):
+        # Another generator gives other numbers, of the same distribution.
+        np.testing.assert_allclose([got.mean(), got.std()], [want.mean(), want.std()], atol=0.01, err_msg=name)
+        return
+    # Conjugate gradients magnify each rounding error.
+    slack = (1e10 if " cg/" in name else 2000) * np.finfo(want.dtype).eps * np.abs(want).max()
     np.testing.assert_allclose(got.reshape(want.shape), want, rtol=0, atol=slack, err_msg=name)
 
 
@@ -65,6 +72,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a release build of the lockstride command")
     parser.add_argument("matrices", nargs="*", help="sparse matrices to time as well")
+    for flag in JOBS.values():
+        parser.add_argument(f"--{flag}", metavar="FILE", help="as for `lockstride bench`")
     parser.add_argument("--device", default="cpu", help="such as cpu, cuda or wgpu:1")
     parser.add_argument("--filter", default="", help="only the workloads whose names contain one of these")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each, in each round")
@@ -77,6 +86,7 @@ def main() -> None:
 
     def ours(matrices: list[str], *flags: Any) -> str:
         command = [args.binary, "bench", "--device", args.device, *(f"--matrix={path}" for path in matrices), *flags]
+        command += [f"--{flag}={path}" for flag in JOBS.values() if (path := getattr(args, flag))]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise SystemExit(done.stdout + done.stderr)
@@ -95,16 +105,20 @@ def main() -> None:
             own = [path for path in args.matrices if f"/{Path(path).name.split('.')[0]}" in name]
             times: dict[str, list[float]] = {}
             shares = []
-            for _ in range(args.rounds):
-                ours(own, "--only", name, "--seconds", str(args.seconds), "--json", report, "--export", export)
-                results, arrays = json.loads(report.read_text()), read_safetensors(export)
-                row, want = results["workloads"][0], arrays.pop("result")
+            for turn in range(args.rounds):
+                flags = ["--json", report] + (["--export", export] if turn == 0 else [])
+                ours(own, "--only", name, "--seconds", str(args.seconds), *flags)
+                if turn == 0:
+                    arrays = read_safetensors(export)
+                    want = arrays.pop("result")
+                results = json.loads(report.read_text())
+                row = results["workloads"][0]
                 kernels = (row["timing"].get("kernels") or row["timing"]["call"])["median"]
                 shares.append(row["bytes"] / kernels / results["copy_bytes_per_second"] if kernels else 0)
                 found = {"ours": row["timing"]["call"]["median"]}
                 if args.burn:
                     found |= burn(args.burn, name, export, want)
-                for label, work in {} if args.burn else workloads.peers(name, arrays, peer).items():
+                for label, work in {} if args.burn else workloads.peers(name, arrays, want, peer).items():
                     check(f"{label}, {name}", work(), want)
                     found[label] = median_seconds(work, args.seconds, wait)
                 for label, seconds in found.items():

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jobs
 import numpy as np
 import scipy.sparse
 import torch
@@ -29,6 +30,14 @@ DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "sum/packed-prefix": lambda x, _: x.view(-1)[: corner(x).numel()].sum(),
     "sum/strided-corner": lambda x, _: corner(x).sum(),
     "matmul": lambda x, y: x @ y,
+    "matmul/shared-weight": lambda x, y: x @ y,
+    "matmul/vector": lambda x, y: x[0, 0] @ y,
+    "matmul/vector-transposed": lambda x, y: x[0, 0] @ y.t(),
+    "matmul/few-rows-transposed": lambda x, y: x[0] @ y.t(),
+    "dot": lambda x, y: torch.dot(x[0, 0], y[:, 0]),
+    "softmax/200": lambda x, _: x.softmax(1),
+    "softmax/512": lambda x, _: x.softmax(1),
+    "softmax/512-log": lambda x, _: x.log_softmax(1),
     "sort": lambda x, _: x.sort(stable=True).values,
     "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
 }
@@ -58,12 +67,35 @@ def group_sums(codes: Any, table: Any, is_first: bool, device: str) -> Peers:
     return found | {"torch.bmm": lambda: torch.bmm(one_hot.transpose(1, 2), x)}
 
 
-def peers(name: str, arrays: dict[str, Any], device: str) -> Peers:
+def first_product(given: dict[str, Any], arrays: dict[str, Any], is_transposed: bool) -> Peers:
+    """From a matrix in sorted coordinates, which is how ours starts."""
+    (rows, columns), shape = arrays["indices"].astype(np.int32), arrays["shape"].tolist()
+    coo = scipy.sparse.coo_array((arrays["values"], (rows, columns)), shape=shape)
+    built = torch.sparse_coo_tensor(given["indices"], given["values"], shape).coalesce()
+    if is_transposed:
+        coo, built = coo.T.tocsr().tocoo().T, built.t().coalesce().t()
+    found: Peers = {"PyTorch COO": lambda: built @ given["x"], "via CSR": lambda: built.to_sparse_csr() @ given["x"]}
+    return found | {"SciPy": lambda: coo @ arrays["x"]} if given["x"].is_cpu else found
+
+
+def peers(name: str, arrays: dict[str, Any], want: Any, device: str) -> Peers:
     if name.startswith("group-sums"):
         return group_sums(arrays["codes"], arrays["table"], "-first" in name, device)
     if name.startswith("product/"):
         return ready_made(arrays["indices"], arrays["values"], arrays["shape"], arrays["x"], device)
     given = {key: torch.from_numpy(array).to(device) for key, array in arrays.items()}
+    if name.startswith("first-product"):
+        return first_product(given, arrays, name.endswith("transposed"))
+    if name.startswith("gpt2/"):
+        return {"PyTorch": lambda: jobs.gpt2(given)}
+    if name.startswith("gcn/"):
+        return {"PyTorch": jobs.gcn(given)}
+    if name.startswith("cg/"):
+        return jobs.cg(arrays, given)
+    if name in ("rand", "randn"):
+        return {"PyTorch": lambda: getattr(torch, name)(want.shape, device=device)}
+    if name.startswith("matmul/") and name not in DENSE:
+        return {"PyTorch": lambda: given["x"][0] @ given["y"]}
     if name == "coalesce":
         shape = arrays["shape"].tolist()
         return {

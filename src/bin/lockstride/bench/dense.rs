@@ -1,6 +1,6 @@
 //! Workloads of dense f32 tensors.
 
-use lockstride::{DType, Result, Tensor};
+use lockstride::{DType, Device, Generator, Result, Tensor};
 
 use super::workload::{Inputs, Problem, Sum, Workload};
 
@@ -18,7 +18,7 @@ fn of_pair(
         let mut random = Inputs::new()?;
         let ((x, xs), (y, ys)) = (random.floats(&shapes[0], DType::F32)?, random.floats(&shapes[1], DType::F32)?);
         Ok(Problem {
-            inputs: vec![("x", x), ("y", y)],
+            inputs: vec![("x".into(), x), ("y".into(), y)],
             stage: Box::new(move |inputs| Ok(Box::new(move || call(&inputs[0], &inputs[1])))),
             is_first: false,
             bytes: moved * size_of::<f32>(),
@@ -36,6 +36,48 @@ fn of_one(
     expected: impl Fn(&[f64], usize) -> Sum + Copy + 'static,
 ) -> Workload {
     of_pair(name, [shape.into(), vec![0]], counts, move |x, _| call(x), move |x, _, at| expected(x, at))
+}
+
+/// Over the rows.
+fn softmax(name: &str, shape @ [rows, len]: [usize; 2], as_logarithm: bool) -> Workload {
+    Workload::new(name, move || {
+        let (x, xs) = Inputs::new()?.floats(shape, DType::F32)?;
+        let totals: Vec<f64> = xs.chunks(len).map(|row| row.iter().map(|x| x.exp()).sum()).collect();
+        let call = move |x: &Tensor| if as_logarithm { x.log_softmax(1) } else { x.softmax(1) };
+        Ok(Problem {
+            inputs: vec![("x".into(), x)],
+            stage: Box::new(move |inputs| Ok(Box::new(move || call(&inputs[0])))),
+            is_first: false,
+            bytes: 2 * rows * len * size_of::<f32>(),
+            results: rows * len,
+            expected: Box::new(move |at| {
+                let weight = xs[at].exp() / totals[at / len];
+                [if as_logarithm { weight.ln() } else { weight }].into_iter().collect()
+            }),
+        })
+    })
+}
+
+/// Uniform or normal numbers. They are those of the same draw in f64, but for rounding.
+fn random(name: &str, len: usize, is_normal: bool) -> Workload {
+    let draw = move |dtype, device: &Device| match is_normal {
+        true => Tensor::randn(len, dtype, &mut Generator::new(1), device),
+        false => Tensor::rand(len, dtype, &mut Generator::new(1), device),
+    };
+    Workload::new(name, move || {
+        let cpu = Inputs::new()?.cpu;
+        let wide = draw(DType::F64, &cpu)?.to_vec::<f64>()?;
+        Ok(Problem {
+            // It only tells the device.
+            inputs: vec![("x".into(), Tensor::zeros(1, DType::F32, &cpu)?)],
+            stage: Box::new(move |inputs| Ok(Box::new(move || draw(DType::F32, inputs[0].device())))),
+            is_first: false,
+            bytes: len * size_of::<f32>(),
+            results: len,
+            // Near 0, a normal number is the root of the logarithm of nearly 1, which magnifies that one's rounding.
+            expected: Box::new(move |at| Sum { value: wide[at], magnitude: if is_normal { 40.0 } else { 1.0 } }),
+        })
+    })
 }
 
 pub fn workloads(small: bool) -> Vec<Workload> {
@@ -129,11 +171,16 @@ pub fn workloads(small: bool) -> Vec<Workload> {
         ),
         function("exp", Tensor::exp, f64::exp),
         function("tanh", Tensor::tanh, f64::tanh),
+        softmax("softmax/512", [side * 3 / 2, side / 8], false),
+        softmax("softmax/200", [side / 2, side / 20 - side / 1000], false),
+        softmax("softmax/512-log", [side * 3 / 2, side / 8], true),
+        random("rand", all / 4, false),
+        random("randn", all / 4, true),
         Workload::new("sort", move || {
             let (x, mut sorted) = Inputs::new()?.floats(keys, DType::F32)?;
             sorted.sort_by(f64::total_cmp);
             Ok(Problem {
-                inputs: vec![("x", x)],
+                inputs: vec![("x".into(), x)],
                 stage: Box::new(|inputs| Ok(Box::new(move || Ok(inputs[0].sort(0, false)?.0)))),
                 is_first: false,
                 bytes: keys * (2 * size_of::<f32>() + size_of::<i64>()),

@@ -87,7 +87,7 @@ fn fill(
     if let Some(path) = export {
         io::save_safetensors(
             path,
-            problem.inputs.iter().map(|(name, input)| (*name, input)).chain([("result", &result)]),
+            problem.inputs.iter().map(|(name, input)| (&name[..], input)).chain([("result", &result)]),
         )?;
     }
     drop(result);

@@ -2,7 +2,9 @@
 
 mod chart;
 mod dense;
+mod jobs;
 mod measure;
+mod products;
 mod report;
 mod sparse;
 mod workload;
@@ -30,6 +32,8 @@ pub struct Args {
     /// Also time products of your own sparse matrix
     #[arg(long, value_name = "FILE")]
     matrix: Vec<PathBuf>,
+    #[command(flatten)]
+    files: jobs::Files,
     /// Run only the workloads whose names contain one of these, such as `sum/`
     #[arg(long, value_name = "TEXT", value_delimiter = ',')]
     filter: Vec<String>,
@@ -72,7 +76,11 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         writeln!(out, "{}", plain(&Report::read(new)?.compared_with(&Report::read(old)?)?))?;
         return Ok(ExitCode::SUCCESS);
     }
-    check_outputs(&args.matrix, args.json.iter().chain(&args.svg).chain(&args.export))?;
+    let jobs::Files { model, graph, system } = &args.files;
+    check_outputs(
+        args.matrix.iter().chain(model).chain(graph).chain(system),
+        args.json.iter().chain(&args.svg).chain(&args.export),
+    )?;
     let workloads = chosen(args)?;
     if args.list {
         workloads.iter().try_for_each(|workload| writeln!(out, "{}", plain(&workload.name)))?;
@@ -113,6 +121,8 @@ fn chosen(args: &Args) -> Result<Vec<Workload>, Fatal> {
         all.extend(own);
     }
     all.extend(dense::workloads(args.small));
+    all.extend(products::workloads(args.small));
+    all.extend(jobs::workloads(&args.files, args.small));
     all.retain(|Workload { name, .. }| args.only.as_ref().map_or(passes(&args.filter, name), |only| only == name));
     if all.is_empty() {
         return Err("no workload has such a name; `--list` shows them".into());

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use lockstride::{DType, Result, SparseTensor, Tensor, io};
 
-use super::workload::{Inputs, Problem, Sum, Workload, values};
+use super::workload::{Inputs, Problem, Stage, Sum, Workload, stem, values};
 
 const WIDTHS: [usize; 4] = [1, 16, 64, 256];
 
@@ -17,6 +17,11 @@ pub fn workloads(small: bool) -> Vec<Workload> {
     }
     let graph = move |width| product(&power_law(scaled(20_000), scaled(200_000))?, width);
     all.extend(WIDTHS.map(|width| Workload::new(format!("product/power-law/{width}"), move || graph(width))));
+    for (name, is_transposed) in [("first-product", false), ("first-product/transposed", true)] {
+        all.push(Workload::new(name, move || {
+            first_product(&power_law(scaled(20_000), scaled(200_000))?, is_transposed)
+        }));
+    }
     all.push(Workload::new("product/tiny-batches", move || {
         product(&random([scaled(10_000), 16, 16], scaled(400_000))?.build()?, 8)
     }));
@@ -32,8 +37,7 @@ pub fn of_file(path: &Path) -> Result<Vec<Workload>> {
     let mut random = Inputs::new()?;
     let matrix = io::load(path, &random.cpu)?.into_sparse()?.to_dtype(DType::F32)?;
     let ordinary = matrix.with_values(random.floats(matrix.nnz(), DType::F32)?.0)?;
-    let stem = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = stem.trim_end_matches(".gz").rsplit_once('.').map_or(&stem[..], |(stem, _)| stem);
+    let stem = stem(path);
     let each = WIDTHS.map(|width| (matrix.clone(), width, "")).into_iter().chain([(ordinary, 16, "-ordinary")]);
     Ok(each
         .map(|(matrix, width, kind)| {
@@ -90,10 +94,10 @@ fn product(matrix: &SparseTensor, width: usize) -> Result<Problem> {
     Ok(Problem {
         bytes: size_of::<f32>() * (2 * count + total + x.numel() + total * width),
         inputs: vec![
-            ("indices", indices),
-            ("values", own),
-            ("shape", Tensor::from_slice(&sizes, sizes.len(), x.device())?),
-            ("x", x),
+            ("indices".into(), indices),
+            ("values".into(), own),
+            ("shape".into(), Tensor::from_slice(&sizes, sizes.len(), x.device())?),
+            ("x".into(), x),
         ],
         stage: Box::new(move |inputs| {
             let matrix = SparseTensor::from_coo(&inputs[0], &inputs[1], &sizes)?;
@@ -111,6 +115,17 @@ fn product(matrix: &SparseTensor, width: usize) -> Result<Problem> {
     })
 }
 
+/// The product with 16 columns of a matrix that has just been built, or of the transpose of one.
+fn first_product(matrix: &SparseTensor, is_transposed: bool) -> Result<Problem> {
+    let sizes = [matrix.shape()[usize::from(is_transposed)], matrix.shape()[usize::from(!is_transposed)]];
+    let stage: Stage = Box::new(move |inputs| {
+        let indices = if is_transposed { inputs[0].flip(0)? } else { inputs[0].alias() };
+        let built = SparseTensor::from_coo(&indices, &inputs[1], sizes)?;
+        Ok(Box::new(move || built.transpose(0, usize::from(is_transposed))?.matmul(&inputs[3])))
+    });
+    Ok(Problem { stage, is_first: true, ..product(matrix, 16)? })
+}
+
 /// The job of `examples/group_sums`: a column of a table, summed within the groups of each of the other columns.
 fn group_sums(rows: usize, is_first: bool) -> Result<Problem> {
     const BATCHES: usize = 50;
@@ -123,7 +138,10 @@ fn group_sums(rows: usize, is_first: bool) -> Result<Problem> {
         terms[at / rows * GROUPS + code as usize].push(cells[at % rows * (BATCHES + 2) + BATCHES]);
     }
     Ok(Problem {
-        inputs: vec![("codes", Tensor::from_slice(&codes, [BATCHES, rows], &random.cpu)?), ("table", table)],
+        inputs: vec![
+            ("codes".into(), Tensor::from_slice(&codes, [BATCHES, rows], &random.cpu)?),
+            ("table".into(), table),
+        ],
         stage: Box::new(|inputs| {
             let one_hot = SparseTensor::one_hot(&inputs[0], GROUPS, DType::F64)?;
             let column = inputs[1].narrow(1, BATCHES, 1)?.expand((BATCHES, -1, -1))?;
@@ -146,9 +164,9 @@ fn coalesce(Coo { shape, indices, values: given }: Coo) -> Result<Problem> {
     let sizes: Vec<_> = shape.iter().map(|&size| size as i64).collect();
     Ok(Problem {
         inputs: vec![
-            ("shape", Tensor::from_slice(&sizes, 2, given.device())?),
-            ("indices", indices),
-            ("values", given),
+            ("shape".into(), Tensor::from_slice(&sizes, 2, given.device())?),
+            ("indices".into(), indices),
+            ("values".into(), given),
         ],
         stage: Box::new(move |inputs| {
             let shape = shape.clone();

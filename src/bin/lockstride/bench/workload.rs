@@ -1,5 +1,7 @@
 //! What a workload is. Each uses the public API alone, and brings a plain reading of its result.
 
+use std::path::Path;
+
 use lockstride::{Backend, DType, Device, Generator, Ints, Result, Tensor};
 
 pub struct Workload {
@@ -17,7 +19,7 @@ pub type Stage = Box<dyn Fn(Vec<Tensor>) -> Result<Call>>;
 
 pub struct Problem {
     /// On the CPU.
-    pub inputs: Vec<(&'static str, Tensor)>,
+    pub inputs: Vec<(String, Tensor)>,
     pub stage: Stage,
     /// Whether each call is staged anew, because only the first does the work in question.
     pub is_first: bool,
@@ -65,15 +67,26 @@ impl Inputs {
         Ok(Self { cpu: Device::new(Backend::Cpu)?, random: Generator::new(0) })
     }
 
-    /// From -1 to 1, with its values.
+    /// From -1 to 1.
+    pub fn uniform(&mut self, shape: impl Ints, dtype: DType) -> Result<Tensor> {
+        (Tensor::rand(shape, dtype, &mut self.random, &self.cpu)? * 2.0 - 1.0).eval()
+    }
+
+    /// The same, with its values.
     pub fn floats(&mut self, shape: impl Ints, dtype: DType) -> Result<(Tensor, Vec<f64>)> {
-        let tensor = (Tensor::rand(shape, dtype, &mut self.random, &self.cpu)? * 2.0 - 1.0).eval()?;
+        let tensor = self.uniform(shape, dtype)?;
         values(&tensor).map(|values| (tensor, values))
     }
 
     pub fn below(&mut self, bound: usize, count: usize) -> Result<Vec<i64>> {
         Tensor::randint(0, bound, count, DType::I64, &mut self.random, &self.cpu)?.to_vec()
     }
+}
+
+/// A file's name without its extensions, for the name of a workload.
+pub fn stem(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.trim_end_matches(".gz").rsplit_once('.').map_or(&name[..], |(stem, _)| stem).into()
 }
 
 pub fn values(tensor: &Tensor) -> Result<Vec<f64>> {

@@ -1,0 +1,80 @@
+//! Whole jobs, written as a user would write them. Each has a generated input of the real one's size, and takes a file.
+
+mod cg;
+mod gcn;
+mod gpt2;
+
+use std::path::{Path, PathBuf};
+
+use lockstride::{DType, Result, Tensor};
+
+use super::workload::{Problem, Stage, Sum, Workload, stem, values};
+
+/// The real inputs that the user has named.
+#[derive(clap::Args)]
+pub struct Files {
+    /// Also time this GPT-2 model, given as safetensors
+    #[arg(long, value_name = "FILE")]
+    pub model: Option<PathBuf>,
+    /// Also time a GCN on this graph: an `.npz` of `features`, `labels`, `edges` and `train`
+    #[arg(long, value_name = "FILE")]
+    pub graph: Option<PathBuf>,
+    /// Also time conjugate gradients on this symmetric positive definite matrix
+    #[arg(long, value_name = "FILE")]
+    pub system: Option<PathBuf>,
+}
+
+/// Makes a problem from a file, or else from generated inputs that may be small.
+type Job = fn(Option<&Path>, bool) -> Result<Problem>;
+
+pub fn workloads(files: &Files, small: bool) -> Vec<Workload> {
+    let jobs: [(&str, Job, _); 5] = [
+        ("gpt2/prompt", |file, small| gpt2::problem(file, small, 1, gpt2::Work::Prompt), &files.model),
+        ("gpt2/token", |file, small| gpt2::problem(file, small, 1, gpt2::Work::Token), &files.model),
+        ("gpt2/8-tokens", |file, small| gpt2::problem(file, small, 8, gpt2::Work::Token), &files.model),
+        ("gcn/epoch", gcn::problem, &files.graph),
+        ("cg/50-steps", cg::problem, &files.system),
+    ];
+    let mut all = Vec::new();
+    for (name, job, file) in jobs {
+        all.push(Workload::new(name, move || job(None, small)));
+        all.extend(
+            file.clone().map(|file| Workload::new(format!("{name}/{}", stem(&file)), move || job(Some(&file), small))),
+        );
+    }
+    all
+}
+
+/// A job in f32, whose result must be near that of the same job in f64 on the CPU.
+fn beside_f64(inputs: Vec<(String, Tensor)>, stage: Stage) -> Result<Problem> {
+    let widened = |(_, input): &(_, Tensor)| match input.dtype() {
+        DType::F32 => input.to_dtype(DType::F64),
+        _ => Ok(input.alias()),
+    };
+    let expected = values(&stage(inputs.iter().map(widened).collect::<Result<_>>()?)?()?)?;
+    Ok(near(inputs, stage, expected, 8.0))
+}
+
+/// A problem whose errors may be `growth` times those of one sum as large as the largest result.
+fn near(inputs: Vec<(String, Tensor)>, stage: Stage, expected: Vec<f64>, growth: f64) -> Problem {
+    let magnitude = growth * expected.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
+    Problem {
+        bytes: inputs.iter().map(|(_, input)| input.numel() * input.dtype().size()).sum(),
+        inputs,
+        stage,
+        is_first: false,
+        results: expected.len(),
+        expected: Box::new(move |at| Sum { value: expected[at], magnitude }),
+    }
+}
+
+/// The input called `name`, of those that a file holds.
+fn take(arrays: &[(String, Tensor)], name: &str, file: &Path) -> Result<Tensor> {
+    match arrays.iter().find(|(own, _)| own.strip_prefix("transformer.").unwrap_or(own) == name) {
+        Some((_, array)) => Ok(array.alias()),
+        // This fails with an error that lists the file's names.
+        None => {
+            lockstride::io::LoadOptions::new().key(name).load(file, &super::workload::Inputs::new()?.cpu)?.into_dense()
+        }
+    }
+}
