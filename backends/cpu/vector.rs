@@ -19,6 +19,13 @@ pub(super) const MOST_LANES: usize = 16;
 /// How many columns [`Vector::load_columns`] takes at once.
 pub(super) const COLUMNS: usize = 4;
 
+/// Stops the compiler from gathering the loads of successive terms into a vector, which costs more shuffles than it
+/// saves. It is no instruction.
+#[inline(always)]
+pub(super) fn keep_in_order() {
+    std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+}
+
 /// Each lane has the arithmetic of [`Number`]. A type is used only inside the [`Isa`](super::simd::Isa) that names it.
 pub(super) trait Vector<T: Number>: Copy {
     const LANES: usize = size_of::<Self>() / size_of::<T>();
@@ -41,10 +48,17 @@ pub(super) trait Vector<T: Number>: Copy {
 
     fn canonical(self) -> Self;
 
+    /// [`add`](Self::add), with the sum in the register of `self`. Left to itself, the compiler moves the sums of a
+    /// register tile about and spills some.
+    #[inline(always)]
+    fn add_in_place(self, other: Self) -> Self {
+        self.add(other)
+    }
+
     /// `self + a * b`, where the product is rounded first unless it is `FUSED`.
     #[inline(always)]
     fn add_product<const FUSED: bool>(self, a: Self, b: Self) -> Self {
-        if FUSED { a.mul_add(b, self) } else { self.add(a.mul(b)) }
+        if FUSED { a.mul_add(b, self) } else { self.add_in_place(a.mul(b)) }
     }
 
     /// # Safety
@@ -133,13 +147,14 @@ lanes! {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::*;
+    use std::arch::{asm, x86_64::*};
 
     use super::{COLUMNS, Vector};
 
     macro_rules! vector {
         (
-            $vector:ty, $type:ty: $splat:ident, $add:ident, $mul:ident, $mul_add:ident,
+            $vector:ty, $type:ty, $instruction:literal in $register:ident of $feature:literal:
+            $splat:ident, $add:ident, $mul:ident, $mul_add:ident,
             $min:ident, $max:ident, $or:ident, $xor:ident,
             |$x:ident, $nan:ident| $canonical:expr $(, |$from:ident, $pitch:ident| $columns:expr)?
         ) => {
@@ -154,6 +169,21 @@ mod x86 {
                     $xor($xor(self, sign).least($xor(other, sign)), sign)
                 });
                 vector!(@method greater(self, other: Self) $max(self, other));
+                vector!(@method add_in_place(self, other: Self) {
+                    #[target_feature(enable = $feature)]
+                    #[inline]
+                    fn add(mut sum: $vector, other: $vector) -> $vector {
+                        // SAFETY: the instruction touches only these registers.
+                        unsafe {
+                            asm!(
+                                concat!($instruction, " {0}, {0}, {1}"), inout($register) sum, in($register) other,
+                                options(nomem, nostack, preserves_flags),
+                            )
+                        };
+                        sum
+                    }
+                    add(self, other)
+                });
                 vector!(@method canonical(self) {
                     let ($x, $nan) = (self, $splat(crate::numerics::Number::canonical(<$type>::NAN)));
                     $canonical
@@ -177,7 +207,8 @@ mod x86 {
     }
 
     // A load fills each half of a register from another row, so the shuffles never cross the halves.
-    vector! { __m256, f32: _mm256_set1_ps, _mm256_add_ps, _mm256_mul_ps, _mm256_fmadd_ps,
+    vector! { __m256, f32, "vaddps" in ymm_reg of "avx":
+        _mm256_set1_ps, _mm256_add_ps, _mm256_mul_ps, _mm256_fmadd_ps,
         _mm256_min_ps, _mm256_max_ps, _mm256_or_ps, _mm256_xor_ps,
         |x, nan| _mm256_blendv_ps(x, nan, _mm256_cmp_ps::<_CMP_UNORD_Q>(x, x)),
         |from, pitch| {
@@ -196,7 +227,8 @@ mod x86 {
             ]
         }
     }
-    vector! { __m256d, f64: _mm256_set1_pd, _mm256_add_pd, _mm256_mul_pd, _mm256_fmadd_pd,
+    vector! { __m256d, f64, "vaddpd" in ymm_reg of "avx":
+        _mm256_set1_pd, _mm256_add_pd, _mm256_mul_pd, _mm256_fmadd_pd,
         _mm256_min_pd, _mm256_max_pd, _mm256_or_pd, _mm256_xor_pd,
         |x, nan| _mm256_blendv_pd(x, nan, _mm256_cmp_pd::<_CMP_UNORD_Q>(x, x)),
         |from, pitch| {
@@ -207,11 +239,13 @@ mod x86 {
             [_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b), _mm256_unpacklo_pd(c, d), _mm256_unpackhi_pd(c, d)]
         }
     }
-    vector! { __m512, f32: _mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_fmadd_ps,
+    vector! { __m512, f32, "vaddps" in zmm_reg of "avx512f":
+        _mm512_set1_ps, _mm512_add_ps, _mm512_mul_ps, _mm512_fmadd_ps,
         _mm512_min_ps, _mm512_max_ps, _mm512_or_ps, _mm512_xor_ps,
         |x, nan| _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_UNORD_Q>(x, x), x, nan)
     }
-    vector! { __m512d, f64: _mm512_set1_pd, _mm512_add_pd, _mm512_mul_pd, _mm512_fmadd_pd,
+    vector! { __m512d, f64, "vaddpd" in zmm_reg of "avx512f":
+        _mm512_set1_pd, _mm512_add_pd, _mm512_mul_pd, _mm512_fmadd_pd,
         _mm512_min_pd, _mm512_max_pd, _mm512_or_pd, _mm512_xor_pd,
         |x, nan| _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_UNORD_Q>(x, x), x, nan)
     }

@@ -2,7 +2,7 @@
 
 use crate::{
     backends::cpu::{
-        cache::prefetch,
+        cache::{CACHE_LINE, prefetch},
         simd::{Isa, Simd, with_isa},
         vector::{COLUMNS, Lane, MOST_LANES, Vector},
     },
@@ -45,6 +45,8 @@ impl<T> Rows<T> {
 #[derive(Clone, Copy)]
 pub(super) struct Strip<T> {
     pub left: Rows<T>,
+    /// The elements from one term of `left` to the next. If it is not 1, the rows lie side by side.
+    pub left_step: isize,
     /// The first panel.
     pub right: Rows<T>,
     pub sums: Rows<T>,
@@ -70,7 +72,8 @@ pub(super) enum Stage {
 /// One block or less of several inner products, whose factors both lie along memory.
 #[derive(Clone, Copy)]
 pub(super) struct Inner<T> {
-    /// A row for each product. With a pitch of 0 they share one.
+    /// A row for each product. With a pitch of 0 they share one. Otherwise the rows of both factors are consecutive
+    /// blocks of one long product.
     pub left: Rows<T>,
     pub right: Rows<T>,
     pub depth: usize,
@@ -164,7 +167,7 @@ macro_rules! each {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "the numbers are places in memory too")]
 unsafe fn multiply<T: Lane, V: Vector<T>, const FUSED: bool, const R: usize, const W: usize>(strip: Strip<T>) {
-    let (Strip { left, depth, ahead, .. }, zero) = (strip, V::splat(T::ZERO));
+    let (Strip { left, left_step, depth, ahead, .. }, zero) = (strip, V::splat(T::ZERO));
     let (continues, is_first, is_last) = match strip.stage {
         Stage::Blocks { is_first, is_last } => (false, is_first, is_last),
         Stage::WithinBlock => (true, false, false),
@@ -186,33 +189,39 @@ unsafe fn multiply<T: Lane, V: Vector<T>, const FUSED: bool, const R: usize, con
                     each!(row in R, vector in W => block[row][vector] = V::load(sum(row, vector)));
                 }
                 macro_rules! add_term {
-                    ($at:expr, $pitch:expr) => {
+                    ($row:ident => $left:expr, $pitch:expr) => {
                         let mut factors = [zero; W];
                         for vector in 0..W {
                             factors[vector] = V::load(right.start.add(vector * V::LANES));
                         }
-                        for row in 0..R {
-                            let factor = V::splat(rows[row].add($at).read());
+                        for $row in 0..R {
+                            let factor = V::splat($left.read());
                             for vector in 0..W {
-                                block[row][vector] = block[row][vector].add_product::<FUSED>(factor, factors[vector]);
+                                block[$row][vector] = block[$row][vector].add_product::<FUSED>(factor, factors[vector]);
                             }
                         }
                         right.start = right.start.wrapping_offset($pitch);
                     };
                 }
-                // Most of a large product is here. A packed panel needs no prefetching and few other instructions.
                 let pitch = (W * V::LANES) as isize;
-                if R >= 4 && right.pitch == pitch && len == MATMUL_BLOCK {
+                if left_step != 1 {
+                    for at in term..term + len {
+                        let column = left.start.offset(at as isize * left_step);
+                        prefetch(column.wrapping_byte_add(2 * CACHE_LINE), 1);
+                        add_term!(row => column.add(row), right.pitch);
+                    }
+                } else if R >= 4 && right.pitch == pitch && len == MATMUL_BLOCK {
+                    // Most of a large product is here. A packed panel needs no prefetching and few other instructions.
                     for at in (0..MATMUL_BLOCK / 4).map(|four| term + 4 * four) {
-                        add_term!(at, pitch);
-                        add_term!(at + 1, pitch);
-                        add_term!(at + 2, pitch);
-                        add_term!(at + 3, pitch);
+                        add_term!(row => rows[row].add(at), pitch);
+                        add_term!(row => rows[row].add(at + 1), pitch);
+                        add_term!(row => rows[row].add(at + 2), pitch);
+                        add_term!(row => rows[row].add(at + 3), pitch);
                     }
                 } else {
                     for at in term..term + len {
                         prefetch(right.start.wrapping_offset(ahead), W * size_of::<V>());
-                        add_term!(at, right.pitch);
+                        add_term!(row => rows[row].add(at), right.pitch);
                     }
                 }
                 if is_first && term == 0 {
@@ -277,9 +286,16 @@ unsafe fn add_columns<T: Lane, V: Vector<T>, const FUSED: bool, const SHARED: bo
     sums: &mut [T; MOST_INNER],
 ) {
     let mut block = [V::splat(T::ZERO); GROUPS];
+    // With a constant pitch, one register addresses all rows.
+    let [left, right] = [left, right].map(|rows| if SHARED { rows } else { Rows { pitch: MATMUL_BLOCK as isize, ..rows } });
     // SAFETY: the caller's promise.
     unsafe {
         for term in (0..depth / COLUMNS).map(|at| at * COLUMNS) {
+            if !SHARED {
+                let rows = GROUPS * V::LANES;
+                prefetch(left.from(rows, term * rows).start, COLUMNS * rows * size_of::<T>());
+                prefetch(right.from(rows, term * rows).start, COLUMNS * rows * size_of::<T>());
+            }
             for (group, sum) in block.iter_mut().enumerate() {
                 let (left, right) = (left.from(group * V::LANES, term), right.from(group * V::LANES, term));
                 let b = V::load_columns(right.start, right.pitch);

@@ -54,7 +54,7 @@ pub(super) fn run<T: Lane>(op: &Matmul<'_>, cpu: &Cpu, scratch: &Memory) {
     };
     let kernels = Kernels::<T>::new(cpu.simd, rounding);
     let given = Product { columns: nest.outer[0], rows: nest.outer[1], terms: nest.inner[0], places: [1, 2] };
-    let (product, method) = given.plan(kernels.lanes, size_of::<T>());
+    let (product, method) = given.plan(&kernels);
     let (Product { rows, columns, terms, places: [left, right] }, batches) = (product, &nest.outer[2..]);
 
     let (chunks, depth) = (nest.chunks(), terms.size.min(nest.chunk));
@@ -103,17 +103,17 @@ fn cost([height, width]: [usize; 2], depth: usize) -> usize {
 
 impl Product {
     /// This product or its transpose, whichever is faster, and the method for it.
-    fn plan(self, lanes: usize, size: usize) -> (Self, Method) {
+    fn plan<T>(self, kernels: &Kernels<T>) -> (Self, Method) {
         let transposed = Self { rows: self.columns, columns: self.rows, places: [2, 1], ..self };
         let both = if self.rows.size <= self.columns.size { [self, transposed] } else { [transposed, self] };
         let flat = both[0];
         if flat.rows.size <= 2 && (flat.columns.size == 1 || flat.is_along_terms(1, flat.columns)) {
             return (flat, Method::Inner);
         }
-        let best = if transposed.time(lanes) < self.time(lanes) { transposed } else { self };
+        let best = if transposed.time(kernels) < self.time(kernels) { transposed } else { self };
         let is_streamed = best.rows.size <= FEW_ROWS
             && best.columns.strides.0[best.places[1]] == 1
-            && best.columns.size * size >= LONG_ROW;
+            && best.columns.size * size_of::<T>() >= LONG_ROW;
         (best, if is_streamed { Method::Streamed } else { Method::Packed })
     }
 
@@ -124,12 +124,13 @@ impl Product {
     }
 
     /// An estimate of the cycles, from the vector operations and from the elements that must be transposed.
-    fn time(&self, lanes: usize) -> f32 {
+    fn time<T>(&self, kernels: &Kernels<T>) -> f32 {
         let [m, n, k] = [self.rows, self.columns, self.terms].map(|axis| axis.size as f32);
-        let left = if self.is_along_terms(0, self.rows) { 0.0 } else { 0.3 };
+        let is_one_panel = self.columns.size <= kernels.vectors * kernels.lanes;
+let left = if is_one_panel || self.is_along_terms(0, self.rows) { 0.0 } else { 0.3 };
         let right = if self.is_along_terms(1, self.columns) { 0.3 } else { 0.1 };
         let dst = if self.columns.strides.0[DST] == 1 { 0.0 } else { 0.5 };
-        m * k * (0.5 * (n / lanes as f32).ceil() + left) + n * k * right + m * n * dst
+        m * k * (0.5 * (n / kernels.lanes as f32).ceil() + left) + n * k * right + m * n * dst
     }
 
     /// The rows and columns of a tile: as large as the caches allow, unless that leaves threads without enough to do.

@@ -92,7 +92,15 @@ impl<T: Lane> Tile<'_, T> {
         let ([rows, terms], columns, size) = (self.left.shape, right.shape[1], size_of::<T>());
         let width = self.kernels.vectors * self.kernels.lanes;
         let most = PACKED_BYTES / size / columns.next_multiple_of(width);
-        let most = if self.left.in_place::<T>().is_some() { most } else { most.min(LEFT_BYTES / size / (4 * ROWS)) };
+        // A transposed left factor that is read only once does not repay copying.
+        let is_across = self.left.in_place::<T>().is_none() && self.left.transposed().in_place::<T>().is_some() && columns <= width;
+        #[cfg(test)]
+        crate::probe::reach(format_args!("matmul reads across the left factor: {is_across}"));
+        let most = match self.left.in_place::<T>() {
+            Some(_) => most,
+            None if is_across => MATMUL_BLOCK,
+            None => most.min(LEFT_BYTES / size / (4 * ROWS)),
+        };
         let slabs = terms.div_ceil((most - most % MATMUL_BLOCK).max(MATMUL_BLOCK));
         let depth = terms.div_ceil(slabs).next_multiple_of(MATMUL_BLOCK).min(terms);
         let (panel_step, staging) = (depth * width + CACHE_LINE / size, self.part(Part::Staging));
@@ -114,16 +122,19 @@ impl<T: Lane> Tile<'_, T> {
                 |rows| (rows, width),
             );
             let height = match self.left.in_place::<T>() {
-                Some(_) => rows,
-                None => LEFT_BYTES / size / padded::<T>(depth) / (4 * ROWS) * (4 * ROWS),
+                None if !is_across => LEFT_BYTES / size / padded::<T>(depth) / (4 * ROWS) * (4 * ROWS),
+                _ => rows,
             };
             for top in (0..rows).step_by(height.max(4 * ROWS)) {
                 let block = self.left.block([top, first], [height.max(4 * ROWS), depth]);
                 // SAFETY: a part holds the block, and the strips lie inside the tile.
                 unsafe {
-                    let (left, sums) = (block.rows(self.part(Part::Left), staging), sums.from(top, 0));
-                    let (depth, ahead) = (slab.shape[0], right.pitch.wrapping_mul(8));
-                    let strip = Strip { left, right, sums, depth, panels: 0, panel_step, ahead, stage };
+                    let (left, left_step) = match is_across {
+                        true => (Rows { start: block.start.cast(), pitch: 1 }, block.strides[1]),
+                        false => (block.rows(self.part(Part::Left), staging), 1),
+                    };
+                    let (sums, depth, ahead) = (sums.from(top, 0), slab.shape[0], right.pitch.wrapping_mul(8));
+                    let strip = Strip { left, left_step, right, sums, depth, panels: 0, panel_step, ahead, stage };
                     self.strips(strip, [block.shape[0], columns], self.kernels.vectors);
                 }
             }
@@ -179,7 +190,7 @@ impl<T: Lane> Tile<'_, T> {
                     let (left, right, depth) =
                         (left.from(0, term - first), slice.rows(widened, staging), slice.shape[0]);
                     let (ahead, stage) = (right.pitch.wrapping_mul(SLICE as isize), Stage::WithinBlock);
-                    let strip = Strip { left, right, sums: block, depth, panels: 0, panel_step, ahead, stage };
+                    let strip = Strip { left, left_step: 1, right, sums: block, depth, panels: 0, panel_step, ahead, stage };
                     self.strips(strip, [rows, columns], vectors);
                 }
                 for row in 0..rows {

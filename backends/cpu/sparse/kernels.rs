@@ -7,7 +7,7 @@ use crate::{
         cache::prefetch,
         simd::{Baseline, Isa},
         stored::Stored,
-        vector::{Lane, MOST_LANES, Vector},
+        vector::{Lane, MOST_LANES, Vector, keep_in_order},
     },
     ir::Target,
     numerics::{BLOCK, Number},
@@ -177,6 +177,7 @@ impl<T: Lane> Strip<'_, T> {
                         let factor = S::load::<V>(row.offset((vector * self.step) as isize * column_stride));
                         sum[vector] = sum[vector].add(if HAS_ENTRIES { V::splat(value).mul(factor) } else { factor });
                     }
+                    keep_in_order();
                 };
             }
             // A short row of a narrow strip takes one jump out of written-out code, which is predicted better than a loop.
