@@ -53,6 +53,12 @@ pip_into() {
     PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --target "$@"
 }
 
+# Unoptimised, since a tool that runs once is quicker to run so than to optimise.
+cargo_into() {
+    cargo install --quiet --locked --debug --config 'profile.dev.package."*".opt-level=0' --config profile.dev.debug=0 \
+        --root "$@"
+}
+
 conda_into() {
     need micromamba "see https://mamba.readthedocs.io"
     rmdir "$1"

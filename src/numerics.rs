@@ -104,29 +104,39 @@ floats!(f32, 0x7fc0_0000; f64, 0x7ff8_0000_0000_0000);
 /// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 ///
 /// Each word is the low half of a u64, whose high half is never cleared. That is the form of a vector multiplication.
+/// It takes `N` counters through the rounds together, since each round must wait for the one before.
 #[inline(always)]
-fn philox(mut counter: [u64; 4], mut key: [u64; 2]) -> [u64; 4] {
-    for _ in 0..10 {
-        let (first, second) = ((counter[0] & LOW_HALF) * 0xd251_1f53, (counter[2] & LOW_HALF) * 0xcd9e_8d57);
-        counter = [second >> 32 ^ counter[1] ^ key[0], second, first >> 32 ^ counter[3] ^ key[1], first];
-        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+fn philox<const N: usize>(mut counters: [[u64; 4]; N], mut key: [u64; 2]) -> [[u64; 4]; N] {
+    macro_rules! rounds {
+        ($($round:literal)+) => {$(
+            for counter in &mut counters {
+                let (first, second) = ((counter[0] & LOW_HALF) * 0xd251_1f53, (counter[2] & LOW_HALF) * 0xcd9e_8d57);
+                *counter = [second >> 32 ^ counter[1] ^ key[0], second, first >> 32 ^ counter[3] ^ key[1], first];
+            }
+            if $round < 10 {
+                key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+            }
+        )+};
     }
-    counter
+    // A loop would be too long for the compiler to unroll, and then it could not vectorise the caller's.
+    rounds!(1 2 3 4 5 6 7 8 9 10);
+    counters
 }
 
 const LOW_HALF: u64 = u32::MAX as u64;
 
-/// Philox's 128 bits for one element, the low half first.
+/// Philox's 128 bits for each of `N` elements, the low half first.
 #[inline(always)]
-pub(crate) fn random_bits(index: u64, draw: u64, seed: u64) -> [u64; 2] {
-    let words = philox([index, index >> 32, draw, draw >> 32], [seed, seed >> 32]);
-    [words[1] << 32 | words[0] & LOW_HALF, words[3] << 32 | words[2] & LOW_HALF]
+pub(crate) fn random_bits<const N: usize>(indices: [u64; N], draw: u64, seed: u64) -> [[u64; 2]; N] {
+    let counters = indices.map(|index| [index, index >> 32, draw, draw >> 32]);
+    philox(counters, [seed, seed >> 32])
+        .map(|words| [words[1] << 32 | words[0] & LOW_HALF, words[3] << 32 | words[2] & LOW_HALF])
 }
 
 /// A number below `range`: Philox's 128 bits as a fraction of it, so the bias is under 2^-64.
 #[inline(always)]
 pub(crate) fn random_below(index: u64, draw: u64, seed: u64, range: u64) -> u64 {
-    let [low, high] = random_bits(index, draw, seed);
+    let [[low, high]] = random_bits([index], draw, seed);
     let scaled = |half: u64| u128::from(half) * u128::from(range);
     ((scaled(high) + (scaled(low) >> 64)) >> 64) as u64
 }
@@ -146,6 +156,6 @@ pub(crate) const PHILOX_VECTORS: [([u32; 4], [u32; 2], [u32; 4]); 3] = [
 #[test]
 fn philox_gives_its_published_answers() {
     for (counter, key, result) in PHILOX_VECTORS {
-        assert_eq!(philox(counter.map(u64::from), key.map(u64::from)).map(|word| word as u32), result);
+        assert_eq!(philox([counter.map(u64::from)], key.map(u64::from))[0].map(|word| word as u32), result);
     }
 }

@@ -18,6 +18,9 @@ use crate::{
 /// A loop this short is better left outside a long one.
 const SHORT: usize = 8;
 
+/// A row this long costs more to copy than to start a program for.
+pub(super) const LONG: usize = 128;
+
 /// Two loops from `at`.
 struct Block {
     at: Cursor,
@@ -52,6 +55,18 @@ impl Blocks {
         let is_packed = (row.size == 1 || row.strides.0[place] == 1)
             && (rows.size == 1 || rows.strides.0[place] == row.size as isize);
         is_packed.then_some(at.0[place])
+    }
+
+    /// The rows and their length, if there is one block and its rows are long enough to be worked on one at a time.
+    pub(super) fn long_rows(&self) -> Option<[usize; 2]> {
+        let [Block { row, rows, .. }] = &self.0[..] else { return None };
+        (row.size >= LONG).then_some([rows.size, row.size])
+    }
+
+    /// Where an operand's elements start and how far apart its rows lie, if each row of the one block is packed.
+    pub(super) fn packed_rows(&self, place: usize) -> Option<[isize; 2]> {
+        let [Block { at, row, rows }] = &self.0[..] else { return None };
+        (row.strides.0[place] == 1).then(|| [at.0[place], rows.strides.0[place]])
     }
 
     /// Each pass of the fastest loop, and where it starts.

@@ -18,7 +18,9 @@ pub(super) type Loop = (usize, isize, isize);
 /// # Safety
 /// Every element of the loops is readable from `src` and writable from `dst`.
 pub(super) unsafe fn copy<T: Copy>(simd: Simd, dst: *mut T, src: *const T, loops: [Loop; 2]) {
-    let crossed = [loops, [loops[1], loops[0]]].into_iter().find(|[(.., from), (_, to, _)]| (*from, *to) == (1, 1));
+    let crossed = [loops, [loops[1], loops[0]]]
+        .into_iter()
+        .find(|&[(.., from), (_, to, row_from)]| (from, to) == (1, 1) && row_from != 0);
     // SAFETY: the caller's promise. The transposed part and the two edges cover the loops.
     unsafe {
         let Some([(len, to, _), (rows, _, row_from)]) = crossed.filter(|_| loops[0].0.min(loops[1].0) >= COLUMNS)

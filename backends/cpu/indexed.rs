@@ -21,6 +21,12 @@ const RUN: usize = 2048;
 /// A lookup may miss the cache, so it costs this many elements of a plain loop.
 const LOOKUP_COST: usize = 2;
 
+/// The most bytes that one thread scatters faster than several.
+const CONTENDED: usize = 1 << 20;
+
+/// A binary search costs as much as a look at this many elements.
+const SEARCH_COST: usize = 32;
+
 pub(super) fn run(op: &Indexed<'_>, cpu: &Cpu) {
     with_size!(op.table.dtype().size(), T => match op.index.dtype() {
         DType::I32 => shuffle::<T, i32>(op, cpu),
@@ -33,7 +39,11 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, cpu: &C
     let (ends, index) =
         (op.ends().map(|view| memory::start::<T>(view.buffer())), memory::start::<I>(op.index.buffer()));
     let (size, [to_step, from_step]) = (nest.inner[0].size, [DST, DATA].map(|place| nest.inner[0].strides.0[place]));
-    cpu.pool.share(count(&nest.outer), LOOKUP_COST, &|range| {
+    let total = count(&nest.outer);
+    // Threads that scatter elements over a small table would keep taking its cache lines from each other.
+    let is_contended = op.scatters && nest.outer[0].strides.0[1] != 0 && total * size_of::<T>() <= CONTENDED;
+    cpu.pool.share(total.div_ceil(if is_contended { total } else { 1 }), LOOKUP_COST, &|range| {
+        let range = if is_contended { 0..total } else { range };
         let ([Shared(dst), Shared(data)], Shared(index), mut blocks) = (ends, { index }, Blocks::default());
         blocks.select(&nest.outer, nest.start, range);
         for (at, row) in blocks.rows() {
@@ -55,11 +65,19 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, cpu: &C
                     }
                     continue;
                 }
-                for number in 0..row.size as isize {
-                    if let Some(found) = found(number) {
-                        let element = data.offset(number * from + found * from_step).read();
-                        dst.offset(number * to + found * to_step).write(element);
+                let each = |[to, to_step, from, from_step]: [isize; 4]| {
+                    for number in 0..row.size as isize {
+                        if let Some(found) = found(number) {
+                            let element = data.offset(number * from + found * from_step).read();
+                            dst.offset(number * to + found * to_step).write(element);
+                        }
                     }
+                };
+                // Gathering and scattering lists are most of a sort, and constant strides halve their instructions.
+                match [to, to_step, from, from_step] {
+                    [1, 0, 0, 1] => each([1, 0, 0, 1]),
+                    [0, 1, 1, 0] => each([0, 1, 1, 0]),
+                    strides => each(strides),
                 }
             }
         }
@@ -72,18 +90,28 @@ pub(super) fn search(op: &Search<'_>, cpu: &Cpu) {
     let rising =
         unsafe { slice::from_raw_parts(rising.0.add(op.rising.layout().offset()), op.rising.layout().numel()) };
     cpu.pool.share(op.dst.layout().numel(), LOOKUP_COST, &|range| {
-        let (Shared(dst), mut below) = ({ dst }, 0);
-        for at in range {
-            // Each answer is near the last, so the search gallops from there.
-            let (is_less, mut stride) = (|&item: &u32| (item as usize) < op.first + at, 1);
-            while rising.get(below + stride - 1).is_some_and(is_less) {
-                below += stride;
-                stride *= 2;
-            }
-            below += rising[below..rising.len().min(below + stride - 1)].partition_point(is_less);
-            // SAFETY: the range is this task's alone.
-            unsafe { dst.add(at).write(below as u32) };
+        let (Shared(dst), first) = ({ dst }, op.first + range.start);
+        let below = |number: usize| rising.partition_point(|&item| (item as usize) < number);
+        let (low, high) = (below(first), below(first + range.len() - 1));
+        // SAFETY: the range is this task's alone, and its elements are given a value before they are a slice.
+        let counts = unsafe {
+            dst.add(range.start).write_bytes(0, range.len());
+            slice::from_raw_parts_mut(dst.add(range.start), range.len())
+        };
+        let is_sparse = high - low > SEARCH_COST * counts.len();
+        #[cfg(test)]
+        crate::probe::reach(format_args!("binary search: {is_sparse}"));
+        if is_sparse {
+            return (first..).zip(counts).for_each(|(number, count)| *count = below(number) as u32);
         }
+        // Each element says how many are below the next number, and the last of equal ones is right. That needs no branch.
+        for (passed, &item) in (low as u32 + 1..).zip(&rising[low..high]) {
+            counts[item as usize + 1 - first] = passed;
+        }
+        counts.iter_mut().fold(low as u32, |before, count| {
+            *count = before.max(*count);
+            *count
+        });
     });
 }
 

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::ir::{Function, Node, Primitive};
 
-/// How many elements go through all steps before the next ones start.
+/// How many elements go through all steps before the next ones start. A program of few nodes takes twice as many.
 const STRIP: usize = 512;
 
 struct Step {
@@ -25,6 +25,8 @@ struct Place {
     start: *mut u8,
     /// The bytes by which it moves for each element of earlier strips. A register holds one strip, so it has 0.
     advance: usize,
+    /// Likewise for each earlier row.
+    pitch: isize,
 }
 
 pub(super) struct Machine {
@@ -34,6 +36,7 @@ pub(super) struct Machine {
     inputs: SmallVec<[(usize, usize); 4]>,
     /// The node that holds the results.
     result: usize,
+    strip: usize,
     /// Owns the registers.
     _registers: SmallVec<[Staging; 4]>,
     /// Takes the results if the caller has no place for them.
@@ -43,7 +46,8 @@ pub(super) struct Machine {
 impl Machine {
     /// A machine for runs of up to `capacity` elements.
     pub(super) fn new(function: &Function, capacity: usize, simd: Simd) -> Self {
-        let (nodes, strip) = (&function.program.nodes, capacity.min(STRIP));
+        let nodes = &function.program.nodes;
+        let strip = capacity.clamp(1, if nodes.len() <= 4 { 2 * STRIP } else { STRIP });
         // Where a kernel's NaNs are canonical as they are, the node that would make them so stands for its operand.
         let holder = |at: usize| match &nodes[at].0 {
             Node::Apply(Primitive::Canonical, operands) if matches!(nodes[operands[0]].0, Node::Apply(inner, _) if primitives::is_canonical(inner)) => {
@@ -65,7 +69,11 @@ impl Machine {
         for (at, (node, dtype)) in nodes.iter().enumerate() {
             let mut register = |len: usize| {
                 registers.push(Staging::default());
-                Place { start: registers.last_mut().expect("it was pushed").reserve(len * dtype.size()), advance: 0 }
+                Place {
+                    start: registers.last_mut().expect("it was pushed").reserve(len * dtype.size()),
+                    advance: 0,
+                    pitch: 0,
+                }
             };
             let mut splat = |bits: u64| {
                 let len = if at == result { capacity } else { strip };
@@ -74,7 +82,7 @@ impl Machine {
                 with_size!(dtype.size(), T => (0..len).for_each(|at| unsafe { place.start.cast::<T>().add(at).write(bits as T) }));
                 place
             };
-            let given_later = Place { start: std::ptr::null_mut(), advance: dtype.size() };
+            let given_later = Place { start: std::ptr::null_mut(), advance: dtype.size(), pitch: 0 };
             places.push(match node {
                 &Node::Input(input) => {
                     inputs.push((input, at));
@@ -98,37 +106,52 @@ impl Machine {
                 }
             });
         }
-        Self { steps, places, inputs, result, _registers: registers, results: Staging::default() }
+        Self { steps, places, inputs, result, strip, _registers: registers, results: Staging::default() }
     }
 
-    /// Computes `len` packed results, and tells where they are: at `out` if that saves a copy, or else in memory that
-    /// lasts until the next run.
+    /// Whether it computes anything, and does not just hand back an input or a number.
+    pub(super) fn has_steps(&self) -> bool {
+        !self.steps.is_empty()
+    }
+
+    /// Computes `rows × len` packed results, and tells where they are: at `out` if that saves a copy, or else in memory
+    /// that lasts until the next run.
     ///
     /// # Safety
-    /// `len` is within the capacity, and `input` gives so many packed elements of that input's dtype. `out` has room for
-    /// the results, and an input either coincides with it or lies apart from it.
+    /// They are within the capacity. `input` gives as many packed rows of that input's dtype and the bytes from one to
+    /// the next, and without steps there is one row. `out` has room for the results, and an input either coincides with
+    /// it or lies apart from it.
     pub(super) unsafe fn run(
         &mut self,
-        len: usize,
-        mut input: impl FnMut(usize) -> *mut u8,
+        [rows, len]: [usize; 2],
+        mut input: impl FnMut(usize) -> (*mut u8, isize),
         out: Option<*mut u8>,
     ) -> *mut u8 {
-        let Self { steps, places, result, .. } = self;
+        let Self { steps, places, result, strip, .. } = self;
+        let places = &mut places[..];
         for &(number, node) in &self.inputs {
-            places[node].start = input(number);
+            (places[node].start, places[node].pitch) = input(number);
         }
         let Some(last) = steps.last() else { return places[*result].start };
         let is_apart = |out: &*mut u8| last.operands.iter().all(|&operand| places[operand].start != *out);
-        places[*result].start =
-            out.filter(is_apart).unwrap_or_else(|| self.results.reserve(len * places[*result].advance));
-        let (steps, places) = (&steps[..], &places[..]);
-        for first in (0..len).step_by(STRIP) {
-            let at = |node: usize| places[node].start.wrapping_add(first * places[node].advance);
-            for &Step { kernel, node, operands: [a, b, c, d] } in steps {
-                // SAFETY: a step's place is none of its operands', and all hold this strip.
-                unsafe { kernel(at(node), [at(a), at(b), at(c), at(d)], STRIP.min(len - first)) };
+        let pitch = len * places[*result].advance;
+        let start = out.filter(is_apart).unwrap_or_else(|| self.results.reserve(rows * pitch));
+        (places[*result].start, places[*result].pitch) = (start, pitch as isize);
+        let steps = &steps[..];
+        for row in 0..rows as isize {
+            let mut first = 0;
+            while first < len {
+                let at = |node: usize| {
+                    let Place { start, advance, pitch } = places[node];
+                    start.wrapping_offset(row * pitch).wrapping_add(first * advance)
+                };
+                for &Step { kernel, node, operands: [a, b, c, d] } in steps {
+                    // SAFETY: a step's place is none of its operands', and all hold this strip.
+                    unsafe { kernel(at(node), [at(a), at(b), at(c), at(d)], (len - first).min(*strip)) };
+                }
+                first += *strip;
             }
         }
-        places[*result].start
+        start
     }
 }

@@ -1,13 +1,15 @@
 //! Elementwise ops and copies: threads share pieces that suit the cache.
 
-use super::{Cpu, cache::finish_streaming, pool::TASK, strided::Reader};
+use std::ops::Range;
+
+use super::{Cpu, blocks::LONG, cache::finish_streaming, pool::TASK, strided::Reader};
 use crate::{
     ir::{Map, Source},
-    plan::{Axis, Nest, count, locate},
+    plan::{Axis, Cursor, Nest, count, locate},
 };
 
 /// Elements in one piece, where all operands run the same way.
-const RUN: usize = 2048;
+const RUN: usize = 4096;
 
 /// The bytes of a tile, and of one of its rows, where an operand is transposed. A tile goes through a packed buffer in
 /// the second-level cache, so that both sides are touched in long runs, whatever their strides.
@@ -17,13 +19,16 @@ const TILE_ROW_BYTES: usize = 512;
 /// A destination of this many bytes would not stay in the cache anyway, so it is written past it.
 const STREAMED: usize = 24 << 20;
 
+/// Computes a range of the elements of some loops, which start at a cursor.
+type Assign<'a> = &'a mut dyn FnMut(&[Axis], Cursor, Range<usize>);
+
 pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
     let mut nest = Nest::of_map(op);
     let (total, size, cost) = (count(&nest.outer), op.dst.dtype().size(), super::cost(op.values.function));
     let views = || op.values.sources.iter().filter_map(Source::view);
     let streams = total * size >= STREAMED && views().all(|view| !view.shares_buffer(op.dst.buffer()));
     // `piece` gives each piece's loops, its start and its range of them.
-    let share = |pieces: usize, len: usize, piece: &(dyn Fn(usize, &mut dyn FnMut(&[Axis], _, _)) + Sync)| {
+    let share = |pieces: usize, len: usize, piece: &(dyn Fn(usize, Assign<'_>) + Sync)| {
         // A task has a few pieces if there are enough, since they share a reader.
         let cost = (len * cost).min(TASK / (pieces / cpu.pool.threads() / 4).clamp(1, 8));
         cpu.pool.share(pieces, cost, &|pieces| {
@@ -42,12 +47,17 @@ pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
     #[cfg(test)]
     crate::probe::reach(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" });
     let Some(axis) = nest.first_transposed_axis() else {
-        // A piece stays within a long row, so that an operand that is broadcast over the rows is read where it lies.
-        let row = if nest.outer[0].size >= RUN / 4 { nest.outer[0].size } else { total };
-        let per_row = row.div_ceil(RUN);
-        return share(total / row * per_row, RUN.min(row), &|at, assign| {
-            let (first, column) = (at / per_row * row, at % per_row * RUN);
-            assign(&nest.outer, nest.start, first + column..first + row.min(column + RUN));
+        // A piece is some whole rows or part of one, so that an operand that is broadcast over them is read where it lies.
+        let row = nest.outer[0].size;
+        let (span, len) = match row {
+            RUN.. => (row, RUN),
+            LONG.. => (total, RUN / row * row),
+            _ => (total, RUN),
+        };
+        let per_span = span.div_ceil(len);
+        return share(total / span * per_span, len.min(span), &|at, assign| {
+            let (first, column) = (at / per_span * span, at % per_span * len);
+            assign(&nest.outer, nest.start, first + column..first + span.min(column + len));
         });
     };
 

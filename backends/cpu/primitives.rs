@@ -134,14 +134,15 @@ unsafe fn one_draw<I: Isa>(out: *mut u8, [indices, shared @ ..]: [*mut u8; 4], l
         move || unsafe {
             let [draw, seed, range] = shared.map(|operand| operand.cast::<u64>().read());
             let index = |at: usize| indices.cast::<u64>().add(at).read();
-            if range.is_power_of_two() {
-                for at in 0..len {
-                    put(out, at, random_bits(index(at), draw, seed)[1] >> 1 >> range.leading_zeros());
-                }
-            } else {
-                for at in 0..len {
-                    put(out, at, random_below(index(at), draw, seed, range));
-                }
+            // A range that is a power of two takes only the top bits. Both halves of the strip advance together.
+            let half = if range.is_power_of_two() { len / 2 } else { 0 };
+            for at in 0..half {
+                let [[_, first], [_, second]] = random_bits([index(at), index(half + at)], draw, seed);
+                put(out, at, first >> 1 >> range.leading_zeros());
+                put(out, half + at, second >> 1 >> range.leading_zeros());
+            }
+            for at in 2 * half..len {
+                put(out, at, random_below(index(at), draw, seed, range));
             }
         },
     )

@@ -56,7 +56,7 @@ impl<'a> Reader<'a> {
         streams: bool,
     ) {
         self.blocks.select(axes, start, range.clone());
-        let out = packed_in(dst, &self.blocks, DST).filter(|_| !streams);
+        let out = packed_in(dst, &self.blocks).filter(|_| !streams);
         // SAFETY: the caller's promise.
         unsafe {
             let values = self.evaluate(range.len(), out);
@@ -71,12 +71,21 @@ impl<'a> Reader<'a> {
     unsafe fn evaluate(&mut self, len: usize, out: Option<*mut u8>) -> *mut u8 {
         assert!(len <= self.capacity);
         let Self { machine, sources, staging, blocks, simd, .. } = self;
+        // Rows that lie apart, or that repeat one row, are read where they are.
+        let is_in_rows = |place: usize| blocks.packed(place).is_none() && blocks.packed_rows(place).is_some();
+        let in_rows = blocks.long_rows().filter(|_| machine.has_steps() && (1..=sources.len()).any(is_in_rows));
+        #[cfg(test)]
+        crate::probe::reach(format_args!("sources read by rows: {}", in_rows.is_some()));
+        let shape @ [_, width] = in_rows.unwrap_or([1, len]);
         let input = |number: usize| {
             let (place, view) = (1 + number, sources[number].view());
-            if let Some(packed) = view.and_then(|view| packed_in(view, blocks, place)) {
-                return packed;
+            let size = view.map_or(size_of::<u64>(), |view| view.dtype().size());
+            let found = in_rows.map_or_else(|| blocks.packed(place).map(|at| [at, 0]), |_| blocks.packed_rows(place));
+            if let (Some(view), Some([at, pitch])) = (view, found) {
+                let (start, size) = (memory::start::<u8>(view.buffer()).0, size as isize);
+                return (start.wrapping_offset(at * size), pitch * size);
             }
-            let staged = staging[number].reserve(len * view.map_or(size_of::<u64>(), |view| view.dtype().size()));
+            let staged = staging[number].reserve(len * size);
             // SAFETY: the caller's promise, and there is room for `len` elements.
             unsafe {
                 match view {
@@ -84,17 +93,17 @@ impl<'a> Reader<'a> {
                     None => blocks.positions(place, staged.cast()),
                 }
             }
-            staged
+            (staged, (width * size) as isize)
         };
         // SAFETY: `input` gives the range's elements.
-        unsafe { machine.run(len, input, out) }
+        unsafe { machine.run(shape, input, out) }
     }
 }
 
-/// Where the selected elements of `view` start, if they are packed as they lie.
-fn packed_in(view: View<'_>, blocks: &Blocks, place: usize) -> Option<*mut u8> {
+/// Where the selected elements of the destination start, if they are packed as they lie.
+fn packed_in(view: View<'_>, blocks: &Blocks) -> Option<*mut u8> {
     let start = memory::start::<u8>(view.buffer()).0;
-    blocks.packed(place).map(|at| start.wrapping_offset(at * view.dtype().size() as isize))
+    blocks.packed(DST).map(|at| start.wrapping_offset(at * view.dtype().size() as isize))
 }
 
 /// Applies an op's last step to packed results, and puts them in their places.
@@ -115,10 +124,10 @@ impl<'a> Writer<'a> {
     /// capacity, and `T` is the input of the last step.
     pub(super) unsafe fn write<T>(&mut self, axes: &[Axis], start: Cursor, first: usize, results: &mut [T]) {
         self.blocks.select(axes, start, first..first + results.len());
-        let out = packed_in(self.dst, &self.blocks, DST);
+        let out = packed_in(self.dst, &self.blocks);
         // SAFETY: the caller's promise.
         unsafe {
-            let finished = self.finish.run(results.len(), |_| results.as_mut_ptr().cast(), out);
+            let finished = self.finish.run([1, results.len()], |_| (results.as_mut_ptr().cast(), 0), out);
             if Some(finished) != out {
                 self.blocks.scatter(self.simd, self.dst, finished, false);
             }

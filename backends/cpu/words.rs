@@ -43,8 +43,8 @@ macro_rules! word {
 
 trait Helpers: Sized {
     fn and(self, other: Self) -> Self;
-    fn is_equal(self, other: Self) -> Self;
-    fn is_less(self, other: Self) -> Self;
+    fn equal_to(self, other: Self) -> Self;
+    fn less_than(self, other: Self) -> Self;
 }
 
 macro_rules! helpers {
@@ -62,14 +62,14 @@ macro_rules! helpers {
 
 helpers! { __m256i:
     and(a, b) _mm256_and_si256(a, b);
-    is_equal(a, b) _mm256_cmpeq_epi32(a, b);
-    is_less(a, b) _mm256_cmpgt_epi32(b, a);
+    equal_to(a, b) _mm256_cmpeq_epi32(a, b);
+    less_than(a, b) _mm256_cmpgt_epi32(b, a);
 }
 
 helpers! { __m512i:
     and(a, b) _mm512_and_si512(a, b);
-    is_equal(a, b) _mm512_movm_epi32(_mm512_cmpeq_epi32_mask(a, b));
-    is_less(a, b) _mm512_movm_epi32(_mm512_cmplt_epi32_mask(a, b));
+    equal_to(a, b) _mm512_movm_epi32(_mm512_cmpeq_epi32_mask(a, b));
+    less_than(a, b) _mm512_movm_epi32(_mm512_cmplt_epi32_mask(a, b));
 }
 
 /// A table of up to 16 words, filled with zeros.
@@ -85,7 +85,7 @@ fn padded(table: &[u64]) -> [u32; 16] {
 word! { __m256i: _mm256_set1_epi32, _mm256_castsi256_ps, _mm256_castps_si256,
     QuickAdd _mm256_add_ps, QuickMul _mm256_mul_ps, QuickDiv _mm256_div_ps;
     Add _mm256_add_epi32, Sub _mm256_sub_epi32, Mul _mm256_mullo_epi32, And Self::and, Or _mm256_or_si256,
-    Xor _mm256_xor_si256, ShiftLeft _mm256_sllv_epi32, ShiftRight _mm256_srlv_epi32, Eq Self::is_equal, Lt Self::is_less;
+    Xor _mm256_xor_si256, ShiftLeft _mm256_sllv_epi32, ShiftRight _mm256_srlv_epi32, Eq Self::equal_to, Lt Self::less_than;
 
     fn select(self, if_set: Self, if_clear: Self) -> Self {
         unsafe { _mm256_blendv_epi8(if_clear, if_set, self) }
@@ -95,7 +95,7 @@ word! { __m256i: _mm256_set1_epi32, _mm256_castsi256_ps, _mm256_castps_si256,
         unsafe {
             let [low, high] = std::mem::transmute::<[u32; 16], [Self; 2]>(padded(table));
             let (low, high) = (_mm256_permutevar8x32_epi32(low, self), _mm256_permutevar8x32_epi32(high, self));
-            if table.len() <= 8 { low } else { self.is_less(self.constant(8)).select(low, high) }
+            if table.len() <= 8 { low } else { self.less_than(self.constant(8)).select(low, high) }
         }
     }
 
@@ -107,7 +107,7 @@ word! { __m256i: _mm256_set1_epi32, _mm256_castsi256_ps, _mm256_castps_si256,
 word! { __m512i: _mm512_set1_epi32, _mm512_castsi512_ps, _mm512_castps_si512,
     QuickAdd _mm512_add_ps, QuickMul _mm512_mul_ps, QuickDiv _mm512_div_ps;
     Add _mm512_add_epi32, Sub _mm512_sub_epi32, Mul _mm512_mullo_epi32, And Self::and, Or _mm512_or_si512,
-    Xor _mm512_xor_si512, ShiftLeft _mm512_sllv_epi32, ShiftRight _mm512_srlv_epi32, Eq Self::is_equal, Lt Self::is_less;
+    Xor _mm512_xor_si512, ShiftLeft _mm512_sllv_epi32, ShiftRight _mm512_srlv_epi32, Eq Self::equal_to, Lt Self::less_than;
 
     fn select(self, if_set: Self, if_clear: Self) -> Self {
         unsafe { _mm512_mask_blend_epi32(_mm512_movepi32_mask(self), if_clear, if_set) }

@@ -216,7 +216,8 @@ impl Matrix {
     fn digests_by_op(&self, suite: &Suite, marks: &[&Vec<Option<Mark>>]) -> Vec<OpDigests> {
         let mut by_op = BTreeMap::<_, Vec<_>>::new();
         suite.cases.iter().zip(marks).for_each(|(case, marks)| by_op.entry(case.op()).or_default().push((case, marks)));
-        let digests_of = |(op, cases): (&str, Vec<(&Case, &&Vec<Option<Mark>>)>)| {
+        type Marks = Vec<Option<Mark>>;
+        let digests_of = |(op, cases): (&str, Vec<(&Case, &&Marks)>)| {
             let on_device = |(column, Column { id, .. }): (usize, &Column)| {
                 let ran = |mark: &&Mark| mark.finding.as_ref().is_none_or(|finding| !finding.skipped);
                 let each = cases.iter().map(|(_, marks)| Some(marks[column].as_ref().filter(ran)?.digest));

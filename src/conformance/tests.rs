@@ -3,9 +3,10 @@
 mod coverage;
 mod planted;
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use serde_json::{Value as Json, json};
+use sha2::{Digest, Sha256};
 
 use super::{
     case::Case,
@@ -42,6 +43,23 @@ fn a_digest_that_is_not_the_committed_one_is_a_failure() {
     let mut row = Matrix::new(1, None).run(std::slice::from_ref(&casts), &|_| ()).remove(0);
     digests::hold_to_committed(&mut row, &casts, std::iter::repeat([0; 32]));
     assert_eq!((row.results[0].passed, &row.results[0].findings[0].case[..]), (0, "to_dtype/*"));
+}
+
+/// A release's files are never written again. A new release adds its line here.
+#[test]
+fn what_a_release_froze_is_unchanged() {
+    let frozen = [("0.1", "449894d42624c0a7de017c02")];
+    let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("releases");
+    let listed = |folder: &Path| BTreeSet::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    assert_eq!(listed(&releases).len(), frozen.len());
+    for (release, digest) in frozen {
+        let files = [releases.join(release), releases.join(release).join("files")]
+            .into_iter()
+            .flat_map(|folder| listed(&folder));
+        let hashes =
+            files.filter(|path| path.is_file()).map(|path| Sha256::digest(std::fs::read(path).unwrap()).into());
+        assert_eq!(digests::joined(hashes), digest, "a file of releases/{release} has changed");
+    }
 }
 
 #[test]

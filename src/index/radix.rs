@@ -23,6 +23,9 @@ const SHORT: usize = 32;
 const CPU_DIGIT: u32 = 11;
 const CPU_CHUNK: usize = 1 << 15;
 
+/// So few keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are keys.
+const CPU_ONE_PASS: usize = 1 << 19;
+
 /// The fewest keys for one thread of a GPU, and the most threads for one row.
 const GPU_CHUNK: usize = 64;
 const GPU_CHUNKS: usize = 1 << 18;
@@ -107,14 +110,15 @@ impl Keys {
         if layout.numel() == 0 {
             return Ok((Tensor::unwritten(layout, I32, &device)?, self.words));
         }
+        let bits = self.bits.len() as u32;
         let (widest, chunk) = match device.limits() {
             // The counts of one row must fit a binding.
             Some(limits) => {
                 (BINS.ilog2(), len.div_ceil(GPU_CHUNKS.min(limits.window_bytes / (8 * BINS))).max(GPU_CHUNK))
             }
+            None if len <= CPU_ONE_PASS && bits <= len.ilog2().min(16) => (bits.max(1), CPU_CHUNK.max(4 << bits)),
             None => (len.ilog2().saturating_sub(2).clamp(BINS.ilog2(), CPU_DIGIT), CPU_CHUNK),
         };
-        let bits = self.bits.len() as u32;
         let passes = if len <= SHORT { 1 } else { bits.div_ceil(widest).max(1) };
         let digit = bits.div_ceil(passes).max(BINS.ilog2());
 

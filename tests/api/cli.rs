@@ -15,6 +15,9 @@ crate::tests![
     fatal_errors
 ];
 
+pub const ON_THE_CPU: &[crate::Test] =
+    &[("api::cli::a_variable_caps_the_instruction_set", a_variable_caps_the_instruction_set)];
+
 fn lockstride() -> Command {
     Command::new(env!("CARGO_BIN_EXE_lockstride"))
 }
@@ -43,6 +46,20 @@ fn devices_lists_it(device: &Device) -> Outcome {
         line.contains(&device.info().name) && line.contains(&format!("f32 {}", device.arithmetic(DType::F32))),
         "{line}"
     );
+    Ok(())
+}
+
+fn a_variable_caps_the_instruction_set(_: &Device) -> Outcome {
+    let devices = |cap: &str| {
+        let done = lockstride().arg("devices").env("LOCKSTRIDE_SIMD", cap).output().unwrap();
+        String::from_utf8([done.stdout, done.stderr].concat()).unwrap()
+    };
+    assert!(devices("baseline").contains("threads, baseline"));
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        assert!(devices("avx2").contains("threads, avx2") && devices("").contains("threads, avx"));
+    }
+    assert!(devices("mmx").contains("LOCKSTRIDE_SIMD: \"mmx\" is none of baseline"), "{}", devices("mmx"));
     Ok(())
 }
 

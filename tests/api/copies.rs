@@ -19,6 +19,9 @@ crate::tests![
     empty_tensors,
 ];
 
+pub const ON_THE_CPU: &[crate::Test] =
+    &[("api::copies::results_that_go_past_the_cache", results_that_go_past_the_cache)];
+
 /// Checks each view that `views` takes of a tensor of arbitrary bits, NaN payloads and subnormals included.
 fn check<T: Sample>(
     device: &Device,
@@ -135,5 +138,23 @@ fn empty_tensors(device: &Device) -> Outcome {
     for empty in [none.transpose(0, 3)?, none.view([0, 7])?, none.expand([2, 5, 1, 0])?.copy()?, past_the_end] {
         assert!(empty.is_contiguous() && empty.to_vec::<f32>()?.is_empty(), "{empty:?}");
     }
+    Ok(())
+}
+
+/// From 24 MiB on, the CPU writes whole cache lines with other instructions. These rows start and end inside lines.
+fn results_that_go_past_the_cache(device: &Device) -> Outcome {
+    const SIDE: usize = 2531;
+    let x = Tensor::arange(SIDE * SIDE, DType::I32, device)?.view([SIDE, SIDE])?;
+    let padded = Tensor::full([SIDE, SIDE + 2], -1, device)?.to_dtype(DType::I32)?;
+    let holds = |found: Tensor, want: &dyn Fn(usize, usize) -> usize| -> Outcome {
+        let wrong = (0..).zip(found.to_vec::<i32>()?).find(|&(at, found)| found as usize != want(at / SIDE, at % SIDE));
+        assert_eq!(wrong, None);
+        Ok(())
+    };
+    holds(x.add(1)?, &|row, column| row * SIDE + column + 1)?;
+    holds(x.t()?.contiguous()?, &|row, column| column * SIDE + row)?;
+    padded.narrow(1, 1, SIDE)?.assign(&x + x.select(0, 0)?)?;
+    holds(padded.narrow(1, 1, SIDE)?, &|row, column| row * SIDE + 2 * column)?;
+    assert_eq!(padded.slice(1, 0, None, SIDE + 1)?.to_vec::<i32>()?, [-1; 2 * SIDE]);
     Ok(())
 }

@@ -104,6 +104,8 @@ fn main() {
                 custom::ON_THE_CPU,
                 conformance::COMMAND,
                 bench::ON_THE_CPU,
+                cli::ON_THE_CPU,
+                copies::ON_THE_CPU,
             ]
             .concat(),
             Backend::Wgpu => large::TESTS.into(),

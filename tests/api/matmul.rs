@@ -1,11 +1,14 @@
 //! Dense products follow their written order in every layout.
 
-use lockstride::{DType, Device, ErrorKind, Tensor, copies, f16};
+use lockstride::{DType, Device, ErrorKind, MatmulOptions, Tensor, copies, f16};
 
 use crate::{
     Outcome,
+    common::Random,
     errors::refused,
-    support::{Float, Sample, assert_same_bits, each_dtype, gather, left_to_right, random_values, sum, vector},
+    support::{
+        Float, Sample, assert_same_bits, each_dtype, gather, left_to_right, random_values, special_values, sum, vector,
+    },
 };
 
 crate::tests![
@@ -14,8 +17,13 @@ crate::tests![
     tiny_and_non_finite_values,
     small_dtypes,
     vectors_and_batches,
-    into_a_view
+    into_a_view,
+    fused_terms_round_once,
+    fused_sums_keep_the_order,
+    a_sparse_factor_is_not_fused
 ];
+
+const FUSED: MatmulOptions = MatmulOptions::new().fused(true);
 
 /// The dense order, as `docs/numerics.md` words it.
 fn dense_sum<T: Sample>(terms: &[T]) -> T {
@@ -144,5 +152,55 @@ fn into_a_view(device: &Device) -> Outcome {
     refused(copies::forbid(|| x.matmul_into(&x, &x)), ErrorKind::Copy, "matmul_into", "overlap");
     x.matmul_into(&x, &x)?;
     assert_eq!(x.to_vec::<i32>()?, [2, 3, 6, 11]);
+    Ok(())
+}
+
+/// `[c, a] · [1, b]` is `fma(a, b, c)`: for special values, for any bits, and for sums that nearly cancel.
+fn fused_terms_round_once(device: &Device) -> Outcome {
+    fn triples<T: Float>(device: &Device, fma: fn(T, T, T) -> T) -> Outcome {
+        let (special, mut random, mut all) = (special_values::<T>(), Random(7), Vec::new());
+        for _ in 0..4000 {
+            let [a, b, c] = [(); 3].map(|()| T::from_bits(random.bits()));
+            let [x, y, z] = [(); 3].map(|()| T::random(&mut random));
+            let near = |a: T, b: T, off: u64| T::from_bits(T::nearest(-a.times(b).exact()).bits() ^ off);
+            all.extend([[a, b, c], [x, y, z], [a, y, c], [a, b, near(a, b, 0)], [x, y, near(x, y, c.bits() % 8)]]);
+            all.extend([[(); 3].map(|()| special[random.below(special.len())]), [x, y, T::from_bits(c.bits() >> 6)]]);
+        }
+        let (zero, one) = (T::nearest(0.), T::nearest(1.));
+        let left = vector(&Vec::from_iter(all.iter().flat_map(|&[a, _, c]| [c, a])), device)?.view([-1, 1, 2])?;
+        let right = vector(&Vec::from_iter(all.iter().flat_map(|&[_, b, _]| [one, b])), device)?.view([-1, 2, 1])?;
+        let want = Vec::from_iter(all.iter().map(|&[a, b, c]| zero.plus(fma(a, b, zero.plus(c)))));
+        assert_same_bits(&left.bmm_with(&right, FUSED)?.to_vec()?, &want, T::DTYPE);
+        Ok(())
+    }
+    triples(device, f32::mul_add)?;
+    triples(device, f64::mul_add)
+}
+
+fn fused_sums_keep_the_order(device: &Device) -> Outcome {
+    let storage = random_values::<f32>(30_000, 8);
+    let flat = vector(&storage, device)?;
+    for [m, k, n] in [[17, 130, 19], [1, 9000, 2]] {
+        let (a, b) = (flat.as_strided([m, k], [k, 1], 0)?, flat.as_strided([k, n], [1, k], 5)?);
+        let want = Vec::from_iter((0..m * n).map(|at| {
+            let pairs = Vec::from_iter(storage[at / n * k..].iter().zip(&storage[5 + at % n * k..]).take(k));
+            let block = |pairs: &[(&f32, &f32)]| pairs.iter().fold(0., |sum, (a, b)| a.mul_add(**b, sum));
+            sum(&Vec::from_iter(
+                pairs.chunks(4096).map(|chunk| left_to_right(&Vec::from_iter(chunk.chunks(64).map(block)))),
+            ))
+        }));
+        assert_same_bits(&a.matmul_with(&b, FUSED)?.to_vec()?, &want, (m, k, n));
+        assert_ne!(a.matmul(&b)?.to_vec::<f32>()?, want);
+        let out = Tensor::zeros([n, m], DType::F32, device)?.t()?;
+        a.matmul_into_with(&b, &out, FUSED)?;
+        assert_same_bits(&out.to_vec()?, &want, "into a view");
+    }
+    Ok(())
+}
+
+fn a_sparse_factor_is_not_fused(device: &Device) -> Outcome {
+    let x = Tensor::ones([2, 2], DType::F32, device)?;
+    refused(x.matmul_with(&x.to_sparse()?, FUSED), ErrorKind::Unsupported, "matmul_with", "fused");
+    assert_eq!(x.matmul_with(&x.to_sparse()?, MatmulOptions::new())?.to_vec::<f32>()?, [2.; 4]);
     Ok(())
 }

@@ -79,6 +79,8 @@ pub(super) struct Inner<T> {
     pub depth: usize,
 }
 
+type StripKernel<T> = unsafe fn(&Strip<T>);
+
 /// The kernels of one instruction set, dtype and way of rounding.
 #[derive(Clone, Copy)]
 pub(super) struct Kernels<T> {
@@ -87,7 +89,7 @@ pub(super) struct Kernels<T> {
     pub vectors: usize,
     /// The kernel for a register tile of 1, 2, 4 or 6 rows and 1, 2 or 4 vectors. With 16 registers, only tiles of 1
     /// and 2 rows can have 4 vectors.
-    pub strip: fn(rows: usize, vectors: usize) -> unsafe fn(&Strip<T>),
+    pub strip: fn(rows: usize, vectors: usize) -> StripKernel<T>,
     /// How many inner products `inner` computes.
     pub inner_products: usize,
     pub inner: unsafe fn(Inner<T>, &mut [T; MOST_INNER]),
@@ -287,7 +289,8 @@ unsafe fn add_columns<T: Lane, V: Vector<T>, const FUSED: bool, const SHARED: bo
 ) {
     let mut block = [V::splat(T::ZERO); GROUPS];
     // With a constant pitch, one register addresses all rows.
-    let [left, right] = [left, right].map(|rows| if SHARED { rows } else { Rows { pitch: MATMUL_BLOCK as isize, ..rows } });
+    let [left, right] =
+        [left, right].map(|rows| if SHARED { rows } else { Rows { pitch: MATMUL_BLOCK as isize, ..rows } });
     // SAFETY: the caller's promise.
     unsafe {
         for term in (0..depth / COLUMNS).map(|at| at * COLUMNS) {

@@ -127,7 +127,7 @@ impl Product {
     fn time<T>(&self, kernels: &Kernels<T>) -> f32 {
         let [m, n, k] = [self.rows, self.columns, self.terms].map(|axis| axis.size as f32);
         let is_one_panel = self.columns.size <= kernels.vectors * kernels.lanes;
-let left = if is_one_panel || self.is_along_terms(0, self.rows) { 0.0 } else { 0.3 };
+        let left = if is_one_panel || self.is_along_terms(0, self.rows) { 0.0 } else { 0.3 };
         let right = if self.is_along_terms(1, self.columns) { 0.3 } else { 0.1 };
         let dst = if self.columns.strides.0[DST] == 1 { 0.0 } else { 0.5 };
         m * k * (0.5 * (n / kernels.lanes as f32).ceil() + left) + n * k * right + m * n * dst

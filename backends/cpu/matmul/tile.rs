@@ -93,7 +93,8 @@ impl<T: Lane> Tile<'_, T> {
         let width = self.kernels.vectors * self.kernels.lanes;
         let most = PACKED_BYTES / size / columns.next_multiple_of(width);
         // A transposed left factor that is read only once does not repay copying.
-        let is_across = self.left.in_place::<T>().is_none() && self.left.transposed().in_place::<T>().is_some() && columns <= width;
+        let is_across =
+            self.left.in_place::<T>().is_none() && self.left.transposed().in_place::<T>().is_some() && columns <= width;
         #[cfg(test)]
         crate::probe::reach(format_args!("matmul reads across the left factor: {is_across}"));
         let most = match self.left.in_place::<T>() {
@@ -190,7 +191,8 @@ impl<T: Lane> Tile<'_, T> {
                     let (left, right, depth) =
                         (left.from(0, term - first), slice.rows(widened, staging), slice.shape[0]);
                     let (ahead, stage) = (right.pitch.wrapping_mul(SLICE as isize), Stage::WithinBlock);
-                    let strip = Strip { left, left_step: 1, right, sums: block, depth, panels: 0, panel_step, ahead, stage };
+                    let strip =
+                        Strip { left, left_step: 1, right, sums: block, depth, panels: 0, panel_step, ahead, stage };
                     self.strips(strip, [rows, columns], vectors);
                 }
                 for row in 0..rows {

@@ -7,7 +7,7 @@ use crate::{
     conformance::{
         draft::Draft,
         sample::{
-            Arrangement::{Aligned, Contiguous, Reversed, Stepped, Transposed},
+            Arrangement::{Aligned, Contiguous, Padded, Reversed, Stepped, Transposed},
             EDGES, Values,
         },
     },
@@ -75,6 +75,15 @@ pub(super) fn softmax(sweep: &mut Sweep) {
         sweep.case(format_args!("{shape:?}/{placement}"), |draft| {
             let x = draft.sample(&shape, placement, if at < 3 { Values::Mixed } else { Values::Ordinary });
             draft.on(op, &x, json!({"dim": at % 3}));
+        });
+    }
+    // The CPU takes rows that lie along memory whole: several at a time, or one of several chunks.
+    let rows = [([5, 1], Contiguous), ([70, 33], Stepped), ([23, 200], Padded), ([2, 2050], Contiguous)];
+    for (shape, arrangement) in rows {
+        let values = if shape[1] == 33 { Values::Mixed } else { Values::Ordinary };
+        sweep.case(format_args!("rows/{shape:?}"), |draft| {
+            let x = draft.sample(&shape, arrangement.at(1), values);
+            draft.on(op, &x, json!({"dim": 1}));
         });
     }
     if sweep.dtype.is_float() {

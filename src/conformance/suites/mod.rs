@@ -1,5 +1,6 @@
 //! The built-in cases. One record per op generates that op's, over dtypes, layouts and sizes.
 
+mod dense;
 mod elementwise;
 mod faults;
 mod functions;
@@ -129,9 +130,9 @@ const RECORDS: &[Record] = &[
     ("reductions", "std", reductions::reduction, FLOATS, &[]),
     ("reductions", "norm", reductions::reduction, FLOATS, &[]),
     ("reductions", "cumsum", reductions::scan, ALL, &[F16, F32]),
-    ("matmul", "matmul", products::dense, NUMBERS, WORKING),
-    ("matmul", "bmm", products::dense, NUMBERS, &[]),
-    ("matmul", "matmul_", products::dense_into, NUMBERS, &[F16, F32]),
+    ("matmul", "matmul", dense::product, NUMBERS, WORKING),
+    ("matmul", "bmm", dense::product, NUMBERS, &[]),
+    ("matmul", "matmul_", dense::product_into, NUMBERS, &[F16, F32]),
     ("indexing", "index_select", indexing::selection, ALL, &[F16]),
     ("indexing", "gather", indexing::selection, ALL, &[F32]),
     ("indexing", "index_add_", indexing::accumulation, ALL, &[F32]),
@@ -298,6 +299,7 @@ impl Sweep {
             (vec![3, 1025], Reversed.at(1)),
             (vec![65, 3, 33], Permuted.at(0)),
             (vec![5, 64], Expanded.at(0)),
+            (vec![33, 130], Expanded.at(0)),
             (vec![3, 32], Stepped.at(0)),
             (vec![3, 2, 3, 2, 2, 3, 2, 3], Permuted.at(1)),
             (vec![(1 << 16) + 3], Aligned.at(0)),

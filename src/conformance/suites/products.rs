@@ -1,4 +1,4 @@
-//! Dense and sparse products.
+//! Products with a sparse factor.
 
 use std::path::Path;
 
@@ -18,99 +18,6 @@ use crate::{
     error::Result,
     io,
 };
-
-pub(super) fn dense(sweep: &mut Sweep) {
-    let (op, is_thorough, window) = (sweep.op, sweep.is_thorough, (1 << 16) / sweep.dtype.size());
-    let placements = sweep.placements();
-    let mut add = |left: &[usize], right: &[usize], [first, second]: [Placement; 2], values| {
-        sweep.case(format_args!("{left:?}/{first}/{right:?}/{second}/{values:?}"), |draft| {
-            let (x, y) = (draft.sample(left, first, values), draft.sample(right, second, Values::Ordinary));
-            draft.on(op, &x, json!({"y": y}));
-        });
-    };
-    let (plain, ordinary) = ([Placement::default(); 2], Values::Ordinary);
-    for (at, &placement) in placements.iter().enumerate() {
-        add(&[2, 5, 7], &[2, 7, 3], [placement, placements[(at + 3) % placements.len()]], ordinary);
-    }
-    add(&[1, 1, 7], &[1, 7, 1], [Stepped.at(1); 2], ordinary);
-    add(&[3, 0, 2], &[3, 2, 3], plain, ordinary);
-    add(&[1, 33, 3], &[1, 3, 5], plain, Values::Mixed);
-    add(&[1, 9, 70], &[1, 70, 5], plain, Values::Tiny);
-    if op == "bmm" {
-        return;
-    }
-    for (left, right) in [(&[7][..], &[7][..]), (&[7], &[2, 7, 3]), (&[5, 7], &[7]), (&[2, 1, 3, 7], &[3, 7, 2])] {
-        add(left, right, [Reversed.at(1); 2], ordinary);
-    }
-    if !is_thorough {
-        return;
-    }
-    let pairs = [[Contiguous; 2], [Transposed; 2], [Contiguous, Transposed], [Reversed, Padded]]
-        .map(|pair| pair.map(|each| each.at(0)));
-    for ((m, n), pair) in around(&[4, 16, 64]).zip([65, 5, 3, 17, 16, 64, 4, 63, 16]).zip(pairs.iter().cycle()) {
-        add(&[m, 3], &[3, n], *pair, ordinary);
-    }
-    // The tiles of the CPU, which are its tasks too.
-    around(&[96]).zip(around(&[256])).for_each(|(m, n)| add(&[m, 3], &[3, n], plain, ordinary));
-    // A tile stages 8 or 16 terms, and a block is 64.
-    for (k, pair) in [7, 8, 9, 16, 17, 64, 65].into_iter().zip(pairs.iter().cycle()) {
-        add(&[16, k], &[k, 17], *pair, if k == 9 { Values::Tiny } else { ordinary });
-    }
-    add(&[17, 3], &[3, 16], plain, Values::Mixed);
-    around(&[64, 4096]).for_each(|k| add(&[2, k], &[k, 1], plain, ordinary));
-    add(&[800, 1, 2], &[800, 2, 1], plain, ordinary);
-    // Past a small window: along the batches, and with either operand or both to be gathered.
-    add(&[3, 2, 3], &[3, 3, window / 7], plain, ordinary);
-    add(&[1, 130], &[130, window / 120], [Contiguous.at(0), Reversed.at(1)], ordinary);
-    add(&[window / 4000 + 1, 4100], &[4100, 1], [Transposed.at(1), Contiguous.at(0)], ordinary);
-    add(&[window / 8000 + 1, 4090], &[4090, 2], [Transposed.at(0), Aligned.at(0)], ordinary);
-    if sweep.is_deep || sweep.dtype == DType::F32 {
-        sweep.case("tiles-of-two-chunks", |draft| {
-            let (x, y) = (
-                draft.sample(&[16, 4097], Expanded.at(0), ordinary),
-                draft.sample(&[4097, 16], Transposed.at(0), ordinary),
-            );
-            draft.on(op, &x, json!({"y": y}));
-        });
-    }
-}
-
-/// Into a result of any layout.
-pub(super) fn dense_into(sweep: &mut Sweep) {
-    let (is_thorough, window) = (sweep.is_thorough, (1 << 16) / sweep.dtype.size());
-    let placements = sweep.placements();
-    let mut add = |shapes: [&[usize]; 3], read: Placement, written: Placement| {
-        sweep.case(format_args!("{:?}/{:?}/{read}/{written}", shapes[0], shapes[1]), |draft| {
-            let [left, right, out] = [(0, read), (1, Contiguous.at(0)), (2, written)]
-                .map(|(at, placement)| draft.sample(shapes[at], placement, Values::Ordinary));
-            draft.on("matmul_", &out, json!({"left": left, "right": right}));
-        });
-    };
-    let plain = Placement::default();
-    for written in placements.into_iter().filter(|written| written.arrangement != Expanded) {
-        add([&[2, 1, 5, 7], &[3, 7, 3], &[2, 3, 5, 3]], Reversed.at(1), written);
-    }
-    add([&[7], &[2, 7, 3], &[2, 3]], plain, Stepped.at(1));
-    add([&[7], &[7], &[]], plain, Contiguous.at(3));
-    if !is_thorough {
-        return;
-    }
-    add([&[3, 0], &[0, 5], &[3, 5]], plain, Stepped.at(1));
-    add([&[65, 3], &[3, 17], &[65, 17]], plain, Reversed.at(1));
-    add([&[97, 3], &[3, 257], &[97, 257]], plain, Transposed.at(1));
-    add([&[2, 4097], &[4097, 3], &[2, 3]], plain, Transposed.at(1));
-    // Past a small window: the result, and an operand that must be gathered.
-    add([&[window / 5, 3], &[3, 7], &[window / 5, 7]], plain, Transposed.at(1));
-    add([&[window / 4000 + 1, 4090], &[4090, 2], &[window / 4000 + 1, 2]], Transposed.at(1), Reversed.at(1));
-    sweep.case("onto-its-operands", |draft| {
-        // Their elements take turns, so that narrow ones share words.
-        let both = draft.sample(&[5, 5, 2], Contiguous.at(1), Values::Ordinary);
-        let [first, second] = [0, 1].map(|at| draft.on("select", &both, json!({"dim": 2, "at": at})));
-        draft.on("matmul_", &first, json!({"left": second, "right": second}));
-        draft.on("matmul_", &second, json!({"left": second, "right": first}));
-        draft.on("matmul_", &first, json!({"left": second, "right": first}));
-    });
-}
 
 pub(super) fn sparse(sweep: &mut Sweep) {
     let (op, is_thorough, size) = (sweep.op, sweep.is_thorough, sweep.dtype.size());

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, path::Path};
 use rayon::prelude::*;
 
 use crate::{
-    Backend, DType, Device, backends,
+    Backend, DType, Device,
+    backends::cpu::{self, Level, Simd},
     conformance::{
         reference::Reference,
         subject::{Setting, Subject},
@@ -157,28 +158,47 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
 
 /// Its primitives are the same, and so are the cases.
 #[test]
-fn every_path_of_the_cpu_backend_has_a_case() {
-    let alone = Subject::new(
-        &Device::list(Backend::Cpu).unwrap()[0],
-        Box::new(backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap()),
-    );
-    probe::REACHED.set(Some(BTreeSet::new()));
-    for suite in built_in(0, false) {
-        suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
+fn every_path_of_the_cpu_backend_has_a_case_at_each_level() {
+    let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
+    for level in Level::ALL.into_iter().filter(|level| level.is_supported()) {
+        let alone = Subject::new(&info, Box::new(cpu::open(1, Simd::up_to(level)).unwrap()));
+        probe::REACHED.set(Some(BTreeSet::new()));
+        for suite in &suites {
+            suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
+        }
+        let (paths, reached) = (cpu_paths(level), probe::REACHED.take().unwrap());
+        assert_eq!(paths.symmetric_difference(&reached).collect::<Vec<_>>(), [""; 0], "with {level}");
     }
+}
+
+fn cpu_paths(level: Level) -> BTreeSet<String> {
     let mut paths =
         BTreeSet::from(["map in runs", "map in tiles", "indexed by rows", "indexed by elements"].map(String::from));
-    for across in [false, true] {
-        paths.extend(["Add", "Mul", "Min", "Max"].map(|combine| format!("reduce by {combine}, across: {across}")));
-        paths.insert(format!("scan, across: {across}"));
+    let choices = [
+        "reduce by Add, across",
+        "reduce by Mul, across",
+        "reduce by Min, across",
+        "reduce by Max, across",
+        "scan, across",
+        "sources read by rows",
+        "softmax, as a logarithm",
+        "binary search",
+        "matmul Packed, in place",
+        "matmul Streamed, in place",
+        "matmul Inner, in place",
+        "matmul reads across the left factor",
+        "inner products, with a shared row",
+        "sparse panels, whole ones",
+        "sparse strip of 1, in vectors: false, packed",
+    ];
+    paths.extend(choices.iter().flat_map(|choice| [false, true].map(|answer| format!("{choice}: {answer}"))));
+    paths.extend([1, 2, 4, 8].map(|size| format!("transposition of {size} bytes")));
+    for rows in [1, 2, 4, 6] {
+        let is_wide = rows <= 2 || matches!(level, Level::Neon | Level::Avx512);
+        let widths = [1, 2].into_iter().chain(is_wide.then_some(4));
+        paths.extend(widths.map(|vectors| format!("matmul of {rows} rows and {vectors} vectors")));
     }
-    paths.extend([false, true].map(|whole| format!("sparse panels, whole ones: {whole}")));
-    paths.extend([1, 2, 4, 8].map(|size| format!("squares of {size} bytes")));
-    paths.insert("sparse strip of 1, of at most 1".into());
-    for rows in [1, 2, 6] {
-        paths.extend([1, 4, 8, 16].map(|columns| format!("matmul of {rows} rows and {columns} columns")));
-    }
-    paths.extend([1, 2, 3, 4].map(|width| format!("sparse strip of {width}, of at most 4")));
-    paths.extend([1, 2, 3, 4, 8, 16, 32, 64].map(|width| format!("sparse strip of {width}, of at most 64")));
-    assert_eq!(paths.symmetric_difference(&probe::REACHED.take().unwrap()).collect::<Vec<_>>(), [""; 0]);
+    paths.extend([2, 3, 4].map(|width| format!("sparse strip of {width}, in vectors: false, packed: false")));
+    paths.extend([1, 2, 4, 8].map(|width| format!("sparse strip of {width}, in vectors: true, packed: false")));
+    paths
 }

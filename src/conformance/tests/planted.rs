@@ -86,6 +86,13 @@ mod wgpu {
     }
 
     #[test]
+    #[ignore = "it needs a driver that flushes subnormals and whose fma is exact"]
+    fn a_fused_product_that_is_screened_as_a_rounded_one() {
+        let fault = Source("return screened(x, true);", "return screened(x, false);");
+        catches(Backend::Wgpu, fault, "matmul/f32/fused/cancelling", "element [0, 0] is 0x00000000");
+    }
+
+    #[test]
     fn a_fuzzed_failure_shrinks_to_a_file_that_replays() {
         let (Some(faulty), Some(sound)) = (subject(Backend::Wgpu), subject(Backend::Wgpu)) else { return };
         let folder = tempfile::tempdir().unwrap();

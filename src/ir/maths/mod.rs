@@ -4,9 +4,9 @@
 //! [`Traced`](traced) word it leaves a program of the scalar language, which the other backends emit.
 //!
 //! A function computes every case and selects, so a step may see garbage that is then dropped. Its only branches are
-//! shortcuts for a CPU's vector in which no element has a special case. In
-//! the case that is kept, no float step meets an infinity or a NaN, and a subnormal only where 0 would do as well.
-//! So a device that flushes subnormals can use its own arithmetic unguarded.
+//! shortcuts for a CPU's vector in which no element has a special case. In the case that is kept, no float step meets
+//! an infinity or a NaN, and a subnormal only where 0 would do as well. So a device that flushes subnormals can use
+//! its own arithmetic unguarded.
 
 mod circular;
 mod exponential;
