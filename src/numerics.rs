@@ -43,6 +43,9 @@ pub(crate) trait Number: Element + bytemuck::Pod + PartialOrd {
     /// `self * factor + addend`, rounded once.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
+    /// [`mul_add`](Self::mul_add) for code that is compiled with that instruction.
+    fn native_mul_add(self, factor: Self, addend: Self) -> Self;
+
     /// NaN if either is, and -0 is less than +0.
     fn least(self, other: Self) -> Self;
 
@@ -76,6 +79,7 @@ macro_rules! integers {
             sub(a, b) a.wrapping_sub(b);
             mul(a, b) a.wrapping_mul(b);
             mul_add(a, b, c) a.wrapping_mul(b).wrapping_add(c);
+            native_mul_add(a, b, c) Number::mul_add(a, b, c);
             least(a, b) a.min(b);
             greatest(a, b) a.max(b);
             canonical(a) a;
@@ -85,12 +89,13 @@ macro_rules! integers {
 integers!(i32, i64);
 
 macro_rules! floats {
-    ($($type:ty, $nan:literal);+) => {$(
+    ($($type:ty, $nan:literal, $mul_add:path);+) => {$(
         number! { $type,
             add(a, b) a + b;
             sub(a, b) a - b;
             mul(a, b) a * b;
-            mul_add(a, b, c) <$type>::mul_add(a, b, c);
+            mul_add(a, b, c) $mul_add(a, b, c);
+            native_mul_add(a, b, c) <$type>::mul_add(a, b, c);
             // The two choices differ only for a NaN or for zeros, and ORing their bits settles both.
             least(a, b) Self::from_bits(if a < b { a } else { b }.to_bits() | if b < a { b } else { a }.to_bits());
             greatest(a, b) -(-a).least(-b);
@@ -99,7 +104,24 @@ macro_rules! floats {
         }
     )+};
 }
-floats!(f32, 0x7fc0_0000; f64, 0x7ff8_0000_0000_0000);
+floats!(f32, 0x7fc0_0000, mul_add_f32; f64, 0x7ff8_0000_0000_0000, f64::mul_add);
+
+/// On a processor with no such instruction, Rust 1.95's `f32::mul_add` can round a subnormal result twice.
+///
+/// The product is exact in f64. The sum is rounded to odd there, so that rounding it to f32 is as good as rounding once.
+#[inline(always)]
+fn mul_add_f32(a: f32, b: f32, c: f32) -> f32 {
+    if cfg!(target_arch = "aarch64") {
+        return a.mul_add(b, c);
+    }
+    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + c;
+    let added = sum - product;
+    let error = (product - (sum - added)) + (c - added);
+    // The error of a sum that is not finite is NaN, and so neither of these holds.
+    let (is_inexact, is_too_far) = (error.abs() > 0.0, error * sum.signum() < 0.0);
+    f64::from_bits((sum.to_bits() - u64::from(is_too_far)) | u64::from(is_inexact)) as f32
+}
 
 /// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 ///
@@ -157,5 +179,20 @@ pub(crate) const PHILOX_VECTORS: [([u32; 4], [u32; 2], [u32; 4]); 3] = [
 fn philox_gives_its_published_answers() {
     for (counter, key, result) in PHILOX_VECTORS {
         assert_eq!(philox([counter.map(u64::from)], key.map(u64::from))[0].map(|word| word as u32), result);
+    }
+}
+
+/// Products near half a unit of the addend, and any bits, against the instruction where there is one.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_multiply_add_in_software_rounds_once() {
+    for at in (0..2_000_000).filter(|_| is_x86_feature_detected!("fma")) {
+        let [[low, high]] = random_bits([at], 0, 0);
+        let [a, b, c] = [low, low >> 32, high].map(|bits| f32::from_bits(bits as u32));
+        let half_unit = (f64::from(c.next_up()) - f64::from(c)) / 2.0;
+        for b in [b, (half_unit / f64::from(a)) as f32] {
+            let [found, want] = [mul_add_f32(a, b, c), a.mul_add(b, c)].map(|sum| sum.canonical().to_bits());
+            assert_eq!(found, want, "{a:e} × {b:e} + {c:e}");
+        }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
 /// A loop this short is better left outside a long one.
 const SHORT: usize = 8;
 
-/// A row this long costs more to copy than to start a program for.
+/// From this length on, running a program for each row is cheaper than gathering the rows.
 pub(super) const LONG: usize = 128;
 
 /// Two loops from `at`.

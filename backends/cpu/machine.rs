@@ -48,7 +48,7 @@ impl Machine {
     pub(super) fn new(function: &Function, capacity: usize, simd: Simd) -> Self {
         let nodes = &function.program.nodes;
         let strip = capacity.clamp(1, if nodes.len() <= 4 { 2 * STRIP } else { STRIP });
-        // Where a kernel's NaNs are canonical as they are, the node that would make them so stands for its operand.
+        // A `Canonical` node is skipped if its operand's kernel already makes NaNs canonical.
         let holder = |at: usize| match &nodes[at].0 {
             Node::Apply(Primitive::Canonical, operands) if matches!(nodes[operands[0]].0, Node::Apply(inner, _) if primitives::is_canonical(inner)) => {
                 operands[0]

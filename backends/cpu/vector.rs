@@ -1,6 +1,6 @@
 //! The few vector operations that the CPU's kernels are written in.
 //!
-//! Floats on x86-64 use the processor's own vector types. The rest are arrays, which the compiler vectorises.
+//! With AVX2 and AVX-512, floats use the processor's own vector types. The rest are arrays, which the compiler vectorises.
 
 use crate::numerics::Number;
 
@@ -20,7 +20,7 @@ pub(super) const MOST_LANES: usize = 16;
 pub(super) const COLUMNS: usize = 4;
 
 /// Stops the compiler from gathering the loads of successive terms into a vector, which costs more shuffles than it
-/// saves. It is no instruction.
+/// saves. It emits no instruction.
 #[inline(always)]
 pub(super) fn keep_in_order() {
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);

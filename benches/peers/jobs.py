@@ -58,6 +58,8 @@ def solve(a: Any, diagonal: Any, b: Any) -> Any:
     x, residual, direction = b * 0, b * 1, b / diagonal
     size = float(residual @ direction)
     for _ in range(STEPS):
+        if size == 0:
+            break
         product = a @ direction
         step = size / float(direction @ product)
         x += direction * step

@@ -161,7 +161,7 @@ impl Nest {
         ]);
         let mut batches = PerDim::new();
         for mut batch in merged((0..rows).rev().map(|dim| axis(dst.shape()[dim], [Some(dim); 3]))) {
-            // The rows do not move the right factor, nor the columns the left.
+            // A batch with stride 0 in the right factor joins the rows, and one with stride 0 in the left the columns.
             if let Some(own) = [1, 0].into_iter().find(|&own| batch.strides.0[1 + own] == 0) {
                 match merged([outer[own], batch])[..] {
                     [both] => (outer[own], batch) = (both, Axis::ONCE),

@@ -70,7 +70,7 @@ impl MatmulOptions {
     /// Whether each term is one fused multiply-add, which rounds once. The order of the terms stays the same.
     ///
     /// That doubles the peak speed of most processors and GPUs. The result has other bits than the default, and these
-    /// too are the same on every backend. A device with no such instruction computes them in integers, far more slowly.
+    /// too are the same on every backend. A device with no such instruction computes them in software, far more slowly.
     /// Products of integers and of f16 values are exact, so it changes nothing for them. A sparse factor refuses it.
     pub const fn fused(mut self, fused: bool) -> Self {
         self.fused = fused;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::Path, process::Command};
 
-use lockstride::{Device, io};
+use lockstride::{DType, Device, Tensor, io};
 use serde_json::Value;
 
 use crate::Outcome;
@@ -13,6 +13,7 @@ pub const ON_THE_CPU: &[crate::Test] = &[
     ("api::bench::writes_its_files", writes_its_files),
     ("api::bench::compares_with_format_1", compares_with_format_1),
     ("api::bench::refuses_bad_input", refuses_bad_input),
+    ("api::bench::jobs_take_files", jobs_take_files),
 ];
 
 const FORMAT_1: &str = include_str!("../../releases/0.1/bench-format-1.json");
@@ -81,6 +82,27 @@ fn compares_with_format_1(_: &Device) -> Outcome {
     let (status, table) = bench(folder.path(), "--compare old.json new.json");
     let parts = ["4.00×  faster\n", "0.50×  slower, and the results differ\n", "absent", "speeds is 1.41×"];
     assert!(status == 0 && parts.iter().all(|part| table.contains(part)), "{table}");
+    Ok(())
+}
+
+fn jobs_take_files(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let check = |flags: &str| bench(folder.path(), &format!("--device cpu --check-only --filter /mine {flags}"));
+    // The first step solves this system exactly.
+    std::fs::write(folder.path().join("mine.mtx"), "%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 2\n")?;
+    assert_eq!(check("--system mine.mtx").0, 0);
+
+    let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::I64, device);
+    for (labels, status, mentions) in [(&[3][..], 0, " ok"), (&[], 1, "\"labels\" in mine.npz has the shape []")] {
+        let arrays = [zeros(&[3, 2])?, zeros(labels)?, zeros(&[2, 1])?, zeros(&[1])?];
+        io::save_npz(
+            folder.path().join("mine.npz"),
+            ["features", "labels", "edges", "train"].into_iter().zip(&arrays),
+        )?;
+        let (found, printed) = check("--graph mine.npz");
+        assert!(found == status && printed.contains(mentions), "{found}: {printed}");
+    }
+    assert!(check("--model mine.npz").1.contains("mine.npz has no array \"wte.weight\""));
     Ok(())
 }
 

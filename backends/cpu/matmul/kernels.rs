@@ -4,7 +4,7 @@ use crate::{
     backends::cpu::{
         cache::{CACHE_LINE, prefetch},
         simd::{Isa, Simd, with_isa},
-        vector::{COLUMNS, Lane, MOST_LANES, Vector},
+        vector::{COLUMNS, Lane, MOST_LANES, Vector, keep_in_order},
     },
     numerics::MATMUL_BLOCK,
 };
@@ -203,6 +203,10 @@ unsafe fn multiply<T: Lane, V: Vector<T>, const FUSED: bool, const R: usize, con
                             }
                         }
                         right.start = right.start.wrapping_offset($pitch);
+                        // Integer sums may be reordered, so the compiler would vectorise over the terms with gathers.
+                        if !T::IS_FLOAT {
+                            keep_in_order();
+                        }
                     };
                 }
                 let pitch = (W * V::LANES) as isize;
@@ -240,13 +244,22 @@ unsafe fn multiply<T: Lane, V: Vector<T>, const FUSED: bool, const R: usize, con
     }
 }
 
+#[inline(always)]
+fn add_product<I: Isa, T: Lane, const FUSED: bool>(sum: T, a: T, b: T) -> T {
+    match FUSED {
+        true if I::HAS_FMA => a.native_mul_add(b, sum),
+        true => a.mul_add(b, sum),
+        false => sum.add(a.mul(b)),
+    }
+}
+
 fn serial<I: Isa, T: Lane, const FUSED: bool>(left: &[T], right: &[T]) -> T {
     I::run(
         #[inline(always)]
         || {
             let mut sum = T::ZERO;
             for (&a, &b) in left.iter().zip(right) {
-                sum = if FUSED { a.mul_add(b, sum) } else { sum.add(a.mul(b)) };
+                sum = add_product::<I, T, FUSED>(sum, a, b);
             }
             sum
         },
@@ -271,7 +284,7 @@ unsafe fn inner<I: Isa, T: Lane, const FUSED: bool>(block: Inner<T>, sums: &mut 
             for term in block.depth - block.depth % COLUMNS..block.depth {
                 for (row, sum) in sums.iter_mut().enumerate().take(GROUPS * I::Vector::<T>::LANES) {
                     let (a, b) = (block.left.from(row, term).start.read(), block.right.from(row, term).start.read());
-                    *sum = if FUSED { a.mul_add(b, *sum) } else { sum.add(a.mul(b)) };
+                    *sum = add_product::<I, T, FUSED>(*sum, a, b);
                 }
             }
         },

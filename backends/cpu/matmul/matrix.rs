@@ -97,7 +97,7 @@ impl Matrix {
         }
     }
 
-    /// Copies it to panels that are `width` columns wide and lie `step` elements apart. The last is filled with zeros.
+    /// Copies it to panels that are `width` columns wide and lie `step` elements apart. The last is padded with zeros.
     ///
     /// # Safety
     /// As for [`load`](Self::load), and `to` holds the panels.

@@ -105,7 +105,7 @@ impl<T: Lane> Tile<'_, T> {
         let slabs = terms.div_ceil((most - most % MATMUL_BLOCK).max(MATMUL_BLOCK));
         let depth = terms.div_ceil(slabs).next_multiple_of(MATMUL_BLOCK).min(terms);
         let (panel_step, staging) = (depth * width + CACHE_LINE / size, self.part(Part::Staging));
-        // A short right factor that is read only once or twice, or a narrow one, does not repay packing.
+        // Packing does not pay if only one or two strips of rows read the right factor, or if that is one panel already.
         let is_left_alone = columns.is_multiple_of(self.kernels.lanes)
             && (rows <= 2 * ROWS || (columns <= width && right.strides[0].unsigned_abs() <= width));
 

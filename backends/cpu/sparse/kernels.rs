@@ -28,10 +28,10 @@ pub(super) struct Strip<'a, T> {
     /// Row 0 of the dense operand, and its strides in elements.
     pub dense: *const u8,
     pub dense_strides: [isize; 2],
-    /// Where row 0 of all batches would lie in the result if it were of this batch, and the strides in bytes.
+    /// The result and its strides in bytes. Rows are numbered through all batches, so this may point before the batch.
     pub out: *mut u8,
     pub out_strides: [isize; 2],
-    /// Stores sums in the result, unless they can be stored as they are.
+    /// Rounds or spreads sums as it stores them. It is `None` if they can be stored directly.
     pub scatter: Option<unsafe fn(*mut u8, isize, &[T])>,
     /// Slot 0 of the partial sums, and the elements in a slot.
     pub partials: *mut T,
@@ -82,7 +82,7 @@ fn in_vectors<I: Isa, S: Stored, const HAS_ENTRIES: bool>(left: usize, all: usiz
     Some(Choice { kernel, width, step: width - lanes })
 }
 
-/// Sums `W` vectors of columns. With `IS_VECTOR`, the dense operand is one packed column.
+/// Sums `W` vectors of columns. With `IS_COLUMN`, the dense operand is one packed column.
 ///
 /// # Safety
 /// The strip's entries, rows and columns exist, and no other thread has its pieces.
@@ -92,18 +92,18 @@ unsafe fn sum<
     V: Vector<S::Number>,
     const W: usize,
     const HAS_ENTRIES: bool,
-    const IS_VECTOR: bool,
+    const IS_COLUMN: bool,
 >(
     strip: &Strip<'_, S::Number>,
 ) {
     #[cfg(test)]
-    crate::probe::reach(format_args!("sparse strip of {W}, in vectors: {}, packed: {IS_VECTOR}", V::LANES > 1));
+    crate::probe::reach(format_args!("sparse strip of {W}, in vectors: {}, packed: {IS_COLUMN}", V::LANES > 1));
     let mut strip = strip.clone();
     I::run(
         #[inline(always)]
         move || {
             // The compiler makes use of what is constant here.
-            if IS_VECTOR {
+            if IS_COLUMN {
                 strip.dense_strides[0] = 1;
             }
             if V::LANES > 1 {

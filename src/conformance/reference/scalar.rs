@@ -54,7 +54,13 @@ pub(super) fn call(function: Maths, dtype: DType, operands: [u64; 2]) -> u64 {
 /// `a * b + c` in f32 or f64, rounded once.
 pub(super) fn fused(dtype: DType, a: u64, b: u64, c: u64) -> u64 {
     match dtype {
-        F32 => f32::from_bits(a as u32).mul_add(f32::from_bits(b as u32), f32::from_bits(c as u32)).to_bits().into(),
+        F32 => crate::numerics::Number::mul_add(
+            f32::from_bits(a as u32),
+            f32::from_bits(b as u32),
+            f32::from_bits(c as u32),
+        )
+        .to_bits()
+        .into(),
         _ => f64::from_bits(a).mul_add(f64::from_bits(b), f64::from_bits(c)).to_bits(),
     }
 }

@@ -170,6 +170,15 @@ fn fused(sweep: &mut Sweep) {
         DType::F64 => (f64::EPSILON, [-459, -460, -485]),
         _ => return,
     };
+    if sweep.dtype == DType::F32 {
+        // Rounded to f64 first, this sum would land halfway between two subnormals.
+        sweep.case("fused/near-a-subnormal-tie", |draft| {
+            let [x, y] = [json!(["0x00010002", "0x97000800"]), json!([1, "0x1cfff001"])]
+                .map(|data| draft.step("tensor", json!({"dtype": "f32", "shape": [2], "data": data})));
+            draft.on("matmul", &x, json!({"y": y, "fused": true}));
+            draft.expect(json!(["0x00010001"]));
+        });
+    }
     sweep.case("fused/two-chunks", |draft| {
         let [x, y] = [[2, 4097], [4097, 1]].map(|shape| draft.sample(&shape, Placement::default(), Values::Ordinary));
         draft.on("matmul", &x, json!({"y": y, "fused": true}));

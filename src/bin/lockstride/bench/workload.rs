@@ -4,11 +4,13 @@ use std::path::Path;
 
 use lockstride::{Backend, DType, Device, Generator, Ints, Result, Tensor};
 
+use crate::Fatal;
+
 pub struct Workload {
     /// Its family, and then its variant after a slash.
     pub name: String,
     /// Inputs are large, so they are made only when they are needed.
-    pub make: Box<dyn Fn() -> Result<Problem>>,
+    pub make: Box<dyn Fn() -> Result<Problem, Fatal>>,
 }
 
 /// What is timed.
@@ -32,7 +34,7 @@ pub struct Problem {
 
 impl Workload {
     pub fn new(name: impl Into<String>, make: impl Fn() -> Result<Problem> + 'static) -> Self {
-        Self { name: name.into(), make: Box::new(make) }
+        Self { name: name.into(), make: Box::new(move || Ok(make()?)) }
     }
 }
 

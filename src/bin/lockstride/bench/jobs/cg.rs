@@ -5,6 +5,7 @@ use std::path::Path;
 use lockstride::{DType, Result, SparseTensor, Tensor, io};
 
 use super::near;
+use crate::Fatal;
 use crate::bench::workload::{Inputs, Problem, values};
 
 const STEPS: usize = 50;
@@ -16,6 +17,9 @@ fn solve(a: &SparseTensor, diagonal: &Tensor, b: &Tensor, steps: usize) -> Resul
     let (x, residual, direction) = (b.zeros_like()?, b.copy()?, b.div(diagonal)?);
     let mut size = residual.dot(&direction)?.item::<f64>()?;
     for _ in 0..steps {
+        if size == 0.0 {
+            break;
+        }
         let product = a.matmul(&direction)?;
         let step = size / direction.dot(&product)?.item::<f64>()?;
         x.add_(&direction * step)?;
@@ -35,6 +39,9 @@ fn expected(entries: &[(usize, usize, f64)], diagonal: &[f64], b: &[f64], steps:
     let (mut x, mut residual, mut direction) = (vec![0.0; b.len()], b.to_vec(), scale(b));
     for _ in 0..steps {
         let (mut product, size) = (vec![0.0; b.len()], dot(&residual, &scale(&residual)));
+        if size == 0.0 {
+            break;
+        }
         entries.iter().for_each(|&(row, column, value)| product[row] += value * direction[column]);
         let step = size / dot(&direction, &product);
         (x, residual) = (combine(&x, step, &direction), combine(&residual, -step, &product));
@@ -44,7 +51,7 @@ fn expected(entries: &[(usize, usize, f64)], diagonal: &[f64], b: &[f64], steps:
 }
 
 /// Without a file, the matrix is a band of about the size of bcsstk13.
-pub fn problem(file: Option<&Path>, small: bool) -> Result<Problem> {
+pub fn problem(file: Option<&Path>, small: bool) -> Result<Problem, Fatal> {
     let mut random = Inputs::new()?;
     let a = if let Some(file) = file {
         io::load(file, &random.cpu)?.into_sparse()?.to_dtype(DType::F64)?

@@ -5,6 +5,7 @@ use std::path::Path;
 use lockstride::{DType, Result, SparseTensor, Tensor, io};
 
 use super::{beside_f64, take};
+use crate::Fatal;
 use crate::bench::workload::{Inputs, Problem};
 
 const HIDDEN: usize = 16;
@@ -36,13 +37,19 @@ impl Graph {
 }
 
 /// Without a file, the graph is random and has the sizes of Cora.
-pub fn problem(file: Option<&Path>, small: bool) -> Result<Problem> {
+pub fn problem(file: Option<&Path>, small: bool) -> Result<Problem, Fatal> {
     let mut random = Inputs::new()?;
     let cpu = random.cpu.clone();
     let [features, labels, edges, train] = if let Some(file) = file {
         let arrays = io::load_all(file, &cpu)?;
-        let array = |name| take(&arrays, name, file);
-        [array("features")?, array("labels")?, array("edges")?, array("train")?]
+        let array = |name, shape: &[_]| take(&arrays, file, name, shape);
+        let labels = array("labels", &[None])?;
+        [
+            array("features", &[Some(labels.numel()), None])?,
+            labels,
+            array("edges", &[Some(2), None])?,
+            array("train", &[None])?,
+        ]
     } else {
         let [nodes, words, edges] = if small { [41, 23, 90] } else { [2708, 1433, 10_556] };
         let features = random.uniform([nodes, words], DType::F32)?.gt(0.9)?;

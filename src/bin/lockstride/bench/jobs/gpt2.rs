@@ -5,6 +5,7 @@ use std::{collections::HashMap, path::Path};
 use lockstride::{DType, Result, Tensor, io};
 
 use super::{beside_f64, take};
+use crate::Fatal;
 use crate::bench::workload::{Inputs, Problem};
 
 /// The width of an attention head, in every size of GPT-2.
@@ -86,17 +87,22 @@ fn shapes([layers, width, words, positions]: [usize; 4]) -> Vec<(String, Vec<usi
 }
 
 /// Without a file, the model has random weights and the sizes of distilgpt2.
-pub fn problem(file: Option<&Path>, small: bool, batch: usize, work: Work) -> Result<Problem> {
+pub fn problem(file: Option<&Path>, small: bool, batch: usize, work: Work) -> Result<Problem, Fatal> {
     let mut random = Inputs::new()?;
     let mut sizes = if small { [1, 2 * HEAD, 50, 16] } else { [6, 768, 50_257, 1024] };
     let mut inputs = Vec::new();
     if let Some(file) = file {
         let arrays = io::load_all(file, &random.cpu)?;
-        let size = |name, dim| take(&arrays, name, file).map(|table| table.shape().get(dim).copied().unwrap_or(0));
+        let words = take(&arrays, file, "wte.weight", &[None; 2])?;
+        let positions = take(&arrays, file, "wpe.weight", &[None; 2])?;
         let layers = arrays.iter().filter(|(name, _)| name.ends_with(".ln_1.weight")).count();
-        sizes = [layers, size("wte.weight", 1)?, size("wte.weight", 0)?, size("wpe.weight", 0)?];
+        sizes = [layers, words.shape()[1], words.shape()[0], positions.shape()[0]];
+        if !sizes[1].is_multiple_of(HEAD) {
+            return Err(format!("{} has the width {}, which is no multiple of {HEAD}", file.display(), sizes[1]).into());
+        }
         for (name, shape) in shapes(sizes) {
-            inputs.push((name.clone(), take(&arrays, &name, file)?.to_dtype(DType::F32)?.expand(shape)?));
+            let weight = take(&arrays, file, &name, &Vec::from_iter(shape.into_iter().map(Some)))?;
+            inputs.push((name, weight.to_dtype(DType::F32)?));
         }
     } else {
         for (name, shape) in shapes(sizes) {
@@ -105,7 +111,7 @@ pub fn problem(file: Option<&Path>, small: bool, batch: usize, work: Work) -> Re
         }
     }
     let [layers, width, words, positions] = sizes;
-    let (first, len) = if work == Work::Prompt { (0, positions / 2) } else { (positions / 8, 1) };
+    let (first, len) = if work == Work::Prompt { (0, positions.div_ceil(2)) } else { (positions / 8, 1) };
     let tokens = Tensor::from_slice(&random.below(words, batch * len)?, [batch, len], &random.cpu)?;
     let cache = random.uniform([layers, 2, batch, width / HEAD, first + len, HEAD], DType::F32)?;
     inputs.extend([("tokens".into(), tokens), ("cache".into(), cache)]);

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use lockstride::{DType, Result, Tensor};
 
 use super::workload::{Problem, Stage, Sum, Workload, stem, values};
+use crate::Fatal;
 
 /// The real inputs that the user has named.
 #[derive(clap::Args)]
@@ -25,7 +26,7 @@ pub struct Files {
 }
 
 /// Makes a problem from a file, or else from generated inputs that may be small.
-type Job = fn(Option<&Path>, bool) -> Result<Problem>;
+type Job = fn(Option<&Path>, bool) -> Result<Problem, Fatal>;
 
 pub fn workloads(files: &Files, small: bool) -> Vec<Workload> {
     let jobs: [(&str, Job, _); 5] = [
@@ -37,16 +38,17 @@ pub fn workloads(files: &Files, small: bool) -> Vec<Workload> {
     ];
     let mut all = Vec::new();
     for (name, job, file) in jobs {
-        all.push(Workload::new(name, move || job(None, small)));
-        all.extend(
-            file.clone().map(|file| Workload::new(format!("{name}/{}", stem(&file)), move || job(Some(&file), small))),
-        );
+        all.push(Workload { name: name.into(), make: Box::new(move || job(None, small)) });
+        all.extend(file.clone().map(|file| Workload {
+            name: format!("{name}/{}", stem(&file)),
+            make: Box::new(move || job(Some(&file), small)),
+        }));
     }
     all
 }
 
 /// A job in f32, whose result must be near that of the same job in f64 on the CPU.
-fn beside_f64(inputs: Vec<(String, Tensor)>, stage: Stage) -> Result<Problem> {
+fn beside_f64(inputs: Vec<(String, Tensor)>, stage: Stage) -> Result<Problem, Fatal> {
     let widened = |(_, input): &(_, Tensor)| match input.dtype() {
         DType::F32 => input.to_dtype(DType::F64),
         _ => Ok(input.alias()),
@@ -57,7 +59,7 @@ fn beside_f64(inputs: Vec<(String, Tensor)>, stage: Stage) -> Result<Problem> {
 
 /// A problem whose errors may be `growth` times those of one sum as large as the largest result.
 fn near(inputs: Vec<(String, Tensor)>, stage: Stage, expected: Vec<f64>, growth: f64) -> Problem {
-    let magnitude = growth * expected.iter().fold(0.0, |largest: f64, value| largest.max(value.abs()));
+    let magnitude = growth * expected.iter().map(|value| value.abs()).max_by(f64::total_cmp).unwrap_or(0.0);
     Problem {
         bytes: inputs.iter().map(|(_, input)| input.numel() * input.dtype().size()).sum(),
         inputs,
@@ -68,13 +70,14 @@ fn near(inputs: Vec<(String, Tensor)>, stage: Stage, expected: Vec<f64>, growth:
     }
 }
 
-/// The input called `name`, of those that a file holds.
-fn take(arrays: &[(String, Tensor)], name: &str, file: &Path) -> Result<Tensor> {
-    match arrays.iter().find(|(own, _)| own.strip_prefix("transformer.").unwrap_or(own) == name) {
-        Some((_, array)) => Ok(array.alias()),
-        // This fails with an error that lists the file's names.
-        None => {
-            lockstride::io::LoadOptions::new().key(name).load(file, &super::workload::Inputs::new()?.cpu)?.into_dense()
-        }
+/// The array called `name`, of those that `file` holds. It must have this shape, where `None` is any size but 0.
+fn take(arrays: &[(String, Tensor)], file: &Path, name: &str, shape: &[Option<usize>]) -> Result<Tensor, Fatal> {
+    let found = arrays.iter().find(|(own, _)| own.strip_prefix("transformer.").unwrap_or(own) == name);
+    let (_, array) = found.ok_or_else(|| format!("{} has no array {name:?}", file.display()))?;
+    let fits = |(&size, wanted): (&usize, &Option<usize>)| wanted.map_or(size > 0, |wanted| size == wanted);
+    if array.shape().len() == shape.len() && array.shape().iter().zip(shape).all(fits) {
+        return Ok(array.alias());
     }
+    let wanted: Vec<_> = shape.iter().map(|size| size.map_or("1 or more".into(), |size| size.to_string())).collect();
+    Err(format!("{name:?} in {} has the shape {:?}, not [{}]", file.display(), array.shape(), wanted.join(", ")).into())
 }
