@@ -95,6 +95,17 @@ pub(super) trait Vector<T: Number>: Copy {
         }
         columns
     }
+
+    /// [`load_columns`](Self::load_columns) of the elementwise product of two such matrices.
+    ///
+    /// # Safety
+    /// Those elements of both are readable.
+    #[inline(always)]
+    unsafe fn product_columns(left: *const T, right: *const T, pitch: isize) -> [Self; COLUMNS] {
+        // SAFETY: the caller's promise.
+        let (a, b) = unsafe { (Self::load_columns(left, pitch), Self::load_columns(right, pitch)) };
+        [a[0].mul(b[0]), a[1].mul(b[1]), a[2].mul(b[2]), a[3].mul(b[3])]
+    }
 }
 
 macro_rules! lane_by_lane {
@@ -156,7 +167,7 @@ mod x86 {
             $vector:ty, $type:ty, $instruction:literal in $register:ident of $feature:literal:
             $splat:ident, $add:ident, $mul:ident, $mul_add:ident,
             $min:ident, $max:ident, $or:ident, $xor:ident,
-            |$x:ident, $nan:ident| $canonical:expr $(, |$from:ident, $pitch:ident| $columns:expr)?
+            |$x:ident, $nan:ident| $canonical:expr $(, |$from:ident, $pitch:ident| $columns:expr)? $(; $method:item)?
         ) => {
             impl Vector<$type> for $vector {
                 vector!(@method splat(value: $type) $splat(value));
@@ -195,6 +206,7 @@ mod x86 {
                         unsafe { $columns }
                     }
                 )?
+                $($method)?
             }
         };
         (@method $name:ident($($parameters:tt)+) $body:expr) => {
@@ -237,6 +249,26 @@ mod x86 {
             let c = _mm256_loadu2_m128d(third.add(2), from.add(2));
             let d = _mm256_loadu2_m128d(fourth.add(2), second.add(2));
             [_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b), _mm256_unpacklo_pd(c, d), _mm256_unpackhi_pd(c, d)]
+        };
+        // A row is one vector, so it is quicker to multiply first and transpose once.
+        #[inline(always)]
+        unsafe fn product_columns(left: *const f64, right: *const f64, pitch: isize) -> [Self; COLUMNS] {
+            // SAFETY: the caller's promise, and as for the other methods.
+            unsafe {
+                let mut rows = [Self::splat(0.0); 4];
+                for (row, product) in (0..).zip(&mut rows) {
+                    *product = Self::load(left.offset(row * pitch)).mul(Self::load(right.offset(row * pitch)));
+                }
+                let [a, b, c, d] = rows;
+                let (ab_even, ab_odd) = (_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
+                let (cd_even, cd_odd) = (_mm256_unpacklo_pd(c, d), _mm256_unpackhi_pd(c, d));
+                [
+                    _mm256_permute2f128_pd::<0x20>(ab_even, cd_even),
+                    _mm256_permute2f128_pd::<0x20>(ab_odd, cd_odd),
+                    _mm256_permute2f128_pd::<0x31>(ab_even, cd_even),
+                    _mm256_permute2f128_pd::<0x31>(ab_odd, cd_odd),
+                ]
+            }
         }
     }
     vector! { __m512, f32, "vaddps" in zmm_reg of "avx512f":

@@ -314,6 +314,12 @@ unsafe fn add_columns<T: Lane, V: Vector<T>, const FUSED: bool, const SHARED: bo
             }
             for (group, sum) in block.iter_mut().enumerate() {
                 let (left, right) = (left.from(group * V::LANES, term), right.from(group * V::LANES, term));
+                if !SHARED && !FUSED {
+                    for products in V::product_columns(left.start, right.start, right.pitch) {
+                        *sum = sum.add(products);
+                    }
+                    continue;
+                }
                 let b = V::load_columns(right.start, right.pitch);
                 let a = if SHARED { b } else { V::load_columns(left.start, left.pitch) };
                 for at in 0..COLUMNS {
