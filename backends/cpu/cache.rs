@@ -19,6 +19,28 @@ pub(super) fn prefetch<T>(start: *const T, bytes: usize) {
     }
 }
 
+/// Starts to load one line into the second-level cache alone. In the first, lines a power of two apart would evict each
+/// other before they are read.
+#[inline(always)]
+pub(super) fn prefetch_to_second_level<T>(line: *const T) {
+    // SAFETY: as for `prefetch`.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast())
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}
+
+/// For a loop over rows of `bytes` that lie `pitch` bytes apart: starts to load the beginning of a row that comes soon.
+#[inline(always)]
+pub(super) fn prefetch_later_row<T>(row: *const T, pitch: isize, bytes: usize) {
+    // The processor follows packed rows, and the rest of a long one, by itself.
+    if pitch.unsigned_abs() > bytes {
+        prefetch(row.wrapping_byte_offset(pitch.wrapping_mul(4)), bytes.min(16 * CACHE_LINE));
+    }
+}
+
 /// Copies `bytes` without bringing the destination into the cache, which saves reading its old contents.
 ///
 /// # Safety

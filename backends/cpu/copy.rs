@@ -1,14 +1,13 @@
 //! A strided copy, which transposes in vector registers where that is faster.
 
 use super::{
-    cache::{CACHE_LINE, prefetch},
+    cache::{CACHE_LINE, prefetch_later_row, prefetch_to_second_level},
     simd::{Isa, Simd, with_isa},
     vector::{COLUMNS, Lane, Vector},
 };
 
-/// How many rows ahead a copy prefetches, and the most bytes of each.
-const AHEAD: isize = 4;
-const RUN_UP: usize = 1024;
+/// How many cache lines ahead a transposition prefetches each row of its source.
+const AHEAD: usize = 4;
 
 /// A loop of a copy: its size, and its strides in the destination and in the source.
 pub(super) type Loop = (usize, isize, isize);
@@ -60,9 +59,7 @@ unsafe fn by_rows<T: Copy>(dst: *mut T, src: *const T, [(len, to, from), (rows, 
             // With constant strides, the compiler makes a vector loop of each.
             match (to, from) {
                 (1, 1) => {
-                    if row_from.unsigned_abs() > len {
-                        prefetch(src.wrapping_offset(row_from.wrapping_mul(AHEAD)), RUN_UP.min(len * size_of::<T>()));
-                    }
+                    prefetch_later_row(src, row_from.wrapping_mul(size_of::<T>() as isize), len * size_of::<T>());
                     dst.copy_from(src, len)
                 }
                 (1, -1) => each(1, -1),
@@ -95,6 +92,11 @@ unsafe fn in_vectors<I: Isa, T: Lane>(
             for top in (0..high).step_by(line) {
                 for left in (0..wide).step_by(line) {
                     for row in (0..line.min(high - top) / lanes).map(|at| (top + at * lanes) as isize) {
+                        for row in row..row + lanes as isize {
+                            prefetch_to_second_level(
+                                src.wrapping_offset(row * src_pitch).wrapping_add(left + AHEAD * line),
+                            );
+                        }
                         for column in (0..line.min(wide - left) / COLUMNS).map(|at| (left + at * COLUMNS) as isize) {
                             // SAFETY: these rows and columns lie inside the loops.
                             unsafe {

@@ -4,6 +4,7 @@
 use smallvec::SmallVec;
 
 use super::{
+    cache::prefetch_later_row,
     memory::{Staging, with_size},
     primitives::{self, Kernel},
     simd::Simd,
@@ -139,6 +140,9 @@ impl Machine {
         (places[*result].start, places[*result].pitch) = (start, pitch as isize);
         let steps = &steps[..];
         for row in 0..rows as isize {
+            for Place { start, advance, pitch } in self.inputs.iter().map(|&(_, node)| places[node]) {
+                prefetch_later_row(start.wrapping_offset(row * pitch), pitch, len * advance);
+            }
             let mut first = 0;
             while first < len {
                 let at = |node: usize| {

@@ -12,9 +12,9 @@ use crate::{
 const RUN: usize = 4096;
 
 /// The bytes of a tile, and of one of its rows, where an operand is transposed. A tile goes through a packed buffer in
-/// the second-level cache, so that both sides are touched in long runs, whatever their strides.
-const TILE_BYTES: usize = 128 << 10;
-const TILE_ROW_BYTES: usize = 512;
+/// the first-level cache. It is small, so that the next one's prefetches overlap with writing this one.
+const TILE_BYTES: usize = 32 << 10;
+const TILE_ROW_BYTES: usize = 1024;
 
 /// A destination of this many bytes would not stay in the cache anyway, so it is written past it.
 const STREAMED: usize = 24 << 20;
@@ -64,9 +64,8 @@ pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
     nest.outer[1..=axis].rotate_right(1);
     let (row, rows, batches) = (nest.outer[0], nest.outer[1], &nest.outer[2..]);
     let widest = views().map(|view| view.dtype().size()).fold(size, usize::max).max(4);
-    // A small tensor stays in the cache, where small tiles are faster.
-    let (area, side) = if total * widest > 8 * TILE_BYTES { (TILE_BYTES, TILE_ROW_BYTES) } else { (16 << 10, 256) };
-    let (area, side) = (area / widest, side / widest);
+    // With several sources, the results need a buffer too.
+    let (area, side) = (TILE_BYTES / widest / op.values.sources.len().clamp(1, 2), TILE_ROW_BYTES / widest);
     let width = row.size.min(side.max(area / rows.size));
     let height = rows.size.min(area / width);
     let (across, down) = (row.size.div_ceil(width), rows.size.div_ceil(height));

@@ -6,6 +6,7 @@ use std::{ops::Div, slice};
 
 use super::{
     Cpu,
+    cache::prefetch,
     memory::{self, Staging},
     primitives::{self, Kernel},
     simd::{Isa, with_isa},
@@ -20,7 +21,10 @@ use crate::{
 };
 
 /// The elements of the rows that go through the steps together.
-const BATCH: usize = 2048;
+const BATCH: usize = 4096;
+
+/// The elements that go through `exp` between two prefetches.
+const SLICE: usize = 128;
 
 /// What an element costs, in elements of a plain loop.
 const COST: usize = 4;
@@ -80,7 +84,12 @@ impl<T: Lane + Div<Output = T>> Rows<'_, T> {
                     let (greatest, shifted) = (greatest::<T, I::Vector<T>>(terms), shifted.add(row * len));
                     terms.iter().enumerate().for_each(|(at, &term)| shifted.add(at).write(term.sub(greatest)));
                 }
-                exp(weights.cast(), [shifted.cast(); 4], terms.len());
+                // `exp` leaves memory idle, so the places of the results and the next rows are fetched meanwhile.
+                for first in (0..terms.len()).step_by(SLICE) {
+                    prefetch(results.add(first), SLICE * size_of::<T>());
+                    prefetch(terms.as_ptr().wrapping_add(terms.len() + first), SLICE * size_of::<T>());
+                    exp(weights.add(first).cast(), [shifted.add(first).cast(); 4], SLICE.min(terms.len() - first));
+                }
                 totals::<I, T, Sum>(slice::from_raw_parts(weights, terms.len()), len, CHUNK, chunk_sums, T::ZERO);
                 if chunks > 1 {
                     totals::<I, T, Sum>(&chunk_sums[..rows * chunks], chunks, CHUNK, sums, T::ZERO);
@@ -109,7 +118,7 @@ impl<T: Lane + Div<Output = T>> Rows<'_, T> {
 /// zero changes no result.
 #[inline(always)]
 fn greatest<T: Lane, V: Vector<T>>(terms: &[T]) -> T {
-    let (mut rest, mut lanes) = (terms, [T::ZERO; MOST_LANES]);
+    let mut lanes = [T::ZERO; MOST_LANES];
     if let Some(last) = terms.len().checked_sub(2 * V::LANES) {
         // SAFETY: each pair of vectors lies inside the terms. The last pair overlaps the one before.
         unsafe {
@@ -119,7 +128,14 @@ fn greatest<T: Lane, V: Vector<T>>(terms: &[T]) -> T {
             }
             even.greater(odd).store(lanes.as_mut_ptr());
         }
-        rest = &lanes[..V::LANES];
+        let mut width = V::LANES;
+        while width > 1 {
+            width /= 2;
+            for at in 0..width {
+                lanes[at] = if lanes[at] > lanes[width + at] { lanes[at] } else { lanes[width + at] };
+            }
+        }
+        return lanes[0];
     }
-    rest.iter().fold(rest[0], |a, &b| if a > b { a } else { b })
+    terms.iter().fold(terms[0], |a, &b| if a > b { a } else { b })
 }

@@ -30,6 +30,9 @@ pub(super) fn keep_in_order() {
 pub(super) trait Vector<T: Number>: Copy {
     const LANES: usize = size_of::<Self>() / size_of::<T>();
 
+    /// Whether an instruction can read one number from memory for all of its lanes, as those of AVX-512 can.
+    const SPLATS_OPERANDS: bool = size_of::<Self>() == 64;
+
     fn splat(value: T) -> Self;
 
     fn add(self, other: Self) -> Self;

@@ -197,8 +197,13 @@ unsafe fn multiply<T: Lane, V: Vector<T>, const FUSED: bool, const R: usize, con
                             factors[vector] = V::load(right.start.add(vector * V::LANES));
                         }
                         for $row in 0..R {
-                            let factor = V::splat($left.read());
                             for vector in 0..W {
+                                // With a load of its own, each multiplication takes its factor straight from memory.
+                                // Zen 4 needs that to keep its multipliers and its adders busy at once.
+                                if V::SPLATS_OPERANDS && !FUSED {
+                                    keep_in_order();
+                                }
+                                let factor = V::splat($left.read());
                                 block[$row][vector] = block[$row][vector].add_product::<FUSED>(factor, factors[vector]);
                             }
                         }

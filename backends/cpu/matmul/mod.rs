@@ -30,7 +30,7 @@ const FEW_ROWS: usize = 2 * ROWS;
 const LONG_ROW: usize = 512;
 
 /// The terms that a packed block has at least, which pay for loading and storing its sums.
-const DEPTH: usize = 256;
+const DEPTH: usize = 512;
 
 /// How many multiplications cost as much as one element of a plain loop.
 const PRODUCTS_PER_ELEMENT: usize = 8;
