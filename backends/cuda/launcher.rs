@@ -61,6 +61,7 @@ impl Launcher {
         };
         #[cfg(test)]
         let source = crate::probe::edit(source);
+        log::trace!(target: "lockstride::source", "{source}");
         let options = self.target.options();
         let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {
             let compiled = self.nvrtc.compile(&source, self.target, &options).map_err(|why| match code {

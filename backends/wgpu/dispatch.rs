@@ -82,7 +82,7 @@ impl Dispatcher {
     }
 
     fn pipeline(&self, name: &str, source: &str, custom: Option<&Variant>) -> wgpu::ComputePipeline {
-        log::trace!("{source}");
+        log::trace!(target: "lockstride::source", "{source}");
         let descriptor =
             wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
         // naga's loop counters keep drivers from unrolling. Bounds checks stay on.

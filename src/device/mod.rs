@@ -337,6 +337,10 @@ impl Device {
         let services = gpu::Services { scratch: &allocate, read: &|buffer, data| self.read(buffer, 0, data) };
         let launches = self.limits().map(|limits| gpu::plan(op, &limits, services));
         let launches = launches.transpose()?.unwrap_or_default();
+        for gpu::Launch { code, windows, params, first_group, groups } in &launches {
+            let (name, windows) = (code.name(), windows.iter().map(|window| &window.bytes));
+            log::trace!(target: "lockstride::launch", "{name} {first_group}+{groups} {:?} {params:?}", Vec::from_iter(windows));
+        }
         if recorder::is_on() {
             return recorder::run(self, op, &launches);
         }
