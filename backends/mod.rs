@@ -3,13 +3,14 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+pub(crate) mod executor;
+mod info;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 
-use crate::{
-    backend::{Backend, DeviceInfo, Executor},
-    error::{Result, bail},
-};
+use self::executor::Executor;
+pub use self::info::{Arithmetic, Backend, DeviceInfo, DeviceKind};
+use crate::base::error::{Result, bail};
 
 type List = fn() -> Result<Vec<DeviceInfo>>;
 type Open = fn(usize) -> Result<Box<dyn Executor>>;

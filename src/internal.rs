@@ -2,7 +2,7 @@
 
 #![allow(missing_docs)]
 
-pub use crate::units::{table, time};
+pub use crate::base::units::{table, time};
 
 pub fn is_simulated(device: &crate::Device) -> bool {
     device.info().is_simulated()
@@ -18,6 +18,6 @@ pub fn copy_by_driver(from: &crate::Tensor, to: &crate::Tensor) -> crate::Result
 
 /// A failed write leaves the old file whole.
 pub fn save(path: &std::path::Path, text: &str) -> Result<(), String> {
-    let saved = crate::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()));
+    let saved = crate::base::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()));
     saved.map_err(|why| format!("{}: {why}", path.display()))
 }

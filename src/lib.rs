@@ -43,62 +43,41 @@
 // Elements pass between the host and GPUs as bytes.
 const _: () = assert!(cfg!(target_endian = "little"), "lockstride needs a little-endian target");
 
-#[cfg(test)]
-mod any_arguments;
-mod args;
-mod backend;
 #[path = "../backends/mod.rs"]
 mod backends;
-mod call;
+mod base;
 #[cfg(feature = "conformance")]
 pub mod conformance;
-pub mod copies;
-mod device;
-mod digest;
-mod dtype;
-mod error;
-mod expr;
-mod file;
-mod host;
-mod index;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal;
 pub mod io;
 mod ir;
 pub mod kernel;
-mod layout;
-mod literal;
-mod memory;
-mod numerics;
+mod observe;
 mod plan;
-#[cfg(test)]
-mod probe;
 pub mod profile;
-mod random;
+mod runtime;
 mod sparse;
 mod tensor;
 #[cfg(test)]
-#[allow(dead_code, reason = "the API tests use the rest")]
-#[path = "../tests/common.rs"]
 mod testing;
-mod units;
 
-pub use args::{Int, Ints, SliceBound};
-pub use backend::{Arithmetic, Backend, DeviceInfo, DeviceKind};
-pub use device::Device;
-pub use digest::Digest;
-pub use dtype::{DType, Element};
-pub use error::{Error, ErrorKind, Result};
-pub use expr::Expr;
+pub use backends::{Arithmetic, Backend, DeviceInfo, DeviceKind};
+pub use base::{
+    args::{Int, Ints, SliceBound},
+    dtype::{DType, Element},
+    error::{Error, ErrorKind, Result},
+    layout::{Layout, MAX_RANK},
+    numerics::NUMERICS_VERSION,
+};
 pub use half::{bf16, f16};
-pub use index::Unique;
-pub use layout::{Layout, MAX_RANK};
-pub use memory::MemoryStats;
-pub use numerics::NUMERICS_VERSION;
-pub use random::Generator;
+pub use observe::copies;
+pub use runtime::{Device, MemoryStats};
 pub use sparse::{Compressed, SparseTensor};
-pub use tensor::{Factor, MatmulOptions, Tensor, Workspace};
+pub use tensor::{
+    Factor, MatmulOptions, Tensor, Workspace, digest::Digest, expr::Expr, index::Unique, random::Generator,
+};
 
 /// Runs the manual's code as tests.
 #[cfg(doctest)]

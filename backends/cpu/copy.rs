@@ -27,7 +27,7 @@ pub(super) unsafe fn copy<T: Copy>(simd: Simd, dst: *mut T, src: *const T, loops
             return by_rows(dst, src, loops);
         };
         #[cfg(test)]
-        crate::probe::reach(format_args!("transposition of {} bytes", size_of::<T>()));
+        crate::testing::faults::reach(format_args!("transposition of {} bytes", size_of::<T>()));
         // Floats stand in for any element of their size, since moving them keeps all bits.
         let (sizes, pitches) = ([len, rows], [to, row_from]);
         let [wide, high] = match size_of::<T>() {

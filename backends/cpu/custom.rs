@@ -6,9 +6,9 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 use super::memory;
 use crate::{
-    call,
-    error::{Result, error},
+    base::error::{Result, error},
     ir::custom::{Custom, Share},
+    observe::call,
 };
 
 /// What a thread costs is unknown, so each of ours gets this many shares to even out.

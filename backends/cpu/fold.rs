@@ -14,8 +14,8 @@ use super::{
     vector::Lane,
 };
 use crate::{
+    base::numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
     ir::{Fold, Primitive, Reduce, Scan},
-    numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
     plan::{Axis, Cursor, EXTRA, Nest, count, locate},
 };
 
@@ -125,7 +125,7 @@ pub(super) fn reduce<T: Lane>(op: &Reduce<'_>, cpu: &Cpu) {
     let (neutral, across) =
         (bytemuck::pod_read_unaligned::<T>(&op.neutral.to_le_bytes()[..size_of::<T>()]), goes_across(&nest));
     #[cfg(test)]
-    crate::probe::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
+    crate::testing::faults::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
     if across {
         return share(&op.fold, &nest, op.chunk, cpu, |mut piece, [totals, lane]| {
             let ([totals, lane], terms) =
@@ -200,7 +200,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
         carry.add(if op.exclusive { before } else { *running })
     };
     #[cfg(test)]
-    crate::probe::reach(format_args!("scan, across: {}", goes_across(&nest)));
+    crate::testing::faults::reach(format_args!("scan, across: {}", goes_across(&nest)));
     if goes_across(&nest) {
         return share(&op.fold, &nest, SCAN_BLOCK, cpu, |mut piece, [results, running]| {
             let carries: Vec<_> =

@@ -10,7 +10,7 @@ use super::{
     strided::Reader,
 };
 use crate::{
-    dtype::DType,
+    base::dtype::DType,
     ir::{Indexed, Search, Tally},
     plan::{DATA, DST, Nest, count},
 };
@@ -49,7 +49,7 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, cpu: &C
         for (at, row) in blocks.rows() {
             let [to, along, from] = [DST, 1, DATA].map(|place| row.strides.0[place]);
             #[cfg(test)]
-            crate::probe::reach(if along == 0 { "indexed by rows" } else { "indexed by elements" });
+            crate::testing::faults::reach(if along == 0 { "indexed by rows" } else { "indexed by elements" });
             // SAFETY: the nest lies inside the views for every index below `size`, and no element of the destination
             // is named twice.
             unsafe {
@@ -100,7 +100,7 @@ pub(super) fn search(op: &Search<'_>, cpu: &Cpu) {
         };
         let is_sparse = high - low > SEARCH_COST * counts.len();
         #[cfg(test)]
-        crate::probe::reach(format_args!("binary search: {is_sparse}"));
+        crate::testing::faults::reach(format_args!("binary search: {is_sparse}"));
         if is_sparse {
             return (first..).zip(counts).for_each(|(number, count)| *count = below(number) as u32);
         }

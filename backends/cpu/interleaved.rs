@@ -11,12 +11,11 @@ use super::{
     vector::{Lane, Vector},
 };
 use crate::{
-    dtype::DType,
+    base::{dtype::DType, numerics::Number},
     ir::{
         Primitive,
         maths::{Code, Visitor, Word},
     },
-    numerics::Number,
 };
 
 const WAYS: usize = 4;

@@ -45,7 +45,7 @@ pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
     };
 
     #[cfg(test)]
-    crate::probe::reach(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" });
+    crate::testing::faults::reach(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" });
     let Some(axis) = nest.first_transposed_axis() else {
         // A piece is some whole rows or part of one, so that an operand that is broadcast over them is read where it lies.
         let row = nest.outer[0].size;

@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::cache::CACHE_LINE;
-use crate::{error::Result, host, ir::Buffer};
+use crate::{
+    base::{error::Result, host},
+    ir::Buffer,
+};
 
 /// From this size on, faulting in small pages would cost more than filling them.
 const HUGE: usize = 4 << 20;

@@ -30,9 +30,14 @@ pub(crate) use self::simd::Level;
 use self::{memory::Memory, pool::Pool};
 pub(crate) use self::{pool::default_threads, simd::Simd};
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind, Executor, Sink},
-    dtype::{with_dtype, with_number},
-    error::Result,
+    backends::{
+        Backend, DeviceInfo, DeviceKind,
+        executor::{Executor, Sink},
+    },
+    base::{
+        dtype::{with_dtype, with_number},
+        error::Result,
+    },
     ir::{Buffer, Function, Node, Op, Primitive},
     plan::gpu::Launch,
 };

@@ -19,9 +19,9 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::error::{Result, error};
+use crate::base::error::{Result, error};
 #[cfg(test)]
-use crate::probe;
+use crate::testing::faults;
 
 /// Elements in one task: enough to hide the cost of handing it out and setting it up.
 pub(super) const TASK: usize = 1 << 16;
@@ -103,7 +103,7 @@ impl Pool {
             return (0..tasks).for_each(task);
         }
         #[cfg(test)]
-        let tasks = tasks - usize::from(probe::is(probe::Fault::LastTaskLostOnThreeThreads) && self.threads == 3);
+        let tasks = tasks - usize::from(faults::is(faults::Fault::LastTaskLostOnThreeThreads) && self.threads == 3);
         let stretch = |at: usize| Stretch { next: (at * tasks / threads).into(), end: (at + 1) * tasks / threads };
         let job = Arc::new(Job {
             // SAFETY: only the lifetime changes. See `Job::work` for why it is not outlived.

@@ -11,9 +11,11 @@ use super::{
     stored::Stored,
 };
 use crate::{
-    dtype::{DType, with_dtype, with_number},
+    base::{
+        dtype::{DType, with_dtype, with_number},
+        numerics::{Number, random_below, random_bits},
+    },
     ir::{Node, Primitive},
-    numerics::{Number, random_below, random_bits},
 };
 
 /// Writes `len` results from as many of each operand. The results overlap no operand.

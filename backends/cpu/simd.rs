@@ -6,7 +6,7 @@ use std::{fmt, str::FromStr};
 
 use super::vector::{Lane, Vector};
 use crate::{
-    error::{Error, Result, error},
+    base::error::{Error, Result, error},
     ir::maths::Word,
 };
 

@@ -15,8 +15,8 @@ use super::{
     vector::{Lane, MOST_LANES, Vector},
 };
 use crate::{
+    base::numerics::CHUNK,
     ir::{Maths, Primitive, Softmax},
-    numerics::CHUNK,
     plan::{Nest, count},
 };
 
@@ -31,7 +31,7 @@ const COST: usize = 4;
 
 pub(super) fn run<T: Lane + Div<Output = T>>(op: &Softmax<'_>, cpu: &Cpu) {
     #[cfg(test)]
-    crate::probe::reach(format_args!("softmax, as a logarithm: {}", op.as_logarithm));
+    crate::testing::faults::reach(format_args!("softmax, as a logarithm: {}", op.as_logarithm));
     let (nest, len, dtype) = (Nest::of_softmax(op), op.row_len, op.dst.dtype());
     let (rows, dst) = (count(&nest.outer) / len, memory::start::<u8>(op.dst.buffer()));
     let batch = (BATCH / len).clamp(1, rows);

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use super::vector::{Lane, MOST_LANES, Vector};
-use crate::numerics::Number;
+use crate::base::numerics::Number;
 
 pub(super) trait Stored: Copy + Send + Sync {
     type Number: Lane;

@@ -75,7 +75,7 @@ impl<'a> Reader<'a> {
         let is_in_rows = |place: usize| blocks.packed(place).is_none() && blocks.packed_rows(place).is_some();
         let in_rows = blocks.long_rows().filter(|_| machine.has_steps() && (1..=sources.len()).any(is_in_rows));
         #[cfg(test)]
-        crate::probe::reach(format_args!("sources read by rows: {}", in_rows.is_some()));
+        crate::testing::faults::reach(format_args!("sources read by rows: {}", in_rows.is_some()));
         let shape @ [_, width] = in_rows.unwrap_or([1, len]);
         let input = |number: usize| {
             let (place, view) = (1 + number, sources[number].view());

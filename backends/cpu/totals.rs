@@ -4,7 +4,7 @@ use super::{
     simd::Isa,
     vector::{Lane, Vector},
 };
-use crate::numerics::{LANES, Number};
+use crate::base::numerics::{LANES, Number};
 
 /// How many rows are reduced side by side. Several streams of loads keep more of memory busy than one does, and the
 /// rows' last additions, each of which waits for the one before, overlap.

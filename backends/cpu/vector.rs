@@ -2,7 +2,7 @@
 //!
 //! With AVX2 and AVX-512, floats use the processor's own vector types. The rest are arrays, which the compiler vectorises.
 
-use crate::numerics::Number;
+use crate::base::numerics::Number;
 
 /// A number type, with its vectors of each width.
 pub(super) trait Lane: Number {
@@ -199,7 +199,7 @@ mod x86 {
                     add(self, other)
                 });
                 vector!(@method canonical(self) {
-                    let ($x, $nan) = (self, $splat(crate::numerics::Number::canonical(<$type>::NAN)));
+                    let ($x, $nan) = (self, $splat(crate::base::numerics::Number::canonical(<$type>::NAN)));
                     $canonical
                 });
                 $(

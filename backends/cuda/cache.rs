@@ -4,7 +4,7 @@ use std::{env, fs, io::Write, path::PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use crate::{error::Result, file};
+use crate::base::{error::Result, file};
 
 pub(super) struct Cache {
     pub folder: Option<PathBuf>,

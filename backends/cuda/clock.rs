@@ -14,8 +14,8 @@ use cudarc::driver::{result, sys};
 
 use super::driver::Context;
 use crate::{
-    backend::Stopwatch,
-    error::{Result, error},
+    backends::executor::Stopwatch,
+    base::error::{Result, error},
 };
 
 /// A launch that itself waits for the stream must not wait for ever.

@@ -2,8 +2,10 @@
 
 use super::source::kernels;
 use crate::{
-    dtype::DType,
-    error::{Error, error},
+    base::{
+        dtype::DType,
+        error::{Error, error},
+    },
     ir::custom::{Parameter, Text},
     plan::gpu::{
         Variant, custom_text,

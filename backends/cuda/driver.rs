@@ -10,7 +10,7 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute as Attribute, CUresult},
 };
 
-use crate::error::{Error, Result, bail, error};
+use crate::base::error::{Error, Result, bail, error};
 
 /// Names the call that failed, with the driver's own words.
 pub(super) fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {

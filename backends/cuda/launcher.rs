@@ -19,7 +19,7 @@ use super::{
     source::source,
 };
 use crate::{
-    error::Result,
+    base::error::Result,
     plan::gpu::{Code, GROUP, Launch},
 };
 
@@ -60,7 +60,7 @@ impl Launcher {
             Code::Custom(variant) => (custom::source(variant), custom::entry_point(variant), variant.threads()),
         };
         #[cfg(test)]
-        let source = crate::probe::edit(source);
+        let source = crate::testing::faults::edit(source);
         log::trace!(target: "lockstride::source", "{source}");
         let options = self.target.options();
         let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {

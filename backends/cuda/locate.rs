@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::nvrtc::{Nvrtc, Target};
-use crate::error::{Result, bail, error};
+use crate::base::error::{Result, bail, error};
 
 const SETTING: &str = "LOCKSTRIDE_NVRTC";
 

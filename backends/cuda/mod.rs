@@ -20,8 +20,11 @@ use self::{
     launcher::Launcher,
 };
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind, Executor, Stopwatch},
-    error::{Result, bail},
+    backends::{
+        Backend, DeviceInfo, DeviceKind,
+        executor::{Executor, Stopwatch},
+    },
+    base::error::{Result, bail},
     ir::{Buffer, Op},
     plan::gpu::{Launch, Limits},
 };

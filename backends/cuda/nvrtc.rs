@@ -12,7 +12,7 @@ use std::{
 
 use libloading::Library;
 
-use crate::error::{Result, bail, error};
+use crate::base::error::{Result, bail, error};
 
 type Program = *mut c_void;
 type Status = c_int;

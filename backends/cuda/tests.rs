@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     DType, Device, ErrorKind, Result, Tensor,
-    layout::Layout,
+    base::layout::Layout,
     plan::gpu::{
         Kernel, Operand,
         tests::{all_kernels, philox_vectors},

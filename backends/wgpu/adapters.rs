@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind},
-    error::{Result, bail},
+    backends::{Backend, DeviceInfo, DeviceKind},
+    base::error::{Result, bail},
 };
 
 /// Found once, so that an index keeps its meaning. `WGPU_BACKEND` narrows the search.

@@ -4,8 +4,8 @@ use std::{ops::Range, time::Duration};
 
 use super::{Wgpu, create_buffer, queue::Command};
 use crate::{
-    backend::{Executor, MAX_STOPWATCHES, Stopwatch},
-    error::Result,
+    backends::executor::{Executor, MAX_STOPWATCHES, Stopwatch},
+    base::error::Result,
     ir::Buffer,
 };
 

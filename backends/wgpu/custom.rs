@@ -10,7 +10,7 @@ use wgpu::naga::{
 
 use super::source::{ENABLE_F64, Trust, WGSL, computes_in_f64, fill, prelude, shaders};
 use crate::{
-    error::{Error, ErrorKind, Result, error},
+    base::error::{Error, ErrorKind, Result, error},
     ir::custom::{Parameter, Text},
     plan::gpu::{
         Variant,

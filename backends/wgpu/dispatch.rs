@@ -12,8 +12,8 @@ use super::{
     source::{Trust, source},
 };
 use crate::{
-    backend::WORD,
-    error::Result,
+    backends::executor::WORD,
+    base::error::Result,
     plan::gpu::{Code, Launch, Variant, Window},
 };
 
@@ -67,7 +67,7 @@ impl Dispatcher {
             Code::Own(kernel) => {
                 let source = source(kernel, self.trust, self.moves_u64);
                 #[cfg(test)]
-                let source = crate::probe::edit((self.edit)(source));
+                let source = crate::testing::faults::edit((self.edit)(source));
                 faults.catch(|| Ok(self.pipeline(code.name(), &source, None)))?
             }
             Code::Custom(variant) => {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::error::{Error, Result, bail};
+use crate::base::error::{Error, Result, bail};
 
 /// Watches one device.
 #[derive(Clone)]

@@ -20,11 +20,16 @@ use self::{
     queue::{Command, Queue},
 };
 use crate::{
-    backend::{Arithmetic, Executor, Sink, Stopwatch, TRANSFER, WORD},
-    call::{self, Span},
-    dtype::DType,
-    error::{Result, bail, error},
+    backends::{
+        Arithmetic,
+        executor::{Executor, Sink, Stopwatch, TRANSFER, WORD},
+    },
+    base::{
+        dtype::DType,
+        error::{Result, bail, error},
+    },
     ir::{Buffer, Op},
+    observe::call::{self, Span},
     plan::gpu::{Launch, Limits},
 };
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use super::{binding, clock::Queries, create_buffer, faults::Faults};
 use crate::{
-    call::{self, Span},
-    error::{Result, bail},
+    base::error::{Result, bail},
+    observe::call::{self, Span},
 };
 
 /// The bytes of parameters and uploads in one submission. It holds 128 launches.

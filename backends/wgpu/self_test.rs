@@ -8,12 +8,14 @@ use std::ops::{Div, Neg};
 
 use super::{Wgpu, source::Trust};
 use crate::{
-    backend::{Arithmetic, Executor},
-    dtype::DType,
-    error::{Result, bail},
+    backends::{Arithmetic, executor::Executor},
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+        layout::Layout,
+        numerics::{Number, random_below},
+    },
     ir::{Buffer, Builder, Elementwise, Func, Function, Op, Primitive, Source, View},
-    layout::Layout,
-    numerics::{Number, random_below},
     plan::gpu::{Services, plan},
 };
 

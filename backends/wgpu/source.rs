@@ -3,8 +3,8 @@
 //! WGSL has no generics, so a file names a type or an operand as `$name`, which is filled in here.
 
 use crate::{
-    backend::Arithmetic,
-    dtype::DType,
+    backends::Arithmetic,
+    base::dtype::DType,
     ir::{Node, Primitive, Program},
     plan::gpu::{
         Kernel, Operand, Pattern,

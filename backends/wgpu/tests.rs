@@ -14,9 +14,9 @@ use super::{
 use crate::{
     Arithmetic::{self, Guarded, Integer, Native},
     Backend, DType, Device, ErrorKind, Tensor,
-    backend::Executor,
+    backends::executor::Executor,
+    base::layout::Layout,
     ir::{Elementwise, Function, Op, Source, View},
-    layout::Layout,
     plan::gpu::{
         Services, plan,
         tests::{all_kernels, philox_vectors},

@@ -8,11 +8,13 @@ use super::{
     subject::{Setting, catching},
 };
 use crate::{
-    backend::Backend,
-    call::named,
-    device::Device,
-    error::{ErrorKind, Result, bail},
-    host,
+    backends::Backend,
+    base::{
+        error::{ErrorKind, Result, bail},
+        host,
+    },
+    observe::call::named,
+    runtime::Device,
     tensor::Tensor,
 };
 

@@ -9,7 +9,7 @@ use super::{
     report::{Finding, Row},
     suites::Suite,
 };
-use crate::digest::hex;
+use crate::tensor::digest::hex;
 
 /// A line for each op of each default suite: their names, the cases' fingerprint, and the results' digest.
 /// Ops have lines of their own so that adding cases for one leaves the others pinned.

@@ -7,7 +7,7 @@ use super::{
     case::Case,
     sample::{Arrangement, Placement, Random, Values},
 };
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 pub(super) struct Draft {
     pub case: Case,
@@ -19,7 +19,7 @@ pub(super) struct Draft {
 impl Draft {
     /// Its values depend on its name and the seed alone, and so not on which other cases exist.
     pub(super) fn new(name: String, seed: u64, dtype: DType) -> Self {
-        let random = Random(seed ^ crate::literal::bits_of(&Sha256::digest(&name)[..8]));
+        let random = Random(seed ^ crate::base::literal::bits_of(&Sha256::digest(&name)[..8]));
         Self { case: Case { name, ..Case::default() }, random, dtype }
     }
 

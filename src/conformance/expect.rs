@@ -10,7 +10,7 @@ use super::{
     digests,
     observe::{Observation, Value},
 };
-use crate::literal::Literal;
+use crate::base::literal::Literal;
 
 /// A line of `lockstride run`, with only the fields that are fixed. A misspelt one would check nothing.
 #[derive(Deserialize)]

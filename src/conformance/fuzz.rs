@@ -12,7 +12,7 @@ use super::{
     sample::{Arrangement, Values},
     subject::Subject,
 };
-use crate::dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8};
+use crate::base::dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8};
 
 /// A larger value is not used again, so that a program stays quick.
 const MOST_ELEMENTS: usize = 40_000;

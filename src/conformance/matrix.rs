@@ -18,7 +18,10 @@ use super::{
     subject::{Flaw, Setting, Subject, Verdict, verdict},
     suites::Suite,
 };
-use crate::{backend::DeviceInfo, backends, dtype::DType, file};
+use crate::{
+    backends::{self, DeviceInfo},
+    base::{dtype::DType, file},
+};
 
 /// The most findings that are kept for one suite on one device.
 const FINDINGS: usize = 20;

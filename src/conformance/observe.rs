@@ -10,8 +10,8 @@ use super::{
     watch::Watched,
 };
 use crate::{
-    copies::{self, Reason},
-    error::Result,
+    base::error::Result,
+    observe::copies::{self, Reason},
     tensor::Tensor,
 };
 

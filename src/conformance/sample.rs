@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::watch::POISON;
 use crate::{
-    device::Device,
-    dtype::DType,
-    error::{Result, bail},
-    host,
-    layout::{Layout, PerDim},
-    literal::Literal,
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+        host,
+        layout::{Layout, PerDim},
+        literal::Literal,
+    },
+    runtime::Device,
     tensor::Tensor,
 };
 

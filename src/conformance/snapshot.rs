@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use crate::{
-    copies,
-    dtype::{DType, Element, with_dtype},
-    error::Result,
-    host,
-    layout::Layout,
-    literal::{self, Literal},
+    base::{
+        dtype::{DType, Element, with_dtype},
+        error::Result,
+        host,
+        layout::Layout,
+        literal::{self, Literal},
+    },
+    observe::copies,
     tensor::Tensor,
 };
 

@@ -10,11 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{case::Case, expect, observe::Observation, reference::Reference, watch::Watched};
 use crate::{
-    backend::{Backend, DeviceInfo, DeviceKind, Executor},
-    backends::cpu::{self, Level, Simd},
-    device::Device,
-    error::Result,
+    backends::{
+        Backend, DeviceInfo, DeviceKind,
+        cpu::{self, Level, Simd},
+        executor::Executor,
+    },
+    base::error::Result,
     plan::gpu::Limits,
+    runtime::Device,
 };
 
 /// Far below WebGPU's least, so that small tensors are split as large ones would be.

@@ -5,13 +5,14 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::{
-    backend::{Arithmetic, DeviceInfo, Executor, WORD},
-    device::Device,
-    dtype::DType,
-    error::Result,
-    host,
+    backends::{
+        Arithmetic, DeviceInfo,
+        executor::{Executor, WORD},
+    },
+    base::{dtype::DType, error::Result, host},
     ir::{Buffer, Op, SparseProduct},
     plan::gpu::{Launch, Limits},
+    runtime::Device,
 };
 
 /// Repeated, this is a NaN in every float dtype, and not the canonical one.

@@ -4,9 +4,11 @@ use std::{borrow::Borrow, collections::HashSet};
 
 use super::{content::Content, quoted};
 use crate::{
-    device::Device,
-    dtype::DType,
-    error::{Error, Result, bail},
+    base::{
+        dtype::DType,
+        error::{Error, Result, bail},
+    },
+    runtime::Device,
     tensor::Tensor,
 };
 

@@ -3,12 +3,14 @@
 use std::{fmt, io::Write};
 
 use crate::{
-    device::Device,
-    dtype::{DType, Element, with_dtype},
-    error::{Error, Result, bail},
-    host,
-    layout::{Layout, PerDim},
-    literal::{self, Literal},
+    base::{
+        dtype::{DType, Element, with_dtype},
+        error::{Error, Result, bail},
+        host,
+        layout::{Layout, PerDim},
+        literal::{self, Literal},
+    },
+    runtime::Device,
     tensor::Tensor,
 };
 

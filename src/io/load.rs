@@ -4,10 +4,12 @@ use std::path::Path;
 
 use super::{archive::Archive, mtx, npy, npz::Npz, quoted, safetensors::Safetensors, scipy, stream::Source};
 use crate::{
-    call::named,
-    device::Device,
-    dtype::DType,
-    error::{Result, bail},
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+    },
+    observe::call::named,
+    runtime::Device,
     sparse::SparseTensor,
     tensor::Tensor,
 };

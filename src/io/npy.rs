@@ -14,10 +14,12 @@ use super::{
     stream::{self, Source},
 };
 use crate::{
-    call::named,
-    dtype::DType,
-    error::{Error, Result, bail, error},
-    layout::Layout,
+    base::{
+        dtype::DType,
+        error::{Error, Result, bail, error},
+        layout::Layout,
+    },
+    observe::call::named,
     tensor::Tensor,
 };
 
@@ -130,7 +132,7 @@ impl Header {
             2 | 3 => 4,
             version => bail!(Unsupported, ".npy version {version} is unsupported"),
         };
-        match crate::literal::bits_of(&take(width)?) as usize {
+        match crate::base::literal::bits_of(&take(width)?) as usize {
             len @ ..=MAX_HEADER => Self::parse(&String::from_utf8_lossy(&take(len)?)),
             len => bail!(Format, "the header claims {len} bytes, and the limit is {MAX_HEADER}"),
         }

@@ -18,8 +18,8 @@ use super::{
     stream::{self, Source, unreadable},
 };
 use crate::{
-    call::named,
-    error::{Error, Result, bail, error},
+    base::error::{Error, Result, bail, error},
+    observe::call::named,
     tensor::Tensor,
 };
 

@@ -25,11 +25,13 @@ use super::{
     stream::{self, Source},
 };
 use crate::{
-    call::named,
-    dtype::DType,
-    error::{Error, Result, bail, error},
-    layout::Layout,
-    literal,
+    base::{
+        dtype::DType,
+        error::{Error, Result, bail, error},
+        layout::Layout,
+        literal,
+    },
+    observe::call::named,
     tensor::Tensor,
 };
 

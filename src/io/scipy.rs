@@ -11,12 +11,14 @@ use super::{
     quoted, stream,
 };
 use crate::{
-    call::named,
-    device::Device,
-    dtype::DType,
-    error::{Error, ErrorKind, Result, bail, error},
-    host,
-    layout::{self, PerDim},
+    base::{
+        dtype::DType,
+        error::{Error, ErrorKind, Result, bail, error},
+        host,
+        layout::{self, PerDim},
+    },
+    observe::call::named,
+    runtime::Device,
     sparse::{Compressed, SparseTensor},
     tensor::Tensor,
 };

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use crate::{
+use crate::base::{
     error::{Error, Result, error},
     file, host,
 };

@@ -2,7 +2,7 @@
 
 use std::{any::Any, ops::Range, sync::Arc};
 
-use crate::{dtype::DType, layout::Layout};
+use crate::base::{dtype::DType, layout::Layout};
 
 /// Memory on one device: an allocation, or part of one. Dropping it is safe while queued work still uses it.
 pub(crate) struct Buffer {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Function, Maths, Node, Primitive, Program};
-use crate::{
+use crate::base::{
     dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
     error::{Result, bail},
     literal::{self, Literal},

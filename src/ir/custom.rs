@@ -3,7 +3,7 @@
 use std::{ops::Range, panic::Location, sync::Arc};
 
 use super::{Buffer, Op, View};
-use crate::{dtype::DType, layout::MAX_RANK};
+use crate::base::{dtype::DType, layout::MAX_RANK};
 
 /// With the table of faults, this fills the 8 bindings that every WebGPU device has.
 pub(crate) const MAX_TENSORS: usize = 7;

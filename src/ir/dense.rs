@@ -4,7 +4,7 @@
 //! `[chunks, outputs]`. Its caller sums those in turn, so the work of one thread is bounded.
 
 use super::{Buffer, Function, Op, Primitive, View};
-use crate::{
+use crate::base::{
     dtype::DType,
     layout::Layout,
     numerics::{CHUNK, MATMUL_CHUNK, SCAN_BLOCK},

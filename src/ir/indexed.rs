@@ -1,7 +1,7 @@
 //! The ops in which data says where to read or write. Sorting, indexing and sparse structure are built from these.
 
 use super::{Buffer, Elementwise, Op, View};
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 /// A gather, `other[i] = table[i with index[i] along dim]`, or a scatter, which goes the other way.
 ///

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Maths;
-use crate::dtype::DType;
+use crate::base::dtype::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Primitive {
@@ -39,7 +39,7 @@ pub(crate) enum Primitive {
     ShiftRight,
     /// To the node's dtype, for the pairs that [`Builder`](super::Builder) uses. A NaN comes out canonical.
     Cast,
-    /// [`random_below`](crate::numerics::random_below), on four i64s.
+    /// [`random_below`](crate::base::numerics::random_below), on four i64s.
     Random,
     /// A wgpu device's own `fma`, whether or not that rounds once. Only the self-test that finds out uses it.
     #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]

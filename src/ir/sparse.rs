@@ -3,11 +3,11 @@
 use std::sync::OnceLock;
 
 use super::{Buffer, Function, Op, View};
-use crate::{dtype::DType, error::Result, host};
+use crate::base::{dtype::DType, error::Result, host};
 
 /// Consecutive runs of terms, each of which is summed to one value.
 ///
-/// Rows are cut into pieces of at most [`PIECE`](crate::numerics::PIECE) terms, so the work of one thread is
+/// Rows are cut into pieces of at most [`PIECE`](crate::base::numerics::PIECE) terms, so the work of one thread is
 /// bounded. Each piece is a whole subtree of the summation order.
 pub(crate) struct Pieces {
     /// Rising, and one more than the pieces: where each starts among the terms.

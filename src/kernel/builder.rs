@@ -4,12 +4,14 @@ use std::{fmt, panic::Location, sync::Arc};
 
 use super::{Kernel, Work};
 use crate::{
-    args::Ints,
-    call::named,
-    dtype::DType,
-    error::{Result, bail},
+    base::{
+        args::Ints,
+        dtype::DType,
+        error::{Result, bail},
+        layout::MAX_RANK,
+    },
     ir::custom::{Definition, MAX_TENSORS, Parameter, Role, Text},
-    layout::MAX_RANK,
+    observe::call::named,
     plan::gpu::GROUP,
 };
 

@@ -13,11 +13,11 @@
 //! ```
 
 use crate::{
+    base::numerics::Number,
     ir::{
         Maths,
         maths::{Code, Visitor, Word},
     },
-    numerics::Number,
 };
 
 /// f32 or f64.

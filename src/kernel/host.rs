@@ -8,11 +8,13 @@ use std::{
 };
 
 use crate::{
-    dtype::{DType, Element},
-    error::{Result, bail},
+    base::{
+        dtype::{DType, Element},
+        error::{Result, bail},
+        layout::MAX_RANK,
+        literal::bits_of,
+    },
     ir::custom::{Definition, FAULT_SLOTS, Parameter, Role, Share},
-    layout::MAX_RANK,
-    literal::bits_of,
     tensor::Tensor,
 };
 

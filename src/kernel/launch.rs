@@ -10,17 +10,19 @@ use parking_lot::Mutex;
 
 use super::{Work, builder::Body};
 use crate::{
-    args::Ints,
-    backend::{Backend, DeviceKind},
-    call::named,
-    device::recorder::{self, Kind},
-    error::{Result, bail, error},
+    backends::{Backend, DeviceKind},
+    base::{
+        args::Ints,
+        error::{Result, bail, error},
+        layout::MAX_RANK,
+        literal::Literal,
+    },
     ir::{
         Buffer, Op,
         custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter, Share},
     },
-    layout::MAX_RANK,
-    literal::Literal,
+    observe::call::named,
+    runtime::profiler::{self, Kind},
     tensor::Tensor,
 };
 
@@ -194,7 +196,7 @@ impl Kernel {
         // Only a software driver cuts loops short, and waiting for one costs little.
         let is_checked = definition.reports || device.info().kind == DeviceKind::Software;
         // The table is none of the user's transfers.
-        let upload = || recorder::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)));
+        let upload = || profiler::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)));
         let faults = &if is_checked { upload()? } else { Buffer::EMPTY };
 
         // That of the first share that failed, so that it does not depend on timing.
@@ -215,7 +217,7 @@ impl Kernel {
             return outcome.map_err(|why| why.downcast().map_or_else(|own| error!(Body, "{own}"), |ours| *ours));
         }
         if is_checked {
-            recorder::on_host(Kind::Wait, device, 0, || device.read(faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
+            profiler::on_host(Kind::Wait, device, 0, || device.read(faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
             report(definition, &tensors, &table)?;
         }
         Ok(())

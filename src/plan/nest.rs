@@ -1,14 +1,16 @@
 //! The fewest nested loops that visit an op's elements.
 
 #[cfg(test)]
-use crate::probe::{self, Fault};
+use crate::testing::faults::{self, Fault};
 use crate::{
+    base::{
+        layout::{Layout, PerDim},
+        numerics::{MATMUL_CHUNK, SCAN_BLOCK},
+    },
     ir::{
         Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Softmax, Source, SparseProduct,
         Tally,
     },
-    layout::{Layout, PerDim},
-    numerics::{MATMUL_CHUNK, SCAN_BLOCK},
 };
 
 /// The destination's place in a [`Cursor`]. Source `i` has place `1 + i`.
@@ -288,7 +290,7 @@ impl Nest {
 
 fn starts(sources: &[Source<'_>]) -> Cursor {
     #[cfg(test)]
-    if probe::is(Fault::IgnoredOffset) {
+    if faults::is(Fault::IgnoredOffset) {
         return Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.rebased().offset() as isize);
     }
     Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.offset() as isize)
@@ -296,7 +298,8 @@ fn starts(sources: &[Source<'_>]) -> Cursor {
 
 fn axis(sources: &[Source<'_>], dim: usize, size: usize, dst: isize) -> Axis {
     #[cfg(test)]
-    let dim = if probe::is(Fault::SwappedStrides) && dim < 2 && sources[0].layout().rank() > 1 { 1 - dim } else { dim };
+    let dim =
+        if faults::is(Fault::SwappedStrides) && dim < 2 && sources[0].layout().rank() > 1 { 1 - dim } else { dim };
     Axis {
         size,
         strides: Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.strides()[dim]).with(DST, dst),

@@ -20,8 +20,8 @@ mod report;
 mod trace;
 
 pub use self::report::{Entry, Profile};
-pub use crate::device::recorder::Kind;
-use crate::{call::named, device::recorder, error::Result};
+pub use crate::runtime::profiler::Kind;
+use crate::{base::error::Result, observe::call::named, runtime::profiler};
 
 /// Runs `body`, and gives its result with a profile of all that this thread asked of any device meanwhile.
 ///
@@ -32,7 +32,7 @@ use crate::{call::named, device::recorder, error::Result};
 /// That of `body`, or [`Driver`](crate::ErrorKind::Driver) if the work that it queued failed. To keep the profile of a
 /// body that fails, or to use errors of your own, pass `|| Ok(body())`.
 pub fn record<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
-    let scope = named("profile::record", recorder::Scope::open)?;
+    let scope = named("profile::record", profiler::Scope::open)?;
     let result = body()?;
     Ok((result, Profile::new(scope.start, named("profile::record", || scope.close())?)))
 }

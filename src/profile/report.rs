@@ -8,12 +8,12 @@ use std::{
 };
 
 use crate::{
-    copies::Reason,
-    device::{
+    base::units,
+    observe::copies::Reason,
+    runtime::{
         Device,
-        recorder::{Event, Kind},
+        profiler::{Event, Kind},
     },
-    units,
 };
 
 /// The total of the events that agree in device, kind, name, op and copy.

@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 
 use super::{Kind, Profile};
 use crate::{
-    call::named,
-    device::recorder::Event,
-    error::{Error, Result},
-    file,
+    base::{
+        error::{Error, Result},
+        file,
+    },
+    observe::call::named,
+    runtime::profiler::Event,
 };
 
 impl Profile {

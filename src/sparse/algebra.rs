@@ -8,15 +8,19 @@ use super::{
     join::{check_parts, joined},
 };
 use crate::{
-    args::{Int, Ints},
-    call::named,
-    dtype::DType,
-    error::{Result, bail},
-    expr::{Expr, Reduction, summed},
-    index::{self, check_shapes},
+    base::{
+        args::{Int, Ints},
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, Layout, PerDim},
+    },
     ir::Func,
-    layout::{self, Layout, PerDim},
-    tensor::Tensor,
+    observe::call::named,
+    tensor::{
+        Tensor,
+        expr::{Expr, Reduction, summed},
+        index::{self, check_shapes},
+    },
 };
 
 /// Arithmetic. Only stored entries take part, so an absent one stays 0 even against NaN or a division by 0.

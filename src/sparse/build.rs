@@ -5,14 +5,18 @@ use super::{
     order::{self, Coordinates},
 };
 use crate::{
-    args::{Int, Ints},
-    copies::Reason,
-    dtype::DType,
-    error::{Result, bail},
-    expr::Expr,
-    index::{self, Marks, Outlier, Segments, check_count},
-    layout::{self, Layout, PerDim},
-    tensor::Tensor,
+    base::{
+        args::{Int, Ints},
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, Layout, PerDim},
+    },
+    observe::copies::Reason,
+    tensor::{
+        Tensor,
+        expr::Expr,
+        index::{self, Marks, Outlier, Segments, check_count},
+    },
 };
 
 /// Building. Operands are read in any layout, and no later write to them reaches the result.

@@ -2,14 +2,20 @@
 
 use super::{SparseTensor, build::checked, copying, order::Coordinates};
 use crate::{
-    args::Ints,
-    call::named,
-    copies::{self, Reason},
-    dtype::DType,
-    error::{Result, bail},
-    index::{self, check_count, check_dtype},
-    layout::{self, Layout, PerDim},
-    tensor::Tensor,
+    base::{
+        args::Ints,
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, Layout, PerDim},
+    },
+    observe::{
+        call::named,
+        copies::{self, Reason},
+    },
+    tensor::{
+        Tensor,
+        index::{self, check_count, check_dtype},
+    },
 };
 
 /// What [`SparseTensor::to_csr`] and [`SparseTensor::to_csc`] give. For CSC, read columns for rows and rows for columns.

@@ -4,15 +4,18 @@ use std::borrow::Borrow;
 
 use super::{Pattern, SparseTensor, copying};
 use crate::{
-    args::Int,
-    call::named,
-    copies::Reason,
-    dtype::DType,
-    error::{Result, bail},
-    expr::Expr,
-    index::{self, Marks, check_alike, check_count, check_shapes},
-    layout::{self, PerDim},
-    tensor::Tensor,
+    base::{
+        args::Int,
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, PerDim},
+    },
+    observe::{call::named, copies::Reason},
+    tensor::{
+        Tensor,
+        expr::Expr,
+        index::{self, Marks, check_alike, check_count, check_shapes},
+    },
 };
 
 /// Parts and wholes. Each result has its own copy of the entries, and operands must have one dtype and one device.

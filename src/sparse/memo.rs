@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(super) struct Memo<K, V>(Mutex<Vec<(K, Arc<V>)>>);
 

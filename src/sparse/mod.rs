@@ -14,16 +14,18 @@ use std::{fmt, sync::Arc};
 
 use self::{memo::Memo, pattern::Pattern};
 use crate::{
-    args::{Int, Ints},
-    call::named,
-    copies::{self, Reason},
-    device::Device,
-    dtype::DType,
-    error::{Result, bail},
-    expr::Expr,
-    index,
-    layout::{self, Layout, PerDim},
-    tensor::Tensor,
+    base::{
+        args::{Int, Ints},
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, Layout, PerDim},
+    },
+    observe::{
+        call::named,
+        copies::{self, Reason},
+    },
+    runtime::Device,
+    tensor::{Tensor, expr::Expr, index},
 };
 
 /// An immutable tensor that stores only some of its entries. Cloning it is cheap.

@@ -1,11 +1,13 @@
 //! The row-major order of coordinates, in a shape of any size.
 
 use crate::{
-    device::Device,
-    error::Result,
-    expr::Expr,
-    index::{self, Keys},
-    tensor::Tensor,
+    base::error::Result,
+    runtime::Device,
+    tensor::{
+        Tensor,
+        expr::Expr,
+        index::{self, Keys},
+    },
 };
 
 /// Lists of `count` coordinates, each with the size of its dimension. The slowest comes first.

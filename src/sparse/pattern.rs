@@ -7,11 +7,15 @@ use super::{
     order::{self, Coordinates},
 };
 use crate::{
-    device::Device,
-    error::{Result, bail},
-    index::{self, MAX_COUNT, Segments},
-    layout::PerDim,
-    tensor::Tensor,
+    base::{
+        error::{Result, bail},
+        layout::PerDim,
+    },
+    runtime::Device,
+    tensor::{
+        Tensor,
+        index::{self, MAX_COUNT, Segments},
+    },
 };
 
 /// Distinct entries in row-major order. An `order` names its dimensions, the slowest first.

@@ -2,16 +2,21 @@
 
 use super::{SparseTensor, convert::last_of_matrix};
 use crate::{
-    backend::DeviceKind,
-    call::named,
-    device::Device,
-    dtype::DType,
-    error::{Result, bail},
-    expr::Reduction,
-    index::{self, check_alike, check_count},
+    backends::DeviceKind,
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, PerDim, Product},
+    },
     ir::{Entries, Primitive},
-    layout::{self, PerDim, Product},
-    tensor::{MatmulOptions, Tensor, sealed},
+    observe::call::named,
+    runtime::Device,
+    tensor::{
+        MatmulOptions, Tensor,
+        expr::Reduction,
+        index::{self, check_alike, check_count},
+        sealed,
+    },
 };
 
 /// The most elements of each factor that a sampled product gathers at a time: enough to fill a GPU, and few enough

@@ -2,13 +2,15 @@
 
 use super::Tensor;
 use crate::{
-    args::{Int, Ints},
-    call::named,
-    device::Device,
-    dtype::{DType, Element},
-    error::{Result, bail},
-    expr::Expr,
-    layout::Layout,
+    base::{
+        args::{Int, Ints},
+        dtype::{DType, Element},
+        error::{Result, bail},
+        layout::Layout,
+    },
+    observe::call::named,
+    runtime::Device,
+    tensor::expr::Expr,
 };
 
 /// Each of these fails if the shape has a negative size or passes a limit, or if memory runs out.

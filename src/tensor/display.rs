@@ -4,12 +4,14 @@ use std::fmt;
 
 use super::Tensor;
 use crate::{
-    backend::Backend,
-    copies,
-    dtype::{DType, Element, with_dtype},
-    error::Result,
-    layout::PerDim,
-    literal::{self, Literal},
+    backends::Backend,
+    base::{
+        dtype::{DType, Element, with_dtype},
+        error::Result,
+        layout::PerDim,
+        literal::{self, Literal},
+    },
+    observe::copies,
 };
 
 /// Of a tensor with more elements than this, only [`EDGE`] at each end of each dimension are shown.

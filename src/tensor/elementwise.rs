@@ -2,11 +2,10 @@
 
 use super::Tensor;
 use crate::{
-    call::named,
-    dtype::DType,
-    error::Result,
-    expr::Expr,
+    base::{dtype::DType, error::Result},
     ir::{Func, Maths},
+    observe::call::named,
+    tensor::expr::Expr,
 };
 
 macro_rules! eager {

@@ -2,13 +2,15 @@
 
 use super::Tensor;
 use crate::{
-    call::named,
-    dtype::DType,
-    error::{Result, bail},
-    expr::{Reduction, widen_and_finish},
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+        layout::{Layout, Product},
+        numerics::MATMUL_CHUNK,
+    },
     ir::{Function, Matmul, Op, Primitive},
-    layout::{Layout, Product},
-    numerics::MATMUL_CHUNK,
+    observe::call::named,
+    tensor::expr::{Reduction, widen_and_finish},
 };
 
 /// The right operand of [`Tensor::matmul`]: a [`Tensor`] or a [`SparseTensor`](crate::SparseTensor).

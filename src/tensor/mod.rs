@@ -1,11 +1,15 @@
 //! Dense tensors: the handle, what it tells about itself, and copying it.
 
 mod create;
+pub(crate) mod digest;
 mod display;
 mod elementwise;
+pub(crate) mod expr;
+pub(crate) mod index;
 mod matmul;
 #[cfg(feature = "ndarray")]
 mod ndarray;
+pub(crate) mod random;
 mod shorthand;
 mod transfer;
 mod views;
@@ -20,13 +24,13 @@ pub use self::{
     workspace::Workspace,
 };
 use crate::{
-    call::named,
-    copies::{self, Reason},
-    device::Device,
-    dtype::DType,
-    error::Result,
+    base::{dtype::DType, error::Result, layout::Layout},
     ir::{Buffer, View},
-    layout::Layout,
+    observe::{
+        call::named,
+        copies::{self, Reason},
+    },
+    runtime::Device,
 };
 
 /// A strided view of elements on a device. Names and meanings are PyTorch's.

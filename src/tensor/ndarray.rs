@@ -4,12 +4,14 @@ use ndarray::{Array, ArrayRef, Dimension, IxDyn};
 
 use super::Tensor;
 use crate::{
-    call::named,
-    device::Device,
-    dtype::Element,
-    error::{Result, bail, error},
-    host,
-    layout::Layout,
+    base::{
+        dtype::Element,
+        error::{Result, bail, error},
+        host,
+        layout::Layout,
+    },
+    observe::call::named,
+    runtime::Device,
 };
 
 /// Conversions to and from [`ndarray`] 0.17, with the cargo feature of that name.

@@ -2,15 +2,16 @@
 
 use super::Tensor;
 use crate::{
-    args::Int,
-    call::named,
-    device::Device,
-    dtype::DType,
-    error::{Result, bail},
-    expr::Expr,
-    host,
+    base::{
+        args::Int,
+        dtype::DType,
+        error::{Result, bail},
+        host, layout,
+    },
     ir::Func,
-    layout,
+    observe::call::named,
+    runtime::Device,
+    tensor::expr::Expr,
 };
 
 /// Shorthands for other calls, whose errors they have too.

@@ -4,13 +4,17 @@ use std::ops::Range;
 
 use super::Tensor;
 use crate::{
-    backend::WORD,
-    call::named,
-    copies::{self, Reason},
-    device::Device,
-    dtype::Element,
-    error::{Result, bail},
-    layout::Layout,
+    backends::executor::WORD,
+    base::{
+        dtype::Element,
+        error::{Result, bail},
+        layout::Layout,
+    },
+    observe::{
+        call::named,
+        copies::{self, Reason},
+    },
+    runtime::Device,
 };
 
 /// Transfers. They take any layout, and move no more than its elements, and those of an expanded view once.

@@ -2,11 +2,12 @@
 
 use super::Tensor;
 use crate::{
-    args::{Int, Ints, SliceBound, dims_or_all},
-    call::named,
-    copies::Reason,
-    error::Result,
-    layout::Layout,
+    base::{
+        args::{Int, Ints, SliceBound, dims_or_all},
+        error::Result,
+        layout::Layout,
+    },
+    observe::{call::named, copies::Reason},
 };
 
 /// Views. None copies, except that `reshape` and `flatten` do when they must.

@@ -4,12 +4,14 @@ use std::{fmt, sync::Arc};
 
 use super::Tensor;
 use crate::{
-    args::Ints,
-    call::named,
-    device::Device,
-    dtype::DType,
-    error::{Result, bail},
-    layout::Layout,
+    base::{
+        args::Ints,
+        dtype::DType,
+        error::{Result, bail},
+        layout::Layout,
+    },
+    observe::call::named,
+    runtime::Device,
 };
 
 /// Memory for the largest shape, from which one contiguous tensor at a time is taken without allocating.

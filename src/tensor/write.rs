@@ -2,13 +2,17 @@
 
 use super::Tensor;
 use crate::{
-    call::named,
-    copies::{self, Reason},
-    dtype::DType,
-    error::{Result, bail},
-    expr::Expr,
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+        layout,
+    },
     ir::Func,
-    layout,
+    observe::{
+        call::named,
+        copies::{self, Reason},
+    },
+    tensor::expr::Expr,
 };
 
 macro_rules! updates {

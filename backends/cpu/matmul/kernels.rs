@@ -6,7 +6,7 @@ use crate::{
         simd::{Isa, Simd, with_isa},
         vector::{COLUMNS, Lane, MOST_LANES, Vector, keep_in_order},
     },
-    numerics::MATMUL_BLOCK,
+    base::numerics::MATMUL_BLOCK,
 };
 
 /// The rows of a whole register tile. With two vectors in each they leave just enough of 16 registers for the
@@ -145,7 +145,7 @@ impl<T: Lane> Kernels<T> {
 /// The strip has `R` rows and panels of `W` vectors, and no other thread uses its sums.
 unsafe fn strip<I: Isa, T: Lane, const FUSED: bool, const R: usize, const W: usize>(strip: &Strip<T>) {
     #[cfg(test)]
-    crate::probe::reach(format_args!("matmul of {R} rows and {W} vectors"));
+    crate::testing::faults::reach(format_args!("matmul of {R} rows and {W} vectors"));
     I::run(
         #[inline(always)]
         // SAFETY: the caller's promise.
@@ -277,7 +277,7 @@ fn serial<I: Isa, T: Lane, const FUSED: bool>(left: &[T], right: &[T]) -> T {
 /// Both factors have as many rows as [`Kernels::inner_products`] says.
 unsafe fn inner<I: Isa, T: Lane, const FUSED: bool>(block: Inner<T>, sums: &mut [T; MOST_INNER]) {
     #[cfg(test)]
-    crate::probe::reach(format_args!("inner products, with a shared row: {}", block.left.pitch == 0));
+    crate::testing::faults::reach(format_args!("inner products, with a shared row: {}", block.left.pitch == 0));
     I::run(
         #[inline(always)]
         // SAFETY: the caller's promise.

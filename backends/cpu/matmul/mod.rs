@@ -20,7 +20,7 @@ use super::{
     vector::Lane,
 };
 use crate::{
-    dtype::DType,
+    base::dtype::DType,
     ir::{Matmul, Primitive},
     plan::{Axis, Cursor, DST, Nest, count, locate},
 };

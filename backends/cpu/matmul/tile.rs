@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     backends::cpu::{cache::CACHE_LINE, vector::Lane},
-    numerics::{MATMUL_BLOCK, MATMUL_CHUNK},
+    base::numerics::{MATMUL_BLOCK, MATMUL_CHUNK},
 };
 
 /// The bytes of the right factor that are packed at a time. They stay in the second-level cache.
@@ -69,7 +69,7 @@ impl<T: Lane> Tile<'_, T> {
         let in_place = self.dst.in_place().filter(|_| whole == columns);
         let sums = in_place.unwrap_or(Rows { start: self.part(Part::Sums), pitch: padded::<T>(whole) as isize });
         #[cfg(test)]
-        crate::probe::reach(format_args!("matmul {method:?}, in place: {}", in_place.is_some()));
+        crate::testing::faults::reach(format_args!("matmul {method:?}, in place: {}", in_place.is_some()));
         // SAFETY: the caller's promise.
         unsafe {
             match method {
@@ -96,7 +96,7 @@ impl<T: Lane> Tile<'_, T> {
         let is_across =
             self.left.in_place::<T>().is_none() && self.left.transposed().in_place::<T>().is_some() && columns <= width;
         #[cfg(test)]
-        crate::probe::reach(format_args!("matmul reads across the left factor: {is_across}"));
+        crate::testing::faults::reach(format_args!("matmul reads across the left factor: {is_across}"));
         let most = match self.left.in_place::<T>() {
             Some(_) => most,
             None if is_across => MATMUL_BLOCK,

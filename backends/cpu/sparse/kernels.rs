@@ -9,8 +9,8 @@ use crate::{
         stored::Stored,
         vector::{Lane, MOST_LANES, Vector, keep_in_order},
     },
+    base::numerics::{BLOCK, Number},
     ir::Target,
-    numerics::{BLOCK, Number},
 };
 
 /// How many entries ahead a wide strip prefetches the dense row.
@@ -97,7 +97,10 @@ unsafe fn sum<
     strip: &Strip<'_, S::Number>,
 ) {
     #[cfg(test)]
-    crate::probe::reach(format_args!("sparse strip of {W}, in vectors: {}, packed: {IS_COLUMN}", V::LANES > 1));
+    crate::testing::faults::reach(format_args!(
+        "sparse strip of {W}, in vectors: {}, packed: {IS_COLUMN}",
+        V::LANES > 1
+    ));
     let mut strip = strip.clone();
     I::run(
         #[inline(always)]

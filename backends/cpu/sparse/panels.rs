@@ -48,7 +48,7 @@ impl Panels {
             return None;
         }
         #[cfg(test)]
-        crate::probe::reach(format_args!("sparse panels, whole ones: {}", columns.size >= width));
+        crate::testing::faults::reach(format_args!("sparse panels, whole ones: {}", columns.size >= width));
         let (mut panels, whole) = (Self { memory: Memory::new(bytes).ok()?, nests: Vec::new() }, columns.size / width);
         for (first, width, count) in [(0, width, whole), (whole * width, columns.size % width, 1)] {
             if width == 0 || count == 0 {

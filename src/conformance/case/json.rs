@@ -6,8 +6,10 @@ use serde_json::Value;
 use super::Failure;
 use crate::{
     DType, Element, ErrorKind, Tensor,
-    dtype::with_dtype,
-    literal::{self, Literal},
+    base::{
+        dtype::with_dtype,
+        literal::{self, Literal},
+    },
 };
 
 /// The element that a JSON value stands for. A string such as `"0x7fc00001"` gives the bits themselves.

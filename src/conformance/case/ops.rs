@@ -3,11 +3,9 @@
 use super::{Failure, Item, Scope, fields::Fields, json};
 use crate::{
     DType, Expr, Generator, Tensor,
+    base::{dtype::with_dtype, error::bail, literal::Literal},
     conformance::sample::{Placement, Values},
-    dtype::with_dtype,
-    error::bail,
     io::{LoadOptions, Loaded},
-    literal::Literal,
 };
 
 type Draw = Box<dyn FnOnce(usize) -> crate::Result<Vec<u64>>>;

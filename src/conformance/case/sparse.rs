@@ -3,9 +3,8 @@
 use super::{Failure, Item, Scope, fields::Fields};
 use crate::{
     SparseTensor, Tensor,
+    base::{error::error, host},
     conformance::sample::{self, Placement},
-    error::error,
-    host,
 };
 
 impl Scope<'_> {

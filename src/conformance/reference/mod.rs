@@ -9,15 +9,17 @@ use smallvec::SmallVec;
 
 use self::scalar::{apply, call, cast, evaluate, fused, integer};
 use crate::{
-    backend::Executor,
-    dtype::DType,
-    error::Result,
-    host,
+    backends::executor::Executor,
+    base::{
+        dtype::DType,
+        error::Result,
+        host,
+        layout::{Layout, PerDim},
+    },
     ir::{
         Buffer, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search, Softmax,
         SparseProduct, Tally, View,
     },
-    layout::{Layout, PerDim},
     plan::gpu::Launch,
 };
 

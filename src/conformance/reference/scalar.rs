@@ -3,9 +3,11 @@
 use half::{bf16, f16};
 
 use crate::{
-    dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+    base::{
+        dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+        numerics::random_below,
+    },
     ir::{Function, Maths, Node, Primitive, Program},
-    numerics::random_below,
 };
 
 pub(super) fn evaluate(function: &Function, inputs: &[u64]) -> u64 {
@@ -54,7 +56,7 @@ pub(super) fn call(function: Maths, dtype: DType, operands: [u64; 2]) -> u64 {
 /// `a * b + c` in f32 or f64, rounded once.
 pub(super) fn fused(dtype: DType, a: u64, b: u64, c: u64) -> u64 {
     match dtype {
-        F32 => crate::numerics::Number::mul_add(
+        F32 => crate::base::numerics::Number::mul_add(
             f32::from_bits(a as u32),
             f32::from_bits(b as u32),
             f32::from_bits(c as u32),

@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::{Sweep, around};
 use crate::{
+    base::dtype::DType,
     conformance::sample::{
         Arrangement::{Aligned, Contiguous, Expanded, Padded, Permuted, Reversed, Stepped, Transposed},
         Placement, Values,
     },
-    dtype::DType,
 };
 
 pub(super) fn product(sweep: &mut Sweep) {

@@ -4,11 +4,11 @@ use serde_json::{Value as Json, json};
 
 use super::Sweep;
 use crate::{
+    base::dtype::DType,
     conformance::{
         draft::{Draft, joined},
         sample::{Arrangement, EDGES, Placement, Values},
     },
-    dtype::DType,
 };
 
 const SHAPE: [usize; 3] = [3, 5, 7];
@@ -71,7 +71,7 @@ pub(super) fn creation(sweep: &mut Sweep) {
 
 /// Nearly all values of an integer dtype.
 fn range(dtype: DType) -> Json {
-    let (lowest, highest) = crate::literal::range(dtype);
+    let (lowest, highest) = crate::base::literal::range(dtype);
     json!({"low": lowest as i64, "high": (highest as i64).max(2)})
 }
 

@@ -4,11 +4,11 @@ use serde_json::{Value as Json, json};
 
 use super::Sweep;
 use crate::{
+    base::dtype::DType,
     conformance::{
         draft::Draft,
         sample::{Arrangement, Placement, Values},
     },
-    dtype::DType,
 };
 
 pub(super) fn known(sweep: &mut Sweep) {

@@ -4,6 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::Sweep;
 use crate::{
+    base::dtype::DType,
     conformance::{
         draft::Draft,
         sample::{
@@ -11,7 +12,6 @@ use crate::{
             EDGES, Values,
         },
     },
-    dtype::DType,
 };
 
 /// Where a function overflows, goes subnormal, changes its method, or cancels. The last two are the f32 and the f64

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Sweep, around};
 use crate::{
+    base::dtype::DType::{I32, I64},
     conformance::{
         draft::Draft,
         sample::{
@@ -11,7 +12,6 @@ use crate::{
             Placement, Values,
         },
     },
-    dtype::DType::{I32, I64},
 };
 
 /// Indices below `bound`, which are i32 in every other case.

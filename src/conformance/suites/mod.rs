@@ -21,7 +21,7 @@ use super::{
     draft::Draft,
     sample::{Arrangement, Placement},
 };
-use crate::dtype::DType::{self, BF16, F16, F32, F64, I32, I64, U8};
+use crate::base::dtype::DType::{self, BF16, F16, F32, F64, I32, I64, U8};
 
 /// Cases that are reported together.
 pub struct Suite {

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Suite, Sweep, around};
 use crate::{
+    base::{dtype::DType, error::Result},
     conformance::{
         draft::Draft,
         sample::{
@@ -14,8 +15,6 @@ use crate::{
         },
         subject::Subject,
     },
-    dtype::DType,
-    error::Result,
     io,
 };
 

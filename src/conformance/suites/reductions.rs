@@ -3,11 +3,11 @@
 use serde_json::{Value as Json, json};
 
 use super::{Sweep, around};
+use crate::base::dtype::DType;
 use crate::conformance::sample::{
     Arrangement::{Aligned, Contiguous, Expanded, Padded, Reversed, Stepped, Transposed},
     Placement, Values,
 };
-use crate::dtype::DType;
 
 fn add(sweep: &mut Sweep, shape: &[usize], placement: Placement, values: Values, dims: &[i64], extra: Json) {
     let op = sweep.op;

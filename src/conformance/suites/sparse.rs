@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::Sweep;
 use crate::{
+    base::dtype::DType::{Bool, F32, I32, I64},
     conformance::{
         draft::Draft,
         sample::{
@@ -11,7 +12,6 @@ use crate::{
             Placement, Values,
         },
     },
-    dtype::DType::{Bool, F32, I32, I64},
 };
 
 const SHORT: &[usize] = &[3, 0, 7, 1];

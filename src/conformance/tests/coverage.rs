@@ -14,7 +14,7 @@ use crate::{
     },
     ir::{Builder, Func, Node, Primitive, Program},
     plan::gpu::{Kernel, Limits, Pattern, tests::Watched},
-    probe,
+    testing::faults,
 };
 
 fn source(path: &str) -> String {
@@ -162,11 +162,11 @@ fn every_path_of_the_cpu_backend_has_a_case_at_each_level() {
     let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
     for level in Level::ALL.into_iter().filter(|level| level.is_supported()) {
         let alone = Subject::new(&info, Box::new(cpu::open(1, Simd::up_to(level)).unwrap()));
-        probe::REACHED.set(Some(BTreeSet::new()));
+        faults::REACHED.set(Some(BTreeSet::new()));
         for suite in &suites {
             suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
         }
-        let (paths, reached) = (cpu_paths(level), probe::REACHED.take().unwrap());
+        let (paths, reached) = (cpu_paths(level), faults::REACHED.take().unwrap());
         assert_eq!(paths.symmetric_difference(&reached).collect::<Vec<_>>(), [""; 0], "with {level}");
     }
 }

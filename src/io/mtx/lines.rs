@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::{
-    error::{Result, bail},
+    base::error::{Result, bail},
     io::stream::{Source, unreadable},
 };
 

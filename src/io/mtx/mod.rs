@@ -6,7 +6,7 @@ mod write;
 
 pub(super) use self::read::read;
 pub use self::write::{MtxOptions, save_mtx, save_sparse_mtx};
-use crate::literal::Literal;
+use crate::base::literal::Literal;
 
 /// Which entries of a matrix a Matrix Market file leaves out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

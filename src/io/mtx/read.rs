@@ -4,18 +4,20 @@ use std::collections::HashSet;
 
 use super::{Symmetry, lines::Lines};
 use crate::{
-    device::Device,
-    dtype::DType,
-    error::{Error, Result, bail, error},
-    host,
+    base::{
+        dtype::DType,
+        error::{Error, Result, bail, error},
+        host,
+        layout::{self, PerDim},
+        literal::Literal,
+    },
     io::{
         Loaded,
         content::{Content, Stored},
         quoted,
         stream::{Source, append},
     },
-    layout::{self, PerDim},
-    literal::Literal,
+    runtime::Device,
     sparse::SparseTensor,
     tensor::Tensor,
 };

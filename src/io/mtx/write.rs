@@ -9,15 +9,17 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::Symmetry;
 use crate::{
-    call::named,
-    dtype::DType,
-    error::{Error, Result, bail},
-    host,
+    base::{
+        dtype::DType,
+        error::{Error, Result, bail},
+        host,
+        literal::Literal,
+    },
     io::{
         content::{self, Stored},
         stream,
     },
-    literal::Literal,
+    observe::call::named,
     sparse::SparseTensor,
     tensor::Tensor,
 };

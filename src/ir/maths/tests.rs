@@ -2,7 +2,7 @@
 
 use super::{Maths, Word};
 use crate::{
-    dtype::DType,
+    base::dtype::DType,
     ir::{Node, Primitive, Program},
     testing::Random,
 };

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Code, Maths, Visitor, Word};
 use crate::{
-    dtype::DType,
+    base::dtype::DType,
     ir::{Builder, Primitive, Program},
 };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Code, GROUP, Planner, Window, parts::MAX_PER_LAUNCH};
 use crate::{
-    error::Result,
+    base::error::Result,
     ir::{
         View,
         custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter},

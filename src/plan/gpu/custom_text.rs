@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    dtype::DType,
-    error::{Error, error},
+    base::{
+        dtype::DType,
+        error::{Error, error},
+    },
     ir::{
         Builder, Func, Maths, Program,
         custom::{Text, Texts},

@@ -4,7 +4,7 @@
 
 use super::{Kernel, OWN_SCALARS, Pattern, custom_text::Helper};
 use crate::{
-    dtype::DType,
+    base::dtype::DType,
     ir::{Node, Primitive, Program},
 };
 

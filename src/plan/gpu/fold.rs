@@ -6,11 +6,9 @@ use super::{
     staging::{Stage, as_copy},
 };
 use crate::{
-    copies::{self, Reason},
-    error::Result,
+    base::{error::Result, layout::Layout, numerics::LANES},
     ir::{Fold, Function, Reduce, Scan},
-    layout::Layout,
-    numerics::LANES,
+    observe::copies::{self, Reason},
     plan::{DST, EXTRA, Nest, count},
 };
 

@@ -8,8 +8,7 @@ use super::{
     parts::{Operands, Slot, Work},
 };
 use crate::{
-    dtype::DType,
-    error::Result,
+    base::{dtype::DType, error::Result},
     ir::{Builder, Func, Function, Indexed, Search, Tally},
     plan::Nest,
 };

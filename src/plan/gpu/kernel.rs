@@ -5,9 +5,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{
-    dtype::DType,
+    base::{
+        dtype::DType,
+        numerics::{BLOCK, LANES, MATMUL_BLOCK},
+    },
     ir::{MAX_SOURCES, Primitive, Program},
-    numerics::{BLOCK, LANES, MATMUL_BLOCK},
 };
 
 /// Threads in a workgroup: the most that every WebGPU device has.

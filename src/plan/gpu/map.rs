@@ -5,9 +5,9 @@ use super::{
     parts::{Operands, Slot, Work, split},
 };
 #[cfg(test)]
-use crate::probe::{self, Fault};
+use crate::testing::faults::{self, Fault};
 use crate::{
-    error::Result,
+    base::error::Result,
     ir::Map,
     plan::{Axis, EXTRA, Nest, count},
 };
@@ -67,7 +67,7 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
     for (place, Slot { buffer, size, .. }) in operands.places() {
         let starts = nest.outer[1..].iter().map(|axis| axis.strides).chain([nest.start]);
         #[cfg(test)]
-        let starts = starts.skip(if probe::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
+        let starts = starts.skip(if faults::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
         packed[place] =
             buffer.is_some() && (4..=WIDE).contains(&(size * width)) && is_packed(place, width, &nest.outer[0], starts);
     }

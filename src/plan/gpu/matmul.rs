@@ -7,7 +7,7 @@ use super::{
     staging::{Stage, as_copy},
 };
 use crate::{
-    error::Result,
+    base::error::Result,
     ir::{Function, Matmul, View},
     plan::{Nest, count},
 };

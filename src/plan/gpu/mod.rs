@@ -27,7 +27,7 @@ pub(crate) use self::{
     kernel::{BINS, GROUP, Kernel, OWN_SCALARS, Operand, Pattern},
 };
 use crate::{
-    error::{Result, bail},
+    base::error::{Result, bail},
     ir::{Buffer, Op},
     plan::{Axis, Cursor},
 };

@@ -6,12 +6,14 @@ use smallvec::SmallVec;
 
 use super::{Code, Kernel, Operand, Pattern, Planner, Window, half};
 #[cfg(test)]
-use crate::probe::{self, Fault};
+use crate::testing::faults::{self, Fault};
 use crate::{
-    dtype::DType,
-    error::Result,
+    base::{
+        dtype::DType,
+        error::Result,
+        layout::{MAX_RANK, gcd, span},
+    },
     ir::{Buffer, Function, Source, View},
-    layout::{MAX_RANK, gcd, span},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
 };
 
@@ -162,7 +164,7 @@ impl<'a> Planner<'a, '_> {
         for (place, slot, bytes) in covers {
             nest.start.0[place] -= (bytes.start / slot.size) as isize;
             #[cfg(test)]
-            if probe::is(Fault::AbsolutePositions) && place != DST {
+            if faults::is(Fault::AbsolutePositions) && place != DST {
                 nest.start.0[place] += (bytes.start / slot.size) as isize;
             }
             match slot.buffer {

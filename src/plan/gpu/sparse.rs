@@ -8,9 +8,11 @@ use super::{
     parts::{MAX_PER_LAUNCH, Operands, Slot, Work},
 };
 use crate::{
-    error::Result,
+    base::{
+        error::Result,
+        layout::{PerDim, span},
+    },
     ir::{Entries, Function, Pieces, SparseProduct, Target},
-    layout::{PerDim, span},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count, locate},
 };
 

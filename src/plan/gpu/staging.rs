@@ -10,11 +10,9 @@ use super::{
     parts::{Arrange, Operands, Slot, split},
 };
 use crate::{
-    copies::{self, Reason},
-    dtype::DType,
-    error::Result,
+    base::{dtype::DType, error::Result, layout::PerDim},
     ir::{Buffer, Function, View},
-    layout::PerDim,
+    observe::copies::{self, Reason},
     plan::{Axis, Cursor, DST, Nest, count, locate},
 };
 

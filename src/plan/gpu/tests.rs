@@ -11,9 +11,9 @@ use super::{
 };
 use crate::{
     Backend, DType, Device, ErrorKind, Result, Tensor,
-    backend::Executor,
-    backends, copies,
+    backends::{self, executor::Executor},
     ir::{Buffer, Op},
+    observe::copies,
 };
 
 const ROOMY: Limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped: true };

@@ -1,7 +1,8 @@
 //! Work that, under tight limits, takes every kind of kernel and every primitive.
 
 use crate::{
-    DType, Device, Expr, Generator, MatmulOptions, Result, SparseTensor, Tensor, ir::Func, numerics::PHILOX_VECTORS,
+    DType, Device, Expr, Generator, MatmulOptions, Result, SparseTensor, Tensor, base::numerics::PHILOX_VECTORS,
+    ir::Func,
 };
 
 /// A batch with rows of the given lengths, and with values from the start of `flat`.

@@ -1,0 +1,159 @@
+//! The one error type.
+
+use std::{fmt, io};
+
+/// The result of every call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A refused or failed call. It prints the operation and the values at fault.
+///
+/// Match on [`kind`](Self::kind): the wording of messages may change.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{op}: {message}")]
+pub struct Error {
+    kind: ErrorKind,
+    op: &'static str,
+    message: String,
+    io_kind: Option<io::ErrorKind>,
+}
+
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A shape is malformed, or shapes do not fit together.
+    Shape,
+    /// A dimension does not exist or is named twice.
+    Dim,
+    /// An index or a range lies outside a dimension or the storage.
+    Index,
+    /// Another argument has a value that makes no sense, such as a step of 0.
+    Argument,
+    /// Strides cannot express the shape, so it would take a copy.
+    View,
+    /// The destination of a write has two indices that share an element.
+    Overlap,
+    /// The call would copy, inside [`copies::forbid`](crate::copies::forbid).
+    Copy,
+    /// A tensor from the [`Workspace`](crate::Workspace) is still alive, or the CPU body of a kernel called the library.
+    InUse,
+    /// Dtypes differ, or a value does not fit its dtype.
+    DType,
+    /// Operands are on different devices.
+    Device,
+    /// A backend or device is not present.
+    Unavailable,
+    /// The input is valid, but the library cannot handle it.
+    Unsupported,
+    /// A size passes a limit of the library or the device.
+    Limit,
+    /// The host or the device has no memory left.
+    OutOfMemory,
+    /// A driver or a kernel compiler failed.
+    Driver,
+    /// A [`Kernel`](crate::kernel::Kernel) has no body for the device's backend.
+    MissingBody,
+    /// Its body does not compile.
+    Compile,
+    /// Its CPU body gave an error of its own.
+    Body,
+    /// A file could not be read or written.
+    Io,
+    /// A file's content is malformed.
+    Format,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
+        Self { kind, op: "lockstride", message, io_kind: None }
+    }
+
+    pub(crate) fn io(why: impl Into<io::Error>) -> Self {
+        let why = why.into();
+        Self { io_kind: Some(why.kind()), ..Self::new(ErrorKind::Io, why.to_string()) }
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The public operation that was called, such as `"view"`.
+    pub fn op(&self) -> &'static str {
+        self.op
+    }
+
+    /// For an [`Io`](ErrorKind::Io) error, what the system reported.
+    ///
+    /// ```
+    /// let error = lockstride::io::load("absent.npy", &lockstride::Device::best()?).unwrap_err();
+    /// assert_eq!(error.io_kind(), Some(std::io::ErrorKind::NotFound));
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.io_kind
+    }
+
+    /// The message without the operation.
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn in_op(self, op: &'static str) -> Self {
+        Self { op, ..self }
+    }
+
+    /// Adds a sentence.
+    pub(crate) fn and(mut self, advice: &str) -> Self {
+        self.message = format!("{}. {advice}", self.message);
+        self
+    }
+
+    /// Puts `place`, such as a file or a line, before the message.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}
+
+/// Prints the short word that `lockstride run` reports.
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Shape => "shape",
+            Self::Dim => "dim",
+            Self::Index => "index",
+            Self::Argument => "argument",
+            Self::View => "view",
+            Self::Overlap => "overlap",
+            Self::Copy => "copy",
+            Self::InUse => "in_use",
+            Self::DType => "dtype",
+            Self::Device => "device",
+            Self::Unavailable => "unavailable",
+            Self::Unsupported => "unsupported",
+            Self::Limit => "limit",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Driver => "driver",
+            Self::MissingBody => "missing_body",
+            Self::Compile => "compile",
+            Self::Body => "body",
+            Self::Io => "io",
+            Self::Format => "format",
+        })
+    }
+}
+
+macro_rules! error {
+    ($kind:ident, $($message:tt)+) => {
+        $crate::base::error::Error::new($crate::base::error::ErrorKind::$kind, format!($($message)+))
+    };
+}
+
+macro_rules! bail {
+    ($($error:tt)+) => {
+        return Err($crate::base::error::error!($($error)+))
+    };
+}
+
+pub(crate) use {bail, error};

@@ -1,0 +1,74 @@
+//! The public call that this thread is in. Copies and profiles are laid at its door.
+
+use std::{any::Any, cell::Cell, panic::Location};
+
+use crate::base::error::{Result, error};
+
+/// An op's name, and where it was called from.
+pub(crate) type Call = (&'static str, &'static Location<'static>);
+
+/// What an open profile times.
+pub(crate) enum Span {
+    Call,
+    /// A backend's wait in the middle of a launch, which is no overhead of that launch.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "no backend stalls"))]
+    Stall,
+}
+
+/// Starts a span, which lasts until its result is dropped.
+pub(crate) type Observer = fn(Span) -> Option<Box<dyn Any>>;
+
+thread_local! {
+    pub(crate) static OBSERVER: Cell<Option<Observer>> = const { Cell::new(None) };
+    static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
+    /// Whether this thread runs users' CPU bodies, during which their device is locked.
+    static IN_KERNEL: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn current() -> Option<Call> {
+    CURRENT.get()
+}
+
+pub(crate) fn observe(span: Span) -> Option<Box<dyn Any>> {
+    OBSERVER.get()?(span)
+}
+
+/// Runs the body of a public operation. The outermost name wins, since that is what the user called.
+///
+/// One that may copy needs `#[track_caller]`, so that its copies name the user's line.
+#[track_caller]
+pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    if is_in_kernel() {
+        return Err(
+            error!(InUse, "the CPU body of a kernel cannot call lockstride, since its device waits for it").in_op(op)
+        );
+    }
+    let _outermost = enter((op, Location::caller()));
+    body().map_err(|error| error.in_op(op))
+}
+
+/// `None` inside another call. The span ends first, while the call is still current.
+fn enter(call: Call) -> Option<impl Sized> {
+    CURRENT.get().is_none().then(|| {
+        CURRENT.set(Some(call));
+        (observe(Span::Call), OnExit(|| CURRENT.set(None)))
+    })
+}
+
+pub(crate) fn is_in_kernel() -> bool {
+    IN_KERNEL.get()
+}
+
+/// From now on, this thread's calls are refused, since they would deadlock.
+pub(crate) fn keep_for_kernels() {
+    IN_KERNEL.set(true);
+}
+
+/// Ends a scope, even if its body panics.
+pub(crate) struct OnExit<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnExit<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}

@@ -1,0 +1,260 @@
+//! Collects one thread's events for a profile. With no scope open, each hook only reads a flag.
+
+use std::{
+    any::Any,
+    cell::{Cell, RefCell},
+    fmt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::Device;
+use crate::{
+    backends::executor::{MAX_STOPWATCHES, Stopwatch},
+    base::error::{Result, error},
+    ir::Op,
+    observe::{
+        call::{self, OnExit, Span},
+        copies::{self, Reason},
+    },
+    plan::gpu::Launch,
+};
+
+/// What time went to. Kernels are timed by their device, and the rest by the host, so the two overlap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Running a kernel.
+    Kernel,
+    /// Compiling one, or loading it from the cache on disk.
+    Compile,
+    /// The rest of a call that launched kernels: checking, planning, allocating and queueing.
+    Launch,
+    /// Moving bytes to the device.
+    Upload,
+    /// Moving them from it, to the host or to another device.
+    Download,
+    /// Waiting for the device.
+    Wait,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Kernel => "kernel",
+            Self::Compile => "compilation",
+            Self::Launch => "launch overhead",
+            Self::Upload => "upload",
+            Self::Download => "download",
+            Self::Wait => "waiting",
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Event {
+    pub kind: Kind,
+    pub name: Arc<str>,
+    pub op: &'static str,
+    pub device: Device,
+    pub copy: Option<Reason>,
+    pub bytes: u64,
+    pub launches: u64,
+    pub start: Instant,
+    /// `None` for a kernel on a device with no clock.
+    pub length: Option<Duration>,
+    /// The part of that which belongs to other events. Until it ends, this is what the profiler had at its start.
+    pub nested: Duration,
+}
+
+#[derive(Default)]
+struct Profiler {
+    scopes: usize,
+    events: Vec<Event>,
+    /// Kernels whose times are still on their devices, by their place among the events.
+    pending: Vec<(usize, Stopwatch)>,
+    /// Of the public call under way: its last device, its launches, and the host's time that other events have.
+    device: Option<Device>,
+    launches: u64,
+    nested: Duration,
+}
+
+thread_local! {
+    /// Off inside an event too, so that no time is counted twice.
+    static ON: Cell<bool> = const { Cell::new(false) };
+    static PROFILER: RefCell<Profiler> = RefCell::default();
+}
+
+pub(crate) fn is_on() -> bool {
+    ON.get()
+}
+
+/// Gives the event's place.
+fn push(event: Event) -> usize {
+    PROFILER.with_borrow_mut(|profiler| {
+        profiler.events.push(event);
+        profiler.events.len() - 1
+    })
+}
+
+impl Event {
+    fn starting(kind: Kind, name: &str, device: &Device, bytes: u64) -> Self {
+        Self {
+            kind,
+            name: name.into(),
+            op: call::current().map_or("lockstride", |(op, _)| op),
+            device: device.clone(),
+            copy: copies::current().filter(|_| matches!(kind, Kind::Kernel | Kind::Upload | Kind::Download)),
+            bytes,
+            launches: 0,
+            start: Instant::now(),
+            length: None,
+            nested: PROFILER.with_borrow(|profiler| profiler.nested),
+        }
+    }
+
+    /// Ends an event of the host.
+    fn end(mut self) {
+        let length = self.start.elapsed();
+        self.length = Some(length);
+        PROFILER.with_borrow_mut(|profiler| {
+            let before = self.nested;
+            self.nested = std::mem::replace(&mut profiler.nested, before + length) - before;
+        });
+        push(self);
+    }
+
+    /// Lasts until the result is dropped.
+    fn running(self) -> impl Any {
+        ON.set(false);
+        let mut event = Some(self);
+        OnExit(move || {
+            event.take().into_iter().for_each(Self::end);
+            ON.set(true);
+        })
+    }
+}
+
+/// Times `work` by the host's clock.
+pub(crate) fn on_host<T>(kind: Kind, device: &Device, bytes: usize, work: impl FnOnce() -> T) -> T {
+    let _event = is_on().then(|| Event::starting(kind, "", device, bytes as u64).running());
+    work()
+}
+
+fn observe(span: Span) -> Option<Box<dyn Any>> {
+    match span {
+        _ if !is_on() => None,
+        Span::Call => {
+            PROFILER
+                .with_borrow_mut(|profiler| (profiler.device, profiler.launches, profiler.nested) = Default::default());
+            Some(Box::new(Overhead(Instant::now())))
+        }
+        Span::Stall => {
+            let device = PROFILER.with_borrow(|profiler| profiler.device.clone())?;
+            Some(Box::new(Event::starting(Kind::Wait, "", &device, 0).running()))
+        }
+    }
+}
+
+/// Until it is dropped, the host's time that no other event has is the overhead of a public call's launches.
+struct Overhead(Instant);
+
+impl Drop for Overhead {
+    fn drop(&mut self) {
+        let length = Some(self.0.elapsed());
+        let call = PROFILER.with_borrow_mut(|profiler| (profiler.device.take(), profiler.launches, profiler.nested));
+        if let (Some(device), launches, nested) = call {
+            push(Event { start: self.0, length, launches, nested, ..Event::starting(Kind::Launch, "", &device, 0) });
+        }
+    }
+}
+
+/// Runs an op while a scope is open.
+pub(crate) fn run(device: &Device, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
+    let count = launches.len().max(1) as u64;
+    PROFILER.with_borrow_mut(|profiler| {
+        profiler.device = Some(device.clone());
+        profiler.launches += count;
+    });
+    let kernel = |name: &str| Event { launches: count, ..Event::starting(Kind::Kernel, name, device, op.bytes()) };
+    if launches.is_empty() {
+        let _event = kernel(op.name()).running();
+        return device.executing(|executor| executor.run(op, launches));
+    }
+
+    let mut names = Vec::new();
+    for launch @ Launch { code, .. } in launches {
+        let compiling = Event::starting(Kind::Compile, code.name(), device, 0);
+        if device.executing(|executor| executor.compile(launch))? {
+            compiling.end();
+        }
+        if !names.contains(&code.name()) {
+            names.push(code.name());
+        }
+    }
+    let event = Event { nested: Duration::ZERO, ..kernel(&names.join(" + ")) };
+    let (stopwatch, place) = (device.executing(|executor| executor.run_timed(op, launches))?, push(event));
+    let is_full = PROFILER.with_borrow_mut(|Profiler { pending, events, .. }| {
+        pending.extend(stopwatch.map(|stopwatch| (place, stopwatch)));
+        pending.iter().filter(|(place, _)| events[*place].device == *device).count() >= MAX_STOPWATCHES
+    });
+    // No other device, since the caller may hold this one's lock.
+    if is_full { collect(device) } else { Ok(()) }
+}
+
+/// Waits for a device, and fills in the times of its kernels.
+fn collect(device: &Device) -> Result<()> {
+    let (places, stopwatches): (Vec<_>, Vec<_>) = PROFILER.with_borrow_mut(|Profiler { pending, events, .. }| {
+        pending.extract_if(.., |(place, _)| events[*place].device == *device).unzip()
+    });
+    let times = on_host(Kind::Wait, device, 0, || device.executing(|executor| executor.read_times(stopwatches)))?;
+    PROFILER.with_borrow_mut(|Profiler { events, .. }| {
+        // The two clocks have no common zero, so the kernels go as early as their launches allow.
+        let zero = places.iter().zip(&times).filter_map(|(&at, time)| events[at].start.checked_sub(time.start)).max();
+        for (at, time) in places.into_iter().zip(times) {
+            events[at].start = zero.map_or(events[at].start, |zero| zero + time.start);
+            events[at].length = Some(time.end.saturating_sub(time.start));
+        }
+    });
+    Ok(())
+}
+
+pub(crate) struct Scope {
+    pub start: Instant,
+    first: usize,
+}
+
+impl Scope {
+    pub(crate) fn open() -> Result<Self> {
+        let first = PROFILER.try_with(|profiler| {
+            let mut profiler = profiler.borrow_mut();
+            profiler.scopes += 1;
+            profiler.events.len()
+        });
+        let first = first.map_err(|_| error!(Unavailable, "this thread is ending"))?;
+        ON.set(true);
+        call::OBSERVER.set(Some(observe));
+        Ok(Self { start: Instant::now(), first })
+    }
+
+    pub(crate) fn close(&self) -> Result<Vec<Event>> {
+        let unread = |Profiler { pending, events, .. }: &Profiler| Some(events[pending.last()?.0].device.clone());
+        while let Some(device) = PROFILER.with_borrow(unread) {
+            collect(&device)?;
+        }
+        Ok(PROFILER.with_borrow(|profiler| profiler.events[self.first..].into()))
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        PROFILER.with_borrow_mut(|profiler| {
+            profiler.scopes -= 1;
+            if profiler.scopes == 0 {
+                ON.set(false);
+                call::OBSERVER.set(None);
+                *profiler = Profiler::default();
+            }
+        });
+    }
+}

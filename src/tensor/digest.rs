@@ -1,0 +1,103 @@
+//! A fingerprint of a tensor's values, for comparing results between machines.
+
+use std::{fmt, str::FromStr};
+
+use sha2::{Digest as _, Sha256};
+
+use crate::{
+    base::{
+        dtype::{Element, with_dtype},
+        error::{Error, Result, bail},
+    },
+    observe::{call::named, copies},
+    tensor::Tensor,
+};
+
+/// The most elements that are read at once.
+const PIECE: usize = 1 << 22;
+
+/// The SHA-256 that [`Tensor::digest`] gives. It prints as 64 hex digits, and parses from them.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    /// The digest with these bytes.
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    /// Its 32 bytes.
+    pub fn to_bytes(self) -> [u8; 32] {
+        self.0
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        named("Digest::from_str", || match text.chars().map(|c| c.to_digit(16)).collect::<Option<Vec<_>>>() {
+            Some(digits) if digits.len() == 64 => {
+                Ok(Self(std::array::from_fn(|at| (digits[2 * at] * 16 + digits[2 * at + 1]) as u8)))
+            }
+            _ => bail!(Argument, "{text:?} is not 64 hex digits"),
+        })
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex(&self.0))
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Digest({self})")
+    }
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Tensor {
+    /// A hash of the dtype, the shape and the elements' bits, whatever the layout and the device. Waits for the device.
+    ///
+    /// It is the SHA-256 of a line such as `f32[2,3]\n`, followed by the elements in row-major order, each
+    /// little-endian, and a bool as one byte. That will never change, and other tools can compute it.
+    /// So 0 differs from −0, and NaNs differ by their payload. Like printing, it does not count as a [copy](copies).
+    ///
+    /// ```
+    /// # use lockstride::{Backend, DType, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let x = Tensor::arange(6, DType::U8, &device)?.view([3, 2])?.transpose(0, 1)?;
+    /// assert_eq!(x.digest()?, x.contiguous()?.digest()?);
+    /// // printf 'u8[2,3]\n\0\2\4\1\3\5' | sha256sum
+    /// assert_eq!(format!("{:.16}", x.digest()?), "f8e98139cd53aa27");
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the device fails.
+    pub fn digest(&self) -> Result<Digest> {
+        let shape: Vec<_> = self.shape().iter().map(usize::to_string).collect();
+        let mut hash = Sha256::new_with_prefix(format!("{}[{}]\n", self.dtype(), shape.join(",")));
+        named("digest", || {
+            copies::ignore(|| self.device().atomically(|| with_dtype!(self.dtype(), T => feed::<T>(self, &mut hash))))
+        })?;
+        Ok(Digest(hash.finalize().into()))
+    }
+}
+
+/// Reads in pieces, so that any size takes little memory.
+fn feed<T: Element>(tensor: &Tensor, hash: &mut Sha256) -> Result<()> {
+    match tensor.shape().iter().position(|&size| size > 1).filter(|_| tensor.numel() > PIECE) {
+        Some(dim) => {
+            let half = tensor.shape()[dim] / 2;
+            feed::<T>(&tensor.slice(dim, None, half, 1)?, hash)?;
+            feed::<T>(&tensor.slice(dim, half, None, 1)?, hash)
+        }
+        None => tensor.to_vec::<T>().map(|elements| hash.update(T::bytes(&elements))),
+    }
+}

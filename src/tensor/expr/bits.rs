@@ -1,0 +1,36 @@
+//! Steps on the bits of integers, for the library's own use.
+
+use super::Expr;
+use crate::{base::dtype::DType, ir::Func};
+
+impl Expr {
+    pub(crate) fn bit_and(self, other: impl Into<Self>) -> Self {
+        self.apply(Func::BitAnd, [other.into()])
+    }
+
+    pub(crate) fn bit_xor(self, other: impl Into<Self>) -> Self {
+        self.apply(Func::BitXor, [other.into()])
+    }
+
+    /// Zeros come in.
+    pub(crate) fn shift_right(self, count: u32) -> Self {
+        self.apply(Func::ShiftRight, [count.into()])
+    }
+
+    pub(crate) fn reinterpret(self, dtype: DType) -> Self {
+        self.apply(Func::Reinterpret(dtype), [])
+    }
+
+    /// `value` wrapped to an i32 or i64 `dtype`.
+    pub(crate) fn wrapped(value: i64, dtype: DType) -> Self {
+        if dtype == DType::I32 { Self::element(value as i32) } else { Self::element(value) }
+    }
+
+    /// Divides an i32 that is not negative by a `divisor` of up to 2^31, as a product with its scaled reciprocal.
+    ///
+    /// Granlund and Montgomery, "Division by invariant integers using multiplication" (1994), prove it exact.
+    pub(crate) fn quotient(self, divisor: usize) -> Self {
+        let shift = 31 + divisor.next_power_of_two().ilog2();
+        (self.to_dtype(DType::I64) * ((1u64 << shift) / divisor as u64 + 1)).shift_right(shift).to_dtype(DType::I32)
+    }
+}

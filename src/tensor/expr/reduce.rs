@@ -1,0 +1,144 @@
+//! Runs a reduction: the expression's terms in chunks, then the chunks' results, until one is left.
+
+use std::sync::OnceLock;
+
+use super::{Expr, compile::Compiled};
+use crate::{
+    base::{
+        args::{Ints, dims_or_all},
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, Layout, PerDim},
+        literal::{self, Literal},
+        numerics::CHUNK,
+    },
+    ir::{Fold, Func, Function, Op, Primitive},
+    runtime::Device,
+    tensor::Tensor,
+};
+
+/// An expression, and the dimensions to reduce it over.
+pub(crate) struct Reduction {
+    pub(super) expr: Expr,
+    pub(super) dtype: DType,
+    pub(super) shape: PerDim<usize>,
+    /// Rising.
+    pub(super) dims: PerDim<usize>,
+    pub(super) keepdim: bool,
+    pub(super) device: Device,
+}
+
+impl Reduction {
+    /// `()` means all dimensions.
+    pub(crate) fn new(expr: Expr, dims: impl Ints, keepdim: bool) -> Result<Self> {
+        let compiled = expr.compile(None)?;
+        Layout::of(&compiled.shape)?;
+        let dims = Self::dims_of(dims, &compiled.shape)?;
+        Ok(Self {
+            expr,
+            dtype: compiled.dtype(),
+            device: compiled.device()?.clone(),
+            shape: compiled.shape,
+            dims,
+            keepdim,
+        })
+    }
+
+    /// The dimensions that a user's list stands for, rising.
+    pub(crate) fn dims_of(dims: impl Ints, shape: &[usize]) -> Result<PerDim<usize>> {
+        let named = layout::distinct_dims(&dims_or_all(dims, shape.len()), shape)?;
+        // PyTorch would reduce everything here and NumPy nothing, so neither is a safe guess.
+        if named.is_empty() && !shape.is_empty() {
+            bail!(Dim, "the list of dimensions is empty; pass `()` to reduce all of shape {shape:?}");
+        }
+        Ok((0..shape.len()).filter(|dim| named.contains(dim)).collect())
+    }
+
+    /// The number of terms in each result.
+    pub(super) fn count(&self) -> usize {
+        self.dims.iter().map(|&dim| self.shape[dim]).product()
+    }
+
+    /// The shape with `size` in place of each reduced dimension's, or without that dimension.
+    pub(super) fn shape_with(&self, size: Option<usize>) -> PerDim<usize> {
+        (0..self.shape.len())
+            .filter_map(|dim| if self.dims.contains(&dim) { size } else { Some(self.shape[dim]) })
+            .collect()
+    }
+
+    pub(super) fn refuse_nothing(&self) -> Result<()> {
+        if self.count() == 0 {
+            bail!(
+                Shape,
+                "dimensions {:?} of shape {:?} hold no element, so there is no greatest or least; check for an empty tensor first",
+                self.dims,
+                self.shape
+            );
+        }
+        Ok(())
+    }
+
+    /// Combines `terms`, which are in a working dtype, and applies `finish` to each result.
+    pub(crate) fn run(&self, terms: Expr, combine: Primitive, finish: impl FnOnce(Expr) -> Expr) -> Result<Tensor> {
+        let compiled = terms.compile(None)?;
+        let dtype = compiled.dtype();
+        let layout = Layout::of(&self.shape_with(self.keepdim.then_some(1)))?;
+        if self.count() == 0 {
+            return finish(Expr::literal(neutral(combine, dtype)).to_dtype(dtype))
+                .compile(None)?
+                .produce(layout, &self.device);
+        }
+        let finish = finishing(dtype, finish)?;
+        let (mut terms, mut dims, mut count) = (compiled, self.dims.clone(), self.count());
+        while count > CHUNK && layout.numel() > 0 {
+            count = count.div_ceil(CHUNK);
+            let partials = Layout::of(&[count, layout.numel()])?;
+            let partials = chunks(&terms, &dims, combine, CHUNK, &Function::identity(dtype), partials)?;
+            (terms, dims) = (Expr::from(partials).compile(None)?, [0][..].into());
+        }
+        chunks(&terms, &dims, combine, CHUNK, &finish, layout)
+    }
+}
+
+/// The last step of an op that sums in `dtype`: it makes a NaN canonical, then applies `finish`.
+pub(super) fn finishing(dtype: DType, finish: impl FnOnce(Expr) -> Expr) -> Result<Function> {
+    Ok(finish(Expr::argument(dtype).apply(Func::Canonical, [])).compile(None)?.function)
+}
+
+/// The first and the last step of a product in `dtype`. They are made once, since a small product takes little longer.
+pub(crate) fn widen_and_finish(dtype: DType) -> Result<&'static [Function; 2]> {
+    static MADE: [OnceLock<Result<[Function; 2]>>; DType::ALL.len()] = [const { OnceLock::new() }; _];
+    let make = || {
+        let widen = Expr::argument(dtype).to_dtype(dtype.working()).compile(None)?.function;
+        Ok([widen, finishing(dtype.working(), |sum| sum.to_dtype(dtype))?])
+    };
+    MADE[dtype as usize].get_or_init(make).as_ref().map_err(Clone::clone)
+}
+
+/// A new tensor with one result per chunk and output.
+pub(super) fn chunks(
+    terms: &Compiled,
+    dims: &[usize],
+    combine: Primitive,
+    chunk: usize,
+    finish: &Function,
+    layout: Layout,
+) -> Result<Tensor> {
+    let (device, neutral) = (terms.device()?, neutral(combine, terms.dtype()).to_bits(terms.dtype())?);
+    Tensor::produce(layout, finish.program.result(), device, |dst| {
+        terms.with_values(&terms.shape, |terms| {
+            device.run(&Op::reduce(Fold { dst, terms, dims, finish }, combine, neutral, chunk))
+        })
+    })
+}
+
+fn neutral(combine: Primitive, dtype: DType) -> Literal {
+    match combine {
+        Primitive::Add => Literal::Integer(0),
+        Primitive::Mul => Literal::Integer(1),
+        Primitive::Min if dtype.is_float() => Literal::Float(f64::INFINITY),
+        Primitive::Min => Literal::Integer(literal::range(dtype).1),
+        _ if dtype.is_float() => Literal::Float(f64::NEG_INFINITY),
+        _ => Literal::Integer(literal::range(dtype).0),
+    }
+}

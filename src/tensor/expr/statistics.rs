@@ -1,0 +1,157 @@
+//! Each public reduction, as terms, a way to combine them, and a last step.
+
+use super::{Expr, Reduction};
+use crate::{
+    base::{
+        args::Ints,
+        dtype::DType,
+        error::{Result, bail},
+        layout::{Layout, PerDim},
+    },
+    ir::Primitive,
+    observe::call::named,
+    tensor::Tensor,
+};
+
+/// The dtype of a sum or product.
+pub(crate) fn summed(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::I64 }
+}
+
+impl Reduction {
+    fn terms(&self, dtype: DType) -> Expr {
+        self.expr.clone().to_dtype(dtype)
+    }
+
+    pub(super) fn float_terms(&self) -> Result<Expr> {
+        if !self.dtype.is_float() {
+            bail!(DType, "this takes floats, not {}; cast with `to_dtype`", self.dtype);
+        }
+        Ok(self.terms(self.dtype.working()))
+    }
+
+    fn accumulate(&self, combine: Primitive) -> Result<Tensor> {
+        let result = summed(self.dtype);
+        self.run(self.terms(result.working()), combine, |total| total.to_dtype(result))
+    }
+
+    fn mean(&self, result: DType) -> Result<Tensor> {
+        self.run(self.float_terms()?, Primitive::Add, |sum| (sum / self.count()).to_dtype(result))
+    }
+
+    fn extreme(&self, combine: Primitive) -> Result<Tensor> {
+        self.refuse_nothing()?;
+        self.run(self.terms(self.dtype.working()), combine, |extreme| extreme.to_dtype(self.dtype))
+    }
+
+    /// Runs `first` with the dimensions kept, so that `second` can broadcast its result.
+    fn in_two_passes(
+        mut self,
+        first: impl FnOnce(&Self) -> Result<Tensor>,
+        second: impl FnOnce(&Self, Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        self.device.clone().atomically(|| {
+            let keepdim = std::mem::replace(&mut self.keepdim, true);
+            let found = first(&self)?;
+            second(&Self { keepdim, ..self }, found)
+        })
+    }
+
+    /// The least index among the elements that equal the extreme. If any is NaN, only those do.
+    fn place_of(self, combine: Primitive) -> Result<Tensor> {
+        let reduced: PerDim<_> =
+            (0..self.shape.len()).map(|dim| if self.dims.contains(&dim) { self.shape[dim] } else { 1 }).collect();
+        let index = Expr::position(Layout::of(&reduced)?);
+        self.in_two_passes(
+            |this| this.extreme(combine),
+            |this, extreme| {
+                let wins = this.expr.clone().eq(extreme).logical_or(this.expr.clone().isnan());
+                this.run(wins.where_cond(index, i64::MAX), Primitive::Min, |least| least)
+            },
+        )
+    }
+
+    fn variance(self, correction: usize, finish: fn(Expr) -> Expr) -> Result<Tensor> {
+        self.in_two_passes(
+            |this| this.mean(this.dtype.working()),
+            |this, mean| {
+                let deviation = this.float_terms()? - mean;
+                let freedom = this.count().saturating_sub(correction);
+                this.run(deviation.clone() * deviation, Primitive::Add, |sum| {
+                    finish(sum / freedom).to_dtype(this.dtype)
+                })
+            },
+        )
+    }
+
+    fn norm(&self, p: f64) -> Result<Tensor> {
+        let (terms, narrow) = (self.float_terms()?, |result: Expr| result.to_dtype(self.dtype));
+        match p {
+            1.0 => self.run(terms.abs(), Primitive::Add, narrow),
+            2.0 => self.run(terms.clone() * terms, Primitive::Add, |sum| narrow(sum.sqrt())),
+            f64::INFINITY => self.refuse_nothing().and_then(|()| self.run(terms.abs(), Primitive::Max, narrow)),
+            _ => bail!(Unsupported, "p is {p}, and must be 1, 2 or infinity"),
+        }
+    }
+
+    /// `combine` is `Max` for any and `Min` for all. Over nothing, their neutral elements give false and true.
+    fn truth(&self, combine: Primitive) -> Result<Tensor> {
+        self.run(self.terms(DType::Bool).to_dtype(DType::I32), combine, |result| result.gt(0))
+    }
+}
+
+/// Defines each reduction on tensors and on expressions.
+macro_rules! reductions {
+    ($($(#[$doc:meta])* $name:ident($($before:ident: $first:ty)? ; $($after:ident: $second:ty)?) = |$this:ident| $body:expr;)+) => {
+        /// Reductions over `dims`: one dimension, several, or `()` for all. `keepdim` keeps them, with size 1.
+        ///
+        /// They read any layout in place, give a contiguous result, and combine terms in one written order.
+        /// A NaN term makes the result NaN. A dimension that is out of range or repeated is an error.
+        impl Tensor {$(
+            $(#[$doc])*
+            #[track_caller]
+            pub fn $name(&self, $($before: $first,)? dims: impl Ints, $($after: $second,)? keepdim: bool) -> Result<Tensor> {
+                self.expr().$name($($before,)? dims, $($after,)? keepdim)
+            }
+        )+}
+
+        /// Reductions that compute the expression as they go, without storing it.
+        impl Expr {$(
+            #[doc = concat!("[`Tensor::", stringify!($name), "`] of the expression's values.")]
+            #[track_caller]
+            pub fn $name(self, $($before: $first,)? dims: impl Ints, $($after: $second,)? keepdim: bool) -> Result<Tensor> {
+                named(stringify!($name), || {
+                    let $this = Reduction::new(self, dims, keepdim)?;
+                    $body
+                })
+            }
+        )+}
+    };
+}
+
+reductions! {
+    /// The sum, from +0. Bool and integers give i64, and f16 and bf16 add up in f32.
+    sum(;) = |this| this.accumulate(Primitive::Add);
+    /// The product, in the dtypes of [`sum`](Self::sum).
+    prod(;) = |this| this.accumulate(Primitive::Mul);
+    /// The sum of floats, divided by their number.
+    mean(;) = |this| this.mean(this.dtype);
+    /// The greatest element. Over no element it is an error.
+    amax(;) = |this| this.extreme(Primitive::Max);
+    /// The least element. Over no element it is an error.
+    amin(;) = |this| this.extreme(Primitive::Min);
+    /// The index of the first greatest element or the first NaN, counted row-major over `dims`, as i64.
+    argmax(;) = |this| this.place_of(Primitive::Max);
+    /// The index of the first least element or the first NaN, counted row-major over `dims`, as i64.
+    argmin(;) = |this| this.place_of(Primitive::Min);
+    /// Whether any element is not zero, as bool.
+    any(;) = |this| this.truth(Primitive::Max);
+    /// Whether every element is not zero, as bool.
+    all(;) = |this| this.truth(Primitive::Min);
+    /// The sum of squared deviations from the mean, divided by `n - correction`. PyTorch's default is 1.
+    var(; correction: usize) = |this| this.variance(correction, |variance| variance);
+    /// The square root of [`var`](Self::var).
+    std(; correction: usize) = |this| this.variance(correction, Expr::sqrt);
+    /// The vector norm of floats, for `p` of 1, 2 or infinity. Squares are not scaled, so they can overflow.
+    norm(p: impl Into<f64>;) = |this| this.norm(p.into());
+}

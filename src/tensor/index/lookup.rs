@@ -1,0 +1,97 @@
+//! Gathers and scatters by indices that are known to be valid, and the arithmetic on coordinates that makes those.
+
+use super::{MAX_COUNT, dtype_for, list};
+use crate::{
+    base::{
+        dtype::DType,
+        error::Result,
+        layout::{Layout, PerDim},
+    },
+    ir::{Indexed, MAX_SOURCES, Op},
+    runtime::Device,
+    tensor::{Tensor, expr::Expr},
+};
+
+impl Tensor {
+    /// [`gather`](Self::gather) by an `index` that has this tensor's size in every other dimension.
+    pub(crate) fn gathered(&self, dim: usize, index: &Self) -> Result<Self> {
+        let result = Self::unwritten(Layout::of(index.shape())?, self.dtype(), self.device())?;
+        self.exchange(dim, index, &result, false).map(|()| result)
+    }
+
+    /// The reverse. It skips an index that is out of range, and no other may occur twice.
+    pub(crate) fn scatter_(&self, dim: usize, index: &Self, source: &Self) -> Result<()> {
+        self.exchange(dim, index, source, true)
+    }
+
+    /// [`index_select`](Self::index_select).
+    pub(crate) fn taken(&self, dim: usize, list: &Self) -> Result<Self> {
+        self.gathered(dim, &self.along(dim, list)?)
+    }
+
+    /// The reverse, as for [`scatter_`](Self::scatter_).
+    pub(crate) fn put_(&self, dim: usize, list: &Self, source: &Self) -> Result<()> {
+        self.scatter_(dim, &self.along(dim, list)?, source)
+    }
+
+    /// For each of `count` entries, what lies at its `coordinates` in the leading dimensions. One of size 1 broadcasts.
+    pub(crate) fn taken_at(&self, coordinates: &[Self], count: usize) -> Result<Self> {
+        let (dims, offset) = (self.layout().dims(), self.offset() as i128);
+        let (leading, rest) = dims.split_at(coordinates.len());
+        // The offset of an empty view means nothing.
+        let span = if self.numel() == 0 { 0..0 } else { Layout::from_dims(leading, offset)?.span() };
+        let moving = coordinates.iter().zip(leading).filter(|(_, (size, stride))| *size > 1 && *stride != 0);
+        let terms: Vec<_> = moving.map(|(list, &(_, stride))| (list, stride as i64)).collect();
+        let places = linear(&terms, (offset - span.start as i128) as i64, count, dtype_for(span.len()), self.device())?;
+        let table: PerDim<_> = [(span.len() as i128, 1)].into_iter().chain(rest.iter().copied()).collect();
+        self.with_layout(Layout::from_dims(&table, span.start as i128)?).taken(0, &places)
+    }
+
+    /// A list of indices for `dim`, repeated over this tensor's other dimensions.
+    fn along(&self, dim: usize, list: &Self) -> Result<Self> {
+        let mut dims: PerDim<_> = self.shape().iter().map(|&size| (size as i128, 0)).collect();
+        dims[dim] = list.layout().dims()[0];
+        Ok(list.with_layout(Layout::from_dims(&dims, list.offset() as i128)?))
+    }
+
+    fn exchange(&self, dim: usize, index: &Self, other: &Self, scatters: bool) -> Result<()> {
+        if index.numel() == 0 || self.numel() == 0 {
+            return Ok(());
+        }
+        let [table, index, other] = [self, index, other].map(Self::operand);
+        self.device().run(&Op::indexed(Indexed { table, dim, index, other, scatters }))
+    }
+}
+
+/// `constant + Σ list · factor` for lists of `count` integers, wrapping in an i32 or i64 `dtype`.
+pub(crate) fn linear(
+    terms: &[(&Tensor, i64)],
+    constant: i64,
+    count: usize,
+    dtype: DType,
+    device: &Device,
+) -> Result<Tensor> {
+    let (result, mut sum) = (list(count, dtype, device)?, Expr::wrapped(constant, dtype));
+    for (at, &(list, factor)) in terms.iter().enumerate() {
+        if at > 0 && at.is_multiple_of(MAX_SOURCES - 1) {
+            result.assign(std::mem::replace(&mut sum, result.expr()))?;
+        }
+        sum = sum + list.expr().to_dtype(dtype) * Expr::wrapped(factor, dtype);
+    }
+    result.assign(sum).map(|()| result)
+}
+
+/// The coordinates in `shape` of some row-major numbers, which are i32.
+pub(crate) fn unravel(mut numbers: Tensor, shape: &[usize]) -> Result<Vec<Tensor>> {
+    let mut coordinates = Vec::new();
+    for &size in shape.iter().skip(1).rev() {
+        let size = size.clamp(1, MAX_COUNT + 1);
+        let beyond = numbers.expr().quotient(size).packed()?;
+        let terms = [(&numbers, 1), (&beyond, -(size as i64))];
+        coordinates.push(linear(&terms, 0, numbers.numel(), DType::I32, numbers.device())?);
+        numbers = beyond;
+    }
+    coordinates.extend(shape.first().map(|_| numbers));
+    coordinates.reverse();
+    Ok(coordinates)
+}

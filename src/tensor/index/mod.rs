@@ -1,0 +1,52 @@
+//! Indexing, sorting and joining, and the steps on lists of integers that sparse tensors share with them.
+//!
+//! Everything here is written once, over the IR's ops. Places in a list are i32, which halves the memory that they move.
+
+mod check;
+mod join;
+mod lookup;
+mod marks;
+mod radix;
+mod segments;
+mod select;
+mod sort;
+
+pub use self::sort::Unique;
+pub(crate) use self::{
+    check::{Outlier, check_count, check_dtype, first_where, number_at},
+    join::{check_alike, check_shapes},
+    lookup::{linear, unravel},
+    marks::{Marks, count_below},
+    radix::Keys,
+    segments::Segments,
+};
+use crate::{
+    base::{dtype::DType, error::Result, layout::Layout},
+    runtime::Device,
+    tensor::Tensor,
+};
+
+/// The longest list that can be sorted, searched or compacted.
+pub(crate) const MAX_COUNT: usize = i32::MAX as usize;
+
+/// The narrower dtype that holds every index below `size`.
+pub(crate) fn dtype_for(size: usize) -> DType {
+    if size <= MAX_COUNT { DType::I32 } else { DType::I64 }
+}
+
+/// A vector that is still to be written.
+pub(crate) fn list(len: usize, dtype: DType, device: &Device) -> Result<Tensor> {
+    Tensor::unwritten(Layout::of(&[len])?, dtype, device)
+}
+
+impl Tensor {
+    /// A vector without its last element, and without its first.
+    pub(crate) fn neighbours(&self) -> Result<[Self; 2]> {
+        Ok([self.slice(0, None, -1, 1)?, self.slice(0, 1, None, 1)?])
+    }
+
+    /// Reads the last of a vector of i32, as unsigned.
+    pub(crate) fn last_count(&self) -> Result<usize> {
+        Ok(if self.numel() == 0 { 0 } else { self.select(0, -1)?.item::<i32>()? as u32 as usize })
+    }
+}

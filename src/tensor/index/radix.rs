@@ -1,0 +1,171 @@
+//! The stable sort of rows of integer keys.
+//!
+//! Each pass ranks the keys by one digit and scatters them. Counting, summing the counts and ranking are separate
+//! launches, so no workgroup waits for another. The result is unique, so each device may choose its own digits.
+
+use std::ops::Range;
+
+use super::check_count;
+use crate::{
+    base::{
+        dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+        error::Result,
+        layout::Layout,
+    },
+    ir::{Buffer, Op, Primitive, Tally},
+    plan::gpu::BINS,
+    tensor::{
+        Tensor,
+        expr::{Expr, Reduction},
+    },
+};
+
+/// Up to this many keys, comparing every pair is less work than the passes.
+const SHORT: usize = 32;
+
+/// The CPU's widest digit, whose bins' last lines still fit its cache, and the keys that one of its threads takes.
+const CPU_DIGIT: u32 = 11;
+const CPU_CHUNK: usize = 1 << 15;
+
+/// So few keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are keys.
+const CPU_ONE_PASS: usize = 1 << 19;
+
+/// The fewest keys for one thread of a GPU, and the most threads for one row.
+const GPU_CHUNK: usize = 64;
+const GPU_CHUNKS: usize = 1 << 18;
+
+/// Row-major `[rows, len]` i32 or i64 whose order is that of the `bits` of `word - least`, as an unsigned number.
+pub(crate) struct Keys {
+    pub words: Tensor,
+    least: i64,
+    bits: Range<u32>,
+}
+
+impl Keys {
+    /// One row of numbers below `bound`.
+    pub(crate) fn below(words: &Tensor, bound: usize) -> Result<Self> {
+        let bits = usize::BITS - bound.saturating_sub(1).leading_zeros();
+        Ok(Self { words: words.view((1, words.numel()))?, least: 0, bits: 0..bits })
+    }
+
+    /// Keys that order the values in each `len` of them. Both zeros are equal, and every NaN is [`Keys::nan`].
+    pub(crate) fn of_values(values: &Tensor, len: usize, descending: bool) -> Result<Self> {
+        check_count(values.numel(), "elements")?;
+        let (dtype, flip) = (values.dtype(), -i64::from(descending));
+        let word = if dtype.size() == 8 { I64 } else { I32 };
+        let (width, mut keys) = (8 * word.size() as u32, values.expr().to_dtype(dtype.working()));
+        if let Some(nan) = Self::nan(dtype) {
+            let bits = keys.clone().reinterpret(word);
+            let magnitude = bits.clone().bit_and(i64::MAX >> (64 - width));
+            keys = keys.isnan().where_cond(nan, bits.lt(0).where_cond(-magnitude.clone(), magnitude));
+        }
+        let (least, bits) = match dtype {
+            Bool => (2 * flip, 0..1),
+            U8 => (256 * flip, 0..8),
+            F16 => (i32::MIN.into(), 13..32),
+            BF16 => (i32::MIN.into(), 16..32),
+            _ => (i64::MIN >> (64 - width), 0..width),
+        };
+        let words = keys.bit_xor(flip).packed()?.view((values.numel() / len.max(1), len))?;
+        Ok(Self { words, least, bits })
+    }
+
+    /// The ascending key of a NaN, which is above that of infinity.
+    pub(crate) fn nan(dtype: DType) -> Option<i64> {
+        match dtype.working() {
+            F32 => Some(0x7fc0_0000),
+            F64 => Some(0x7ff8 << 48),
+            _ => None,
+        }
+    }
+
+    /// Drops the bits in which no keys differ, and so their passes. Waits for the device.
+    pub(crate) fn narrowed(self) -> Result<Self> {
+        if self.words.shape()[1] <= SHORT || self.words.numel() == 0 {
+            return Ok(self);
+        }
+        let extreme = |terms: Expr, combine| {
+            Reduction::new(terms.clone(), (), false)?.run(terms, combine, |found| found)?.item::<i64>()
+        };
+        let wide = self.words.expr().to_dtype(I64);
+        let least = extreme(wide.clone(), Primitive::Min)?;
+        let span = extreme(wide.clone(), Primitive::Max)?.wrapping_sub(least);
+        let above = wide - least;
+        // Ones below each key's lowest one.
+        let unused = extreme((above.clone() - 1).bit_and(above.bit_xor(-1)).bit_and(i64::MAX), Primitive::Min)?;
+        let end = i64::BITS - span.leading_zeros();
+        Ok(Self { least, bits: unused.count_ones().min(end)..end, ..self })
+    }
+
+    /// Where each element of the sorted rows came from in its row, or else what `carried` has at that place.
+    pub(crate) fn order(self, carried: Option<Tensor>) -> Result<Tensor> {
+        self.sort(carried, false).map(|(order, _)| order)
+    }
+
+    /// The order and the sorted words of the only row, as vectors.
+    pub(crate) fn sorted(self) -> Result<(Tensor, Tensor)> {
+        let (order, words) = self.sort(None, true)?;
+        Ok((order.view(-1)?, words.view(-1)?))
+    }
+
+    fn sort(mut self, carried: Option<Tensor>, needs_words: bool) -> Result<(Tensor, Tensor)> {
+        let (device, layout) = (self.words.device().clone(), self.words.layout().clone());
+        let (rows, len) = (layout.shape()[0], layout.shape()[1]);
+        if layout.numel() == 0 {
+            return Ok((Tensor::unwritten(layout, I32, &device)?, self.words));
+        }
+        let bits = self.bits.len() as u32;
+        let (widest, chunk) = match device.limits() {
+            // The counts of one row must fit a binding.
+            Some(limits) => {
+                (BINS.ilog2(), len.div_ceil(GPU_CHUNKS.min(limits.window_bytes / (8 * BINS))).max(GPU_CHUNK))
+            }
+            None if len <= CPU_ONE_PASS && bits <= len.ilog2().min(16) => (bits.max(1), CPU_CHUNK.max(4 << bits)),
+            None => (len.ilog2().saturating_sub(2).clamp(BINS.ilog2(), CPU_DIGIT), CPU_CHUNK),
+        };
+        let passes = if len <= SHORT { 1 } else { bits.div_ceil(widest).max(1) };
+        let digit = bits.div_ceil(passes).max(BINS.ilog2());
+
+        let mut order = carried.map_or_else(|| Tensor::arange(len, I32, &device), Ok)?.expand((rows, len))?;
+        for pass in 0..passes {
+            let ranks = if len <= SHORT {
+                self.rank_pairs()?
+            } else {
+                self.rank(self.bits.start + pass * digit, digit, chunk)?
+            };
+            let moved = |data: &Tensor| {
+                let result = Tensor::unwritten(layout.clone(), data.dtype(), &device)?;
+                // The rank of a digit counts through all rows.
+                let table = if len <= SHORT { result.alias() } else { result.view(-1)?.expand((rows, -1))? };
+                table.scatter_(1, &ranks, data).map(|()| result)
+            };
+            order = moved(&order)?;
+            if needs_words || pass + 1 < passes {
+                self.words = moved(&self.words)?;
+            }
+        }
+        Ok((order, self.words))
+    }
+
+    /// Counts, for each key, those that are less and those that are equal and earlier.
+    fn rank_pairs(&self) -> Result<Tensor> {
+        let len = self.words.shape()[1] as i128;
+        let (own, other) = (self.words.unsqueeze(2)?, self.words.unsqueeze(1)?);
+        let is_earlier = Expr::position(Layout::from_dims(&[(len, -1), (len, 1)], len - 1)?).lt(len as i64 - 1);
+        let terms = is_earlier.where_cond(other.expr().le(&own), other.expr().lt(&own)).to_dtype(I32);
+        Reduction::new(terms.clone(), 2, false)?.run(terms, Primitive::Add, |count| count)
+    }
+
+    /// Each key's place after a stable sort by `width` bits from `shift`.
+    fn rank(&self, shift: u32, width: u32, chunk: usize) -> Result<Tensor> {
+        let (device, shape, bins) = (self.words.device(), self.words.shape(), 1 << width);
+        let digits = (self.words.expr() - self.least).shift_right(shift).to_dtype(I32).compile(None)?;
+        let tally = |layout, starts: &Buffer| {
+            Tensor::produce(layout, I32, device, |dst| {
+                digits.with_values(shape, |digits| device.run(&Op::tally(Tally { dst, digits, bins, chunk, starts })))
+            })
+        };
+        let counts = tally(Layout::of(&[shape[0] * bins * shape[1].div_ceil(chunk)])?, &Buffer::EMPTY)?;
+        tally(self.words.layout().clone(), counts.running_count(true)?.operand().buffer())
+    }
+}

@@ -1,0 +1,152 @@
+//! Reading and adding by a user's indices.
+
+use super::{Keys, Marks, Outlier, Segments, check_count, check_dtype, dtype_for, linear, unravel};
+use crate::{
+    base::{
+        args::Int,
+        dtype::DType,
+        error::{Result, bail},
+        layout::{self, Layout, PerDim},
+    },
+    tensor::Tensor,
+};
+
+/// Indexing by tensors of i32 or i64. Every operand is read in place in any layout, and results are contiguous.
+///
+/// Each call checks its indices on the device and waits for the verdict. One that is negative or too large gives an
+/// [`Index`](crate::ErrorKind::Index) error with its value and the bound, before anything is written.
+impl Tensor {
+    /// The slices of `dim` that a vector of indices names, in its order.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, DType, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let table = Tensor::arange(6, DType::F32, &device)?.view([3, 2])?;
+    /// let rows = table.index_select(0, &Tensor::from_slice(&[2, 0, 2], 3, &device)?)?;
+    /// assert_eq!(rows.to_vec::<f32>()?, [4., 5., 0., 1., 4., 5.]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn index_select(&self, dim: impl Int, index: &Self) -> Result<Self> {
+        self.device().call("index_select", || {
+            let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
+            self.check_indices(dim, &list)?;
+            let taken = self.at_least_1d()?.taken(dim, &list)?;
+            if self.rank() == 0 { taken.view(()) } else { Ok(taken) }
+        })
+    }
+
+    /// `result[i][j] = self[index[i][j]][j]` for `dim` 0, and likewise for any other.
+    ///
+    /// `index` has this tensor's rank and gives the result its shape. It is no larger in any other dimension.
+    #[track_caller]
+    pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
+        self.device().call("gather", || {
+            let (dim, table, indices) =
+                (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?, index.at_least_1d()?);
+            let others = || (0..table.rank()).filter(|&other| other != dim);
+            if table.rank() != indices.rank() || others().any(|other| indices.shape()[other] > table.shape()[other]) {
+                bail!(
+                    Shape,
+                    "an index of shape {:?} must have the rank of shape {:?}, and be no larger outside dimension {dim}",
+                    index.shape(),
+                    self.shape()
+                );
+            }
+            self.check_indices(dim, index)?;
+            let table =
+                others().try_fold(table.alias(), |table, other| table.narrow(other, 0, indices.shape()[other]))?;
+            table.gathered(dim, &indices)?.view(index.shape())
+        })
+    }
+
+    /// Adds slice `i` of `source` to slice `index[i]` of this tensor, along `dim`.
+    ///
+    /// The slices for one index are summed in their own order and then added, so the bits are the same in every
+    /// run. It sorts the indices, and takes working memory of a few times the size of `source`, which may overlap this tensor.
+    ///
+    /// # Errors
+    /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
+    #[track_caller]
+    pub fn index_add_(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
+        self.device().call("index_add_", || {
+            let (dim, list, dst) =
+                (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?, self.at_least_1d()?);
+            self.device().check_same(source.device())?;
+            self.check_write(source.dtype(), self.shape())?;
+            let (mut needed, size, count) = (PerDim::from_slice(dst.shape()), dst.shape()[dim], list.numel());
+            needed[dim] = count;
+            if source.at_least_1d()?.shape() != &needed[..] {
+                bail!(
+                    Shape,
+                    "{count} indices into dimension {dim} need a source of shape {needed:?}, not {:?}",
+                    source.shape()
+                );
+            }
+            check_count(count, "indices")?;
+            self.check_indices(dim, &list)?;
+            if source.numel() == 0 {
+                return Ok(());
+            }
+
+            let (order, sorted) =
+                Keys::below(&linear(&[(&list, 1)], 0, count, dtype_for(size), self.device())?, size)?.sorted()?;
+            let [earlier, later] = sorted.neighbours()?;
+            let (runs, working) = (Marks::of_runs(&sorted, later.expr().ne(earlier))?, self.dtype().working());
+            let (dst, distinct) = (dst.movedim(dim, 0)?, sorted.taken(0, &runs.places()?)?);
+            let terms = source.at_least_1d()?.movedim(dim, 0)?.taken(0, &order)?.to_dtype(working)?;
+            let sums = Segments::new(runs.bounds, count, count - runs.count + 1)?.sum(&terms)?;
+            drop(terms);
+            let updated = dst.taken(0, &distinct)?;
+            updated.assign((updated.expr().to_dtype(working) + sums).to_dtype(self.dtype()))?;
+            dst.put_(0, &distinct, &updated)
+        })
+    }
+
+    /// The indices of the elements that are not zero, as i64 `[count, rank]` in row-major order. NaN is not zero.
+    ///
+    /// It waits for the device, to learn the count.
+    #[track_caller]
+    pub fn nonzero(&self) -> Result<Self> {
+        self.device().call("nonzero", || {
+            let (count, coordinates) = self.support()?;
+            let result = Self::unwritten(Layout::of(&[count, self.rank()])?, DType::I64, self.device())?;
+            for (dim, list) in coordinates.iter().enumerate() {
+                result.select(1, dim)?.assign(list.expr().to_dtype(DType::I64))?;
+            }
+            Ok(result)
+        })
+    }
+
+    /// How many elements are not zero, and their coordinates.
+    pub(crate) fn support(&self) -> Result<(usize, Vec<Self>)> {
+        let marks = Marks::of(self.expr().to_dtype(DType::Bool))?;
+        Ok((marks.count, unravel(marks.places()?, self.shape())?))
+    }
+
+    /// As in PyTorch, a scalar answers to dimension 0.
+    pub(super) fn at_least_1d(&self) -> Result<Self> {
+        if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.alias()) }
+    }
+
+    fn index_list(&self, index: &Self) -> Result<Self> {
+        if index.rank() > 1 || (self.rank() == 0 && index.numel() != 1) {
+            bail!(Shape, "the index has shape {:?}, and must be a vector, of one element for a scalar", index.shape());
+        }
+        index.at_least_1d()
+    }
+
+    fn check_indices(&self, dim: usize, index: &Self) -> Result<()> {
+        self.device().check_same(index.device())?;
+        check_dtype(index, "indices")?;
+        let size = self.shape().get(dim).copied().unwrap_or(1);
+        if let Some(Outlier { place, value }) = Outlier::first(index, size)? {
+            bail!(
+                Index,
+                "index {value}, at {place:?}, is outside dimension {dim} of shape {:?}, whose size is {size}",
+                self.shape()
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,344 @@
+//! Seeded programs of public calls with arbitrary arguments. None may panic, and a refused one changes nothing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::{
+    Compressed, DType, Device, Expr, Generator, Result, SparseTensor, Tensor, Workspace,
+    backends::{self, executor::Executor},
+    io::{self, LoadOptions, MtxOptions, SparseFormat, Symmetry},
+    kernel::{Kernel, OutOfRange},
+    plan::gpu::{Limits, tests::Watched},
+    testing::Random,
+};
+
+/// Work on a tensor between these sizes would be valid and long. Work on a larger one must be refused quickly.
+const SMALL: usize = 2000;
+const ABSURD: usize = 1 << 44;
+
+struct Pool {
+    random: Random,
+    device: Device,
+    generator: Generator,
+    dense: Vec<Tensor>,
+    sparse: Vec<SparseTensor>,
+    folder: tempfile::TempDir,
+}
+
+impl Pool {
+    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
+        items[self.random.below(items.len())].clone()
+    }
+
+    fn int(&mut self) -> i64 {
+        match self.random.below(16) {
+            0 => self
+                .pick(&[i64::MIN, i64::MAX, 1 << 31, 1 << 32, 1 << 45, 1 << 62])
+                .saturating_sub(self.random.below(2) as i64),
+            1 => self.pick(&[-9, -3, 8, 9, 33, 257, -(1 << 40)]),
+            _ => self.pick(&[-2, -1, -1, 0, 0, 0, 1, 1, 1, 2, 2, 3, 4]),
+        }
+    }
+
+    fn ints(&mut self) -> Vec<i64> {
+        (0..self.pick(&[0, 1, 1, 1, 2, 2, 2, 3, 3, 8, 9])).map(|_| self.int()).collect()
+    }
+
+    fn shape(&mut self) -> Vec<i64> {
+        self.ints().into_iter().map(|size| if (-2..=0).contains(&size) { 2 * size.abs() } else { size }).collect()
+    }
+
+    fn float(&mut self) -> f64 {
+        self.pick(&[0.0, -0.0, 1.0, 2.0, -3.5, 1e-320, 1e300, f64::MIN, f64::MAX, f64::INFINITY, f64::NAN])
+    }
+
+    fn flag(&mut self) -> bool {
+        self.pick(&[false, true])
+    }
+
+    fn dtype(&mut self) -> DType {
+        if self.flag() { self.pick(DType::ALL) } else { self.pick(&[DType::I64, DType::F32]) }
+    }
+
+    /// Often the newest, so that calls build on each other and their operands agree.
+    fn x(&mut self) -> Tensor {
+        let age = if self.flag() { 0 } else { self.random.below(self.dense.len()) };
+        self.dense[self.dense.len() - 1 - age].alias()
+    }
+
+    fn s(&mut self) -> SparseTensor {
+        self.sparse[self.random.below(self.sparse.len())].clone()
+    }
+
+    fn expr(&mut self) -> Expr {
+        match self.random.below(6) {
+            0 => self.int().into(),
+            1 => self.float().into(),
+            2 => self.expr() * self.expr(),
+            _ => self.x().into(),
+        }
+    }
+
+    fn with_generator<T>(&mut self, draw: impl FnOnce(&mut Self, &mut Generator) -> T) -> T {
+        let mut generator = self.generator.clone();
+        let drawn = draw(self, &mut generator);
+        self.generator = generator;
+        drawn
+    }
+
+    /// Saves a file, and loads it again.
+    fn through(&mut self, name: &str, save: impl FnOnce(&mut Self, &std::path::Path) -> Result<()>) -> Result<()> {
+        let path = self.folder.path().join(name);
+        save(self, &path)?;
+        LoadOptions::new().dtype(self.dtype()).load(path, &self.device).map(drop)
+    }
+
+    /// The parts and the shape of a sparse tensor, some of them replaced.
+    fn compressed(&mut self, form: fn(&SparseTensor) -> Result<Compressed>) -> Result<([Tensor; 3], Vec<i64>)> {
+        let sparse = self.s();
+        let Compressed { pointers, indices, values } = form(&sparse)?;
+        Ok(self.some_replaced([pointers, indices, values], sparse.shape()))
+    }
+
+    fn some_replaced<const N: usize>(&mut self, parts: [Tensor; N], shape: &[usize]) -> ([Tensor; N], Vec<i64>) {
+        let parts = parts.map(|part| if self.random.below(4) == 0 { self.x() } else { part });
+        (parts, if self.flag() { self.shape() } else { shape.iter().map(|&size| size as i64).collect() })
+    }
+
+    fn mtx(&mut self) -> MtxOptions {
+        let symmetry = self.pick(&[Symmetry::General, Symmetry::Symmetric, Symmetry::SkewSymmetric]);
+        MtxOptions::new().symmetry(symmetry).pattern(self.flag())
+    }
+
+    /// For calls that take as long as their tensor is large, and need no memory.
+    fn small(&mut self) -> Tensor {
+        std::iter::repeat_with(|| self.x()).find(|x| x.numel() <= SMALL).unwrap()
+    }
+}
+
+/// Adds a call's results to the pool.
+trait Keep: Sized {
+    fn keep(self, _: &mut Pool) {}
+}
+
+impl Keep for () {}
+
+impl Keep for Tensor {
+    fn keep(self, pool: &mut Pool) {
+        let is_tame = |size| !(SMALL..ABSURD).contains(&size);
+        if is_tame(self.numel()) && self.shape().iter().copied().all(is_tame) {
+            pool.dense.push(self);
+        }
+    }
+}
+
+impl Keep for SparseTensor {
+    fn keep(self, pool: &mut Pool) {
+        if self.nnz() < SMALL {
+            pool.sparse.push(self);
+        }
+    }
+}
+
+fn doubling() -> Result<Kernel> {
+    let builder =
+        Kernel::builder("double").input("x", DType::F32, 2).output("y", DType::F32, 2).scalar("by", DType::I32);
+    builder
+        .cpu(|work| {
+            let (x, y) = (work.input::<f32, 2>("x")?, work.output::<f32, 2>("y")?);
+            work.ids().for_each(|[i, j, _]| y.set([i, j], 2.0 * x.get([i, j])));
+            Ok(())
+        })
+        .out_of_range(OutOfRange::Ignore)
+        .build()
+}
+
+type Call = (&'static str, fn(&mut Pool) -> Result<()>);
+
+macro_rules! calls {
+    (|$pool:ident| $($call:expr;)+) => {
+        [$((stringify!($call), |$pool| $call.map(|result| Keep::keep(result, $pool)))),+]
+    };
+}
+
+const CALLS: &[Call] = &calls! { |p|
+    Tensor::from_slice(&p.ints(), p.int(), &p.device);
+    Tensor::from_slice(&[p.float(), p.float()], p.shape(), &p.device);
+    Tensor::ones(p.shape(), p.dtype(), &p.device);
+    Tensor::full(p.shape(), p.int(), &p.device);
+    Tensor::arange(p.int(), p.dtype(), &p.device);
+    Workspace::new(p.shape(), p.dtype(), &p.device).and_then(|mut workspace| workspace.take(p.shape())).and_then(|x| x.fill_(0));
+    p.with_generator(|p, from| Tensor::rand(p.shape(), p.dtype(), from, &p.device));
+    p.with_generator(|p, from| Tensor::randn(p.shape(), p.dtype(), from, &p.device));
+    p.with_generator(|p, from| Tensor::randint(p.int(), p.int(), p.shape(), p.dtype(), from, &p.device));
+    p.with_generator(|p, from| Tensor::randperm(p.int(), p.dtype(), from, &p.device));
+    p.with_generator(|p, from| p.x().uniform_(p.float(), p.float(), from));
+    p.with_generator(|p, from| p.x().normal_(p.float(), p.float(), from));
+    p.with_generator(|p, from| p.x().random_(p.int(), p.int(), from));
+
+    p.x().view(p.ints());
+    p.x().reshape(p.ints());
+    p.x().reshape_would_copy(p.ints()).map(drop);
+    p.x().flatten(p.int(), p.int());
+    p.x().expand(p.shape());
+    { let x = p.x(); x.expand([vec![p.int()], x.shape().iter().map(|_| -1).collect()].concat()) };
+    p.x().transpose(p.int(), p.int());
+    p.x().permute(p.ints());
+    p.x().movedim(p.ints(), p.ints());
+    p.x().narrow(p.int(), p.int(), p.int());
+    p.x().slice(p.int(), p.int(), p.int(), p.int());
+    p.x().slice(p.int(), None, None, p.int());
+    p.x().select(p.int(), p.int());
+    p.x().squeeze(p.ints());
+    p.x().unsqueeze(p.int());
+    p.x().diagonal(p.int(), p.int(), p.int());
+    p.x().unfold(p.int(), p.int(), p.int());
+    p.x().as_strided([p.int(), p.int()], [p.int(), p.int()], p.int());
+    p.x().contiguous();
+    p.x().copy();
+
+    p.x().to_dtype(p.dtype());
+    p.x().add(p.expr());
+    p.x().div(p.expr());
+    p.x().pow(p.expr());
+    p.x().lt(p.expr());
+    p.x().sin();
+    p.x().where_cond(p.expr(), p.expr());
+    p.expr().minimum(p.expr()).to_dtype(p.dtype()).eval();
+    p.x().assign(p.expr());
+    p.x().copy_(&p.x());
+    p.x().fill_(p.expr());
+    p.x().masked_fill_(p.expr(), p.expr());
+    p.x().sub_(p.expr());
+
+    p.expr().sum(p.ints(), p.flag());
+    p.x().prod((), p.flag());
+    p.x().mean(p.ints(), p.flag());
+    p.x().amax(p.ints(), p.flag());
+    p.x().argmin(p.ints(), p.flag());
+    p.x().any(p.ints(), p.flag());
+    p.x().var(p.ints(), p.int() as usize, p.flag());
+    p.x().norm(p.float(), p.ints(), p.flag());
+    p.x().cumsum(p.int());
+    p.x().softmax(p.int());
+    p.expr().log_softmax(p.int());
+    p.x().matmul(&p.x());
+    p.x().matmul_with(&p.x(), crate::MatmulOptions::new().fused(true));
+    p.x().bmm(&p.x());
+
+    Tensor::cat(&[p.x(), p.x()][..p.random.below(3)], p.int());
+    Tensor::stack(&[p.x(), p.x()][..p.random.below(3)], p.int());
+    p.x().repeat(p.shape());
+    p.x().repeat_interleave(p.expr(), p.int());
+    p.x().flip(p.ints());
+    p.x().argsort(p.int(), p.flag());
+    p.x().sort(p.int(), p.flag()).map(drop);
+    p.x().unique_all().map(|unique| unique.counts);
+    p.x().nonzero();
+    p.x().index_select(p.int(), &p.x());
+    p.x().gather(p.int(), &p.x());
+    p.x().index_add_(p.int(), &p.x(), &p.x());
+
+    Tensor::eye(p.int(), p.dtype(), &p.device);
+    p.x().split(p.int(), p.int()).map(drop);
+    p.small().chunk(p.int().min(99), p.int()).map(drop);
+    p.x().t();
+    p.x().triu(p.int());
+    p.x().dot(&p.x());
+    p.x().clamp(p.expr(), p.expr());
+    p.x().isinf();
+
+    SparseTensor::eye(p.int(), p.dtype(), &p.device);
+    p.x().to_sparse();
+    { let s = p.s(); let ([a, b], shape) = p.some_replaced([s.indices()?, s.values()?], s.shape()); SparseTensor::from_coo(&a, &b, shape) };
+    { let s = p.s(); s.indices().and_then(|at| SparseTensor::from_coo(&at, &s.values()?, s.shape().iter().map(|_| p.int().max(4)).collect::<Vec<_>>())) };
+    { let ([a, b, c], shape) = p.compressed(SparseTensor::to_csr)?; SparseTensor::from_csr(&a, &b, &c, shape) };
+    { let ([a, b, c], shape) = p.compressed(SparseTensor::to_csc)?; SparseTensor::from_csc(&a, &b, &c, shape) };
+    SparseTensor::one_hot(&p.x(), p.int(), p.dtype());
+    SparseTensor::stack(&[p.s(), p.s()][..p.random.below(3)], p.int());
+    SparseTensor::block_diag(&[p.s(), p.s()][..p.random.below(3)]);
+    p.s().transpose(p.int(), p.int());
+    p.s().permute(p.ints());
+    p.s().select(p.int(), p.int());
+    p.s().coalesce();
+    p.s().indices();
+    p.s().values();
+    p.s().to_dense();
+    p.s().to_csr().map(drop);
+    p.s().to_csc().map(drop);
+    p.s().to_dtype(p.dtype());
+    p.s().with_values(p.expr());
+    p.s().mul(p.expr());
+    p.s().div(p.expr());
+    p.s().sub(&p.s());
+    p.s().diagonal(p.int(), p.int(), p.int());
+    p.s().sum(p.ints(), p.flag());
+    p.s().matmul(&p.x());
+    p.s().bmm(&p.x());
+    p.x().matmul(&p.s());
+    p.s().matmul_into(&p.x(), &p.x());
+    p.x().matmul_into(&p.s(), &p.x());
+    p.x().matmul_into(&p.x(), &p.x());
+    p.s().sampled_matmul(&p.x(), &p.x());
+
+    p.x().to_vec::<i64>().map(drop);
+    p.x().item::<f32>().map(drop);
+    p.x().copy_to_slice(&mut p.ints());
+    p.x().copy_from_slice(&p.ints());
+    p.x().to_device(&Device::new(crate::Backend::Cpu)?).map(drop);
+    p.small().digest().map(drop);
+    { let (x, s) = (p.x(), p.s()); Ok(format!("{x} {x:?} {x:.0} {} {s} {s:?} {:?}", x.explain_layout(), p.expr())).map(drop) };
+    p.through("x.npy", |p, path| io::save_npy(path, &p.small()));
+    p.through("x.npz", |p, path| io::save_npz(path, [(p.pick(&["", "x", "../x"]), p.small())]));
+    p.through("x.safetensors", |p, path| io::save_safetensors(path, [(p.pick(&["", "x", "__metadata__"]), p.small())]));
+    p.through("x.mtx", |p, path| p.mtx().save(path, &p.small()));
+    p.through("s.mtx", |p, path| p.mtx().save_sparse(path, &p.s()));
+    p.through("s.npz", |p, path| io::save_sparse_npz(path, &p.s(), p.pick(&[SparseFormat::Coo, SparseFormat::Csr])));
+    doubling()?.launch([p.int().min(9), p.int().min(9)], &[&p.x(), &p.x(), &p.int()]);
+    Kernel::builder(p.pick(&["", "k", "é"])).output("y", p.dtype(), p.int() as usize).workgroup(p.ints()).wgsl("").build().map(drop);
+};
+
+/// How often each call succeeded.
+fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
+    let first = |(dtype, shape): (DType, &[usize])| Tensor::arange(4, dtype, device)?.view(shape);
+    let dense = [(DType::F32, &[1, 2, 2][..]), (DType::I64, &[2, 2]), (DType::F32, &[2, 2])].map(first);
+    let dense: Vec<_> = dense.into_iter().collect::<Result<_>>()?;
+    let sparse = dense.iter().map(Tensor::to_sparse).collect::<Result<_>>()?;
+    let (generator, folder) = (Generator::new(seed), tempfile::tempdir().unwrap());
+    let mut pool = Pool { random: Random(seed), device: device.clone(), generator, dense, sparse, folder };
+    let mut successes = vec![0; CALLS.len()];
+    for step in 0..300 {
+        let which = pool.random.below(CALLS.len());
+        let (text, call) = CALLS[which];
+        let newest = pool.dense[pool.dense.len() - 1].alias();
+        let state =
+            |pool: &Pool| (format!("{:?}", pool.generator), (newest.numel() <= SMALL).then(|| newest.digest().ok()));
+        let before = state(&pool);
+        match catch_unwind(AssertUnwindSafe(|| call(&mut pool))) {
+            Ok(Ok(())) => successes[which] += 1,
+            Ok(Err(why)) => assert_eq!(state(&pool), before, "seed {seed}, step {step}: {text} gave {why}"),
+            Err(_) => panic!("seed {seed}, step {step}: {text} panicked"),
+        }
+    }
+    Ok(successes)
+}
+
+/// `LOCKSTRIDE_PROGRAMS` sets how many run on each device.
+#[test]
+fn no_call_panics() {
+    let programs = std::env::var("LOCKSTRIDE_PROGRAMS").map_or(150, |count| count.parse().unwrap());
+    let cpu =
+        || -> Box<dyn Executor> { Box::new(backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap()) };
+    let tight = |gpu_shaped| Limits { window_bytes: 1 << 16, window_alignment: 256, groups: 3, gpu_shaped };
+    let mut successes = vec![0; CALLS.len()];
+    let planned = |gpu_shaped| Box::new(Watched::new(cpu(), tight(gpu_shaped)));
+    for (first, executor) in (0..).zip([cpu(), planned(true), planned(false)]) {
+        let device = Device::from_executor(Device::list(crate::Backend::Cpu).unwrap().remove(0), executor);
+        device.set_memory_limit(Some(1 << 20));
+        for seed in (first..3 * programs).step_by(3) {
+            successes.iter_mut().zip(run(seed, &device).unwrap()).for_each(|(total, count)| *total += count);
+        }
+    }
+    // A call that is always refused would prove little.
+    let idle: Vec<_> = CALLS.iter().zip(successes).filter(|&(_, count)| count == 0).map(|(call, _)| call.0).collect();
+    assert_eq!(idle, [""; 0]);
+}

@@ -1,0 +1,9 @@
+//! What exists only in test builds: the seam through which tests plant faults, and the tests that span all layers.
+
+mod any_arguments;
+#[allow(dead_code, reason = "the API tests use the rest")]
+#[path = "../../tests/common.rs"]
+mod common;
+pub(crate) mod faults;
+
+pub(crate) use self::common::{Random, optional};
