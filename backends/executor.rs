@@ -1,16 +1,16 @@
-//! The trait that runs the IR on one open device.
+//! The traits through which the runtime drives one open device.
+//!
+//! Every backend is a [`Driver`], which owns memory. It then either interprets ops on the host, as a [`HostExecutor`],
+//! or runs the kernels of plans, as a [`KernelExecutor`]. The device's lock is held during every call, and calls take
+//! effect in the order in which they are made.
 
 use std::{any::Any, ops::Range, time::Duration};
 
 use super::Arithmetic;
 use crate::{
-    base::{
-        dtype::DType,
-        error::{Result, error},
-        host,
-    },
+    base::{error::Result, host},
     ir::{Buffer, Op},
-    plan::gpu::{Launch, Limits},
+    plan::{Submission, gpu::Limits},
 };
 
 /// wgpu moves memory in whole words of this many bytes.
@@ -22,30 +22,49 @@ pub(crate) const TRANSFER: usize = 16 << 20;
 /// Takes each piece of a transfer, with the number of bytes before it.
 pub(crate) type Sink<'a> = &'a mut dyn FnMut(usize, &[u8]) -> Result<()>;
 
-/// A backend's own handle on the start and the end of some queued work.
-pub(crate) type Stopwatch = Box<dyn Any + Send>;
+/// A backend's own handle on the timestamps before and after some queued work.
+pub(crate) type TimestampQuery = Box<dyn Any + Send>;
 
-/// The most that one thread leaves unread on a device. More would fill CUDA's queue, and a launch would wait.
-pub(crate) const MAX_STOPWATCHES: usize = 128;
+/// The most queries that one thread leaves unread on a device. More would fill CUDA's queue, and a launch would wait.
+pub(crate) const MAX_TIMESTAMP_QUERIES: usize = 128;
 
-/// One open device. Calls take effect in the order in which they are made.
-///
-/// Sizes are never 0, ranges lie inside their buffers, and buffers come from this executor.
-pub(crate) trait Executor: Send {
-    /// How it computes in a float dtype.
-    fn arithmetic(&self, _dtype: DType) -> Arithmetic {
-        Arithmetic::Native
+/// A backend's own mark in its queue, which the device passes once all earlier work is done.
+pub(crate) type Fence = Box<dyn Any + Send + Sync>;
+
+/// A backend's own form of a list of submissions, which it can queue again with little work.
+pub(crate) type Graph = Box<dyn Any + Send + Sync>;
+
+/// An open device, of either kind.
+pub(crate) enum Executor {
+    Host(Box<dyn HostExecutor>),
+    Kernels(Box<dyn KernelExecutor>),
+}
+
+impl Executor {
+    pub(crate) fn driver(&mut self) -> &mut dyn Driver {
+        match self {
+            Self::Host(executor) => &mut **executor,
+            Self::Kernels(executor) => &mut **executor,
+        }
     }
+}
 
-    /// What the planner must know of it, if it runs kernels.
-    fn limits(&self) -> Option<Limits> {
-        None
-    }
-
+/// What an open device states about itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Properties {
+    /// How it computes in f32, and in f64.
+    pub arithmetic: [Arithmetic; 2],
     /// Whether it hands its work to another device, whose lock it then takes.
-    fn is_stand_in(&self) -> bool {
-        false
-    }
+    pub is_stand_in: bool,
+}
+
+impl Properties {
+    pub(crate) const NATIVE: Self = Self { arithmetic: [Arithmetic::Native; 2], is_stand_in: false };
+}
+
+/// A device's memory and its queue. Sizes are never 0, ranges lie inside their buffers, and buffers come from `allocate`.
+pub(crate) trait Driver: Send {
+    fn properties(&self) -> Properties;
 
     /// A buffer of unspecified content, aligned to at least 16 bytes.
     fn allocate(&mut self, bytes: usize) -> Result<Buffer>;
@@ -57,39 +76,63 @@ pub(crate) trait Executor: Send {
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()>;
 
     /// As `read`, in pieces of whole words but for the last. A backend can then lend its own memory.
-    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
-        let mut piece = host::zeroed(bytes.len().min(TRANSFER))?;
-        (0..bytes.len()).step_by(TRANSFER).try_for_each(|done| {
-            let piece = &mut piece[..TRANSFER.min(bytes.len() - done)];
-            self.read(buffer, bytes.start + done, piece)?;
-            sink(done, piece)
-        })
-    }
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()>;
 
     /// Queues the driver's own copy of a whole buffer, which benchmarks take as their yardstick.
     #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command has benchmarks"))]
-    fn copy(&mut self, _from: &Buffer, _to: &Buffer) -> Result<()> {
-        Err(error!(Unsupported, "this device has no copy of its own"))
-    }
-
-    /// Queues an op. A backend that has `limits` gets the launches that carry it out.
-    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()>;
-
-    /// Does now what `run` would do at the first launch of a kernel. Tells whether there was anything to do.
-    fn compile(&mut self, _launch: &Launch<'_>) -> Result<bool> {
-        Ok(false)
-    }
-
-    /// As `run`, between two timestamps if the device has them.
-    fn run_timed(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<Option<Stopwatch>> {
-        self.run(op, launches).map(|()| None)
-    }
-
-    /// Waits for queued work, and tells when each of some stopwatches ran, from the start of the first.
-    fn read_times(&mut self, _stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
-        Ok(Vec::new())
-    }
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()>;
 
     /// Waits for queued work, and reports any fault in it.
     fn wait(&mut self) -> Result<()>;
+}
+
+/// A device that interprets ops on the calling thread, and so has no queue.
+pub(crate) trait HostExecutor: Driver {
+    fn run(&mut self, op: &Op<'_>) -> Result<()>;
+}
+
+/// A device that queues the launches of plans.
+pub(crate) trait KernelExecutor: Driver {
+    /// What the planner must know of it.
+    fn limits(&self) -> Limits;
+
+    /// Queues a plan's launches. All are compiled first, so a submission that fails there has written nothing.
+    fn submit(&mut self, submission: Submission<'_>) -> Result<()>;
+
+    /// Does now what `submit` would do at the first use of this launch's kernel. Tells whether there was anything to do.
+    fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool>;
+
+    /// As `submit`, between two timestamps if the device has them.
+    fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>>;
+
+    /// Waits for queued work, and tells when each query's work ran, counted from the start of the first.
+    fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>>;
+
+    /// Starts all queued work, and marks its end.
+    fn fence(&mut self) -> Result<Fence>;
+
+    /// Whether the device has passed a fence. If `waits`, it waits until it has.
+    fn has_passed(&mut self, fence: &Fence, waits: bool) -> Result<bool>;
+
+    /// Prepares some submissions to run in turn, and runs nothing. The caller keeps their buffers for as long as the graph.
+    fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph>;
+
+    /// Queues a graph. Each of the `changed` steps, which come with their places, has new numbers from now on.
+    fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()>;
+}
+
+/// [`Driver::stream`] for a backend that has no memory to lend.
+#[cfg_attr(not(any(feature = "cuda", feature = "conformance")), allow(dead_code, reason = "the others lend theirs"))]
+pub(crate) fn stream_by_reading(
+    driver: &mut dyn Driver,
+    buffer: &Buffer,
+    bytes: Range<usize>,
+    sink: Sink<'_>,
+) -> Result<()> {
+    let mut piece = host::zeroed(bytes.len().min(TRANSFER))?;
+    (0..bytes.len()).step_by(TRANSFER).try_for_each(|done| {
+        let piece = &mut piece[..TRANSFER.min(bytes.len() - done)];
+        driver.read(buffer, bytes.start + done, piece)?;
+        sink(done, piece)
+    })
 }

@@ -100,13 +100,8 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// The driver and its version, for people to read.
     pub driver: String,
-}
-
-impl DeviceInfo {
-    /// Whether it is the CUDA simulator of this project's tests, whose times mean nothing.
-    pub(crate) fn is_simulated(&self) -> bool {
-        self.name.contains("(cuda-sim)")
-    }
+    /// Whether a simulator plays the device, so that its times mean nothing.
+    pub is_simulated: bool,
 }
 
 /// Prints as `wgpu:0 (its name)`.

@@ -13,15 +13,15 @@ pub use self::info::{Arithmetic, Backend, DeviceInfo, DeviceKind};
 use crate::base::error::{Result, bail};
 
 type List = fn() -> Result<Vec<DeviceInfo>>;
-type Open = fn(usize) -> Result<Box<dyn Executor>>;
+type Open = fn(usize) -> Result<Executor>;
 
 fn entry_points(backend: Backend) -> Result<(List, Open)> {
     match backend {
-        Backend::Cpu => Ok((cpu::list, |_| Ok(Box::new(cpu::open(cpu::default_threads(), cpu::Simd::from_env()?)?)))),
+        Backend::Cpu => Ok((cpu::list, |_| cpu::open(cpu::default_threads(), cpu::Simd::from_env()?))),
         #[cfg(feature = "wgpu")]
-        Backend::Wgpu => Ok((wgpu::list, |index| Ok(Box::new(wgpu::open(index)?)))),
+        Backend::Wgpu => Ok((wgpu::list, |index| Ok(Executor::Kernels(Box::new(wgpu::open(index)?))))),
         #[cfg(feature = "cuda")]
-        Backend::Cuda => Ok((cuda::list, |index| Ok(Box::new(cuda::open(index)?)))),
+        Backend::Cuda => Ok((cuda::list, |index| Ok(Executor::Kernels(Box::new(cuda::open(index)?))))),
         #[allow(unreachable_patterns, reason = "reached only when a feature is off")]
         _ => bail!(Unavailable, "this build has no {backend} backend; enable lockstride's cargo feature `{backend}`"),
     }
@@ -33,6 +33,6 @@ pub(crate) fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
 }
 
 /// `index` is that of a device from [`list`].
-pub(crate) fn open(backend: Backend, index: usize) -> Result<Box<dyn Executor>> {
+pub(crate) fn open(backend: Backend, index: usize) -> Result<Executor> {
     entry_points(backend)?.1(index)
 }

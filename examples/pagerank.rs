@@ -1,4 +1,4 @@
-//! PageRank of the graph in a Matrix Market file, with no allocation inside the loop.
+//! PageRank of the graph in a Matrix Market file, as one recorded step that is replayed until the ranks settle.
 //!
 //! ```sh
 //! cargo run --release --example pagerank graph.mtx [cpu|wgpu|cuda]
@@ -32,20 +32,20 @@ fn run() -> Result<(), Box<dyn Error>> {
     let degrees = links.sum(1, true)?;
     let (incoming, is_dead_end) = (links.div(&degrees)?.transpose(0, 1)?, degrees.squeeze(1)?.eq(0)?);
     let (rank, next) = (Tensor::full(nodes, 1.0 / nodes as f64, &device)?, Tensor::zeros(nodes, DType::F64, &device)?);
-    let step = || -> Result<f64> {
+    let step = || -> Result<Tensor> {
         incoming.matmul_into(&rank, &next)?;
         let stranded = is_dead_end.expr().where_cond(&rank, 0).sum((), false)?;
         next.assign((&next + stranded / nodes) * DAMPING + (1.0 - DAMPING) / nodes as f64)?;
         let change = (&next - &rank).norm(1.0, (), false)?;
-        rank.assign(&next)?;
-        change.item()
+        rank.assign(&next).map(|()| change)
     };
 
-    // The first step compresses the matrix, and leaves in the cache the few bytes that the sums need.
-    let (mut change, mut steps) = (step()?, 1);
+    // The capture runs the first step, which compresses the matrix. Each replay then only queues the kernels again.
+    let (mut recording, mut steps) = (device.capture(step)?, 1);
     let before = device.memory_stats().device_allocations;
-    while change > TOLERANCE {
-        (change, steps) = (copies::forbid(step)?, steps + 1);
+    while recording.outputs().item::<f64>()? > TOLERANCE {
+        copies::forbid(|| recording.replay())?;
+        steps += 1;
     }
     let allocations = device.memory_stats().device_allocations - before;
 

@@ -1,37 +1,5 @@
-// The parameters, loops and operands of every kernel. `term`, `evaluate` and `finish` come from
-// the op's scalar programs.
-
-// A position or a stride for each operand: the destination, six sources, and an extra one.
-struct Cursor {
-    i64 places[8];
-};
-
-enum { EXTRA = 7 };
-
-// Nested loops, the fastest first.
-struct Loops {
-    i64 sizes[8];
-    Cursor strides[8];
-};
-
-// The loops over outputs, and those over the terms of one output.
-enum { OUTER, INNER };
-
-struct Params {
-    void* windows[WINDOWS];
-    i64 first_group;
-    // What threads or blocks are numbered over.
-    i64 items;
-    i64 outputs, terms, chunk, chunks, flags, ranks[2];
-    Cursor start;
-    // What moves from one chunk to the next, besides the terms.
-    Cursor step;
-    Loops loops[2];
-    i64 scalars[SCALARS][2];
-};
-
-// The scalars that come before the programs' own.
-enum { NEUTRAL, FIRST_POSITION };
+// The loops and operands of every kernel. `Params`, `Cursor` and the names of flags and scalars are generated from
+// `src/plan/gpu/params.rs`. `term`, `evaluate` and `finish` come from the op's scalar programs.
 
 FUNCTION word scalar_word(const Params& params, u32 at) { return params.scalars[at][0]; }
 FUNCTION dword scalar_dword(const Params& params, u32 at) {

@@ -1,8 +1,5 @@
 // What reductions and scans share: an item is one chunk of the terms of RESULTS neighbouring outputs.
 
-// Neighbouring items are neighbouring outputs; a running sum stops before its own term; there are carries.
-enum { ACROSS = 1, EXCLUSIVE = 2, CARRIED = 4 };
-
 struct Chunk {
     // The output's place, with the operand that has one element per chunk moved to this chunk's.
     Cursor at;

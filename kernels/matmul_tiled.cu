@@ -3,9 +3,6 @@
 
 enum : u32 { SIDE = TILE / PATCH };
 
-// The flags that say that an operand lies closer together along its terms.
-enum { LEFT_ALONG_TERMS = 1, RIGHT_ALONG_TERMS = 2 };
-
 // Fills a tile such that loads coalesce. Past the last term both factors are 0, and adding +0 changes no sum.
 template <typename Load> FUNCTION void stage(Number (&tile)[DEPTH][TILE + 1], bool along_terms, u32 terms, Load load) {
 #pragma unroll

@@ -1,17 +1,8 @@
 // What the sparse kernels share: a piece's terms, and where its sum goes. The outer loops are the rows and then the
 // batches, and the inner ones the columns. `step` goes from one row of the source to the next.
 
-// Some row has several pieces, and without that the targets are absent; all batches have the same dense operand.
-enum { SPLIT = 1, SHARED = 2 };
-
-// The pieces of this launch; those in one block, and the blocks across one piece; the piece and the term
-// that the lists' windows start with; the length of a row of partial sums.
-enum { FIRST, END, PER_GROUP, TILES, PIECE_BASE, TERM_BASE, COLUMNS };
-
 // The windows after the result's and the source's.
 enum { PARTIALS = 2, STARTS, TARGETS, ENTRY_COLUMNS, ENTRY_VALUES };
-
-enum : u32 { FINAL = 0xffffffffu };
 
 struct alignas(8) Target {
     u32 row, slot;

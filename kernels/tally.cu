@@ -1,7 +1,5 @@
 // One thread counts the digits of a chunk, or with carries ranks them. No thread needs another, so there is no barrier.
 
-enum { PER_BIN };
-
 KERNEL(const Params params) {
     // Registers cannot be indexed by data. Each thread has a column, and so a bank, to itself.
     __shared__ u32 counters[BINS][GROUP];

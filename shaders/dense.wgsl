@@ -1,5 +1,5 @@
-// The parameters and loops of every kernel. `term`, `evaluate` and `finish` come from the op's
-// scalar programs, and `load_in0` and `store` from `operand/`.
+// The loops of every kernel. `Params` and the names of flags and scalars are generated from `src/plan/gpu/params.rs`.
+// `term`, `evaluate` and `finish` come from the op's scalar programs, and `load_in0` and `store` from `operand/`.
 
 // A position or a stride for each operand: the destination, six sources, and an extra one.
 struct Cursor {
@@ -7,33 +7,8 @@ struct Cursor {
     high: vec4<u32>,
 }
 
-const EXTRA = 7u;
-
-// The loops over outputs, and those over the terms of one output.
-const OUTER = 0u;
-const INNER = 1u;
-
-struct Params {
-    // What threads or workgroups are numbered over.
-    items: u32,
-    outputs: u32,
-    terms: u32,
-    chunk: u32,
-    chunks: u32,
-    flags: u32,
-    ranks: vec2<u32>,
-    // Eight words each: the start, the step, and for the outer and the inner loops their sizes and eight strides.
-    // Loops come the fastest first.
-    table: array<array<vec4<u32>, 2>, 20>,
-    scalars: array<vec4<u32>, (SCALARS + 1u) / 2u>,
-}
-
-// The scalars that come before the programs' own.
-const NEUTRAL = 0u;
-const FIRST_POSITION = 1u;
-
-alias Terms = array<$term, WIDTH>;
-alias Result = $result;
+alias Terms = array<${term}, WIDTH>;
+alias Result = ${result};
 alias Results = array<Result, WIDTH>;
 
 fn scalar_dword(at: u32) -> dword { return extract_dword(launch.params.scalars[at / 2u], at % 2u, 8u); }
@@ -45,14 +20,16 @@ fn argument(at: u32) -> u32 { return scalar_word(ARGUMENTS + at); }
 // It loads only the places that this kernel has. Mesa compiles every load at length, even of a word that goes unused.
 fn cursor(at: u32) -> Cursor {
     let words = &launch.params.table[at];
-    return $cursor;
+    return ${cursor};
 }
 
-fn start() -> Cursor { return cursor(0u); }
+fn start() -> Cursor { return cursor(START_ROW); }
 // What moves from one chunk to the next, besides the terms.
-fn per_chunk() -> Cursor { return cursor(1u); }
-fn size_of(loops: u32, axis: u32) -> u32 { return launch.params.table[2u + 9u * loops][axis / 4u][axis % 4u]; }
-fn strides_of(loops: u32, axis: u32) -> Cursor { return cursor(3u + 9u * loops + axis); }
+fn per_chunk() -> Cursor { return cursor(STEP_ROW); }
+fn size_of(loops: u32, axis: u32) -> u32 {
+    return launch.params.table[LOOPS_ROW + ROWS_PER_LOOPS * loops][axis / 4u][axis % 4u];
+}
+fn strides_of(loops: u32, axis: u32) -> Cursor { return cursor(LOOPS_ROW + 1u + ROWS_PER_LOOPS * loops + axis); }
 
 fn advance(at: Cursor, strides: Cursor, times: u32) -> Cursor {
     return Cursor(at.low + strides.low * times, at.high + strides.high * times);

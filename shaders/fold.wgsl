@@ -1,10 +1,5 @@
 // What reductions and scans share: an item is one chunk of the terms of RESULTS neighbouring outputs.
 
-// Neighbouring items are neighbouring outputs; a running sum stops before its own term; there are carries.
-const ACROSS = 1u;
-const EXCLUSIVE = 2u;
-const CARRIED = 4u;
-
 fn has(flag: u32) -> bool { return (launch.params.flags & flag) != 0u; }
 
 struct Chunk {

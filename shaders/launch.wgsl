@@ -1,4 +1,4 @@
-// What every kernel is told about its launch. `dense.wgsl` has the `Params`.
+// What every kernel is told about its launch. `src/plan/gpu/params.rs` describes the `Params`.
 //
 // Positions are u32 and wrap, so a negative stride is its two's complement.
 

@@ -3,10 +3,6 @@
 
 const SIDE = TILE / PATCH;
 
-// The flags that say that an operand lies closer together along its terms.
-const LEFT_ALONG_TERMS = 1u;
-const RIGHT_ALONG_TERMS = 2u;
-
 var<workgroup> lefts: array<array<Number, TILE + 1u>, DEPTH>;
 var<workgroup> rights: array<array<Number, TILE + 1u>, DEPTH>;
 

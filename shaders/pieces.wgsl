@@ -2,22 +2,6 @@
 // batches, and the inner ones the columns. `per_chunk` goes from one row of the source to the next.
 // A piece has at most BLOCK * BLOCK terms, which keeps every loop far below lavapipe's limit.
 
-// Some row has several pieces, and without that `targets` is absent; all batches have the same dense operand.
-const SPLIT = 1u;
-const SHARED = 2u;
-
-// The pieces of this launch; those in one workgroup, and the workgroups across one piece; the piece and the term
-// that the lists' windows start with; the length of a row of partial sums.
-const FIRST = 0u;
-const END = 1u;
-const PER_GROUP = 2u;
-const TILES = 3u;
-const PIECE_BASE = 4u;
-const TERM_BASE = 5u;
-const COLUMNS = 6u;
-
-const FINAL = 0xffffffffu;
-
 struct Target {
     row: u32,
     slot: u32,

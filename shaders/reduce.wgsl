@@ -6,7 +6,7 @@ const ABREAST = WIDTH / RESULTS;
 fn neutrals() -> Terms {
     var all: Terms;
     for (var at = 0u; at < WIDTH; at++) {
-        all[at] = scalar_$number(NEUTRAL);
+        all[at] = scalar_${number}(NEUTRAL);
     }
     return all;
 }

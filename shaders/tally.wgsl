@@ -2,8 +2,6 @@
 
 @group(0) @binding(WINDOWS) var<storage, read> starts: array<u32>;
 
-const PER_BIN = 0u;
-
 // Registers cannot be indexed by data. Each thread has a column, and so a bank, to itself.
 var<workgroup> counters: array<array<u32, GROUP>, BINS>;
 

@@ -4,16 +4,12 @@
 
 pub use crate::base::units::{table, time};
 
-pub fn is_simulated(device: &crate::Device) -> bool {
-    device.info().is_simulated()
-}
-
 /// Copies the storage of one tensor to that of another of its size, with no kernel of ours.
 pub fn copy_by_driver(from: &crate::Tensor, to: &crate::Tensor) -> crate::Result<()> {
     let (device, [from_buffer, to_buffer]) = (from.device(), [from, to].map(|tensor| tensor.operand().buffer()));
     assert!(device == to.device() && from.dtype() == to.dtype() && !from.shares_storage(to));
     assert!(from_buffer.bytes() == to_buffer.bytes() && to_buffer.bytes() > 0 && to.dtype().size() >= 4);
-    device.executing(|executor| executor.copy(from_buffer, to_buffer))
+    device.with_driver(|driver| driver.copy(from_buffer, to_buffer))
 }
 
 /// A failed write leaves the old file whole.

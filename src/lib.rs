@@ -73,10 +73,14 @@ pub use base::{
 };
 pub use half::{bf16, f16};
 pub use observe::copies;
-pub use runtime::{Device, MemoryStats};
+pub use runtime::{Device, MemoryStats, Recording, Ticket, defer_checks};
 pub use sparse::{Compressed, SparseTensor};
 pub use tensor::{
-    Factor, MatmulOptions, Tensor, Workspace, digest::Digest, expr::Expr, index::Unique, random::Generator,
+    Factor, MatmulOptions, Tensor, Workspace,
+    digest::Digest,
+    expr::{Expr, Scalar, ScalarValue},
+    index::Unique,
+    random::Generator,
 };
 
 /// Runs the manual's code as tests.

@@ -5,6 +5,7 @@ use super::{
     simd::{Isa, Simd, with_isa},
     vector::{COLUMNS, Lane, Vector},
 };
+use crate::base::seam::seam;
 
 /// How many cache lines ahead a transposition prefetches each row of its source.
 const AHEAD: usize = 4;
@@ -26,8 +27,7 @@ pub(super) unsafe fn copy<T: Copy>(simd: Simd, dst: *mut T, src: *const T, loops
         else {
             return by_rows(dst, src, loops);
         };
-        #[cfg(test)]
-        crate::testing::faults::reach(format_args!("transposition of {} bytes", size_of::<T>()));
+        seam!(path(format_args!("transposition of {} bytes", size_of::<T>())));
         // Floats stand in for any element of their size, since moving them keeps all bits.
         let (sizes, pitches) = ([len, rows], [to, row_from]);
         let [wide, high] = match size_of::<T>() {

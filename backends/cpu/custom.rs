@@ -2,6 +2,9 @@
 //!
 //! A body may use rayon itself. On the application's pool, its jobs could get stuck behind jobs that wait for the device.
 
+use std::panic::{self, AssertUnwindSafe};
+
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 use super::memory;
@@ -20,20 +23,28 @@ pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
     built.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))
 }
 
+/// A failure or a panic of the body is that of the first share that had one, so that it does not depend on timing.
 pub(super) fn run(op: &Custom<'_>, pool: &ThreadPool) -> Result<()> {
     let total: usize = op.size.iter().product();
     let per_share = total.div_ceil(SHARES * pool.current_num_threads());
+    let failure = Mutex::new(None);
     let share = |at: usize| {
         let buffers: Vec<_> = op.tensors.iter().map(|view| memory::start(view.buffer()).0).collect();
         let faults = if op.faults.bytes() > 0 { memory::start(op.faults).0 } else { std::ptr::null_mut() };
-        (op.host)(Share { threads: at * per_share..total.min((at + 1) * per_share), buffers: &buffers, faults });
+        let share = Share { op, threads: at * per_share..total.min((at + 1) * per_share), buffers: &buffers, faults };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| (op.host)(share)));
+        let mut failure = failure.lock();
+        if !matches!(outcome, Ok(Ok(()))) && failure.as_ref().is_none_or(|&(first, _)| at < first) {
+            *failure = Some((at, outcome));
+        }
     };
     let all = || pool.install(|| (0..total.div_ceil(per_share)).into_par_iter().for_each(share));
     if rayon::current_thread_index().is_none() {
         all();
-        return Ok(());
+    } else {
+        // A worker of another pool would steal that pool's jobs while it waits, with the device locked.
+        let started = std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, all).map(drop));
+        started.map_err(|why| error!(Unavailable, "cannot start a thread: {why}"))?;
     }
-    // A worker of another pool would steal that pool's jobs while it waits, with the device locked.
-    let started = std::thread::scope(|scope| std::thread::Builder::new().spawn_scoped(scope, all).map(drop));
-    started.map_err(|why| error!(Unavailable, "cannot start a thread: {why}"))
+    failure.into_inner().map_or(Ok(()), |(_, outcome)| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)))
 }

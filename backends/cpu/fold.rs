@@ -13,6 +13,7 @@ use super::{
     totals::{Combine, Greatest, Least, Product, Sum, accumulate, totals},
     vector::Lane,
 };
+use crate::base::seam::seam;
 use crate::{
     base::numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
     ir::{Fold, Primitive, Reduce, Scan},
@@ -124,8 +125,7 @@ pub(super) fn reduce<T: Lane>(op: &Reduce<'_>, cpu: &Cpu) {
     let nest = Nest::of_reduce(op);
     let (neutral, across) =
         (bytemuck::pod_read_unaligned::<T>(&op.neutral.to_le_bytes()[..size_of::<T>()]), goes_across(&nest));
-    #[cfg(test)]
-    crate::testing::faults::reach(format_args!("reduce by {:?}, across: {across}", op.combine));
+    seam!(path(format_args!("reduce by {:?}, across: {across}", op.combine)));
     if across {
         return share(&op.fold, &nest, op.chunk, cpu, |mut piece, [totals, lane]| {
             let ([totals, lane], terms) =
@@ -199,8 +199,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
         let before = std::mem::replace(running, running.add(term));
         carry.add(if op.exclusive { before } else { *running })
     };
-    #[cfg(test)]
-    crate::testing::faults::reach(format_args!("scan, across: {}", goes_across(&nest)));
+    seam!(path(format_args!("scan, across: {}", goes_across(&nest))));
     if goes_across(&nest) {
         return share(&op.fold, &nest, SCAN_BLOCK, cpu, |mut piece, [results, running]| {
             let carries: Vec<_> =

@@ -9,6 +9,7 @@ use super::{
     memory::{self, Shared, with_size},
     strided::Reader,
 };
+use crate::base::seam::seam;
 use crate::{
     base::dtype::DType,
     ir::{Indexed, Search, Tally},
@@ -48,8 +49,7 @@ fn shuffle<T: Copy + Send, I: Copy + Send + Into<i64>>(op: &Indexed<'_>, cpu: &C
         blocks.select(&nest.outer, nest.start, range);
         for (at, row) in blocks.rows() {
             let [to, along, from] = [DST, 1, DATA].map(|place| row.strides.0[place]);
-            #[cfg(test)]
-            crate::testing::faults::reach(if along == 0 { "indexed by rows" } else { "indexed by elements" });
+            seam!(path(if along == 0 { "indexed by rows" } else { "indexed by elements" }));
             // SAFETY: the nest lies inside the views for every index below `size`, and no element of the destination
             // is named twice.
             unsafe {
@@ -99,8 +99,7 @@ pub(super) fn search(op: &Search<'_>, cpu: &Cpu) {
             slice::from_raw_parts_mut(dst.add(range.start), range.len())
         };
         let is_sparse = high - low > SEARCH_COST * counts.len();
-        #[cfg(test)]
-        crate::testing::faults::reach(format_args!("binary search: {is_sparse}"));
+        seam!(path(format_args!("binary search: {is_sparse}")));
         if is_sparse {
             return (first..).zip(counts).for_each(|(number, count)| *count = below(number) as u32);
         }

@@ -30,11 +30,29 @@ struct Place {
     pitch: isize,
 }
 
+/// A register that repeats one scalar.
+struct Splat {
+    scalar: usize,
+    start: *mut u8,
+    /// The size of an element, and how many the register has room for.
+    size: usize,
+    len: usize,
+}
+
+/// # Safety
+/// `start` has room for `len` elements of `size` bytes.
+unsafe fn splat(start: *mut u8, size: usize, len: usize, bits: u64) {
+    // SAFETY: the caller's promise.
+    with_size!(size, T => (0..len).for_each(|at| unsafe { start.cast::<T>().add(at).write(bits as T) }));
+}
+
 pub(super) struct Machine {
     steps: SmallVec<[Step; 4]>,
     places: SmallVec<[Place; 8]>,
     /// The number and the node of each input that is used.
     inputs: SmallVec<[(usize, usize); 4]>,
+    /// The register of each scalar that is used.
+    scalars: SmallVec<[Splat; 2]>,
     /// The node that holds the results.
     result: usize,
     strip: usize,
@@ -65,6 +83,7 @@ impl Machine {
 
         let result = holder(nodes.len() - 1);
         let (mut steps, mut places, mut inputs) = (SmallVec::new(), SmallVec::<[Place; 8]>::new(), SmallVec::new());
+        let mut scalars = SmallVec::new();
         // `written` has the steps whose registers may be used again once nothing reads them.
         let (mut registers, mut written) = (SmallVec::<[Staging; 4]>::new(), SmallVec::<[usize; 8]>::new());
         for (at, (node, dtype)) in nodes.iter().enumerate() {
@@ -76,11 +95,11 @@ impl Machine {
                     pitch: 0,
                 }
             };
-            let mut splat = |bits: u64| {
-                let len = if at == result { capacity } else { strip };
+            let (size, len) = (dtype.size(), if at == result { capacity } else { strip });
+            let mut repeating = |bits: u64| {
                 let place = register(len);
                 // SAFETY: the register has room for `len` elements.
-                with_size!(dtype.size(), T => (0..len).for_each(|at| unsafe { place.start.cast::<T>().add(at).write(bits as T) }));
+                unsafe { splat(place.start, size, len, bits) };
                 place
             };
             let given_later = Place { start: std::ptr::null_mut(), advance: dtype.size(), pitch: 0 };
@@ -89,8 +108,12 @@ impl Machine {
                     inputs.push((input, at));
                     given_later
                 }
-                &Node::Scalar(scalar) => splat(function.scalars[scalar]),
-                &Node::Constant(bits) => splat(bits),
+                &Node::Scalar(scalar) => {
+                    let place = repeating(function.scalars[scalar]);
+                    scalars.push(Splat { scalar, start: place.start, size, len });
+                    place
+                }
+                &Node::Constant(bits) => repeating(bits),
                 Node::Apply(..) if holder(at) != at => given_later,
                 Node::Apply(primitive, operands) => {
                     let kernel = primitives::of_node(simd, *primitive, operands, nodes, *dtype);
@@ -107,7 +130,15 @@ impl Machine {
                 }
             });
         }
-        Self { steps, places, inputs, result, strip, _registers: registers, results: Staging::default() }
+        Self { steps, places, inputs, scalars, result, strip, _registers: registers, results: Staging::default() }
+    }
+
+    /// Gives the function's scalars new values, for runs of up to `most` elements.
+    pub(super) fn set_scalars(&mut self, values: &[u64], most: usize) {
+        for &Splat { scalar, start, size, len } in &self.scalars {
+            // SAFETY: the register has room for `len` elements.
+            unsafe { splat(start, size, len.min(most), values[scalar]) };
+        }
     }
 
     /// Whether it computes anything, and does not just hand back an input or a number.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::{Cpu, blocks::LONG, cache::finish_streaming, pool::TASK, strided::Reader};
+use crate::base::seam::seam;
 use crate::{
     ir::{Map, Source},
     plan::{Axis, Cursor, Nest, count, locate},
@@ -44,8 +45,7 @@ pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
         });
     };
 
-    #[cfg(test)]
-    crate::testing::faults::reach(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" });
+    seam!(path(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" }));
     let Some(axis) = nest.first_transposed_axis() else {
         // A piece is some whole rows or part of one, so that an operand that is broadcast over them is read where it lies.
         let row = nest.outer[0].size;

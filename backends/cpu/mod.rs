@@ -14,6 +14,7 @@ mod memory;
 mod pool;
 mod primitives;
 mod simd;
+mod small;
 mod softmax;
 mod sparse;
 mod stored;
@@ -27,24 +28,24 @@ use std::ops::Range;
 
 #[cfg(feature = "conformance")]
 pub(crate) use self::simd::Level;
-use self::{memory::Memory, pool::Pool};
+use self::{memory::Memory, pool::Pool, small::SmallMaps};
 pub(crate) use self::{pool::default_threads, simd::Simd};
 use crate::{
     backends::{
         Backend, DeviceInfo, DeviceKind,
-        executor::{Executor, Sink},
+        executor::{Driver, Executor, HostExecutor, Properties, Sink},
     },
     base::{
         dtype::{with_dtype, with_number},
         error::Result,
     },
     ir::{Buffer, Function, Node, Op, Primitive},
-    plan::gpu::Launch,
 };
 
 pub(crate) struct Cpu {
     pool: Pool,
     simd: Simd,
+    small_maps: SmallMaps,
     /// The working memory of dense products, with a part for each thread. The first product allocates it.
     scratch: Option<Memory>,
     /// Started by the first kernel of a user.
@@ -54,11 +55,12 @@ pub(crate) struct Cpu {
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
     let name = format!("{} CPU", std::env::consts::ARCH);
     let driver = format!("{} threads, {}", default_threads(), Simd::from_env()?.level());
-    Ok(vec![DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver }])
+    Ok(vec![DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver, is_simulated: false }])
 }
 
-pub(crate) fn open(threads: usize, simd: Simd) -> Result<Cpu> {
-    Ok(Cpu { pool: Pool::new(threads)?, simd, scratch: None, bodies: None })
+pub(crate) fn open(threads: usize, simd: Simd) -> Result<Executor> {
+    let cpu = Cpu { pool: Pool::new(threads)?, simd, small_maps: SmallMaps::new(simd), scratch: None, bodies: None };
+    Ok(Executor::Host(Box::new(cpu)))
 }
 
 /// What one element of a function costs, in elements of a plain loop. It decides how finely threads share the work.
@@ -68,7 +70,11 @@ fn cost(function: &Function) -> usize {
     1 + nodes.len() / 8 + 4 * heavy.count()
 }
 
-impl Executor for Cpu {
+impl Driver for Cpu {
+    fn properties(&self) -> Properties {
+        Properties::NATIVE
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         Ok(Buffer::new(bytes, Memory::new(bytes)?))
     }
@@ -101,8 +107,15 @@ impl Executor for Cpu {
         Ok(())
     }
 
-    fn run(&mut self, op: &Op<'_>, _: &[Launch<'_>]) -> Result<()> {
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl HostExecutor for Cpu {
+    fn run(&mut self, op: &Op<'_>) -> Result<()> {
         match op {
+            Op::Map(op) if small::suits(op) => self.small_maps.run(op),
             Op::Map(op) => map::run(op, self),
             Op::Reduce(op) => with_number!(op.fold.terms.function.program.result(), T => fold::reduce::<T>(op, self)),
             Op::Scan(op) => with_number!(op.fold.terms.function.program.result(), T => fold::scan::<T>(op, self)),
@@ -127,10 +140,6 @@ impl Executor for Cpu {
                 custom::run(op, self.bodies.insert(pool))?
             }
         }
-        Ok(())
-    }
-
-    fn wait(&mut self) -> Result<()> {
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use super::{
     totals::{Sum, totals},
     vector::{Lane, MOST_LANES, Vector},
 };
+use crate::base::seam::seam;
 use crate::{
     base::numerics::CHUNK,
     ir::{Maths, Primitive, Softmax},
@@ -30,8 +31,7 @@ const SLICE: usize = 128;
 const COST: usize = 4;
 
 pub(super) fn run<T: Lane + Div<Output = T>>(op: &Softmax<'_>, cpu: &Cpu) {
-    #[cfg(test)]
-    crate::testing::faults::reach(format_args!("softmax, as a logarithm: {}", op.as_logarithm));
+    seam!(path(format_args!("softmax, as a logarithm: {}", op.as_logarithm)));
     let (nest, len, dtype) = (Nest::of_softmax(op), op.row_len, op.dst.dtype());
     let (rows, dst) = (count(&nest.outer) / len, memory::start::<u8>(op.dst.buffer()));
     let batch = (BATCH / len).clamp(1, rows);

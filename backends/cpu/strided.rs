@@ -10,6 +10,7 @@ use super::{
     memory::{self, Staging},
     simd::Simd,
 };
+use crate::base::seam::seam;
 use crate::{
     ir::{Elementwise, Function, Source, View},
     plan::{Axis, Cursor, DST},
@@ -74,8 +75,7 @@ impl<'a> Reader<'a> {
         // Rows that lie apart, or that repeat one row, are read where they are.
         let is_in_rows = |place: usize| blocks.packed(place).is_none() && blocks.packed_rows(place).is_some();
         let in_rows = blocks.long_rows().filter(|_| machine.has_steps() && (1..=sources.len()).any(is_in_rows));
-        #[cfg(test)]
-        crate::testing::faults::reach(format_args!("sources read by rows: {}", in_rows.is_some()));
+        seam!(path(format_args!("sources read by rows: {}", in_rows.is_some())));
         let shape @ [_, width] = in_rows.unwrap_or([1, len]);
         let input = |number: usize| {
             let (place, view) = (1 + number, sources[number].view());

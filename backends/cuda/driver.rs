@@ -60,6 +60,12 @@ pub(super) fn start() -> Result<(u32, u32)> {
     Ok((major, minor))
 }
 
+/// If the started driver is this project's simulator, the function by which that counts this thread's calls of it.
+pub(super) fn simulator() -> Option<extern "C" fn() -> u64> {
+    // SAFETY: the driver is loaded, and this is the simulator's signature for the name.
+    unsafe { sys::culib().get("cuda_sim_calls") }.ok().map(|symbol| *symbol)
+}
+
 /// A GPU of a started driver.
 #[derive(Clone, Copy)]
 pub(super) struct Gpu(sys::CUdevice);

@@ -20,7 +20,10 @@ use super::{
 };
 use crate::{
     base::error::Result,
-    plan::gpu::{Code, GROUP, Launch},
+    plan::{
+        Submission,
+        gpu::{Code, GROUP, Launch},
+    },
 };
 
 /// The keys of `cuLaunchKernel`'s `extra` list, which `cuda.h` defines as macros.
@@ -59,9 +62,7 @@ impl Launcher {
             Code::Own(kernel) => (source(kernel), kernel.family().into(), GROUP),
             Code::Custom(variant) => (custom::source(variant), custom::entry_point(variant), variant.threads()),
         };
-        #[cfg(test)]
-        let source = crate::testing::faults::edit(source);
-        log::trace!(target: "lockstride::source", "{source}");
+        let source = Code::traced(source);
         let options = self.target.options();
         let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {
             let compiled = self.nvrtc.compile(&source, self.target, &options).map_err(|why| match code {
@@ -80,20 +81,51 @@ impl Launcher {
         Ok(true)
     }
 
-    /// Queues a launch of a loaded kernel.
-    pub(super) fn launch(&self, launch: &Launch<'_>) -> Result<()> {
+    pub(super) fn load_all(&mut self, submission: Submission<'_>) -> Result<()> {
+        submission.plan.launches.iter().try_for_each(|launch| self.load(&launch.code).map(drop))
+    }
+
+    /// Gives `call` the driver's description of a launch of a loaded kernel. Its pointers last only for that call.
+    pub(super) fn describe<T>(
+        &self,
+        submission: Submission<'_>,
+        launch: &Launch,
+        call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T,
+    ) -> T {
         let Function { raw, threads } = self.loaded[&launch.code];
-        let pointers = launch.windows.iter().map(|window| address(window.buffer, window.bytes.start));
-        let params = launch.params.iter().map(|&value| value as u64);
-        let mut block: SmallVec<[u64; 256]> = pointers.chain([launch.first_group.into()]).chain(params).collect();
+        let pointers =
+            launch.bindings.iter().map(|binding| address(submission.buffers[binding.slot], binding.bytes.start));
+        let mut block: SmallVec<[u64; 256]> = pointers.chain([launch.first_group.into()]).collect();
+        block.extend_from_slice(bytemuck::cast_slice(&launch.fields(submission.numbers)));
         let mut size = size_of_val(block.as_slice());
         let mut extra =
             [PARAM_BUFFER_POINTER, block.as_mut_ptr().cast(), PARAM_BUFFER_SIZE, (&raw mut size).cast(), PARAM_END];
-        let (stream, none) = (self.context.stream, ptr::null_mut());
-        // SAFETY: the block has the layout of the kernel's `Params` and is copied by the call. The planner, or the
-        // author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
-        self.context.enter("cuLaunchKernel", || unsafe {
-            sys::cuLaunchKernel(raw, launch.groups, 1, 1, threads, 1, 1, 0, stream, none, extra.as_mut_ptr()).result()
+        call(&sys::CUDA_KERNEL_NODE_PARAMS {
+            func: raw,
+            gridDimX: launch.groups,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            kernelParams: ptr::null_mut(),
+            extra: extra.as_mut_ptr(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        })
+    }
+
+    /// Queues a launch of a loaded kernel.
+    pub(super) fn launch(&self, submission: Submission<'_>, launch: &Launch) -> Result<()> {
+        self.describe(submission, launch, |params| {
+            let sys::CUDA_KERNEL_NODE_PARAMS { func, gridDimX: grid, blockDimX: block, extra, .. } = *params;
+            // SAFETY: the parameters have the layout of the kernel's `Params` and are copied by the call. The planner, or
+            // the author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
+            self.context.enter("cuLaunchKernel", || unsafe {
+                sys::cuLaunchKernel(func, grid, 1, 1, block, 1, 1, 0, self.context.stream, ptr::null_mut(), extra)
+                    .result()
+            })
         })
     }
 }

@@ -4,6 +4,8 @@ mod cache;
 mod clock;
 mod custom;
 mod driver;
+mod event;
+mod graph;
 mod launcher;
 mod locate;
 mod nvrtc;
@@ -17,17 +19,21 @@ use cudarc::driver::result;
 
 use self::{
     driver::{Context, Gpu, Memory},
+    event::Event,
     launcher::Launcher,
 };
 use crate::{
     backends::{
         Backend, DeviceInfo, DeviceKind,
-        executor::{Executor, Stopwatch},
+        executor::{self, Driver, Fence, Graph, KernelExecutor, Properties, Sink, TimestampQuery},
     },
     base::error::{Result, bail},
-    ir::{Buffer, Op},
-    plan::gpu::{Launch, Limits},
+    ir::{Buffer, split::Cost},
+    plan::{Submission, gpu::Limits},
 };
+
+/// The most work in one kernel, which keeps a run of NVRTC to a few seconds.
+const BUDGET: Cost = Cost { steps: 512, inlined_steps: 8000 };
 
 pub(crate) struct Cuda {
     context: Arc<Context>,
@@ -40,7 +46,8 @@ pub(super) fn list() -> Result<Vec<DeviceInfo>> {
     let describe = |index| {
         let gpu = Gpu::get(index)?;
         let driver = format!("CUDA {major}.{minor}, sm_{}", gpu.architecture()?);
-        Ok(DeviceInfo { backend: Backend::Cuda, index, name: gpu.name()?, kind: DeviceKind::Gpu, driver })
+        let is_simulated = driver::simulator().is_some();
+        Ok(DeviceInfo { backend: Backend::Cuda, index, name: gpu.name()?, kind: DeviceKind::Gpu, driver, is_simulated })
     };
     match Gpu::count()? {
         0 => bail!(Unavailable, "the CUDA driver has no device. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
@@ -53,7 +60,13 @@ pub(crate) fn open(index: usize) -> Result<Cuda> {
     let gpu = Gpu::get(index)?;
     let (nvrtc, target) = locate::find(version, gpu.architecture()?)?;
     log::info!("cuda:{index} compiles to {target:?} with {nvrtc}");
-    let limits = Limits { window_bytes: usize::MAX, window_alignment: 16, groups: gpu.max_blocks()?, gpu_shaped: true };
+    let limits = Limits {
+        window_bytes: usize::MAX,
+        window_alignment: 16,
+        groups: gpu.max_blocks()?,
+        gpu_shaped: true,
+        budget: BUDGET,
+    };
     let context = Context::open(gpu)?;
     Ok(Cuda { launcher: Launcher::new(&context, nvrtc, target), context, limits })
 }
@@ -63,9 +76,9 @@ fn address(buffer: &Buffer, offset: usize) -> u64 {
     buffer.handle::<Memory>().map_or(0, |(memory, start)| memory.address + (start + offset) as u64)
 }
 
-impl Executor for Cuda {
-    fn limits(&self) -> Option<Limits> {
-        Some(self.limits)
+impl Driver for Cuda {
+    fn properties(&self) -> Properties {
+        Properties::NATIVE
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -86,6 +99,10 @@ impl Executor for Cuda {
         self.wait().and(queued)
     }
 
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        executor::stream_by_reading(self, buffer, bytes, sink)
+    }
+
     fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
         // SAFETY: both have that many bytes, and are freed in stream order.
         let copy =
@@ -93,25 +110,50 @@ impl Executor for Cuda {
         self.context.enter("cuMemcpyDtoDAsync", copy)
     }
 
-    fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
-        // All are compiled first, so that an op that fails there has written nothing.
-        launches.iter().try_for_each(|launch| self.compile(launch).map(drop))?;
-        launches.iter().try_for_each(|launch| self.launcher.launch(launch))
-    }
-
-    fn compile(&mut self, launch: &Launch<'_>) -> Result<bool> {
-        self.launcher.load(&launch.code)
-    }
-
-    fn run_timed(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<Option<Stopwatch>> {
-        clock::time(&Arc::clone(&self.context), || self.run(op, launches)).map(Some)
-    }
-
-    fn read_times(&mut self, stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
-        clock::read(&self.context, &stopwatches)
-    }
-
     fn wait(&mut self) -> Result<()> {
         self.context.wait()
+    }
+}
+
+impl KernelExecutor for Cuda {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
+        self.launcher.load_all(submission)?;
+        submission.plan.launches.iter().try_for_each(|launch| self.launcher.launch(submission, launch))
+    }
+
+    fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
+        self.launcher.load(&submission.plan.launches[launch].code)
+    }
+
+    fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
+        clock::time(&Arc::clone(&self.context), || self.submit(submission)).map(Some)
+    }
+
+    fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
+        clock::read(&self.context, &queries)
+    }
+
+    fn fence(&mut self) -> Result<Fence> {
+        let event = Event::new(&self.context)?;
+        event.record()?;
+        Ok(Box::new(event))
+    }
+
+    fn has_passed(&mut self, fence: &Fence, waits: bool) -> Result<bool> {
+        let event: &Event = fence.downcast_ref().expect("this executor made it");
+        if waits { event.wait().map(|()| true) } else { event.is_passed() }
+    }
+
+    fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
+        steps.iter().try_for_each(|&step| self.launcher.load_all(step))?;
+        Ok(Box::new(graph::Graph::new(&self.context, &self.launcher, steps)?))
+    }
+
+    fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()> {
+        graph.downcast_ref::<graph::Graph>().expect("this executor made it").launch(&self.launcher, changed)
     }
 }

@@ -3,6 +3,7 @@
 use crate::plan::gpu::{
     Kernel, Operand, Pattern,
     emit::{self, Dialect, bits},
+    params,
 };
 
 /// `#line` makes compiler errors, profilers and sanitizers name the real file and line.
@@ -44,6 +45,10 @@ fn body(kernel: &Kernel) -> String {
     };
     let mut body =
         format!("using Term = {};\nusing Result = {};\n", bits(kernel.term.result().size()), bits(kernel.dst.size));
+    for (name, value) in params::names(kernel.pattern) {
+        body += &format!("constexpr {} {name} = {value};\n", if value > i32::MAX as usize { "u32" } else { "int" });
+    }
+    body += &params::cuda();
     body += kernels!("dense.cuh");
     body += if kernel.turned().next().is_some() { kernels!("turned.cuh") } else { "" };
     body += &format!("#line 1 \"generated\"\n#define store {}::store\n", operand(0, Some(kernel.dst)));

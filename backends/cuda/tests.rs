@@ -11,11 +11,11 @@ use super::{
 use crate::{
     DType, Device, ErrorKind, Result, Tensor,
     base::layout::Layout,
-    plan::gpu::{
-        Kernel, Operand,
-        tests::{all_kernels, philox_vectors},
+    plan::gpu::{Kernel, Operand},
+    testing::{
+        optional,
+        plans::{all_kernels, philox_vectors},
     },
-    testing::optional,
 };
 
 const ARCHITECTURES: [u32; 4] = [75, 80, 89, 90];
@@ -246,4 +246,22 @@ fn the_cache_rebuilds_what_is_damaged_and_works_without_a_folder() {
     }
     assert_eq!(get(folder, &["ab", ""]), 1);
     assert_eq!(get(entry.join("below-a-file"), &["a", "b"]), 1);
+}
+
+#[test]
+fn a_replay_of_a_hundred_kernels_takes_three_calls_of_the_driver() -> Result<()> {
+    let Some(device) = optional("cuda", Device::new(crate::Backend::Cuda)) else { return Ok(()) };
+    // Only the simulator counts them.
+    let Some(calls) = super::driver::simulator() else { return Ok(()) };
+    let (x, step) = (Tensor::zeros(16, DType::I32, &device)?, crate::Scalar::new(1));
+    let mut recording = device.capture(|| (0..99).try_for_each(|_| x.add_(1)).and_then(|()| x.add_(&step)))?;
+    let mut replay = || {
+        let before = calls();
+        recording.replay().map(|()| calls() - before)
+    };
+    assert_eq!(replay()?, 3, "binding the context, launching the graph, and unbinding");
+    step.set(1000)?;
+    assert_eq!([replay()?, replay()?], [4, 3], "one more for each kernel whose numbers have changed");
+    assert_eq!(x.to_vec::<i32>()?, [2 * 100 + 2 * 1099; 16]);
+    Ok(())
 }

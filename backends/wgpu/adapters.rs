@@ -56,7 +56,7 @@ pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
         let kind = if info.device_type == wgpu::DeviceType::Cpu { DeviceKind::Software } else { DeviceKind::Gpu };
         let driver = format!("{} {} {}", info.backend, info.driver, info.driver_info);
         let driver = driver.split_whitespace().collect::<Vec<_>>().join(" ");
-        DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, driver }
+        DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, driver, is_simulated: false }
     };
     Ok(ADAPTERS.iter().enumerate().map(describe).collect())
 }

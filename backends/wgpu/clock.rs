@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use super::{Wgpu, create_buffer, queue::Command};
 use crate::{
-    backends::executor::{Executor, MAX_STOPWATCHES, Stopwatch},
+    backends::executor::{Driver, MAX_TIMESTAMP_QUERIES, TimestampQuery},
     base::error::Result,
     ir::Buffer,
 };
@@ -22,7 +22,7 @@ impl Wgpu {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Ok(None);
         }
-        let count = 2 * MAX_STOPWATCHES as u32;
+        let count = 2 * MAX_TIMESTAMP_QUERIES as u32;
         self.last_queries = match self.last_queries.take() {
             Some(Queries { set, first }) if first + 2 < count => Some(Queries { set, first: first + 2 }),
             _ => {
@@ -33,15 +33,14 @@ impl Wgpu {
         Ok(self.last_queries.clone())
     }
 
-    pub(super) fn resolve(&mut self, stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
+    pub(super) fn resolve(&mut self, pairs: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
         const STRIDE: usize = wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT as usize;
-        let (bytes, usage) =
-            (stopwatches.len() * STRIDE, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
+        let (bytes, usage) = (pairs.len() * STRIDE, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
         let results = self.faults.catch(|| Ok(create_buffer(&self.device, bytes, usage)))?;
         // Metal may resolve a timestamp before the pass that writes it has ended.
         self.wait()?;
-        for (at, stopwatch) in stopwatches.into_iter().enumerate() {
-            let queries = *stopwatch.downcast().expect("this executor made it");
+        for (at, pair) in pairs.into_iter().enumerate() {
+            let queries = *pair.downcast().expect("this executor made it");
             self.queue.push(Command::Resolve { queries, to: (results.clone(), at * STRIDE) }, 0)?;
         }
         let mut ticks = vec![0u64; bytes / size_of::<u64>()];

@@ -152,7 +152,7 @@ fn main(variant: &Variant) -> String {
         None => ("(launch.first_group + group.x) * THREADS + lane", "number < field(0u)"),
     };
     let scalars: String = variant.scalars().map(scalar).collect();
-    fill(shaders!("custom/main"), &[("$number", &number), ("$is_wanted", &is_wanted), ("$scalars", &scalars)])
+    fill(shaders!("custom/main"), &[("number", &number), ("is_wanted", &is_wanted), ("scalars", &scalars)])
 }
 
 /// A helper over values, around the one over bits.
@@ -178,20 +178,20 @@ fn accessors(at: usize, (tensor, rank, first): (&Parameter, usize, usize), writt
     let wanted =
         (0..rank).rev().fold(start, |so_far, dim| format!("indexed({so_far}, {first}u, {rank}u, {dim}u, i{dim})"));
     let names: [(_, &dyn ToString); 14] = [
-        ("$name", &format!("tensor{at}")),
-        ("$tensor", &at),
-        ("$binding", &(1 + at)),
-        ("$access", &if written { "read_write" } else { "read" }),
-        ("$unit", &size.max(4)),
-        ("$size", &size),
-        ("$bits", &bits(size)),
-        ("$dtype", &tensor.dtype),
-        ("$first", &format!("{first}u")),
-        ("$rank", &format!("{rank}u")),
-        ("$last", &format!("{}u", rank.saturating_sub(1))),
-        ("$indices", &(0..rank).map(|dim| format!("i{dim}: u32,")).collect::<String>()),
-        ("$wanted", &wanted),
-        ("$user", &tensor.name),
+        ("name", &format!("tensor{at}")),
+        ("tensor", &at),
+        ("binding", &(1 + at)),
+        ("access", &if written { "read_write" } else { "read" }),
+        ("unit", &size.max(4)),
+        ("size", &size),
+        ("bits", &bits(size)),
+        ("dtype", &tensor.dtype),
+        ("first", &format!("{first}u")),
+        ("rank", &format!("{rank}u")),
+        ("last", &format!("{}u", rank.saturating_sub(1))),
+        ("indices", &(0..rank).map(|dim| format!("i{dim}: u32,")).collect::<String>()),
+        ("wanted", &wanted),
+        ("user", &tensor.name),
     ];
     fill(template, &names)
 }

@@ -1,36 +1,53 @@
-//! Compiles kernels and records their launches.
+//! Compiles kernels, and binds their launches to buffers.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use super::{
-    binding,
-    clock::Queries,
-    create_buffer, custom,
+    binding, create_buffer, custom,
     faults::Faults,
-    queue::{Command, Queue},
     raw,
     source::{Trust, source},
 };
 use crate::{
     backends::executor::WORD,
     base::error::Result,
-    plan::gpu::{Code, Launch, Variant, Window},
+    ir::Buffer,
+    plan::gpu::{Binding, Code, Launch, Variant},
 };
 
-/// Words for one `Launch` of `launch.wgsl`.
-const SLOT: usize = 256;
+/// The words of one `Launch` of `launch.wgsl`.
+pub(super) type Uniform = [u32; 256];
 
-/// Words before its `params`.
+/// The words before its `params`.
 const HEADER: usize = 4;
+
+pub(super) fn uniform(launch: &Launch, numbers: &[u64]) -> Uniform {
+    let mut words = [0; _];
+    words[0] = launch.first_group;
+    for (at, &field) in launch.fields(numbers).iter().enumerate() {
+        words[HEADER + at] = field as u32;
+    }
+    words
+}
+
+/// The words of a launch's [`uniform`] that hold its numbers.
+pub(super) fn numbers_in(launch: &Launch) -> Range<usize> {
+    let first = HEADER + launch.first_number_field;
+    first..first + 2 * launch.numbers.len()
+}
+
+/// A launch that is ready to be encoded.
+pub(super) struct Dispatch {
+    pub pipeline: wgpu::ComputePipeline,
+    pub group: wgpu::BindGroup,
+    pub groups: u32,
+}
 
 pub(super) struct Dispatcher {
     device: wgpu::Device,
     pipelines: HashMap<Code, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
     trust: Trust,
     moves_u64: bool,
-    /// Lets a test plant a fault in the shaders.
-    #[cfg(test)]
-    pub edit: fn(String) -> String,
     /// Stand-ins for empty windows. One per binding, since a buffer cannot be both writable and read-only.
     placeholders: [wgpu::Buffer; 8],
 }
@@ -42,8 +59,6 @@ impl Dispatcher {
             pipelines: HashMap::new(),
             trust: Trust::NONE,
             moves_u64: !gpu_shaped && device.features().contains(wgpu::Features::SHADER_INT64),
-            #[cfg(test)]
-            edit: |source| source,
             placeholders: std::array::from_fn(|_| create_buffer(device, 16, wgpu::BufferUsages::STORAGE)),
         }
     }
@@ -66,8 +81,6 @@ impl Dispatcher {
         let pipeline = match code {
             Code::Own(kernel) => {
                 let source = source(kernel, self.trust, self.moves_u64);
-                #[cfg(test)]
-                let source = crate::testing::faults::edit((self.edit)(source));
                 faults.catch(|| Ok(self.pipeline(code.name(), &source, None)))?
             }
             Code::Custom(variant) => {
@@ -82,7 +95,7 @@ impl Dispatcher {
     }
 
     fn pipeline(&self, name: &str, source: &str, custom: Option<&Variant>) -> wgpu::ComputePipeline {
-        log::trace!(target: "lockstride::source", "{source}");
+        let source = Code::traced(source.into());
         let descriptor =
             wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
         // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
@@ -127,34 +140,20 @@ impl Dispatcher {
         })
     }
 
-    /// Queues a launch of a compiled kernel, which writes the first of two timestamps before it, or the second after it.
-    pub(super) fn dispatch(
-        &self,
-        launch: &Launch<'_>,
-        stamps: Option<(Queries, [bool; 2])>,
-        queue: &mut Queue,
-        faults: &Faults,
-    ) -> Result<()> {
-        let mut words = [0; SLOT];
-        words[0] = launch.first_group;
-        for (field, &value) in launch.params.iter().enumerate() {
-            words[HEADER + field] = value as u32;
-        }
-        let windows = launch.windows.iter().zip(&self.placeholders).map(|(Window { buffer, bytes }, placeholder)| {
+    /// Binds a launch of a compiled kernel to its parameters and to a submission's buffers. The caller catches faults.
+    pub(super) fn bind(&self, launch: &Launch, buffers: &[&Buffer], uniform: wgpu::BindingResource<'_>) -> Dispatch {
+        let windows = launch.bindings.iter().zip(&self.placeholders).map(|(Binding { slot, bytes }, placeholder)| {
             if bytes.is_empty() {
                 return placeholder.as_entire_binding();
             }
-            let (buffer, start) = raw(buffer, bytes.start);
+            let (buffer, start) = raw(buffers[*slot], bytes.start);
             binding(buffer, start, bytes.len().next_multiple_of(WORD))
         });
-        let entries: Vec<_> = (0..)
-            .zip([queue.uniform(bytemuck::cast_slice(&words))?].into_iter().chain(windows))
-            .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
-            .collect();
+        let resources = (0..).zip([uniform].into_iter().chain(windows));
+        let entries: Vec<_> = resources.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
         let (pipeline, layout) = &self.pipelines[&launch.code];
-        let descriptor = wgpu::BindGroupDescriptor { label: None, layout, entries: &entries };
-        let group = faults.catch(|| Ok(self.device.create_bind_group(&descriptor)))?;
-        let bytes = launch.windows.iter().map(|window| window.bytes.len()).sum();
-        queue.push(Command::Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups, stamps }, bytes)
+        let group =
+            self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
+        Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups }
     }
 }

@@ -5,6 +5,7 @@ mod clock;
 mod custom;
 mod dispatch;
 mod faults;
+mod graph;
 mod queue;
 mod self_test;
 mod source;
@@ -17,21 +18,22 @@ pub(super) use self::adapters::list;
 use self::{
     dispatch::Dispatcher,
     faults::Faults,
-    queue::{Command, Queue},
+    queue::{Command, Queue, Stamps},
 };
 use crate::{
-    backends::{
-        Arithmetic,
-        executor::{Executor, Sink, Stopwatch, TRANSFER, WORD},
-    },
-    base::{
-        dtype::DType,
-        error::{Result, bail, error},
-    },
-    ir::{Buffer, Op},
+    backends::executor::{Driver, Fence, Graph, KernelExecutor, Properties, Sink, TRANSFER, TimestampQuery, WORD},
+    base::error::{Result, bail, error},
+    ir::{Buffer, split::Cost},
     observe::call::{self, Span},
-    plan::gpu::{Launch, Limits},
+    plan::{
+        Submission,
+        gpu::{Launch, Limits},
+    },
 };
+
+/// The most work in one shader. A driver inlines every helper, so its time and memory grow faster than the program, and
+/// SwiftShader's compiler crashes on four f64 `pow`s.
+const BUDGET: Cost = Cost { steps: 96, inlined_steps: 2000 };
 
 pub(crate) struct Wgpu {
     device: wgpu::Device,
@@ -67,6 +69,7 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
         window_alignment: enabled.min_storage_buffer_offset_alignment.max(16) as usize,
         groups: enabled.max_compute_workgroups_per_dimension,
         gpu_shaped: adapter.get_info().device_type != wgpu::DeviceType::Cpu,
+        budget: BUDGET,
     };
     let faults = Faults::watch(&device);
     let (queue, dispatcher) =
@@ -95,6 +98,22 @@ fn raw(buffer: &Buffer, offset: usize) -> (&wgpu::Buffer, usize) {
 }
 
 impl Wgpu {
+    fn compile_all(&mut self, submission: Submission<'_>) -> Result<()> {
+        submission
+            .plan
+            .launches
+            .iter()
+            .try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))
+    }
+
+    /// Queues a launch of a compiled kernel.
+    fn dispatch(&mut self, submission: Submission<'_>, launch: &Launch, stamps: Stamps) -> Result<()> {
+        let uniform = self.queue.uniform(bytemuck::cast_slice(&dispatch::uniform(launch, submission.numbers)))?;
+        let dispatch = self.faults.catch(|| Ok(self.dispatcher.bind(launch, submission.buffers, uniform)))?;
+        let bytes = launch.bindings.iter().map(|binding| binding.bytes.len()).sum();
+        self.queue.push(Command::Dispatch { dispatch, stamps }, bytes)
+    }
+
     /// Lends `sink` at most [`TRANSFER`] bytes.
     fn lend(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         let skip = bytes.start % WORD;
@@ -124,13 +143,10 @@ impl Wgpu {
     }
 }
 
-impl Executor for Wgpu {
-    fn arithmetic(&self, dtype: DType) -> Arithmetic {
-        self.dispatcher.trust().of(dtype)
-    }
-
-    fn limits(&self) -> Option<Limits> {
-        Some(self.limits)
+impl Driver for Wgpu {
+    fn properties(&self) -> Properties {
+        let trust = self.dispatcher.trust();
+        Properties { arithmetic: [trust.f32, trust.f64], ..Properties::NATIVE }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -173,40 +189,63 @@ impl Executor for Wgpu {
         self.queue.push(Command::Copy { from, to, bytes }, bytes)
     }
 
-    fn run(&mut self, _: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
-        // All are compiled first, so that an op that fails there has written nothing.
-        launches.iter().try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))?;
-        launches.iter().try_for_each(|launch| self.dispatcher.dispatch(launch, None, &mut self.queue, &self.faults))
+    fn wait(&mut self) -> Result<()> {
+        self.queue.finish(|| ())
+    }
+}
+
+impl KernelExecutor for Wgpu {
+    fn limits(&self) -> Limits {
+        self.limits
     }
 
-    fn compile(&mut self, launch: &Launch<'_>) -> Result<bool> {
+    fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
+        self.compile_all(submission)?;
+        submission.plan.launches.iter().try_for_each(|launch| self.dispatch(submission, launch, None))
+    }
+
+    fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
+        let launch = &submission.plan.launches[launch];
         let is_new = self.dispatcher.compile(&launch.code, &self.faults)?;
         if is_new {
             // Some drivers compile only at the first dispatch, even of no workgroups.
             let _stall = call::observe(Span::Stall);
             self.wait()?;
-            self.dispatcher.dispatch(&Launch { groups: 0, ..launch.clone() }, None, &mut self.queue, &self.faults)?;
+            self.dispatch(submission, &Launch { groups: 0, ..launch.clone() }, None)?;
             self.wait()?;
         }
         Ok(is_new)
     }
 
-    fn run_timed(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<Option<Stopwatch>> {
-        let Some(queries) = self.queries()? else { return self.run(op, launches).map(|()| None) };
+    fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
+        let Some(queries) = self.queries()? else { return self.submit(submission).map(|()| None) };
+        self.compile_all(submission)?;
+        let launches = &submission.plan.launches;
         for (at, launch) in launches.iter().enumerate() {
-            self.dispatcher.compile(&launch.code, &self.faults)?;
             let ends = [at == 0, at + 1 == launches.len()];
-            let stamps = ends.contains(&true).then(|| (queries.clone(), ends));
-            self.dispatcher.dispatch(launch, stamps, &mut self.queue, &self.faults)?;
+            self.dispatch(submission, launch, ends.contains(&true).then(|| (queries.clone(), ends)))?;
         }
         Ok(Some(Box::new(queries)))
     }
 
-    fn read_times(&mut self, stopwatches: Vec<Stopwatch>) -> Result<Vec<Range<Duration>>> {
-        self.resolve(stopwatches)
+    fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
+        self.resolve(queries)
     }
 
-    fn wait(&mut self) -> Result<()> {
-        self.queue.finish(|| ())
+    fn fence(&mut self) -> Result<Fence> {
+        Ok(Box::new(self.queue.mark()?))
+    }
+
+    fn has_passed(&mut self, fence: &Fence, waits: bool) -> Result<bool> {
+        self.queue.has_passed(fence.downcast_ref().expect("this executor made it"), waits)
+    }
+
+    fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
+        steps.iter().try_for_each(|&step| self.compile_all(step))?;
+        Ok(Box::new(graph::Graph::new(self, steps)?))
+    }
+
+    fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()> {
+        graph.downcast_ref::<graph::Graph>().expect("this executor made it").replay(&mut self.queue, changed)
     }
 }

@@ -1,8 +1,14 @@
 //! Gathers dispatches and small uploads into few submissions, and bounds how many are under way.
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
-use super::{binding, clock::Queries, create_buffer, faults::Faults};
+use super::{binding, clock::Queries, create_buffer, dispatch::Dispatch, faults::Faults};
 use crate::{
     base::error::{Result, bail},
     observe::call::{self, Span},
@@ -23,22 +29,20 @@ const WORTH_STARTING: usize = 8 << 20;
 /// A caller that never reads is made to wait once this many submissions are under way.
 pub(super) const MAX_SUBMITTED: usize = 8;
 
+/// The timestamps of a dispatch, if it has any: whether it writes the first before it, and the second after it.
+pub(super) type Stamps = Option<(Queries, [bool; 2])>;
+
+/// The end of all that was submitted at some time.
+pub(super) struct Mark {
+    last: Option<wgpu::SubmissionIndex>,
+    is_passed: Arc<AtomicBool>,
+}
+
 pub(super) enum Command {
-    Dispatch {
-        pipeline: wgpu::ComputePipeline,
-        group: wgpu::BindGroup,
-        groups: u32,
-        stamps: Option<(Queries, [bool; 2])>,
-    },
-    Copy {
-        from: (wgpu::Buffer, usize),
-        to: (wgpu::Buffer, usize),
-        bytes: usize,
-    },
-    Resolve {
-        queries: Queries,
-        to: (wgpu::Buffer, usize),
-    },
+    Dispatch { dispatch: Dispatch, stamps: Stamps },
+    Replay(Arc<[Dispatch]>),
+    Copy { from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize },
+    Resolve { queries: Queries, to: (wgpu::Buffer, usize) },
 }
 
 pub(super) struct Queue {
@@ -115,7 +119,7 @@ impl Queue {
         self.submit()
     }
 
-    fn submit(&mut self) -> Result<()> {
+    pub(super) fn submit(&mut self) -> Result<()> {
         if self.commands.is_empty() && self.work == 0 {
             self.content.clear();
             return Ok(());
@@ -143,7 +147,12 @@ impl Queue {
         let mut pass = None;
         for command in &self.commands {
             match command {
-                Command::Dispatch { pipeline, group, groups, stamps } => {
+                Command::Replay(dispatches) => {
+                    let open =
+                        pass.get_or_insert_with(|| encoder.begin_compute_pass(&Default::default()).forget_lifetime());
+                    dispatches.iter().for_each(|dispatch| encode(dispatch, open));
+                }
+                Command::Dispatch { dispatch, stamps } => {
                     let timestamp_writes = stamps.as_ref().map(|(Queries { set, first }, [starts, ends])| {
                         wgpu::ComputePassTimestampWrites {
                             query_set: set,
@@ -157,9 +166,7 @@ impl Queue {
                             .begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
                             .forget_lifetime()
                     });
-                    open.set_pipeline(pipeline);
-                    open.set_bind_group(0, group, &[]);
-                    open.dispatch_workgroups(*groups, 1, 1);
+                    encode(dispatch, &mut open);
                     pass = Some(open).filter(|_| stamps.is_none());
                 }
                 Command::Resolve { queries: Queries { set, first }, to } => {
@@ -187,10 +194,40 @@ impl Queue {
         self.wait_for(None)
     }
 
+    /// Submits what has been pushed, and marks its end.
+    pub(super) fn mark(&mut self) -> Result<Mark> {
+        self.submit()?;
+        let mark = Mark { last: self.submitted.back().cloned(), is_passed: Arc::default() };
+        let is_passed = Arc::clone(&mark.is_passed);
+        self.faults.catch(|| {
+            self.queue.on_submitted_work_done(move || is_passed.store(true, Ordering::Release));
+            Ok(mark)
+        })
+    }
+
+    pub(super) fn has_passed(&self, mark: &Mark, waits: bool) -> Result<bool> {
+        // With no submission under way when it was made, there was nothing to pass.
+        if waits || mark.last.is_none() {
+            mark.last.iter().try_for_each(|last| self.wait_for(Some(last.clone())))?;
+            return self.faults.check_alive().map(|()| true);
+        }
+        self.poll(wgpu::PollType::Poll).map(|()| mark.is_passed.load(Ordering::Acquire))
+    }
+
     fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        self.faults.catch(|| match self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None }) {
+        self.poll(wgpu::PollType::Wait { submission_index, timeout: None })
+    }
+
+    fn poll(&self, how: wgpu::PollType) -> Result<()> {
+        self.faults.catch(|| match self.device.poll(how) {
             Ok(_) => Ok(()),
             Err(why) => bail!(Driver, "waiting for the wgpu device failed: {why}"),
         })
     }
+}
+
+fn encode(Dispatch { pipeline, group, groups }: &Dispatch, pass: &mut wgpu::ComputePass<'_>) {
+    pass.set_pipeline(pipeline);
+    pass.set_bind_group(0, group, &[]);
+    pass.dispatch_workgroups(*groups, 1, 1);
 }

@@ -8,7 +8,10 @@ use std::ops::{Div, Neg};
 
 use super::{Wgpu, source::Trust};
 use crate::{
-    backends::{Arithmetic, executor::Executor},
+    backends::{
+        Arithmetic,
+        executor::{Driver, KernelExecutor},
+    },
     base::{
         dtype::DType,
         error::{Result, bail},
@@ -16,7 +19,7 @@ use crate::{
         numerics::{Number, random_below},
     },
     ir::{Buffer, Builder, Elementwise, Func, Function, Op, Primitive, Source, View},
-    plan::gpu::{Services, plan},
+    plan::{Submission, gpu::plan},
 };
 
 const LEVELS: [Arithmetic; 3] = [Arithmetic::Native, Arithmetic::Guarded, Arithmetic::Integer];
@@ -41,6 +44,13 @@ pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
     let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
     wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64] });
     Ok(())
+}
+
+/// Plans and queues a map. No device has been made of this executor yet, so the runtime cannot do it.
+pub(super) fn submit_map(wgpu: &mut Wgpu, op: &Op<'_>) -> Result<()> {
+    let parts = op.parts();
+    let plan = &plan(op, &parts, &wgpu.limits)?.expect("a map has no lists");
+    wgpu.submit(Submission { plan, buffers: &parts.buffers, numbers: &parts.numbers() })
 }
 
 /// Columns of inputs to [`function`], and what it must give.
@@ -71,7 +81,7 @@ fn function(dtype: DType, level: Arithmetic) -> Result<Function> {
         let (chosen, value) = (builder.apply(Func::Eq, &[kind, number])?, builder.apply(Func::Canonical, &[value])?);
         result = builder.apply(Func::Where, &[chosen, value, result])?;
     }
-    builder.finish(result)
+    Ok(builder.finish(result))
 }
 
 impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
@@ -155,8 +165,7 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
             let function = function(T::DTYPE, level)?;
             let (out, mut found) = (wgpu.allocate(expected.len())?, vec![0; expected.len()]);
             let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
-            let launches = plan(&op, &wgpu.limits, Services::FOR_A_MAP)?;
-            match wgpu.run(&op, &launches).and_then(|()| wgpu.read(&out, 0, &mut found)) {
+            match submit_map(wgpu, &op).and_then(|()| wgpu.read(&out, 0, &mut found)) {
                 Ok(()) if self.is_right(&found, level, |row| self.kinds[row] != FMA) => {
                     let counts =
                         |row: usize| self.kinds[row] == FMA && (level == Arithmetic::Native || self.is_screened[row]);

@@ -1,6 +1,6 @@
 //! Puts a kernel's WGSL together from the files in `shaders/`.
 //!
-//! WGSL has no generics, so a file names a type or an operand as `$name`, which is filled in here.
+//! WGSL has no generics, so a file names a type or an operand as `${name}`, which is filled in here.
 
 use crate::{
     backends::Arithmetic,
@@ -9,6 +9,7 @@ use crate::{
     plan::gpu::{
         Kernel, Operand, Pattern,
         emit::{self, Dialect, bits},
+        params,
     },
 };
 
@@ -48,8 +49,19 @@ pub(super) const WGSL: Dialect = Dialect {
     lanes: |kind, items| format!("{kind}({items})"),
 };
 
+/// Replaces each `${name}` that `names` lists, in one pass, so that a value is never taken for a placeholder.
+/// The others stay, for a later call.
 pub(super) fn fill(template: &str, names: &[(&str, &dyn ToString)]) -> String {
-    names.iter().fold(template.into(), |text, (name, value)| text.replace(name, &value.to_string()))
+    let mut pieces = template.split("${");
+    let mut text = String::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let (name, rest) = piece.split_once('}').expect("a placeholder is closed");
+        match names.iter().find(|(known, _)| *known == name) {
+            Some((_, value)) => text.extend([&value.to_string(), rest]),
+            None => text.extend(["${", piece]),
+        }
+    }
+    text
 }
 
 /// The constants, the launch and the arithmetic.
@@ -72,7 +84,7 @@ pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64
     source
         + &fill(
             shaders!("arithmetic/quick"),
-            &[("$single", &code(DType::F32, "soft")), ("$double", &code(DType::F64, "lean"))],
+            &[("single", &code(DType::F32, "soft")), ("double", &code(DType::F64, "lean"))],
         )
 }
 
@@ -91,7 +103,7 @@ pub(super) fn source(kernel: &Kernel, trust: Trust, in_u64: bool) -> String {
         body +=
             if dtype.is_float() { shaders!("arithmetic/number_float") } else { shaders!("arithmetic/number_integer") };
         let fma = if has_fma { "nativefma" } else { "soft_fma" };
-        body = fill(&body, &[("$dtype", &dtype), ("$number", &bits(dtype.size())), ("$fma", &fma)]);
+        body = fill(&body, &[("dtype", &dtype), ("number", &bits(dtype.size())), ("fma", &fma)]);
     }
     source + if in_u64 { shaders!("units/of_u64") } else { shaders!("units/of_u32") } + &body
 }
@@ -106,7 +118,10 @@ fn body(kernel: &Kernel) -> String {
         |place| if kernel.has_place(place) { format!("(*words)[{}][{}]", place / 4, place % 4) } else { "0u".into() };
     let words: [String; 8] = std::array::from_fn(word);
     let cursor = format!("Cursor(vec4({}), vec4({}))", words[..4].join(", "), words[4..].join(", "));
-    let mut body = fill(shaders!("dense"), &[("$term", &term), ("$result", &result), ("$cursor", &cursor)]);
+    let mut body: String =
+        params::names(kernel.pattern).map(|(name, value)| format!("const {name} = {value}u;\n")).collect();
+    body += &params::wgsl();
+    body += &fill(shaders!("dense"), &[("term", &term), ("result", &result), ("cursor", &cursor)]);
     body += &emit::functions(kernel, &WGSL);
     body += &operand("out", 0, kernel.dst, kernel.width);
     for (at, &source) in kernel.sources.iter().enumerate() {
@@ -114,10 +129,10 @@ fn body(kernel: &Kernel) -> String {
         body += &match source {
             Some(source) if kernel.turned().any(|turned| turned == at) => {
                 operand(&format!("far_{name}"), place, source, kernel.width)
-                    + &fill(shaders!("operand/turned"), &[("$name", &name), ("$bits", &bits(source.size))])
+                    + &fill(shaders!("operand/turned"), &[("name", &name), ("bits", &bits(source.size))])
             }
             Some(source) => operand(&name, place, source, kernel.width),
-            None => fill(shaders!("operand/position"), &[("$name", &name), ("$place", &place)]),
+            None => fill(shaders!("operand/position"), &[("name", &name), ("place", &place)]),
         };
     }
     if let Pattern::MatmulDirect { is_fused } | Pattern::MatmulTiled { is_fused } = kernel.pattern {
@@ -160,15 +175,15 @@ fn operand(name: &str, place: usize, Operand { size, packed, written, window }: 
     // One buffer cannot be bound both read-only and writable, even in separate ranges.
     let access = if written { "read_write" } else { "read" };
     let names: [(_, &dyn ToString); 9] = [
-        ("$buffer", if window == 0 { &"out" } else { &name }),
-        ("$name", &name),
-        ("$place", &place),
-        ("$binding", &(1 + window)),
-        ("$access", &access),
-        ("$packed", &packed),
-        ("$unit", &unit),
-        ("$size", &size),
-        ("$bits", &bits(size)),
+        ("buffer", if window == 0 { &"out" } else { &name }),
+        ("name", &name),
+        ("place", &place),
+        ("binding", &(1 + window)),
+        ("access", &access),
+        ("packed", &packed),
+        ("unit", &unit),
+        ("size", &size),
+        ("bits", &bits(size)),
     ];
     fill(template, &names)
 }

@@ -14,14 +14,14 @@ use super::{
 use crate::{
     Arithmetic::{self, Guarded, Integer, Native},
     Backend, DType, Device, ErrorKind, Tensor,
-    backends::executor::Executor,
+    backends::executor::{Driver, Executor},
     base::layout::Layout,
     ir::{Elementwise, Function, Op, Source, View},
-    plan::gpu::{
-        Services, plan,
-        tests::{all_kernels, philox_vectors},
+    testing::{
+        optional,
+        plans::{all_kernels, philox_vectors},
+        seam::{self, Fault},
     },
-    testing::optional,
 };
 
 fn validated(source: &str) -> (Module, ModuleInfo) {
@@ -125,8 +125,7 @@ fn a_product_without_a_barrier_is_found() {
 
 fn opened(most: Arithmetic, edit: fn(String) -> String) -> crate::Result<Wgpu> {
     let mut wgpu = open(0)?;
-    wgpu.dispatcher.edit = edit;
-    self_test::decide(&mut wgpu, most).map(|()| wgpu)
+    seam::with(Fault::Edit(edit), || self_test::decide(&mut wgpu, most)).map(|()| wgpu)
 }
 
 #[test]
@@ -145,7 +144,7 @@ fn the_self_test_distrusts_a_device_as_far_as_it_must() {
     if optional("wgpu", list()).is_none() {
         return;
     }
-    let verdict = |edit| opened(Native, edit).map(|wgpu| wgpu.arithmetic(DType::F32));
+    let verdict = |edit| opened(Native, edit).map(|wgpu| wgpu.dispatcher.trust().f32);
     let flushes = |source| {
         replaced(source, PRODUCT, &format!("select({PRODUCT}, (a ^ b) & SIGN, (({PRODUCT}) & INFINITY_F32) == 0u)"))
     };
@@ -166,8 +165,8 @@ fn the_self_test_sees_contraction() {
         source.replace(head, &format!("{head} {fused}"))
     };
     if optional("wgpu", list()).is_some() {
-        assert_ne!(opened(Native, |source| source).unwrap().arithmetic(DType::F32), Integer);
-        assert_eq!(opened(Native, fuses).unwrap().arithmetic(DType::F32), Integer);
+        assert_ne!(opened(Native, |source| source).unwrap().dispatcher.trust().f32, Integer);
+        assert_eq!(opened(Native, fuses).unwrap().dispatcher.trust().f32, Integer);
     }
 }
 
@@ -199,10 +198,9 @@ fn division_and_roots_need_no_accurate_guess() -> crate::Result<()> {
     };
     for edit in [|source| off_by(source, "+ 5u"), |source| off_by(source, "- 5u")] {
         let wgpu = opened(Native, edit)?;
-        assert_ne!(wgpu.arithmetic(DType::F32), Integer);
-        assert!(
-            results(&Device::from_executor(infos[0].clone(), Box::new(wgpu)))? == results(&Device::new(Backend::Cpu)?)?
-        );
+        assert_ne!(wgpu.dispatcher.trust().f32, Integer);
+        let device = Device::from_executor(infos[0].clone(), Executor::Kernels(Box::new(wgpu)));
+        assert!(seam::with(Fault::Edit(edit), || results(&device))? == results(&Device::new(Backend::Cpu)?)?);
     }
     Ok(())
 }
@@ -224,15 +222,21 @@ fn dispatches_share_submissions_and_the_queue_is_bounded() -> crate::Result<()> 
     let (buffer, layout) = (wgpu.allocate(4)?, Layout::of(&[1])?);
     let (view, same) = (View::new(&buffer, &layout, DType::I32), Function::identity(DType::I32));
     let sources = [Source::View(view)];
-    let op = Op::map(view, Elementwise::new(&same, &sources, &[1]));
-    let (launches, before) = (plan(&op, &wgpu.limits, Services::FOR_A_MAP)?, wgpu.queue.submissions);
+    let op = Op::map(view, Elementwise::new(same, &sources, &[1]));
+    let before = wgpu.queue.submissions;
     for turn in 0..2000i32 {
         wgpu.write(&buffer, 0, &turn.to_le_bytes())?;
-        wgpu.run(&op, &launches)?;
+        self_test::submit_map(&mut wgpu, &op)?;
         assert!(wgpu.queue.submitted.len() <= MAX_SUBMITTED);
     }
     let mut last = [0; 4];
     wgpu.read(&buffer, 0, &mut last)?;
     assert_eq!((i32::from_le_bytes(last), wgpu.queue.submissions - before), (1999, 20));
     Ok(())
+}
+
+#[test]
+fn a_placeholder_is_matched_whole_and_once() {
+    let names: [(_, &dyn ToString); 2] = [("name", &"${size}"), ("size", &4)];
+    assert_eq!(super::source::fill("${name} ${size}u ${sizes} $size", &names), "${size} 4u ${sizes} $size");
 }

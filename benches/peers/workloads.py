@@ -40,6 +40,7 @@ DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "softmax/512-log": lambda x, _: x.log_softmax(1),
     "sort": lambda x, _: x.sort(stable=True).values,
     "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
+    "1000-tiny-ops/replayed": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
 }
 
 

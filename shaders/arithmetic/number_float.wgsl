@@ -1,28 +1,28 @@
 // The dtype that a kernel sums in, if it is a float.
 
-alias Number = $number;
+alias Number = ${number};
 
-fn plus(a: Number, b: Number) -> Number { return add_$dtype(a, b); }
-fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
+fn plus(a: Number, b: Number) -> Number { return add_${dtype}(a, b); }
+fn times(a: Number, b: Number) -> Number { return mul_${dtype}(a, b); }
 
 // A dense product uses each element many times, so on a guarded device it checks elements and not
 // operations. One that is out of range becomes NaN, and a sum that comes out NaN is done again exactly.
 
 fn screened(x: Number, is_fused: bool) -> Number {
-    return select(x, ~Number(), $dtype_trust == trust_guarded && !is_middling_$dtype(x, is_fused));
+    return select(x, ~Number(), ${dtype}_trust == trust_guarded && !is_middling_${dtype}(x, is_fused));
 }
-fn needs_redoing(sum: Number) -> bool { return $dtype_trust == trust_guarded && is_nan_$dtype(sum); }
+fn needs_redoing(sum: Number) -> bool { return ${dtype}_trust == trust_guarded && is_nan_${dtype}(sum); }
 
 fn quick_plus(a: Number, b: Number) -> Number {
-    if $dtype_trust == trust_integer {
-        return soft_add_$dtype(a, b);
+    if ${dtype}_trust == trust_integer {
+        return soft_add_${dtype}(a, b);
     }
-    return native_add_$dtype(a, b);
+    return native_add_${dtype}(a, b);
 }
 
 fn quick_times(a: Number, b: Number) -> Number {
-    if $dtype_trust == trust_integer {
-        return soft_mul_$dtype(a, b);
+    if ${dtype}_trust == trust_integer {
+        return soft_mul_${dtype}(a, b);
     }
-    return native_mul_$dtype(a, b);
+    return native_mul_${dtype}(a, b);
 }

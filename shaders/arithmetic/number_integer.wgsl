@@ -1,9 +1,9 @@
 // The dtype that a kernel sums in, if it is an integer. See `number_float.wgsl`.
 
-alias Number = $number;
+alias Number = ${number};
 
-fn plus(a: Number, b: Number) -> Number { return add_$dtype(a, b); }
-fn times(a: Number, b: Number) -> Number { return mul_$dtype(a, b); }
+fn plus(a: Number, b: Number) -> Number { return add_${dtype}(a, b); }
+fn times(a: Number, b: Number) -> Number { return mul_${dtype}(a, b); }
 
 fn screened(x: Number, is_fused: bool) -> Number { return x; }
 fn needs_redoing(sum: Number) -> bool { return false; }

@@ -1,10 +1,10 @@
 // The float steps of the maths functions. Operands and results are normal or 0, so a guarded device needs no guard.
 // Their code is chosen in the text, since SwiftShader pays to compile a branch that is never taken.
 
-fn quickadd_f32(a: word, b: word) -> word { return $single_add_f32(a, b); }
-fn quickmul_f32(a: word, b: word) -> word { return $single_mul_f32(a, b); }
-fn quickadd_f64(a: dword, b: dword) -> dword { return $double_add_f64(a, b); }
-fn quickmul_f64(a: dword, b: dword) -> dword { return $double_mul_f64(a, b); }
+fn quickadd_f32(a: word, b: word) -> word { return ${single}_add_f32(a, b); }
+fn quickmul_f32(a: word, b: word) -> word { return ${single}_mul_f32(a, b); }
+fn quickadd_f64(a: dword, b: dword) -> dword { return ${double}_add_f64(a, b); }
+fn quickmul_f64(a: dword, b: dword) -> dword { return ${double}_mul_f64(a, b); }
 fn quickdiv_f64(a: dword, b: dword) -> dword { return div_f64(a, b); }
 
 fn quickdiv_f32(a: word, b: word) -> word {

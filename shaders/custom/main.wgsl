@@ -50,11 +50,11 @@ fn unravel(number: u32, sides: vec3<u32>) -> vec3<u32> {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
     const shape = vec3(CELL_X, CELL_Y, CELL_Z);
     // With workgroups there is no condition, so that the body's barriers are in uniform control flow.
-    let number = $number;
-    if $is_wanted {
+    let number = ${number};
+    if ${is_wanted} {
         let cell = vec3(field(1u), field(2u), field(3u)) + unravel(number, vec3(field(4u), field(5u), field(6u)));
         let within = unravel(lane % (CELL_X * CELL_Y * CELL_Z), shape);
-        lockstride_body(cell * shape + within, within, cell$scalars);
+        lockstride_body(cell * shape + within, within, cell${scalars});
     }
     // A driver that has cut a loop short lets no later one repeat.
     if HAS_FAULTS == 1u {

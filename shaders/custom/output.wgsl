@@ -1,8 +1,8 @@
 // Writes elements of 4 or 8 bytes.
 
-fn public_$user_set($indices value: Value_$dtype) {
-    let wanted = $wanted;
-    if is_allowed($tensor, wanted) {
-        $name[wanted.position] = stored_$dtype(value);
+fn public_${user}_set(${indices} value: Value_${dtype}) {
+    let wanted = ${wanted};
+    if is_allowed(${tensor}, wanted) {
+        ${name}[wanted.position] = stored_${dtype}(value);
     }
 }

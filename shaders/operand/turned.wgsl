@@ -1,11 +1,11 @@
 // A source that `transpose` reads through shared memory. The extra column spreads a column of the tile over all banks.
 
-var<workgroup> tile_$name: array<$bits, TILE * (TILE + 1u)>;
+var<workgroup> tile_${name}: array<${bits}, TILE * (TILE + 1u)>;
 
-fn stage_$name(at: Cursor) {
-    tile_$name[position(at, EXTRA, 0u)] = load_far_$name(at)[0];
+fn stage_${name}(at: Cursor) {
+    tile_${name}[position(at, EXTRA, 0u)] = load_far_${name}(at)[0];
 }
 
-fn load_$name(at: Cursor) -> array<$bits, WIDTH> {
-    return array(tile_$name[position(at, EXTRA, 0u)]);
+fn load_${name}(at: Cursor) -> array<${bits}, WIDTH> {
+    return array(tile_${name}[position(at, EXTRA, 0u)]);
 }

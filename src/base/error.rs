@@ -35,7 +35,8 @@ pub enum ErrorKind {
     Overlap,
     /// The call would copy, inside [`copies::forbid`](crate::copies::forbid).
     Copy,
-    /// A tensor from the [`Workspace`](crate::Workspace) is still alive, or the CPU body of a kernel called the library.
+    /// Memory that is about to be overwritten is still in use: a tensor from a [`Workspace`](crate::Workspace), or a view
+    /// of a [`Recording`](crate::Recording)'s output. Also, the CPU body of a kernel called the library.
     InUse,
     /// Dtypes differ, or a value does not fit its dtype.
     DType,
@@ -61,6 +62,8 @@ pub enum ErrorKind {
     Io,
     /// A file's content is malformed.
     Format,
+    /// The call cannot be part of a [capture](crate::Device::capture), because a replay could not repeat it.
+    Capture,
 }
 
 impl Error {
@@ -140,6 +143,7 @@ impl fmt::Display for ErrorKind {
             Self::Body => "body",
             Self::Io => "io",
             Self::Format => "format",
+            Self::Capture => "capture",
         })
     }
 }

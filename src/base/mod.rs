@@ -1,11 +1,14 @@
 //! What every other layer builds on: element types, layouts, errors and the arithmetic. Nothing here knows a device.
 
 pub(crate) mod args;
+pub(crate) mod cache;
 pub(crate) mod dtype;
 pub(crate) mod error;
 pub(crate) mod file;
+pub(crate) mod future;
 pub(crate) mod host;
 pub(crate) mod layout;
 pub(crate) mod literal;
 pub(crate) mod numerics;
+pub(crate) mod seam;
 pub(crate) mod units;

@@ -16,6 +16,7 @@ mod matrix;
 mod observe;
 mod reference;
 mod released;
+mod replay;
 mod report;
 mod sample;
 mod shrink;

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     case::{Case, Failure, Item, Located, Scope},
+    replay,
     snapshot::Snapshot,
     watch::Watched,
 };
@@ -32,6 +33,7 @@ pub(super) struct Observation {
     pub values: Vec<Value>,
     /// The step, the reason and the bytes of each copy.
     copies: Vec<(usize, Reason, u64)>,
+    is_replayed: bool,
     pub error: Option<Located>,
     /// What is wrong whatever any other device does.
     pub fault: Option<String>,
@@ -40,8 +42,8 @@ pub(super) struct Observation {
 impl Observation {
     /// Waits only at the end, so that work is batched as in a real program, unless `audit` asks to see
     /// whether any step changes a storage that it should not.
-    pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool) -> Self {
-        let (mut this, mut scope) = (Self::default(), Scope::new(&watched.device, folder));
+    pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool, is_replayed: bool) -> Self {
+        let (mut this, mut scope) = (Self { is_replayed, ..Self::default() }, Scope::new(&watched.device, folder));
         if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(case, &scope, watched)) {
             this.fault = Some(format!("the results cannot be read: {why}"));
         }
@@ -55,7 +57,8 @@ impl Observation {
     fn run(&mut self, case: &Case, scope: &mut Scope<'_>, audit: bool) -> Result<()> {
         let mut kept: Vec<(Tensor, Snapshot)> = Vec::new();
         for (at, step) in case.steps.iter().enumerate() {
-            let (result, report) = copies::record(|| scope.run(step).map(drop));
+            let replayed = self.is_replayed.then(|| replay::run(scope, step)).flatten();
+            let (result, report) = replayed.unwrap_or_else(|| copies::record(|| scope.run(step).map(drop)));
             // Only some devices have bindings.
             let copies = report.records().iter().filter(|record| record.reason != Reason::BindingLimit);
             self.copies.extend(copies.map(|record| (at, record.reason, record.bytes_each * record.count)));
@@ -127,7 +130,9 @@ impl Observation {
                 format!("{}, but on the reference {}", self.describe_ending(), want.describe_ending()),
             ));
         }
-        if self.copies != want.copies {
+        // Each capture compresses anew the values that an earlier one made, since a replay may have changed them.
+        let is_compared = |(_, reason, _): &&(usize, Reason, u64)| !self.is_replayed || *reason != Reason::Compress;
+        if !self.copies.iter().filter(is_compared).eq(want.copies.iter().filter(is_compared)) {
             return Some((None, format!("its copies, by step, are {:?}, not {:?}", self.copies, want.copies)));
         }
         let in_layout = |got: &Value, want: &Value| {

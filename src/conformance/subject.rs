@@ -39,6 +39,9 @@ pub struct Setting {
     /// The widest instruction set that the CPU may use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) simd: Option<Level>,
+    /// Each step that can be captured gets its results from a replay.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    replay: bool,
 }
 
 impl Setting {
@@ -53,7 +56,7 @@ impl Setting {
         if device.backend() == Backend::Cpu && (self.threads.is_some() || self.simd.is_some()) {
             let threads = self.threads.map_or(1, |threads| threads.get().into());
             let executor = cpu::open(threads, self.simd.map_or_else(Simd::from_env, |cap| Ok(Simd::up_to(cap)))?)?;
-            return Ok(Watched::new(&Device::from_executor(device.info().clone(), Box::new(executor)), None));
+            return Ok(Watched::new(&Device::from_executor(device.info().clone(), executor), None));
         }
         let held = |own: Limits| {
             let small = |bytes: usize| {
@@ -62,7 +65,7 @@ impl Setting {
             };
             Limits { gpu_shaped: own.gpu_shaped || self.gpu_kernels, ..self.binding.map_or(own, small) }
         };
-        Ok(Watched::new(device, device.limits().map(held)))
+        Ok(Watched::new(device, device.target().limits().map(held)))
     }
 }
 
@@ -76,6 +79,7 @@ impl fmt::Display for Setting {
             self.gpu_kernels.then_some("a GPU's kernels"),
             threads.as_deref(),
             simd.as_deref(),
+            self.replay.then_some("replays"),
         ];
         match parts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
             parts if parts.is_empty() => Ok(()),
@@ -102,27 +106,20 @@ pub(super) struct Flaw {
 pub(super) struct Subject {
     device: Device,
     is_reference: bool,
-    #[cfg(test)]
-    pub kernels:
-        std::sync::Arc<parking_lot::Mutex<std::collections::HashSet<std::sync::Arc<crate::plan::gpu::Kernel>>>>,
 }
 
 impl Subject {
-    pub(super) fn new(info: &DeviceInfo, executor: Box<dyn Executor>) -> Self {
+    pub(super) fn new(info: &DeviceInfo, executor: Executor) -> Self {
         let device = Device::from_executor(info.clone(), executor);
         device.set_cache_limit(Some(64 << 20));
-        Self {
-            device,
-            is_reference: false,
-            #[cfg(test)]
-            kernels: Default::default(),
-        }
+        Self { device, is_reference: false }
     }
 
     pub(super) fn reference() -> Self {
         let (name, driver) = ("reference".into(), "one scalar at a time".into());
-        let info = DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver };
-        Self { is_reference: true, ..Self::new(&info, Box::new(Reference)) }
+        let info =
+            DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver, is_simulated: false };
+        Self { is_reference: true, ..Self::new(&info, Executor::Host(Box::new(Reference))) }
     }
 
     pub(super) fn device(&self) -> &Device {
@@ -133,10 +130,8 @@ impl Subject {
     pub(super) fn observe(&self, case: &Case, folder: &Path, setting: Setting) -> (Observation, Option<usize>) {
         let observe = || {
             let watched = setting.watch(&self.device)?;
-            let found = Observation::of(case, folder, &watched, self.is_reference);
+            let found = Observation::of(case, folder, &watched, self.is_reference, setting.replay);
             let log = watched.log.lock();
-            #[cfg(test)]
-            self.kernels.lock().extend(log.kernels.iter().cloned());
             let would_split = log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS;
             Ok((found, would_split.then(|| SMALL_WINDOW.max(log.widest_whole + 512))))
         };
@@ -147,9 +142,15 @@ impl Subject {
         }
     }
 
+    /// Whether a case is also replayed. That waits at every step, so a device with a queue replays one case in four.
+    fn replays(&self, case: &Case) -> bool {
+        let is_sampled = case.name.bytes().map(usize::from).sum::<usize>().is_multiple_of(4);
+        !case.is_huge && (is_sampled || self.device.target().limits().is_none())
+    }
+
     /// Runs a case in every setting that could matter, and gives the digest of the first run too.
     pub(super) fn judge(&self, case: &Case, folder: &Path, want: Option<&Observation>) -> (Verdict, [u8; 32]) {
-        let limits = self.device.limits();
+        let limits = self.device.target().limits();
         let mut settings = vec![Setting::default()];
         match limits {
             _ if case.is_huge => {}
@@ -176,6 +177,15 @@ impl Subject {
             }
             if binding.is_some() && setting.binding.is_none() && !case.is_huge {
                 settings.push(Setting { binding, ..setting });
+            }
+            // Last, and under the tightest limits so far, where a step has the most launches.
+            if next + 1 == settings.len() && !setting.replay && self.replays(case) {
+                settings.push(Setting {
+                    replay: true,
+                    binding: setting.binding,
+                    gpu_kernels: setting.gpu_kernels,
+                    ..settings[0]
+                });
             }
             next += 1;
         }

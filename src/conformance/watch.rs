@@ -1,18 +1,24 @@
 //! A device under watch: every new buffer is poisoned and lies between guard bytes.
 
-use std::sync::{Arc, Weak};
+use std::{
+    ops::Range,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use crate::{
     backends::{
-        Arithmetic, DeviceInfo,
-        executor::{Executor, WORD},
+        DeviceInfo,
+        executor::{
+            self, Driver, Executor, Fence, Graph, HostExecutor, KernelExecutor, Properties, Sink, TimestampQuery, WORD,
+        },
     },
-    base::{dtype::DType, error::Result, host},
+    base::{error::Result, host},
     ir::{Buffer, Op, SparseProduct},
-    plan::gpu::{Launch, Limits},
-    runtime::Device,
+    plan::{Submission, gpu::Limits},
+    runtime::{Device, capture::making_constants},
 };
 
 /// Repeated, this is a NaN in every float dtype, and not the canonical one.
@@ -36,8 +42,6 @@ pub(super) struct Log {
     pub most_groups: u32,
     /// The most bytes of anything that cannot be split.
     pub widest_whole: usize,
-    #[cfg(test)]
-    pub kernels: Vec<Arc<crate::plan::gpu::Kernel>>,
 }
 
 /// Memory from the real device, with a buffer between its guards.
@@ -79,9 +83,10 @@ impl Watched {
     /// Work is planned for `limits`, which the real device must be able to meet.
     pub(super) fn new(real: &Device, limits: Option<Limits>) -> Self {
         let log = Arc::default();
-        let proxy = Proxy { real: real.clone(), limits, log: Arc::clone(&log) };
+        let proxy = Box::new(Proxy { real: real.clone(), limits, log: Arc::clone(&log) });
+        let executor = if limits.is_some() { Executor::Kernels(proxy) } else { Executor::Host(proxy) };
         let info = DeviceInfo { name: format!("{}, under watch", real.info().name), ..real.info().clone() };
-        let device = Device::from_executor(info, Box::new(proxy));
+        let device = Device::from_executor(info, executor);
         device.set_cache_limit(Some(0));
         Self { device, real: real.clone(), log }
     }
@@ -93,6 +98,7 @@ impl Watched {
     }
 }
 
+/// Hands each call on to the real device. Its own uploads and reads there are no part of a capture on the watched one.
 struct Proxy {
     real: Device,
     limits: Option<Limits>,
@@ -109,7 +115,7 @@ impl Proxy {
                     * dense.strides()[product.dim].unsigned_abs()
                     * product.dense.dtype().size()
             } else {
-                let starts = round.starts.host(|buffer, data| self.real.read(buffer, 0, data))?;
+                let starts = round.starts.fetch(|buffer, data| making_constants(|| self.real.read(buffer, 0, data)))?;
                 let longest = starts.windows(2).map(|ends| (ends[1] - ends[0]) as usize).fold(1, usize::max);
                 (longest - 1) * product.columns() * product.number().size()
             };
@@ -117,22 +123,24 @@ impl Proxy {
         }
         Ok(widest)
     }
-}
 
-impl Executor for Proxy {
-    fn arithmetic(&self, dtype: DType) -> Arithmetic {
-        self.real.arithmetic(dtype)
+    /// Notes how much of the device's limits a submission needs.
+    fn note(&self, submission: Submission<'_>) -> Result<()> {
+        let widest_whole = submission.with_op(|op| match op {
+            Op::SparseProduct(product) => self.widest_whole(product),
+            _ => Ok(0),
+        })?;
+        let mut log = self.log.lock();
+        log.widest_whole = log.widest_whole.max(widest_whole);
+        for launch in &submission.plan.launches {
+            log.widest_window =
+                launch.bindings.iter().map(|binding| binding.bytes.len()).fold(log.widest_window, usize::max);
+            log.most_groups = log.most_groups.max(launch.groups);
+        }
+        Ok(())
     }
 
-    fn limits(&self) -> Option<Limits> {
-        self.limits
-    }
-
-    fn is_stand_in(&self) -> bool {
-        true
-    }
-
-    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+    fn guarded(&self, bytes: usize) -> Result<Buffer> {
         let (mut log, is_dropped) = (self.log.lock(), |block: &Block| block.buffer.strong_count() == 0);
         let unchecked = log.blocks.iter().filter(|block| is_dropped(block)).map(|block| block.bytes.max(SHORT));
         if unchecked.sum::<usize>() > MOST_UNCHECKED {
@@ -143,9 +151,19 @@ impl Executor for Proxy {
         for at in (0..block.bytes()).step_by(poison.len()) {
             self.real.write(&block, at, &poison[..poison.len().min(block.bytes() - at)])?;
         }
-        let (buffer, alive) = (block.part(GUARD..GUARD + bytes), Arc::new(()));
-        log.blocks.push(Block { whole: block, bytes, buffer: Arc::downgrade(&alive) });
-        Ok(buffer.keeping(alive))
+        let alive = Arc::new(());
+        log.blocks.push(Block { whole: block.clone(), bytes, buffer: Arc::downgrade(&alive) });
+        Ok(block.part(GUARD..GUARD + bytes, |_| alive))
+    }
+}
+
+impl Driver for Proxy {
+    fn properties(&self) -> Properties {
+        Properties { is_stand_in: true, ..self.real.with_driver(|real| real.properties()) }
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        making_constants(|| self.guarded(bytes))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
@@ -153,29 +171,66 @@ impl Executor for Proxy {
         let mut words = host::with_capacity(data.len() + WORD)?;
         words.extend_from_slice(data);
         words.extend((data.len()..data.len().next_multiple_of(WORD)).map(|at| POISON[at % 2]));
-        self.real.executing(|real| real.write(buffer, offset, &words))
+        self.real.with_driver(|real| real.write(buffer, offset, &words))
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
-        self.real.read(buffer, offset, data)
+        self.real.with_driver(|real| real.read(buffer, offset, data))
     }
 
-    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
-        let mut log = self.log.lock();
-        if let Op::SparseProduct(product) = op {
-            log.widest_whole = log.widest_whole.max(self.widest_whole(product)?);
-        }
-        for launch in launches {
-            log.widest_window =
-                launch.windows.iter().map(|window| window.bytes.len()).fold(log.widest_window, usize::max);
-            log.most_groups = log.most_groups.max(launch.groups);
-            #[cfg(test)]
-            log.kernels.extend(launch.code.own());
-        }
-        self.real.executing(|real| real.run(op, launches))
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        executor::stream_by_reading(self, buffer, bytes, sink)
+    }
+
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        self.real.with_driver(|real| real.copy(from, to))
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.real.synchronize()
+        self.real.with_driver(|real| real.wait())
+    }
+}
+
+impl HostExecutor for Proxy {
+    fn run(&mut self, op: &Op<'_>) -> Result<()> {
+        self.real.with_host(|real| real.run(op))
+    }
+}
+
+impl KernelExecutor for Proxy {
+    fn limits(&self) -> Limits {
+        self.limits.expect("it runs kernels only if it has limits")
+    }
+
+    fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
+        self.note(submission).and_then(|()| self.real.with_kernels(|real| real.submit(submission)))
+    }
+
+    fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
+        self.real.with_kernels(|real| real.compile(submission, launch))
+    }
+
+    fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
+        self.note(submission).and_then(|()| self.real.with_kernels(|real| real.submit_timed(submission)))
+    }
+
+    fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
+        self.real.with_kernels(|real| real.read_times(queries))
+    }
+
+    fn fence(&mut self) -> Result<Fence> {
+        self.real.with_kernels(|real| real.fence())
+    }
+
+    fn has_passed(&mut self, fence: &Fence, waits: bool) -> Result<bool> {
+        self.real.with_kernels(|real| real.has_passed(fence, waits))
+    }
+
+    fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
+        self.real.with_kernels(|real| real.instantiate(steps))
+    }
+
+    fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()> {
+        self.real.with_kernels(|real| real.replay(graph, changed))
     }
 }

@@ -1,47 +1,101 @@
 //! Device memory, and strided views of it.
 
-use std::{any::Any, ops::Range, sync::Arc};
+use std::{
+    any::Any,
+    ops::Range,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize},
+    },
+};
 
 use crate::base::{dtype::DType, layout::Layout};
 
-/// Memory on one device: an allocation, or part of one. Dropping it is safe while queued work still uses it.
-pub(crate) struct Buffer {
+/// A storage: an allocation on one device, or part of one. Dropping it is safe while queued work still uses it.
+///
+/// Clones have one identity, which [`is`](Self::is) compares, and share one [`Usage`].
+#[derive(Clone)]
+pub(crate) struct Buffer(Arc<Storage<dyn Any + Send + Sync>>);
+
+struct Storage<Owner: ?Sized> {
     /// Where it lies in the allocation.
     bytes: Range<usize>,
-    /// Drivers refuse empty allocations, so an empty buffer has no handle.
+    /// The backend's own object. Drivers refuse empty allocations, so an empty buffer has none.
     handle: Option<Arc<dyn Any + Send + Sync>>,
-    /// Dropped after the handle.
-    _lease: Option<Box<dyn Any + Send + Sync>>,
+    usage: Usage,
+    /// What the memory goes back to. It is dropped after the handle.
+    _owner: Owner,
+}
+
+/// What the runtime notes about a storage. It changes these only while it holds the device's lock.
+#[derive(Default)]
+pub(crate) struct Usage {
+    /// The write counter: it rises whenever an op, an upload or a replay writes to the storage.
+    pub writes: AtomicU64,
+    /// The device's count of writes at the last write to this storage, which orders the writes to different storages.
+    pub written_at: AtomicU64,
+    /// The number of the capture that allocated it, while that capture is under way, and otherwise 0.
+    pub capture: AtomicU64,
+    /// Whether a capture allocated it, so that replays overwrite it.
+    pub is_replayed: AtomicBool,
+    /// How many of its clones are held by captures and recordings.
+    pub recordings: AtomicUsize,
 }
 
 impl Buffer {
-    pub(crate) const EMPTY: Self = Self { bytes: 0..0, handle: None, _lease: None };
-
     pub(crate) fn new(bytes: usize, handle: impl Any + Send + Sync) -> Self {
-        Self { bytes: 0..bytes, handle: Some(Arc::new(handle)), _lease: None }
+        Self::of(0..bytes, Some(Arc::new(handle)), ())
     }
 
-    /// Some of the bytes, from a multiple of any window's alignment. Ops take parts of one allocation to be
-    /// separate buffers, so only one of them may be an operand.
-    pub(crate) fn part(&self, bytes: Range<usize>) -> Self {
+    /// A new storage of no bytes.
+    pub(crate) fn empty() -> Self {
+        Self::of(0..0, None, ())
+    }
+
+    /// The empty buffer that stands for an operand which an op does not have.
+    pub(crate) fn none() -> &'static Self {
+        static NONE: LazyLock<Buffer> = LazyLock::new(Buffer::empty);
+        &NONE
+    }
+
+    fn of(bytes: Range<usize>, handle: Option<Arc<dyn Any + Send + Sync>>, owner: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(Storage { bytes, handle, usage: Usage::default(), _owner: owner }))
+    }
+
+    /// A new storage over some of the bytes, which start on a multiple of any window's alignment. It keeps what `owner`
+    /// makes of this buffer. Ops take two parts of one allocation to be separate, so only one of them may be an operand.
+    pub(crate) fn part<T: Any + Send + Sync>(self, bytes: Range<usize>, owner: impl FnOnce(Self) -> T) -> Self {
         assert!(bytes.end <= self.bytes());
-        let start = self.bytes.start;
-        Self { bytes: start + bytes.start..start + bytes.end, handle: self.handle.clone(), _lease: None }
-    }
-
-    /// Makes `lease` last as long as the buffer.
-    pub(crate) fn keeping(self, lease: impl Any + Send + Sync) -> Self {
-        Self { _lease: Some(Box::new(lease)), ..self }
+        let start = self.0.bytes.start;
+        Self::of(start + bytes.start..start + bytes.end, self.0.handle.clone(), owner(self))
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes.len()
+        self.0.bytes.len()
     }
 
     /// The backend's own object, and the byte of it at which the buffer starts, unless the buffer is empty.
     pub(crate) fn handle<H: Any>(&self) -> Option<(&H, usize)> {
-        let handle = self.handle.as_ref()?;
-        Some((handle.downcast_ref().expect("operands were checked to be on one device"), self.bytes.start))
+        let handle = self.0.handle.as_ref()?;
+        Some((handle.downcast_ref().expect("operands were checked to be on one device"), self.0.bytes.start))
+    }
+
+    /// A number that no other live storage has.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+
+    /// The number of its clones, with this one.
+    pub(crate) fn clones(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
+    pub(crate) fn usage(&self) -> &Usage {
+        &self.0.usage
     }
 }
 
@@ -73,7 +127,7 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn shares_buffer(&self, other: &Buffer) -> bool {
-        std::ptr::eq(self.buffer, other)
+        self.buffer.is(other)
     }
 
     /// Whether the two have no element in common.

@@ -2,20 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Function, Maths, Node, Primitive, Program};
+use foldhash::HashMap;
+
+use super::{Function, Maths, Node, Numbers, Primitive, Program};
 use crate::base::{
     dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
     error::{Result, bail},
     literal::{self, Literal},
 };
 
-/// Limits that keep compile times, and the parameters of a launch, small.
-const MAX_NODES: usize = 512;
-const MAX_SCALARS: usize = 32;
-const MAX_CALLS: usize = 16;
-
 /// An elementwise function as users know it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Func {
     Add,
     Sub,
@@ -61,12 +58,14 @@ impl Func {
     }
 }
 
-/// Values are the numbers of nodes.
+/// Builds a [`Function`] step by step. A value is the number of its node.
 #[derive(Default)]
 pub(crate) struct Builder {
     inputs: smallvec::SmallVec<[DType; 8]>,
-    scalars: Vec<u64>,
+    scalars: Numbers,
     nodes: Vec<(Node, DType)>,
+    /// The number of each node, so that a common subexpression is computed once.
+    known: HashMap<(Node, DType), usize>,
 }
 
 impl Builder {
@@ -173,7 +172,7 @@ impl Builder {
     }
 
     /// The function that gives `result`, without the nodes that do not lead to it.
-    pub(crate) fn finish(self, result: usize) -> Result<Function> {
+    pub(crate) fn finish(self, result: usize) -> Function {
         let mut needed = vec![false; result + 1];
         needed[result] = true;
         for at in (0..=result).rev() {
@@ -190,26 +189,13 @@ impl Builder {
             nodes.extend(needed.then_some((node, dtype)));
         }
         let program = Program { inputs: self.inputs, scalars: self.scalars.len(), nodes };
-        for (count, limit, what) in [
-            (program.nodes.len(), MAX_NODES, "primitive steps"),
-            (program.scalars, MAX_SCALARS, "scalars"),
-            (program.calls().count(), MAX_CALLS, "maths functions such as `exp`"),
-        ] {
-            if count > limit {
-                bail!(
-                    Limit,
-                    "the expression has {count} {what}, and the limit is {limit}; call `eval` on a part of it"
-                );
-            }
-        }
-        Ok(Function { program: Arc::new(program), scalars: self.scalars })
+        Function { program: Arc::new(program), scalars: self.scalars }
     }
 
     /// Adds a node, unless an equal one exists.
     fn node(&mut self, node: Node, dtype: DType) -> usize {
-        let node = (node, dtype);
-        self.nodes.iter().rposition(|known| *known == node).unwrap_or_else(|| {
-            self.nodes.push(node);
+        *self.known.entry((node, dtype)).or_insert_with_key(|node| {
+            self.nodes.push(node.clone());
             self.nodes.len() - 1
         })
     }

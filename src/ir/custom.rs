@@ -2,8 +2,8 @@
 
 use std::{ops::Range, panic::Location, sync::Arc};
 
-use super::{Buffer, Op, View};
-use crate::base::{dtype::DType, layout::MAX_RANK};
+use super::{Buffer, Numbers, Op, View};
+use crate::base::{dtype::DType, error::Result, layout::MAX_RANK};
 
 /// With the table of faults, this fills the 8 bindings that every WebGPU device has.
 pub(crate) const MAX_TENSORS: usize = 7;
@@ -22,7 +22,7 @@ pub(crate) struct Parameter {
     pub role: Role,
 }
 
-/// A tensor's has its rank.
+/// How a kernel uses a parameter. Tensor parameters carry their rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Input(usize),
@@ -81,6 +81,7 @@ impl Definition {
 
 /// Some of a launch's threads, numbered row-major, for one call of its CPU body.
 pub(crate) struct Share<'a> {
+    pub op: &'a Custom<'a>,
     pub threads: Range<usize>,
     /// The start of each tensor's buffer. Other shares use the same elements at the same time.
     pub buffers: &'a [*mut u8],
@@ -88,16 +89,18 @@ pub(crate) struct Share<'a> {
     pub faults: *mut u32,
 }
 
+/// A kernel's CPU body. It may panic, since a user wrote it.
+pub(crate) type Body = Arc<dyn Fn(Share<'_>) -> Result<()> + Send + Sync>;
+
 /// One thread for each index below `size`. No output has an element in common with another tensor.
 pub(crate) struct Custom<'a> {
     pub definition: &'a Arc<Definition>,
     pub size: [usize; 3],
     pub tensors: &'a [View<'a>],
-    pub scalars: &'a [u64],
-    /// Zeros. It may be empty unless the kernel reports, and then loops go unchecked too.
+    pub scalars: &'a Numbers,
+    /// The table of faults. It may be empty unless the kernel reports, and then loops go unchecked too.
     pub faults: &'a Buffer,
-    /// It does not panic.
-    pub host: &'a (dyn Fn(Share<'_>) + Sync),
+    pub host: &'a Body,
 }
 
 impl<'a> Op<'a> {

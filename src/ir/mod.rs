@@ -6,8 +6,11 @@ pub(crate) mod custom;
 mod dense;
 mod indexed;
 pub(crate) mod maths;
+mod numbers;
+mod owned;
 mod scalar;
 mod sparse;
+pub(crate) mod split;
 mod traffic;
 
 pub(crate) use buffer::{Buffer, View};
@@ -15,6 +18,8 @@ pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source};
 pub(crate) use indexed::{Indexed, Search, Tally};
 pub(crate) use maths::Maths;
+pub(crate) use numbers::{Numbers, Variable};
+pub(crate) use owned::{OwnedOp, Parts};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
 pub(crate) use sparse::{Entries, Mirrored, Pieces, SparseProduct, Target};
 

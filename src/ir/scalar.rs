@@ -3,11 +3,11 @@
 //! Values are bit patterns. Arithmetic exists for the [working](DType::working) dtypes alone, and
 //! [`Builder`](super::Builder) lowers everything else to it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
 
-use super::Maths;
+use super::{Maths, Numbers};
 use crate::base::dtype::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,12 +94,18 @@ impl Program {
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub program: Arc<Program>,
-    pub scalars: Vec<u64>,
+    pub scalars: Numbers,
 }
 
 impl Function {
-    pub(crate) fn identity(dtype: DType) -> Self {
-        let program = Program { inputs: [dtype][..].into(), scalars: 0, nodes: vec![(Node::Input(0), dtype)] };
-        Self { program: Arc::new(program), scalars: Vec::new() }
+    /// The function that gives its one input. There is one for each dtype, so that cached plans recognise it.
+    pub(crate) fn identity(dtype: DType) -> &'static Self {
+        static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
+            let program =
+                |dtype| Program { inputs: [dtype][..].into(), scalars: 0, nodes: vec![(Node::Input(0), dtype)] };
+            let function = |&dtype| Function { program: Arc::new(program(dtype)), scalars: Numbers::default() };
+            DType::ALL.iter().map(function).collect()
+        });
+        &ALL[dtype as usize]
     }
 }

@@ -42,8 +42,14 @@ impl<T: bytemuck::Pod> Mirrored<T> {
         Self { buffer, host: OnceLock::new() }
     }
 
-    pub(crate) fn host(&self, read: impl FnOnce(&Buffer, &mut [u8]) -> Result<()>) -> Result<&[T]> {
-        if let Some(items) = self.host.get() {
+    /// The items, if they have been [fetched](Self::fetch).
+    pub(crate) fn host(&self) -> Option<&[T]> {
+        self.host.get().map(Vec::as_slice)
+    }
+
+    /// The items, which `read` brings to the host unless they are there.
+    pub(crate) fn fetch(&self, read: impl FnOnce(&Buffer, &mut [u8]) -> Result<()>) -> Result<&[T]> {
+        if let Some(items) = self.host() {
             return Ok(items);
         }
         let mut items = host::zeroed(self.buffer.bytes() / size_of::<T>())?;

@@ -14,16 +14,11 @@ use crate::{
         layout::MAX_RANK,
         literal::bits_of,
     },
-    ir::custom::{Definition, FAULT_SLOTS, Parameter, Role, Share},
-    tensor::Tensor,
+    ir::custom::{FAULT_SLOTS, Parameter, Role, Share},
 };
 
 /// A share of a launch's threads, with its arguments.
 pub struct Work<'a> {
-    pub(super) definition: &'a Definition,
-    pub(super) size: [usize; 3],
-    pub(super) tensors: &'a [Tensor],
-    pub(super) scalars: &'a [u64],
     pub(super) share: Share<'a>,
 }
 
@@ -31,7 +26,7 @@ pub struct Work<'a> {
 impl Work<'_> {
     /// The index of each thread of this share, in row-major order. A dimension that the launch lacks has index 0.
     pub fn ids(&self) -> impl ExactSizeIterator<Item = [usize; 3]> + use<> {
-        let ([_, rows, columns], first) = (self.size, self.share.threads.start);
+        let ([_, rows, columns], first) = (self.size(), self.share.threads.start);
         let mut next = [first / columns / rows, first / columns % rows, first % columns];
         self.share.threads.clone().map(move |_| {
             let id @ [i, j, k] = next;
@@ -46,12 +41,13 @@ impl Work<'_> {
 
     /// The size of the whole launch, with ones for the dimensions that it lacks.
     pub fn size(&self) -> [usize; 3] {
-        self.size
+        self.share.op.size
     }
 
     /// The value of a scalar.
     pub fn scalar<T: Element>(&self, name: &str) -> Result<T> {
-        find(self.definition.scalars(), name, T::DTYPE, Role::Scalar).map(|at| from_bits(self.scalars[at]))
+        find(self.share.op.definition.scalars(), name, T::DTYPE, Role::Scalar)
+            .map(|at| from_bits(self.share.op.scalars[at]))
     }
 
     /// An input of `RANK` dimensions.
@@ -65,8 +61,8 @@ impl Work<'_> {
     }
 
     fn tensor<T: Element, const RANK: usize>(&self, name: &str, role: Role) -> Result<Input<'_, T, RANK>> {
-        let at = find(self.definition.tensors(), name, T::DTYPE, role)?;
-        let (layout, faults) = (self.tensors[at].layout(), self.share.faults);
+        let at = find(self.share.op.definition.tensors(), name, T::DTYPE, role)?;
+        let (layout, faults) = (self.share.op.tensors[at].layout(), self.share.faults);
         Ok(Input {
             buffer: self.share.buffers[at].cast(),
             offset: layout.offset(),
@@ -243,7 +239,7 @@ fn canonical(bits: u64, dtype: DType) -> u64 {
 
 impl fmt::Debug for Work<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Work").field("threads", &self.share.threads).field("size", &self.size).finish_non_exhaustive()
+        f.debug_struct("Work").field("threads", &self.share.threads).field("size", &self.size()).finish_non_exhaustive()
     }
 }
 

@@ -1,42 +1,40 @@
 //! Checking a kernel's arguments, running it, and reporting what went wrong in it.
 
-use std::{
-    fmt,
-    panic::{self, AssertUnwindSafe},
-    sync::Arc,
-};
-
-use parking_lot::Mutex;
+use std::{fmt, sync::Arc};
 
 use super::{Work, builder::Body};
 use crate::{
     backends::{Backend, DeviceKind},
     base::{
         args::Ints,
-        error::{Result, bail, error},
-        layout::MAX_RANK,
-        literal::Literal,
+        dtype::DType,
+        error::{Error, Result, bail, error},
+        future::complete,
+        layout::{Layout, MAX_RANK},
     },
     ir::{
-        Buffer, Op,
-        custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter, Share},
+        Buffer, Numbers, Op,
+        custom::{self, CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter, Share},
     },
     observe::call::named,
-    runtime::profiler::{self, Kind},
+    runtime::{
+        checks,
+        profiler::{self, Kind},
+    },
     tensor::Tensor,
 };
 
-/// More would never end.
+/// Launches above this size are refused, since they would run for hours.
 const MAX_THREADS: u128 = 1 << 40;
 
-/// A tensor or a Rust number, for [`Kernel::launch`].
+/// A tensor, a Rust number or a [`Scalar`](crate::Scalar), for [`Kernel::launch`].
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Argument: sealed::Argument {}
 
 impl<T: sealed::Argument + ?Sized> Argument for T {}
 
 mod sealed {
-    use crate::{Expr, Tensor, bf16, f16};
+    use crate::{Expr, Scalar, Tensor, bf16, f16};
 
     pub(crate) trait Argument {
         /// The tensor, or else the number.
@@ -52,6 +50,12 @@ mod sealed {
     impl<T: Argument + ?Sized> Argument for &T {
         fn value(&self) -> Result<&Tensor, Expr> {
             (**self).value()
+        }
+    }
+
+    impl Argument for Scalar {
+        fn value(&self) -> Result<&Tensor, Expr> {
+            Err(self.into())
         }
     }
 
@@ -116,6 +120,7 @@ impl Kernel {
     /// - [`Limit`](crate::ErrorKind::Limit) if a dimension passes 2³² − 1, or on wgpu if a tensor spans more than
     ///   one binding.
     /// - What [`OutOfRange`](super::OutOfRange) describes, and [`Limit`](crate::ErrorKind::Limit) if the driver cut a loop short.
+    ///   Under [`defer_checks`](crate::defer_checks) these two come at the next wait.
     #[track_caller]
     pub fn launch(&self, size: impl Ints, arguments: &[&dyn Argument]) -> Result<()> {
         named("launch", || {
@@ -125,21 +130,21 @@ impl Kernel {
                 if size.contains(&0) {
                     return Ok(());
                 }
-                tensors[0].device().atomically(|| self.run(size, &tensors, &scalars))
+                tensors[0].device().atomically(|| complete(self.run(size, &tensors, &scalars)))
             };
-            launched().map_err(|why| why.at(format_args!("kernel `{}`", self.name())))
+            launched().map_err(|why| in_kernel(&self.definition, why))
         })
     }
 
     /// The tensors, and the bits of the scalars.
-    fn bind<'a>(&self, arguments: &[&'a dyn Argument]) -> Result<(Vec<&'a Tensor>, Vec<u64>)> {
-        let (parameters, mut tensors, mut scalars) = (&self.definition.parameters, Vec::new(), Vec::new());
+    fn bind<'a>(&self, arguments: &[&'a dyn Argument]) -> Result<(Vec<&'a Tensor>, Numbers)> {
+        let (parameters, mut tensors, mut scalars) = (&self.definition.parameters, Vec::new(), Numbers::default());
         if arguments.len() != parameters.len() {
             let names: Vec<_> = parameters.iter().map(|parameter| &parameter.name[..]).collect();
             bail!(Argument, "it takes {} arguments ({}), not {}", names.len(), names.join(", "), arguments.len());
         }
         for (parameter @ Parameter { name, dtype, .. }, &argument) in parameters.iter().zip(arguments) {
-            match (parameter.rank(), argument.value().map_err(|number| number.as_literal())) {
+            match (parameter.rank(), argument.value()) {
                 (Some(_), Ok(tensor)) if tensor.dtype() != *dtype => {
                     bail!(DType, "`{name}` takes {dtype}, not {}; cast with `to_dtype`", tensor.dtype())
                 }
@@ -150,8 +155,8 @@ impl Kernel {
                     bail!(Limit, "`{name}` has shape {:?}, and the limit of a size is {}", tensor.shape(), u32::MAX)
                 }
                 (Some(_), Ok(tensor)) => tensors.push(tensor),
-                (None, Err(Some(number))) => {
-                    scalars.push(Literal::to_bits(number, *dtype).map_err(|why| why.at(format_args!("`{name}`")))?)
+                (None, Err(number)) => {
+                    scalars.extend(&number.as_number(*dtype).map_err(|why| why.at(format_args!("`{name}`")))?)
                 }
                 (Some(_), _) => bail!(Argument, "`{name}` takes a tensor, not a number"),
                 (None, _) => bail!(Argument, "`{name}` takes a number, not a tensor"),
@@ -183,7 +188,7 @@ impl Kernel {
         Ok(())
     }
 
-    fn run(&self, size: [usize; 3], given: &[&Tensor], scalars: &[u64]) -> Result<()> {
+    async fn run(&self, size: [usize; 3], given: &[&Tensor], scalars: &Numbers) -> Result<()> {
         let (definition, device) = (&self.definition, given[0].device());
         let mut tensors = Vec::new();
         for (parameter, tensor) in definition.tensors().zip(given) {
@@ -192,56 +197,67 @@ impl Kernel {
                 .find_map(|(_, output)| (!parameter.is_output()).then(|| tensor.rescued_from(output).transpose())?);
             tensors.push(rescued.transpose()?.unwrap_or_else(|| tensor.alias()));
         }
-        let mut table = [0u32; CUT_SHORT + 1];
-        // Only a software driver cuts loops short, and waiting for one costs little.
-        let is_checked = definition.reports || device.info().kind == DeviceKind::Software;
-        // The table is none of the user's transfers.
-        let upload = || profiler::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)));
-        let faults = &if is_checked { upload()? } else { Buffer::EMPTY };
-
-        // That of the first share that failed, so that it does not depend on timing.
-        let failure = Mutex::new(None);
-        let host = &|share: Share<'_>| {
-            let (first, work) = (share.threads.start, Work { definition, size, tensors: &tensors, scalars, share });
-            let body = || self.cpu.iter().try_for_each(|body| body(&work));
-            let outcome = panic::catch_unwind(AssertUnwindSafe(body));
-            let mut failure = failure.lock();
-            if !matches!(outcome, Ok(Ok(()))) && failure.as_ref().is_none_or(|&(known, _)| first < known) {
-                *failure = Some((first, outcome));
-            }
-        };
+        let body = self.cpu.clone();
+        let host: custom::Body = Arc::new(move |share: Share<'_>| {
+            let outcome = body.as_ref().map_or(Ok(()), |body| body(&Work { share }));
+            outcome.map_err(|why| why.downcast().map_or_else(|own| error!(Body, "{own}"), |ours| *ours))
+        });
         let views: Vec<_> = tensors.iter().map(Tensor::operand).collect();
-        device.run(&Op::custom(Custom { definition, size, tensors: &views, scalars, faults, host }))?;
-        if let Some((_, outcome)) = failure.into_inner() {
-            let outcome = outcome.unwrap_or_else(|panic| panic::resume_unwind(panic));
-            return outcome.map_err(|why| why.downcast().map_or_else(|own| error!(Body, "{own}"), |ours| *ours));
+        let launch = |faults: &Buffer| {
+            device.run(&Op::custom(Custom { definition, size, tensors: &views, scalars, faults, host: &host }))
+        };
+        // Only a software driver cuts loops short, and waiting for one costs little.
+        if !definition.reports && device.info().kind != DeviceKind::Software {
+            return launch(Buffer::none());
         }
-        if is_checked {
-            profiler::on_host(Kind::Wait, device, 0, || device.read(faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
-            report(definition, &tensors, &table)?;
+
+        let layouts: Vec<_> = tensors.iter().map(|tensor| tensor.layout().clone()).collect();
+        let mut table = [0u32; CUT_SHORT + 1];
+        if checks::are_deferred() {
+            let sizes =
+                layouts.iter().flat_map(Layout::dims).flat_map(|(size, stride)| [size as usize, stride as usize]);
+            let key: Vec<_> = [Arc::as_ptr(definition).addr()].into_iter().chain(sizes).collect();
+            let faults = checks::record(device, &key, || {
+                let definition = Arc::clone(definition);
+                let judge = move |table: &[u8]| {
+                    report(&definition, &layouts, &bytemuck::pod_collect_to_vec(table))
+                        .map_err(|why| in_kernel(&definition, why))
+                };
+                Ok((Tensor::zeros(table.len(), DType::I32, device)?.buffer().clone(), Box::new(judge)))
+            });
+            return launch(&faults.await?);
         }
-        Ok(())
+        // The table is none of the user's transfers.
+        let faults = profiler::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)))?;
+        launch(&faults)?;
+        device.idle().await?;
+        profiler::on_host(Kind::Wait, device, 0, || device.read(&faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
+        report(definition, &layouts, &table)
     }
 }
 
+fn in_kernel(definition: &Definition, why: Error) -> Error {
+    why.at(format_args!("kernel `{}`", definition.name))
+}
+
 /// The first fault in the table.
-fn report(definition: &Definition, tensors: &[Tensor], table: &[u32]) -> Result<()> {
+fn report(definition: &Definition, layouts: &[Layout], table: &[u32]) -> Result<()> {
     if table[CUT_SHORT] != 0 {
         bail!(Limit, "this driver ends a thread's loops after 65,535 iterations in all, so the results are wrong");
     }
     let found = table.as_chunks().0.iter().enumerate().find(|(_, [is_set, _])| *is_set != 0);
     let Some((slot, &[_, index])) = found else { return Ok(()) };
-    let Some((Parameter { name, .. }, tensor)) = definition.tensors().zip(tensors).nth(slot / FAULT_SLOTS) else {
+    let Some((Parameter { name, .. }, layout)) = definition.tensors().zip(layouts).nth(slot / FAULT_SLOTS) else {
         bail!(Index, "it wrote outside its tensors");
     };
     let hint = if (index as i32) < 0 { format!(" (or {}, if it wrapped around)", index as i32) } else { String::new() };
     let hint = if index == u32::MAX { format!(" or more{hint}") } else { hint };
     match slot % FAULT_SLOTS {
-        MAX_RANK => bail!(Index, "offset {} leads outside `{name}`, which has {}", index as i32, tensor.layout()),
+        MAX_RANK => bail!(Index, "offset {} leads outside `{name}`, which has {layout}", index as i32),
         dim => bail!(
             Index,
             "index {index}{hint} is out of range for dimension {dim} of `{name}`, of shape {:?}",
-            tensor.shape()
+            layout.shape()
         ),
     }
 }

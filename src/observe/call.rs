@@ -1,6 +1,6 @@
-//! The public call that this thread is in. Copies and profiles are laid at its door.
+//! Tracks which public call this thread is in, so that errors, copy reports and profiles can name it.
 
-use std::{any::Any, cell::Cell, panic::Location};
+use std::{any::Any, cell::Cell, panic::Location, thread::LocalKey};
 
 use crate::base::error::{Result, error};
 
@@ -71,4 +71,10 @@ impl<F: FnMut()> Drop for OnExit<F> {
     fn drop(&mut self) {
         self.0();
     }
+}
+
+/// Gives a thread-local variable a value until the result is dropped.
+pub(crate) fn set_for_scope<T: Copy>(variable: &'static LocalKey<Cell<T>>, value: T) -> impl Sized {
+    let before = variable.replace(value);
+    OnExit(move || variable.set(before))
 }

@@ -1,7 +1,5 @@
 //! The fewest nested loops that visit an op's elements.
 
-#[cfg(test)]
-use crate::testing::faults::{self, Fault};
 use crate::{
     base::{
         layout::{Layout, PerDim},
@@ -289,17 +287,10 @@ impl Nest {
 }
 
 fn starts(sources: &[Source<'_>]) -> Cursor {
-    #[cfg(test)]
-    if faults::is(Fault::IgnoredOffset) {
-        return Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.rebased().offset() as isize);
-    }
     Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.offset() as isize)
 }
 
 fn axis(sources: &[Source<'_>], dim: usize, size: usize, dst: isize) -> Axis {
-    #[cfg(test)]
-    let dim =
-        if faults::is(Fault::SwappedStrides) && dim < 2 && sources[0].layout().rank() > 1 { 1 - dim } else { dim };
     Axis {
         size,
         strides: Cursor::of_sources(sources.iter().map(Source::layout), |layout| layout.strides()[dim]).with(DST, dst),

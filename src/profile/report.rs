@@ -141,7 +141,7 @@ impl fmt::Display for Profile {
             let device = &entries[0].device;
             let remark = if entries.iter().any(|entry| entry.time.is_none()) {
                 ": it has no timestamps, so its kernels' times are unknown"
-            } else if device.info().is_simulated() {
+            } else if device.info().is_simulated {
                 ": a simulator's times say nothing about a GPU"
             } else {
                 ""

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 
 use crate::{
-    backends::{DeviceKind, executor::Executor},
+    backends::{DeviceKind, executor::Driver},
     base::error::{ErrorKind, Result, bail},
     ir::Buffer,
 };
@@ -69,7 +69,7 @@ pub(crate) struct State {
 /// Gives a block back when its buffer is dropped.
 struct Lease {
     allocator: Allocator,
-    block: Buffer,
+    block: Option<Buffer>,
     bytes: usize,
     lent: usize,
 }
@@ -100,21 +100,21 @@ impl Allocator {
     }
 
     /// Frees every cached block, and waits, since queued work keeps memory from the driver.
-    pub(crate) fn release(&self, executor: &mut dyn Executor) -> Result<()> {
+    pub(crate) fn release(&self, driver: &mut dyn Driver) -> Result<()> {
         self.with(|state| while state.free_oldest() {});
-        executor.wait()
+        driver.wait()
     }
 
     /// `bytes` is not 0.
-    pub(crate) fn allocate(&self, bytes: usize, executor: &mut dyn Executor) -> Result<Buffer> {
+    pub(crate) fn allocate(&self, bytes: usize, driver: &mut dyn Driver) -> Result<Buffer> {
         let (block, lent) = match self.with(|state| state.reuse(bytes).ok_or_else(|| state.rounded(bytes))) {
             Ok(found) => found,
-            Err(rounded) => match self.fresh(rounded, executor) {
+            Err(rounded) => match self.fresh(rounded, driver) {
                 Err(why) if why.kind() == ErrorKind::OutOfMemory => {
-                    self.release(executor)?;
-                    (self.fresh(bytes, executor)?, 0)
+                    self.release(driver)?;
+                    (self.fresh(bytes, driver)?, 0)
                 }
-                Err(why) if why.kind() == ErrorKind::Limit => (self.fresh(bytes, executor)?, 0),
+                Err(why) if why.kind() == ErrorKind::Limit => (self.fresh(bytes, driver)?, 0),
                 other => (other?, 0),
             },
         };
@@ -122,12 +122,12 @@ impl Allocator {
             stats.live += bytes;
             (stats.peak, *most_live) = (stats.peak.max(stats.live), stats.live.max(*most_live));
         });
-        Ok(block.part(0..bytes).keeping(Lease { allocator: self.clone(), block, bytes, lent }))
+        Ok(block.part(0..bytes, |block| Lease { allocator: self.clone(), block: Some(block), bytes, lent }))
     }
 
-    fn fresh(&self, size: usize, executor: &mut dyn Executor) -> Result<Buffer> {
+    fn fresh(&self, size: usize, driver: &mut dyn Driver) -> Result<Buffer> {
         self.with(|state| state.make_room(size))?;
-        let block = executor.allocate(size)?;
+        let block = driver.allocate(size)?;
         self.with(|State { stats, .. }| {
             stats.reserved += size;
             stats.device_allocations += 1;
@@ -225,7 +225,7 @@ impl Drop for Lease {
         self.allocator.with(|state| {
             state.stats.live -= self.bytes;
             state.lent -= self.lent;
-            state.keep(std::mem::replace(&mut self.block, Buffer::EMPTY));
+            self.block.take().into_iter().for_each(|block| state.keep(block));
         });
     }
 }
@@ -235,7 +235,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::*;
-    use crate::{ir::Op, plan::gpu::Launch};
+    use crate::backends::executor::{Properties, Sink};
 
     /// A device of 10,000 bytes, which gets freed memory back only when it is waited for.
     #[derive(Default)]
@@ -253,7 +253,11 @@ mod tests {
         }
     }
 
-    impl Executor for Small {
+    impl Driver for Small {
+        fn properties(&self) -> Properties {
+            Properties::NATIVE
+        }
+
         fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
             self.requests.push(bytes);
             if self.used + bytes > 10_000 {
@@ -276,7 +280,11 @@ mod tests {
             unreachable!()
         }
 
-        fn run(&mut self, _: &Op<'_>, _: &[Launch<'_>]) -> Result<()> {
+        fn stream(&mut self, _: &Buffer, _: std::ops::Range<usize>, _: Sink<'_>) -> Result<()> {
+            unreachable!()
+        }
+
+        fn copy(&mut self, _: &Buffer, _: &Buffer) -> Result<()> {
             unreachable!()
         }
     }

@@ -1,27 +1,35 @@
 //! Finding, opening and sharing devices.
 
 use std::{
-    cell::{OnceCell, RefCell},
+    cell::RefCell,
     fmt,
     hash::{Hash, Hasher},
-    ops::Range,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize},
+    },
 };
 
 use parking_lot::{Mutex, ReentrantMutex};
 
-use super::profiler::{self, Kind};
+use super::{
+    allocator::{self, Allocator, MemoryStats},
+    capture,
+    submit::Plans,
+};
 use crate::{
-    backends::{self, Arithmetic, Backend, DeviceInfo, DeviceKind, executor::Executor},
+    backends::{
+        self, Arithmetic, Backend, DeviceInfo, DeviceKind,
+        executor::{Driver, Executor, HostExecutor, KernelExecutor, Properties},
+    },
     base::{
         dtype::DType,
         error::{Result, bail},
-        host,
+        future,
     },
-    ir::{Buffer, Op},
+    ir::Buffer,
     observe::call::{self, named},
-    plan::gpu,
-    runtime::allocator::{self, Allocator, MemoryStats},
+    plan::Target,
 };
 
 /// Where tensors live and ops run: a cheap handle that threads can share.
@@ -40,16 +48,21 @@ use crate::{
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Device(Arc<Open>);
+pub struct Device(pub(super) Arc<Open>);
 
-struct Open {
+pub(super) struct Open {
     info: DeviceInfo,
-    limits: Option<gpu::Limits>,
-    /// Of f32 and of f64.
-    arithmetic: [Arithmetic; 2],
-    /// Never held while the calling thread could steal rayon work, or while user code runs, but for a kernel's CPU body.
-    executor: ReentrantMutex<RefCell<Box<dyn Executor>>>,
-    allocator: Allocator,
+    pub properties: Properties,
+    target: Target,
+    /// The device's lock. It is never held while the calling thread could steal rayon work, or while user code other
+    /// than a kernel's CPU body runs.
+    pub executor: ReentrantMutex<RefCell<Executor>>,
+    pub plans: Plans,
+    pub allocator: Allocator,
+    /// The number of writes to all of its storages so far.
+    pub writes: AtomicU64,
+    /// The number of captures that are under way on it.
+    pub captures: AtomicUsize,
 }
 
 static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
@@ -133,15 +146,19 @@ impl Device {
     /// `LOCKSTRIDE_ARITHMETIC=integer` or `guarded` in the environment makes wgpu trust a device no
     /// further than that. f16 and bf16 compute in f32, and integers are always native.
     pub fn arithmetic(&self, dtype: DType) -> Arithmetic {
-        if dtype.is_float() { self.0.arithmetic[usize::from(dtype == DType::F64)] } else { Arithmetic::Native }
+        if dtype.is_float() {
+            self.0.properties.arithmetic[usize::from(dtype == DType::F64)]
+        } else {
+            Arithmetic::Native
+        }
     }
 
     /// Waits until all queued work is done.
     ///
     /// # Errors
-    /// [`Driver`](crate::ErrorKind::Driver) if that work failed.
+    /// [`Driver`](crate::ErrorKind::Driver) if that work failed, or the error of a [deferred check](crate::defer_checks).
     pub fn synchronize(&self) -> Result<()> {
-        named("synchronize", || self.wait())
+        named("synchronize", || self.before_waiting().and_then(|()| self.wait()))
     }
 }
 
@@ -204,24 +221,47 @@ impl Device {
     /// As for [`synchronize`](Self::synchronize).
     #[doc(alias = "empty_cache")]
     pub fn release_cache(&self) -> Result<()> {
-        named("release_cache", || self.executing(|executor| self.0.allocator.release(executor)))
+        named("release_cache", || self.with_driver(|driver| self.0.allocator.release(driver)))
     }
 }
 
 impl Device {
     /// A device of its own, with no limit on its cache.
-    pub(crate) fn from_executor(info: DeviceInfo, executor: Box<dyn Executor>) -> Self {
+    pub(crate) fn from_executor(info: DeviceInfo, mut executor: Executor) -> Self {
         Self(Arc::new(Open {
             info,
-            limits: executor.limits(),
-            arithmetic: [DType::F32, DType::F64].map(|dtype| executor.arithmetic(dtype)),
+            properties: executor.driver().properties(),
+            target: if let Executor::Kernels(kernels) = &executor {
+                Target::Kernels(kernels.limits())
+            } else {
+                Target::Host
+            },
             executor: ReentrantMutex::new(RefCell::new(executor)),
+            plans: Plans::new(),
             allocator: Allocator::default(),
+            writes: AtomicU64::new(0),
+            captures: AtomicUsize::new(0),
         }))
     }
 
-    pub(crate) fn executing<T>(&self, call: impl FnOnce(&mut dyn Executor) -> T) -> T {
-        call(&mut **self.0.executor.lock().borrow_mut())
+    pub(crate) fn with_driver<T>(&self, call: impl FnOnce(&mut dyn Driver) -> T) -> T {
+        call(self.0.executor.lock().borrow_mut().driver())
+    }
+
+    /// For a device whose [target](Self::target) is the host.
+    pub(crate) fn with_host<T>(&self, call: impl FnOnce(&mut dyn HostExecutor) -> T) -> T {
+        match &mut *self.0.executor.lock().borrow_mut() {
+            Executor::Host(executor) => call(&mut **executor),
+            Executor::Kernels(_) => unreachable!("the device runs kernels"),
+        }
+    }
+
+    /// For a device that runs kernels.
+    pub(crate) fn with_kernels<T>(&self, call: impl FnOnce(&mut dyn KernelExecutor) -> T) -> T {
+        match &mut *self.0.executor.lock().borrow_mut() {
+            Executor::Kernels(executor) => call(&mut **executor),
+            Executor::Host(_) => unreachable!("the device interprets ops"),
+        }
     }
 
     /// Runs the steps of one public op with no other thread's op between them.
@@ -237,9 +277,15 @@ impl Device {
         named(op, || self.atomically(steps))
     }
 
-    /// What the planner must know of it, if it runs kernels.
-    pub(crate) fn limits(&self) -> Option<gpu::Limits> {
-        self.0.limits
+    /// The blocking form of an op that may wait for the device: a [`call`](Self::call) that completes its future.
+    #[track_caller]
+    pub(crate) fn block_on<T>(&self, op: &'static str, steps: impl Future<Output = Result<T>>) -> Result<T> {
+        self.call(op, || future::complete(steps))
+    }
+
+    /// What the planner knows of it.
+    pub(crate) fn target(&self) -> Target {
+        self.0.target
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<()> {
@@ -252,98 +298,12 @@ impl Device {
     /// Room for `count` items of `size` bytes, to be written before it is read.
     pub(crate) fn allocate(&self, count: usize, size: usize) -> Result<Buffer> {
         match count.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
-            Some(0) => Ok(Buffer::EMPTY),
-            Some(bytes) => self.executing(|executor| self.0.allocator.allocate(bytes, executor)),
+            Some(0) => Ok(Buffer::empty()),
+            Some(bytes) => {
+                capture::allocate(self, bytes, || self.with_driver(|driver| self.0.allocator.allocate(bytes, driver)))
+            }
             None => bail!(Limit, "{count} elements of {size} bytes pass the limit of {} bytes", isize::MAX),
         }
-    }
-
-    pub(crate) fn upload(&self, data: &[u8]) -> Result<Buffer> {
-        let buffer = self.allocate(data.len(), 1)?;
-        self.write(&buffer, 0, data)?;
-        Ok(buffer)
-    }
-
-    pub(crate) fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
-        assert!(offset + data.len() <= buffer.bytes());
-        if !data.is_empty() {
-            self.transfer(Kind::Upload, data.len(), |executor| executor.write(buffer, offset, data))?;
-            self.0.allocator.with(|state| state.stats.uploaded += data.len() as u64);
-        }
-        Ok(())
-    }
-
-    pub(crate) fn read(&self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
-        self.download(buffer, offset..offset + data.len(), |executor| executor.read(buffer, offset, data))
-    }
-
-    /// Moves `bytes` of `buffer` to `offset` in `target`, which is on another `device`.
-    pub(crate) fn send(
-        &self,
-        buffer: &Buffer,
-        bytes: Range<usize>,
-        device: &Self,
-        target: &Buffer,
-        offset: usize,
-    ) -> Result<()> {
-        if [self, device].iter().any(|device| device.executing(|executor| executor.is_stand_in())) {
-            let mut whole = host::zeroed(bytes.len())?;
-            return self.read(buffer, bytes.start, &mut whole).and_then(|()| device.write(target, offset, &whole));
-        }
-        // Locked in one order, so that transfers in opposite directions cannot deadlock.
-        let mut both = [self, device];
-        both.sort_by_key(|device| Arc::as_ptr(&device.0));
-        let _held = both.map(|device| device.0.executor.lock());
-        self.download(buffer, bytes.clone(), |executor| {
-            executor.stream(buffer, bytes, &mut |done, piece| device.write(target, offset + done, piece))
-        })
-    }
-
-    fn download(
-        &self,
-        buffer: &Buffer,
-        bytes: Range<usize>,
-        read: impl FnOnce(&mut dyn Executor) -> Result<()>,
-    ) -> Result<()> {
-        assert!(bytes.end <= buffer.bytes());
-        if !bytes.is_empty() {
-            self.transfer(Kind::Download, bytes.len(), read)?;
-            self.0.allocator.with(|state| state.stats.downloaded += bytes.len() as u64);
-        }
-        Ok(())
-    }
-
-    /// In a profile, the device is idle before and after, so that the time is the transfer's own.
-    fn transfer(&self, kind: Kind, bytes: usize, work: impl FnOnce(&mut dyn Executor) -> Result<()>) -> Result<()> {
-        if !profiler::is_on() {
-            return self.executing(work);
-        }
-        self.wait()?;
-        profiler::on_host(kind, self, bytes, || {
-            self.executing(|executor| work(executor).and_then(|()| executor.wait()))
-        })
-    }
-
-    fn wait(&self) -> Result<()> {
-        let wait = || self.executing(|executor| executor.wait());
-        // The CPU has no queue.
-        if self.limits().is_some() { profiler::on_host(Kind::Wait, self, 0, wait) } else { wait() }
-    }
-
-    pub(crate) fn run(&self, op: &Op<'_>) -> Result<()> {
-        let scratch = OnceCell::new();
-        let allocate = |bytes| self.allocate(bytes, 1).map(|buffer| scratch.get_or_init(|| buffer));
-        let services = gpu::Services { scratch: &allocate, read: &|buffer, data| self.read(buffer, 0, data) };
-        let launches = self.limits().map(|limits| gpu::plan(op, &limits, services));
-        let launches = launches.transpose()?.unwrap_or_default();
-        for gpu::Launch { code, windows, params, first_group, groups } in &launches {
-            let (name, windows) = (code.name(), windows.iter().map(|window| &window.bytes));
-            log::trace!(target: "lockstride::launch", "{name} {first_group}+{groups} {:?} {params:?}", Vec::from_iter(windows));
-        }
-        if profiler::is_on() {
-            return profiler::run(self, op, &launches);
-        }
-        self.executing(|executor| executor.run(op, &launches))
     }
 }
 

@@ -1,7 +1,29 @@
-//! Open devices and what they keep: the allocator and the profiler. Tensors run all their ops through a [`Device`].
+//! Open devices, and the way from an op to a backend. Tensors run all their ops through a [`Device`].
+//!
+//! ```text
+//! op ──plan (cached)──▶ Plan ──submit(buffers, numbers)──▶ the device's queue ──ticket──▶ poll, wait or await
+//!                         └──during a capture──▶ Recording ──replay──▶ the device's queue
+//! ```
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `device` | Finding, opening and locking a device |
+//! | `allocator` | The cache of device memory |
+//! | `submit` | Planning an op, or finding its plan, and handing it to the executor |
+//! | `transfer` | Uploads, reads and waits |
+//! | `ticket` | Learning when queued work is done, without blocking |
+//! | `checks` | Checks of indices that are reported at the next wait |
+//! | `capture`, `recording` | Recording the ops of a closure, and replaying them |
+//! | `profiler` | Collecting the events of a profile |
 
 pub(crate) mod allocator;
+pub(crate) mod capture;
+pub(crate) mod checks;
 mod device;
 pub(crate) mod profiler;
+mod recording;
+mod submit;
+mod ticket;
+mod transfer;
 
-pub use self::{allocator::MemoryStats, device::Device};
+pub use self::{allocator::MemoryStats, checks::defer_checks, device::Device, recording::Recording, ticket::Ticket};

@@ -10,14 +10,14 @@ use std::{
 
 use super::Device;
 use crate::{
-    backends::executor::{MAX_STOPWATCHES, Stopwatch},
+    backends::executor::{MAX_TIMESTAMP_QUERIES, TimestampQuery},
     base::error::{Result, error},
     ir::Op,
     observe::{
         call::{self, OnExit, Span},
         copies::{self, Reason},
     },
-    plan::gpu::Launch,
+    plan::{Submission, gpu::Launch},
 };
 
 /// What time went to. Kernels are timed by their device, and the rest by the host, so the two overlap.
@@ -72,7 +72,7 @@ struct Profiler {
     scopes: usize,
     events: Vec<Event>,
     /// Kernels whose times are still on their devices, by their place among the events.
-    pending: Vec<(usize, Stopwatch)>,
+    pending: Vec<(usize, TimestampQuery)>,
     /// Of the public call under way: its last device, its launches, and the host's time that other events have.
     device: Option<Device>,
     launches: u64,
@@ -169,34 +169,39 @@ impl Drop for Overhead {
     }
 }
 
-/// Runs an op while a scope is open.
-pub(crate) fn run(device: &Device, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
-    let count = launches.len().max(1) as u64;
+/// The event of an op that takes so many launches. They count towards the current call's overhead.
+fn kernel(device: &Device, name: &str, bytes: u64, launches: usize) -> Event {
     PROFILER.with_borrow_mut(|profiler| {
         profiler.device = Some(device.clone());
-        profiler.launches += count;
+        profiler.launches += launches as u64;
     });
-    let kernel = |name: &str| Event { launches: count, ..Event::starting(Kind::Kernel, name, device, op.bytes()) };
-    if launches.is_empty() {
-        let _event = kernel(op.name()).running();
-        return device.executing(|executor| executor.run(op, launches));
-    }
+    Event { launches: launches as u64, ..Event::starting(Kind::Kernel, name, device, bytes) }
+}
 
-    let mut names = Vec::new();
-    for launch @ Launch { code, .. } in launches {
+/// Times an op that the host interprets, until the result is dropped.
+pub(super) fn interpreting(device: &Device, op: &Op<'_>) -> impl Any + use<> {
+    kernel(device, op.name(), op.bytes(), 1).running()
+}
+
+/// Queues a submission between timestamps, while a scope is open.
+pub(super) fn submit(device: &Device, submission: Submission<'_>) -> Result<()> {
+    let (launches, mut names) = (&submission.plan.launches, Vec::new());
+    PROFILER.with_borrow_mut(|profiler| profiler.device = Some(device.clone()));
+    for (at, Launch { code, .. }) in launches.iter().enumerate() {
         let compiling = Event::starting(Kind::Compile, code.name(), device, 0);
-        if device.executing(|executor| executor.compile(launch))? {
+        if device.with_kernels(|executor| executor.compile(submission, at))? {
             compiling.end();
         }
         if !names.contains(&code.name()) {
             names.push(code.name());
         }
     }
-    let event = Event { nested: Duration::ZERO, ..kernel(&names.join(" + ")) };
-    let (stopwatch, place) = (device.executing(|executor| executor.run_timed(op, launches))?, push(event));
+    let bytes = submission.with_op(|op| op.bytes());
+    let event = Event { nested: Duration::ZERO, ..kernel(device, &names.join(" + "), bytes, launches.len()) };
+    let (query, place) = (device.with_kernels(|executor| executor.submit_timed(submission))?, push(event));
     let is_full = PROFILER.with_borrow_mut(|Profiler { pending, events, .. }| {
-        pending.extend(stopwatch.map(|stopwatch| (place, stopwatch)));
-        pending.iter().filter(|(place, _)| events[*place].device == *device).count() >= MAX_STOPWATCHES
+        pending.extend(query.map(|query| (place, query)));
+        pending.iter().filter(|(place, _)| events[*place].device == *device).count() >= MAX_TIMESTAMP_QUERIES
     });
     // No other device, since the caller may hold this one's lock.
     if is_full { collect(device) } else { Ok(()) }
@@ -204,10 +209,10 @@ pub(crate) fn run(device: &Device, op: &Op<'_>, launches: &[Launch<'_>]) -> Resu
 
 /// Waits for a device, and fills in the times of its kernels.
 fn collect(device: &Device) -> Result<()> {
-    let (places, stopwatches): (Vec<_>, Vec<_>) = PROFILER.with_borrow_mut(|Profiler { pending, events, .. }| {
+    let (places, queries): (Vec<_>, Vec<_>) = PROFILER.with_borrow_mut(|Profiler { pending, events, .. }| {
         pending.extract_if(.., |(place, _)| events[*place].device == *device).unzip()
     });
-    let times = on_host(Kind::Wait, device, 0, || device.executing(|executor| executor.read_times(stopwatches)))?;
+    let times = on_host(Kind::Wait, device, 0, || device.with_kernels(|executor| executor.read_times(queries)))?;
     PROFILER.with_borrow_mut(|Profiler { events, .. }| {
         // The two clocks have no common zero, so the kernels go as early as their launches allow.
         let zero = places.iter().zip(&times).filter_map(|(&at, time)| events[at].start.checked_sub(time.start)).max();

@@ -59,19 +59,20 @@ impl SparseTensor {
     /// It waits for the device, unless the two [share their pattern](Self::with_values).
     #[track_caller]
     pub fn add(&self, other: &Self) -> Result<Self> {
-        self.device().call("add", || {
-            let both = [self, other];
-            check_parts(&both)?;
-            check_shapes(both.map(Self::shape))?;
-            if Arc::ptr_eq(&self.pattern, &other.pattern) && self.order == other.order {
-                // As for duplicates, the sum starts from +0.
-                return Ok(self.holding((&self.values.stored + 0 + &other.values.stored).packed()?));
-            }
-            let list =
-                |dim| joined(&both, index::dtype_for(self.shape[dim]), |_, part| Ok(part.coordinates(dim).into()));
-            let values = joined(&both, self.dtype(), |_, part| Ok(part.values.stored.expr()))?;
-            Self::merged(&self.shape, (0..self.rank()).map(list).collect::<Result<_>>()?, &values)
-        })
+        self.device().block_on("add", self.add_async(other))
+    }
+
+    pub(crate) async fn add_async(&self, other: &Self) -> Result<Self> {
+        let both = [self, other];
+        check_parts(&both)?;
+        check_shapes(both.map(Self::shape))?;
+        if Arc::ptr_eq(&self.pattern, &other.pattern) && self.order == other.order {
+            // As for duplicates, the sum starts from +0.
+            return Ok(self.holding((&self.values.stored + 0 + &other.values.stored).packed()?));
+        }
+        let list = |dim| joined(&both, index::dtype_for(self.shape[dim]), |_, part| Ok(part.coordinates(dim).into()));
+        let values = joined(&both, self.dtype(), |_, part| Ok(part.values.stored.expr()))?;
+        Self::merged(&self.shape, (0..self.rank()).map(list).collect::<Result<_>>()?, &values).await
     }
 
     /// The [sum](Self::add) with the negation of `other`.
@@ -96,18 +97,20 @@ impl SparseTensor {
     /// The terms are the stored entries, and their order is that of a sparse product.
     #[track_caller]
     pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.device().call("sum", || {
-            let (dims, dtype) = (Reduction::dims_of(dims, &self.shape)?, summed(self.dtype()));
-            let size = |dim| if dims.contains(&dim) { keepdim.then_some(1) } else { Some(self.shape[dim]) };
-            let layout = Layout::of(&(0..self.rank()).filter_map(size).collect::<PerDim<_>>())?;
-            if layout.numel() == 0 {
-                return Tensor::unwritten(layout, dtype, self.device());
-            }
-            let moved = self.reordered((0..self.rank()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()));
-            let rows = self.pattern.rows(&moved.order, self.rank() - dims.len())?;
-            let sums = rows.sum(&moved.compressed_values()?.to_dtype(dtype.working())?)?;
-            Ok(sums.to_dtype(dtype)?.with_layout(layout))
-        })
+        self.device().block_on("sum", self.sum_async(dims, keepdim))
+    }
+
+    pub(crate) async fn sum_async(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
+        let (dims, dtype) = (Reduction::dims_of(dims, &self.shape)?, summed(self.dtype()));
+        let size = |dim| if dims.contains(&dim) { keepdim.then_some(1) } else { Some(self.shape[dim]) };
+        let layout = Layout::of(&(0..self.rank()).filter_map(size).collect::<PerDim<_>>())?;
+        if layout.numel() == 0 {
+            return Tensor::unwritten(layout, dtype, self.device());
+        }
+        let moved = self.reordered((0..self.rank()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()));
+        let rows = self.pattern.rows(&moved.order, self.rank() - dims.len()).await?;
+        let sums = rows.sum(&moved.compressed_values()?.to_dtype(dtype.working())?).await?;
+        Ok(sums.to_dtype(dtype)?.with_layout(layout))
     }
 
     fn last_diagonal(&self, offset: i128) -> Result<Tensor> {

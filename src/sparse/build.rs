@@ -1,7 +1,7 @@
 //! Building sparse tensors from coordinates, codes and dense tensors, on the device.
 
 use super::{
-    Pattern, SparseTensor, copying,
+    Pattern, SparseTensor, copying, copying_async,
     order::{self, Coordinates},
 };
 use crate::{
@@ -32,24 +32,28 @@ impl SparseTensor {
     #[doc(alias = "sparse_coo_tensor")]
     #[track_caller]
     pub fn from_coo(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        values.device().call("from_coo", || {
-            let shape = layout::extents(&shape.list())?;
-            indices.device().check_same(values.device())?;
-            if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
-                bail!(
-                    Shape,
-                    "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
-                    shape.len(),
-                    indices.shape(),
-                    values.shape()
-                );
-            }
-            check_count(values.numel(), "entries")?;
-            index::check_dtype(indices, "indices")?;
-            let coordinates = (0..shape.len()).map(|dim| checked(&indices.select(0, dim)?, dim, &shape));
-            let coordinates = coordinates.collect::<Result<_>>()?;
-            copying(Reason::Requested, values.dtype(), values.numel(), || Self::merged(&shape, coordinates, values))
-        })
+        values.device().block_on("from_coo", Self::from_coo_async(indices, values, shape))
+    }
+
+    pub(crate) async fn from_coo_async(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
+        let shape = layout::extents(&shape.list())?;
+        indices.device().check_same(values.device())?;
+        if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
+            bail!(
+                Shape,
+                "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
+                shape.len(),
+                indices.shape(),
+                values.shape()
+            );
+        }
+        check_count(values.numel(), "entries")?;
+        index::check_dtype(indices, "indices")?;
+        let mut coordinates = Vec::new();
+        for dim in 0..shape.len() {
+            coordinates.push(checked(&indices.select(0, dim)?, dim, &shape).await?);
+        }
+        copying_async(values.dtype(), values.numel(), Self::merged(&shape, coordinates, values)).await
     }
 
     /// For a table of codes, the tensor with one more dimension that has a 1 at each code, in `dtype`.
@@ -69,30 +73,32 @@ impl SparseTensor {
     /// [`Index`](crate::ErrorKind::Index), with the place and the value, for any other code, NaN included.
     #[track_caller]
     pub fn one_hot(codes: &Tensor, classes: impl Int, dtype: DType) -> Result<Self> {
+        codes.device().block_on("one_hot", Self::one_hot_async(codes, classes, dtype))
+    }
+
+    pub(crate) async fn one_hot_async(codes: &Tensor, classes: impl Int, dtype: DType) -> Result<Self> {
         let (device, count) = (codes.device(), codes.numel());
-        device.call("one_hot", || {
-            let sizes: PerDim<_> = codes.shape().iter().map(|&size| size as i128).chain([classes.wide()]).collect();
-            let (shape, classes) = (layout::extents(&sizes)?, classes.wide() as usize);
-            if codes.dtype() == DType::Bool {
-                bail!(DType, "codes are integers or whole floats, not bool; cast them with `to_dtype`");
-            }
-            check_count(count, "entries")?;
-            let code = codes.expr().to_dtype(DType::I64);
-            let is_whole = code.clone().to_dtype(codes.dtype()).eq(codes);
-            let is_valid = is_whole.logical_and(code.clone().ge(0)).logical_and(code.clone().lt(classes));
-            let last = is_valid.where_cond(code, -1).to_dtype(index::dtype_for(classes)).packed()?;
-            if let Some(Outlier { place, .. }) = Outlier::first(&last, classes)? {
-                let code = index::number_at(codes, &place)?;
-                bail!(Index, "the code {code}, at {place:?}, is not a whole number from 0 and below {classes}");
-            }
-            let along = |dim: usize| {
-                let dims = (0..codes.rank()).map(|at| (sizes[at], i128::from(at == dim))).collect::<PerDim<_>>();
-                let places = Expr::position(Layout::from_dims(&dims, 0)?).to_dtype(DType::I32);
-                Tensor::generate(codes.shape(), device, |_| Ok(places))?.view(count)
-            };
-            let coordinates = (0..codes.rank()).map(along).chain([last.view(count)]).collect::<Result<_>>()?;
-            Ok(Self::new(Pattern::new(&shape, count, coordinates, device)?, Tensor::ones(count, dtype, device)?))
-        })
+        let sizes: PerDim<_> = codes.shape().iter().map(|&size| size as i128).chain([classes.wide()]).collect();
+        let (shape, classes) = (layout::extents(&sizes)?, classes.wide() as usize);
+        if codes.dtype() == DType::Bool {
+            bail!(DType, "codes are integers or whole floats, not bool; cast them with `to_dtype`");
+        }
+        check_count(count, "entries")?;
+        let code = codes.expr().to_dtype(DType::I64);
+        let is_whole = code.clone().to_dtype(codes.dtype()).eq(codes);
+        let is_valid = is_whole.logical_and(code.clone().ge(0)).logical_and(code.clone().lt(classes));
+        let last = is_valid.where_cond(code, -1).to_dtype(index::dtype_for(classes)).packed()?;
+        if let Some(Outlier { place, .. }) = Outlier::first(&last, classes).await? {
+            let code = index::number_at(codes, &place).await?;
+            bail!(Index, "the code {code}, at {place:?}, is not a whole number from 0 and below {classes}");
+        }
+        let along = |dim: usize| {
+            let dims = (0..codes.rank()).map(|at| (sizes[at], i128::from(at == dim))).collect::<PerDim<_>>();
+            let places = Expr::position(Layout::from_dims(&dims, 0)?).to_dtype(DType::I32);
+            Tensor::generate(codes.shape(), device, |_| Ok(places))?.view(count)
+        };
+        let coordinates = (0..codes.rank()).map(along).chain([last.view(count)]).collect::<Result<_>>()?;
+        Ok(Self::new(Pattern::new(&shape, count, coordinates, device)?, Tensor::ones(count, dtype, device)?))
     }
 
     /// The identity matrix with `n` rows, such as a graph's self loops.
@@ -117,7 +123,7 @@ impl SparseTensor {
     }
 
     /// Sorts entries whose coordinates are valid and no one else's, and sums the duplicates.
-    pub(super) fn merged(shape: &[usize], coordinates: Vec<Tensor>, values: &Tensor) -> Result<Self> {
+    pub(super) async fn merged(shape: &[usize], coordinates: Vec<Tensor>, values: &Tensor) -> Result<Self> {
         let (device, dtype, count) = (values.device(), values.dtype(), values.numel());
         let build = |coordinates, values: Tensor| {
             Ok(Self::new(Pattern::new(shape, values.numel(), coordinates, device)?, values))
@@ -130,18 +136,20 @@ impl SparseTensor {
         };
 
         let unsorted = words(&coordinates)?;
-        if count < 2 || index::first_where(order::rises(&unsorted)?.logical_not(), &[count - 1])?.is_none() {
+        if count < 2 || index::first_where(order::rises(&unsorted)?.logical_not(), &[count - 1]).await?.is_none() {
             return build(coordinates, values.expr().packed()?);
         }
         let places = order::sort(unsorted)?;
         let (coordinates, values) = (taken(coordinates, &places)?, values.taken(0, &places)?);
-        let runs = Marks::of_runs(&values, order::rises(&words(&coordinates)?)?)?;
+        let runs = Marks::of_runs(&values, order::rises(&words(&coordinates)?)?).await?;
         if runs.count == count {
             return build(coordinates, values);
         }
         let (firsts, is_alone) = (runs.places()?, runs.lengths()?.eq(1));
-        let sums =
-            Segments::new(runs.bounds, count, count - runs.count + 1)?.sum(&values.to_dtype(dtype.working())?)?;
+        let sums = Segments::new(runs.bounds, count, count - runs.count + 1)
+            .await?
+            .sum(&values.to_dtype(dtype.working())?)
+            .await?;
         // An entry with no duplicate keeps its bits.
         let merged = is_alone.where_cond(values.taken(0, &firsts)?, sums.expr().to_dtype(dtype)).packed()?;
         build(taken(coordinates, &firsts)?, merged)
@@ -152,17 +160,19 @@ impl Tensor {
     /// The elements that are not zero, as a sparse tensor. It waits for the device, to learn how many there are.
     #[track_caller]
     pub fn to_sparse(&self) -> Result<SparseTensor> {
-        self.device().call("to_sparse", || {
-            let (count, coordinates) = self.support()?;
-            let values = copying(Reason::Requested, self.dtype(), count, || self.taken_at(&coordinates, count))?;
-            Ok(SparseTensor::new(Pattern::new(self.shape(), count, coordinates, self.device())?, values))
-        })
+        self.device().block_on("to_sparse", self.to_sparse_async())
+    }
+
+    pub(crate) async fn to_sparse_async(&self) -> Result<SparseTensor> {
+        let (count, coordinates) = self.support().await?;
+        let values = copying(Reason::Requested, self.dtype(), count, || self.taken_at(&coordinates, count))?;
+        Ok(SparseTensor::new(Pattern::new(self.shape(), count, coordinates, self.device())?, values))
     }
 }
 
 /// A copy of a user's coordinates along `dim`, if they are valid.
-pub(super) fn checked(list: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
-    if let Some(Outlier { place, value }) = Outlier::first(list, shape[dim])? {
+pub(super) async fn checked(list: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
+    if let Some(Outlier { place, value }) = Outlier::first(list, shape[dim]).await? {
         bail!(Index, "entry {} has index {value}, which is outside dimension {dim} of shape {shape:?}", place[0]);
     }
     list.expr().to_dtype(index::dtype_for(shape[dim])).packed()

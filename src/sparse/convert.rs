@@ -1,6 +1,6 @@
 //! From and to CSR and CSC, and to dense.
 
-use super::{SparseTensor, build::checked, copying, order::Coordinates};
+use super::{SparseTensor, build::checked, copying_async, order::Coordinates};
 use crate::{
     base::{
         args::Ints,
@@ -56,18 +56,14 @@ impl SparseTensor {
     #[doc(alias = "sparse_csr_tensor")]
     #[track_caller]
     pub fn from_csr(pointers: &Tensor, columns: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        values
-            .device()
-            .call("from_csr", || Self::decompress([pointers, columns, values], &layout::extents(&shape.list())?, false))
+        values.device().block_on("from_csr", Self::decompress([pointers, columns, values], shape, false))
     }
 
     /// As [`from_csr`](Self::from_csr), from CSC.
     #[doc(alias = "sparse_csc_tensor")]
     #[track_caller]
     pub fn from_csc(pointers: &Tensor, rows: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        values
-            .device()
-            .call("from_csc", || Self::decompress([pointers, rows, values], &layout::extents(&shape.list())?, true))
+        values.device().block_on("from_csc", Self::decompress([pointers, rows, values], shape, true))
     }
 
     /// Its rows, in new tensors.
@@ -115,7 +111,8 @@ impl SparseTensor {
         dense.view(dense.numel())?.put_(0, &edit(numbers)?, &self.values.stored).map(|()| dense)
     }
 
-    fn decompress([pointers, indices, values]: [&Tensor; 3], shape: &[usize], by_columns: bool) -> Result<Self> {
+    async fn decompress([pointers, indices, values]: [&Tensor; 3], shape: impl Ints, by_columns: bool) -> Result<Self> {
+        let shape = &layout::extents(&shape.list())?[..];
         let (last, count, mut stored) = (last_of_matrix(shape)?, values.numel(), PerDim::from_slice(shape));
         let indexed = last - usize::from(by_columns);
         stored.swap(indexed, last);
@@ -136,14 +133,13 @@ impl SparseTensor {
                 values.shape()
             );
         }
-        check_pointers(pointers, count)?;
+        check_pointers(pointers, count).await?;
 
         let ends = pointers.neighbours()?[1].expr().to_dtype(DType::I32).packed()?;
-        let indices = checked(indices, indexed, shape)?;
+        let indices = checked(indices, indexed, shape).await?;
         let mut coordinates = index::unravel(index::count_below(&ends, 1, count)?, &stored[..last])?;
         coordinates.push(indices);
-        copying(Reason::Requested, values.dtype(), count, || Self::merged(&stored, coordinates, values))?
-            .transpose(indexed, last)
+        copying_async(values.dtype(), count, Self::merged(&stored, coordinates, values)).await?.transpose(indexed, last)
     }
 }
 
@@ -155,15 +151,16 @@ pub(super) fn last_of_matrix(shape: &[usize]) -> Result<usize> {
     Ok(shape.len() - 1)
 }
 
-fn check_pointers(pointers: &Tensor, count: usize) -> Result<()> {
-    let pointer = |at: usize| index::number_at(pointers, &[at]);
-    let (first, last) = (pointer(0)?, pointer(pointers.numel() - 1)?);
+async fn check_pointers(pointers: &Tensor, count: usize) -> Result<()> {
+    let pointer = async |at: usize| index::number_at(pointers, &[at]).await;
+    let (first, last) = (pointer(0).await?, pointer(pointers.numel() - 1).await?);
     if [first.to_f64(), last.to_f64()] != [0.0, count as f64] {
         bail!(Index, "the pointers go from {first} to {last}, and must go from 0 to the number of entries, {count}");
     }
     let [starts, ends] = pointers.neighbours()?;
-    if let Some(&[at]) = index::first_where(ends.expr().lt(&starts), starts.shape())?.as_deref() {
-        bail!(Index, "pointer {} is {}, which is less than the {} before it", at + 1, pointer(at + 1)?, pointer(at)?);
+    if let Some(&[at]) = index::first_where(ends.expr().lt(&starts), starts.shape()).await?.as_deref() {
+        let (before, wrong) = (pointer(at).await?, pointer(at + 1).await?);
+        bail!(Index, "pointer {} is {wrong}, which is less than the {before} before it", at + 1);
     }
     Ok(())
 }

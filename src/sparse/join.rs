@@ -23,27 +23,23 @@ impl SparseTensor {
     /// Fixes `dim` at `index` and removes it, as when taking one matrix out of a batch. It waits for the device.
     #[track_caller]
     pub fn select(&self, dim: impl Int, index: impl Int) -> Result<Self> {
-        self.device().call("select", || {
-            let (dim, index) = (layout::dim_of(dim.wide(), &self.shape)?, index.wide());
-            let Some(&size) = self.shape.get(dim) else { bail!(Dim, "a tensor of shape [] has no dimension") };
-            if !(-(size as i128)..size as i128).contains(&index) {
-                bail!(
-                    Index,
-                    "index {index} is outside dimension {dim} of shape {:?}, whose size is {size}",
-                    self.shape
-                );
-            }
-            let marks = Marks::of(self.coordinates(dim).expr().eq(index.rem_euclid(size as i128) as i64))?;
-            let (places, gone) = (marks.places()?, self.order[dim]);
-            let kept = || (0..self.rank()).filter(|&own| own != gone);
-            let shape: PerDim<_> = kept().map(|own| self.pattern.shape[own]).collect();
-            let coordinates =
-                kept().map(|own| self.pattern.coordinates[own].taken(0, &places)).collect::<Result<_>>()?;
-            let values =
-                copying(Reason::Requested, self.dtype(), marks.count, || self.values.stored.taken(0, &places))?;
-            let order = self.order.iter().filter(|&&own| own != gone).map(|&own| own - usize::from(own > gone));
-            Ok(Self::new(Pattern::new(&shape, marks.count, coordinates, self.device())?, values).reordered(order))
-        })
+        self.device().block_on("select", self.select_async(dim, index))
+    }
+
+    pub(crate) async fn select_async(&self, dim: impl Int, index: impl Int) -> Result<Self> {
+        let (dim, index) = (layout::dim_of(dim.wide(), &self.shape)?, index.wide());
+        let Some(&size) = self.shape.get(dim) else { bail!(Dim, "a tensor of shape [] has no dimension") };
+        if !(-(size as i128)..size as i128).contains(&index) {
+            bail!(Index, "index {index} is outside dimension {dim} of shape {:?}, whose size is {size}", self.shape);
+        }
+        let marks = Marks::of(self.coordinates(dim).expr().eq(index.rem_euclid(size as i128) as i64)).await?;
+        let (places, gone) = (marks.places()?, self.order[dim]);
+        let kept = || (0..self.rank()).filter(|&own| own != gone);
+        let shape: PerDim<_> = kept().map(|own| self.pattern.shape[own]).collect();
+        let coordinates = kept().map(|own| self.pattern.coordinates[own].taken(0, &places)).collect::<Result<_>>()?;
+        let values = copying(Reason::Requested, self.dtype(), marks.count, || self.values.stored.taken(0, &places))?;
+        let order = self.order.iter().filter(|&&own| own != gone).map(|&own| own - usize::from(own > gone));
+        Ok(Self::new(Pattern::new(&shape, marks.count, coordinates, self.device())?, values).reordered(order))
     }
 
     /// Joins tensors of one shape along a new dimension `dim`. They may differ in their number of entries.

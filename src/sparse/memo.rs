@@ -1,12 +1,19 @@
-//! What is built on first use and then kept.
+//! What a sparse tensor builds on first use and then keeps.
+//!
+//! Callers hold the device's lock, so threads that arrive together build it once.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::base::error::Result;
+use crate::{base::error::Result, runtime::capture};
 
-pub(super) struct Memo<K, V>(Mutex<Vec<(K, Arc<V>)>>);
+/// Tells apart the states of data that a replay can overwrite. Data that never changes has [`CONSTANT`].
+pub(super) type Version = [u64; 2];
+
+pub(super) const CONSTANT: Version = [0; 2];
+
+pub(super) struct Memo<K, V>(Mutex<Vec<(K, Version, Arc<V>)>>);
 
 impl<K, V> Default for Memo<K, V> {
     fn default() -> Self {
@@ -15,13 +22,35 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Clone + PartialEq, V> Memo<K, V> {
-    /// Callers hold the device's lock, so threads that arrive together build it once.
-    pub(super) fn get(&self, key: &K, build: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
-        if let Some((_, value)) = self.0.lock().iter().find(|(known, _)| known == key) {
-            return Ok(Arc::clone(value));
+    /// What was built for this key from data of this version, or else what `build` gives.
+    ///
+    /// What comes from constant data is built outside any capture, so that a replay does not build it again.
+    pub(super) fn get(&self, key: &K, version: Version, build: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
+        if let Some(found) = self.find(key, version) {
+            return Ok(found);
         }
-        let value = Arc::new(build()?);
-        self.0.lock().push((key.clone(), Arc::clone(&value)));
-        Ok(value)
+        let value = if version == CONSTANT { capture::making_constants(build) } else { build() }?;
+        Ok(self.keep(key, version, value))
+    }
+
+    /// As [`get`](Self::get), for constant data and a build that may wait for the device.
+    pub(super) async fn get_async(&self, key: &K, build: impl Future<Output = Result<V>>) -> Result<Arc<V>> {
+        match self.find(key, CONSTANT) {
+            Some(found) => Ok(found),
+            None => Ok(self.keep(key, CONSTANT, capture::making_constants_async(build).await?)),
+        }
+    }
+
+    fn find(&self, key: &K, version: Version) -> Option<Arc<V>> {
+        let entries = self.0.lock();
+        entries.iter().find(|entry| entry.0 == *key && entry.1 == version).map(|(.., value)| Arc::clone(value))
+    }
+
+    /// Keeps `value` in place of any other version.
+    pub(super) fn keep(&self, key: &K, version: Version, value: V) -> Arc<V> {
+        let (mut entries, value) = (self.0.lock(), Arc::new(value));
+        entries.retain(|(known, ..)| known != key);
+        entries.push((key.clone(), version, Arc::clone(&value)));
+        value
     }
 }

@@ -10,9 +10,15 @@ mod pattern;
 mod product;
 
 pub use self::convert::Compressed;
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
-use self::{memo::Memo, pattern::Pattern};
+use self::{
+    memo::{CONSTANT, Memo, Version},
+    pattern::Pattern,
+};
 use crate::{
     base::{
         args::{Int, Ints},
@@ -24,7 +30,7 @@ use crate::{
         call::named,
         copies::{self, Reason},
     },
-    runtime::Device,
+    runtime::{Device, capture},
     tensor::{Tensor, expr::Expr, index},
 };
 
@@ -50,7 +56,7 @@ use crate::{
 #[must_use = "no call changes a sparse tensor in place"]
 pub struct SparseTensor {
     pattern: Arc<Pattern>,
-    values: Arc<Values>,
+    values: Values,
     shape: PerDim<usize>,
     /// Dimension `d` of this tensor is dimension `order[d]` of the pattern.
     order: PerDim<usize>,
@@ -60,7 +66,7 @@ struct Values {
     /// In the pattern's own order, and a whole buffer.
     stored: Tensor,
     /// For each order of dimensions in which a product or a sum has used them, in the working dtype.
-    compressed: Memo<PerDim<usize>, Tensor>,
+    compressed: Arc<Memo<PerDim<usize>, Tensor>>,
 }
 
 impl SparseTensor {
@@ -185,7 +191,7 @@ impl SparseTensor {
                 let Some(places) = self.pattern.places(&self.order)? else { return Ok(self.holding(sorted)) };
                 let result = self.holding(index::list(self.nnz(), dtype, self.device())?);
                 result.values.stored.put_(0, &places, &sorted)?;
-                result.values.compressed.get(&self.order, || sorted.to_dtype(dtype.working()))?;
+                result.values.compressed.keep(&self.order, result.values.version(), sorted.to_dtype(dtype.working())?);
                 Ok(result)
             })
         })
@@ -224,14 +230,13 @@ impl SparseTensor {
     }
 
     /// The values in this tensor's row-major order and in the working dtype. A copy that this takes is kept.
-    fn compressed_values(&self) -> Result<Arc<Tensor>> {
+    fn compressed_values(&self) -> Result<Tensor> {
         let (stored, working) = (&self.values.stored, self.dtype().working());
-        self.values.compressed.get(&self.order, || {
-            match self.pattern.is_sorted(&self.order) && stored.dtype() == working {
-                true => Ok(stored.alias()),
-                false => self.copying(Reason::Compress, working, || self.sorted(stored)?.to_dtype(working)),
-            }
-        })
+        if self.pattern.is_sorted(&self.order) && stored.dtype() == working {
+            return Ok(stored.alias());
+        }
+        let build = || self.copying(Reason::Compress, working, || self.sorted(stored)?.to_dtype(working));
+        Ok(self.values.compressed.get(&self.order, self.values.version(), build)?.alias())
     }
 
     /// Makes a copy of the values.
@@ -245,9 +250,28 @@ fn copying<T>(reason: Reason, dtype: DType, count: usize, copy: impl FnOnce() ->
     copies::make(reason, dtype, [&Layout::of(&[count])?; 2], copy)
 }
 
+/// [`copying`], for a copy that waits for the device.
+async fn copying_async<T>(dtype: DType, count: usize, copy: impl Future<Output = Result<T>>) -> Result<T> {
+    copies::make_async(Reason::Requested, dtype, [&Layout::of(&[count])?; 2], copy).await
+}
+
 impl Values {
-    fn new(stored: Tensor) -> Arc<Self> {
-        Arc::new(Self { stored, compressed: Memo::default() })
+    fn new(stored: Tensor) -> Self {
+        Self { stored, compressed: Arc::default() }
+    }
+
+    /// Values change only if a capture made them. A form of them then holds until the next write, and each capture
+    /// builds its own, so that its replays build that again.
+    fn version(&self) -> Version {
+        let usage = self.stored.buffer().usage();
+        if usage.is_replayed.load(Relaxed) { [1 + usage.writes.load(Relaxed), capture::number()] } else { CONSTANT }
+    }
+}
+
+/// A clone is a view of the stored values, so a replay that would overwrite them can tell that it is alive.
+impl Clone for Values {
+    fn clone(&self) -> Self {
+        Self { stored: self.stored.alias(), compressed: Arc::clone(&self.compressed) }
     }
 }
 

@@ -65,8 +65,7 @@ pub(super) fn rises(words: &[Word]) -> Result<Expr> {
         let (is_greater, is_equal) = (later.expr().gt(&earlier), later.expr().eq(earlier));
         rises = Some(match rises {
             None => is_greater,
-            // Evaluated, since an expression reads only so many tensors.
-            Some(faster) => is_equal.where_cond(faster, is_greater).eval()?.into(),
+            Some(faster) => is_equal.where_cond(faster, is_greater),
         });
     }
     Ok(rises.expect("there is at least one word"))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Memo,
+    memo::{CONSTANT, Memo},
     order::{self, Coordinates},
 };
 use crate::{
@@ -35,7 +35,7 @@ pub(super) struct Pattern {
 impl Pattern {
     pub(super) fn new(shape: &[usize], count: usize, coordinates: Vec<Tensor>, device: &Device) -> Result<Self> {
         let own = |(list, &size): (Tensor, &usize)| match index::dtype_for(size) {
-            dtype if list.dtype() == dtype && list.operand().buffer().bytes() == count * dtype.size() => Ok(list),
+            dtype if list.dtype() == dtype && list.buffer().bytes() == count * dtype.size() => Ok(list),
             dtype => list.expr().to_dtype(dtype).packed(),
         };
         Ok(Self {
@@ -57,7 +57,9 @@ impl Pattern {
     /// Where each entry lies, taken row-major in `order`, unless they are sorted so.
     pub(super) fn places(&self, order: &[usize]) -> Result<Option<Arc<Tensor>>> {
         let dims = self.unsorted(order);
-        (!dims.is_empty()).then(|| self.places.get(&dims, || order::sort(self.along(&dims).words()?))).transpose()
+        (!dims.is_empty())
+            .then(|| self.places.get(&dims, CONSTANT, || order::sort(self.along(&dims).words()?)))
+            .transpose()
     }
 
     /// A list with an element for each entry, taken row-major in `order`. It may be the same storage.
@@ -66,8 +68,12 @@ impl Pattern {
     }
 
     /// The coordinates along the last dimension of `order`.
-    pub(super) fn columns(&self, order: &[usize]) -> Result<Arc<Tensor>> {
-        self.columns.get(&order.into(), || self.sorted(order, &self.coordinates[order[order.len() - 1]]))
+    pub(super) fn columns(&self, order: &[usize]) -> Result<Tensor> {
+        let own = &self.coordinates[order[order.len() - 1]];
+        if self.is_sorted(order) {
+            return Ok(own.alias());
+        }
+        Ok(self.columns.get(&order.into(), CONSTANT, || self.sorted(order, own))?.alias())
     }
 
     /// Where each row starts, and where the last one ends. The first `leading` dimensions of `order` number the rows.
@@ -82,9 +88,10 @@ impl Pattern {
     }
 
     /// Those rows, ready to be summed.
-    pub(super) fn rows(&self, order: &[usize], leading: usize) -> Result<Arc<Segments>> {
-        let build = || Segments::new(self.starts(order, leading)?, self.count, self.size(&order[leading..]));
-        self.rows.get(&(order.into(), leading), build)
+    pub(super) async fn rows(&self, order: &[usize], leading: usize) -> Result<Arc<Segments>> {
+        let build =
+            async { Segments::new(self.starts(order, leading)?, self.count, self.size(&order[leading..])).await };
+        self.rows.get_async(&(order.into(), leading), build).await
     }
 
     /// The dimensions to sort by. A stable sort keeps the last ones sorted, as far as they are in the pattern's order.

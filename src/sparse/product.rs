@@ -2,10 +2,10 @@
 
 use super::{SparseTensor, convert::last_of_matrix};
 use crate::{
-    backends::DeviceKind,
     base::{
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, PerDim, Product},
     },
     ir::{Entries, Primitive},
@@ -18,11 +18,6 @@ use crate::{
         sealed,
     },
 };
-
-/// The most elements of each factor that a sampled product gathers at a time: enough to fill a GPU, and few enough
-/// to stay in a CPU's cache.
-const GPU_SAMPLES: usize = 1 << 24;
-const CPU_SAMPLES: usize = 1 << 18;
 
 /// Which factor is sparse.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +46,7 @@ impl SparseTensor {
     #[doc(alias = "mm", alias = "mv", alias = "spmm", alias = "spmv")]
     #[track_caller]
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
-        self.device().call("matmul", || self.product(Side::Left, dense, None))
+        self.device().block_on("matmul", self.product(Side::Left, dense, None))
     }
 
     /// Writes [`matmul`](Self::matmul)'s result to `out`, which has its shape and any layout.
@@ -59,7 +54,7 @@ impl SparseTensor {
     /// As in any write, a dense operand that overlaps `out` is copied first, and `out` must not overlap itself.
     #[track_caller]
     pub fn matmul_into(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
-        self.device().call("matmul_into", || self.product(Side::Left, dense, Some(out)).map(drop))
+        self.device().block_on("matmul_into", self.product(Side::Left, dense, Some(out))).map(drop)
     }
 
     /// The entries of `left × right` that this tensor stores, on its pattern. Its own values play no part.
@@ -100,7 +95,7 @@ impl SparseTensor {
                 }
             };
 
-            let most = if device.info().kind == DeviceKind::Gpu { GPU_SAMPLES } else { CPU_SAMPLES };
+            let most = device.target().samples_at_once();
             let (values, step) =
                 (index::list(self.nnz(), dtype, device)?, (most / depth.max(1)).max(1).next_power_of_two());
             for start in (0..self.nnz()).step_by(step) {
@@ -120,7 +115,7 @@ impl SparseTensor {
         })
     }
 
-    fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+    async fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
         let mut factors = [(self.dtype(), self.device(), self.shape()), (dense.dtype(), dense.device(), dense.shape())];
         factors.rotate_left(usize::from(side == Side::Right));
         check_factors(factors.map(|(dtype, device, _)| (dtype, device)))?;
@@ -131,21 +126,21 @@ impl SparseTensor {
         }
         let matrices = out.view(&shapes.batch_of([m, n])[..])?;
         match side {
-            Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]), &out)?, &matrices)?,
+            Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]), &out)?, &matrices).await?,
             // The transpose of the product is that of the transposes, the other way round.
             Side::Right => {
                 let (dense, this) = (
                     dense.as_matrices(0, &shapes.batch_of([m, k]), &out)?,
                     self.transpose(-1, -(self.rank().min(2) as i64))?,
                 );
-                this.multiply(&dense.transpose(-2, -1)?, &matrices.transpose(-2, -1)?)?
+                this.multiply(&dense.transpose(-2, -1)?, &matrices.transpose(-2, -1)?).await?
             }
         }
         Ok(out)
     }
 
     /// `out = self × dense`, where those two have all the batches.
-    fn multiply(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
+    async fn multiply(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
         let (last, batches) = (self.rank() - 1, out.rank() - 2);
         check_count(self.shape[last], "terms in a row of the sparse operand")?;
         // A batch over which this tensor is broadcast only gives it more columns to multiply.
@@ -154,9 +149,9 @@ impl SparseTensor {
         let dims: PerDim<_> = own.iter().copied().chain([batches]).chain(shared).chain([batches + 1]).collect();
 
         let values = self.compressed_values()?;
-        let (rows, columns) = (self.pattern.rows(&self.order, last)?, self.pattern.columns(&self.order)?);
-        let entries = Entries { columns: columns.operand().buffer(), values: values.operand().buffer() };
-        rows.multiply(&out.permute(&dims[..])?, &dense.permute(&dims[..])?, own.len(), Some(entries))
+        let (rows, columns) = (self.pattern.rows(&self.order, last).await?, self.pattern.columns(&self.order)?);
+        let entries = Entries { columns: columns.buffer(), values: values.buffer() };
+        rows.multiply(&out.permute(&dims[..])?, &dense.permute(&dims[..])?, own.len(), Some(entries)).await
     }
 }
 
@@ -169,7 +164,7 @@ impl sealed::Factor for SparseTensor {
         if options.fused {
             bail!(Unsupported, "only a product of two dense tensors can be fused, and this factor is sparse");
         }
-        self.product(Side::Right, left, out)
+        complete(self.product(Side::Right, left, out))
     }
 }
 

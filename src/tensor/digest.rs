@@ -81,23 +81,27 @@ impl Tensor {
     /// # Errors
     /// If the device fails.
     pub fn digest(&self) -> Result<Digest> {
+        copies::ignore(|| self.device().block_on("digest", self.digest_async()))
+    }
+
+    pub(crate) async fn digest_async(&self) -> Result<Digest> {
         let shape: Vec<_> = self.shape().iter().map(usize::to_string).collect();
         let mut hash = Sha256::new_with_prefix(format!("{}[{}]\n", self.dtype(), shape.join(",")));
-        named("digest", || {
-            copies::ignore(|| self.device().atomically(|| with_dtype!(self.dtype(), T => feed::<T>(self, &mut hash))))
-        })?;
+        // The tensor is read in pieces, so that any size takes little memory. The next piece is the last of these.
+        let mut pieces = vec![self.alias()];
+        while let Some(piece) = pieces.pop() {
+            match piece.shape().iter().position(|&size| size > 1).filter(|_| piece.numel() > PIECE) {
+                Some(dim) => {
+                    let half = piece.shape()[dim] / 2;
+                    pieces.extend([piece.slice(dim, half, None, 1)?, piece.slice(dim, None, half, 1)?]);
+                }
+                None => with_dtype!(self.dtype(), T => hash.update(bytes_of(&piece.to_vec_async::<T>().await?))),
+            }
+        }
         Ok(Digest(hash.finalize().into()))
     }
 }
 
-/// Reads in pieces, so that any size takes little memory.
-fn feed<T: Element>(tensor: &Tensor, hash: &mut Sha256) -> Result<()> {
-    match tensor.shape().iter().position(|&size| size > 1).filter(|_| tensor.numel() > PIECE) {
-        Some(dim) => {
-            let half = tensor.shape()[dim] / 2;
-            feed::<T>(&tensor.slice(dim, None, half, 1)?, hash)?;
-            feed::<T>(&tensor.slice(dim, half, None, 1)?, hash)
-        }
-        None => tensor.to_vec::<T>().map(|elements| hash.update(T::bytes(&elements))),
-    }
+fn bytes_of<T: Element>(elements: &[T]) -> &[u8] {
+    T::bytes(elements)
 }

@@ -198,7 +198,7 @@ impl sealed::Factor for Tensor {
 
         let out = out.map(|out| self.product_target(&shapes, Some(out))).transpose()?;
         let partials = Self::unwritten(Layout::of(&[k.div_ceil(MATMUL_CHUNK), numel])?, dtype.working(), device)?;
-        multiply(&partials.select(0, 0)?, &Function::identity(dtype.working()))?;
+        multiply(&partials.select(0, 0)?, Function::identity(dtype.working()))?;
         let sums = Reduction::new(partials.expr(), 0, false)?
             .run(partials.expr(), Primitive::Add, |sum| sum.to_dtype(dtype))?
             .with_layout(shapes.result);

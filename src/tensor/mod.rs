@@ -16,7 +16,7 @@ mod views;
 mod workspace;
 mod write;
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 pub(crate) use self::matmul::sealed;
 pub use self::{
@@ -54,12 +54,9 @@ use crate::{
 /// ```
 #[must_use = "only the calls whose names end in `_`, and `assign`, change a tensor in place"]
 pub struct Tensor {
-    storage: Arc<Storage>,
-    layout: Layout,
-}
-
-struct Storage {
+    /// Its storage. Every view holds a clone, so their number tells whether any other view is alive.
     buffer: Buffer,
+    layout: Layout,
     dtype: DType,
     device: Device,
 }
@@ -99,12 +96,12 @@ impl Tensor {
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.storage.dtype
+        self.dtype
     }
 
     /// The device that holds the elements.
     pub fn device(&self) -> &Device {
-        &self.storage.device
+        &self.device
     }
 
     /// Whether the elements are adjacent and in row-major order.
@@ -116,7 +113,7 @@ impl Tensor {
 
     /// Whether both are views of one storage, whether or not they have an element in common.
     pub fn shares_storage(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.storage, &other.storage)
+        self.buffer.is(&other.buffer)
     }
 
     /// Another handle to the same elements.
@@ -175,12 +172,12 @@ impl Tensor {
 
     /// The number of elements in the storage.
     fn capacity(&self) -> usize {
-        self.storage.buffer.bytes() / self.dtype().size()
+        self.buffer.bytes() / self.dtype().size()
     }
 
     /// A tensor over `buffer`, which holds every element of `layout`.
     pub(crate) fn from_buffer(buffer: Buffer, layout: Layout, dtype: DType, device: &Device) -> Self {
-        Self { storage: Arc::new(Storage { buffer, dtype, device: device.clone() }), layout }
+        Self { buffer, layout, dtype, device: device.clone() }
     }
 
     /// A new tensor with a dense `layout`, all of which must be written before it is read or handed out.
@@ -203,11 +200,15 @@ impl Tensor {
     }
 
     pub(crate) fn operand(&self) -> View<'_> {
-        View::new(&self.storage.buffer, &self.layout, self.dtype())
+        View::new(&self.buffer, &self.layout, self.dtype())
     }
 
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-        Self { storage: Arc::clone(&self.storage), layout }
+        Self::from_buffer(self.buffer.clone(), layout, self.dtype, &self.device)
+    }
+
+    pub(crate) fn buffer(&self) -> &Buffer {
+        &self.buffer
     }
 
     pub(crate) fn copy_as(&self, layout: Layout, reason: Reason) -> Result<Self> {

@@ -10,7 +10,10 @@ use crate::{
     },
     ir::Func,
     observe::call::named,
-    runtime::Device,
+    runtime::{
+        Device, Recording,
+        capture::{self, Drawing},
+    },
     tensor::{Tensor, expr::Expr, index},
 };
 
@@ -59,12 +62,68 @@ impl Generator {
 
     /// Counts a call as a draw, unless it fails.
     #[track_caller]
-    fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        named(op, || call(self)).inspect(|_| self.draws = self.draws.wrapping_add(1))
+    fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Draw) -> Result<T>) -> Result<T> {
+        let drawn = named(op, || {
+            let constants = || [self.draws, self.seed].map(|word| Expr::element(word as i64));
+            call(&Draw(
+                capture::draw(self.drawing())?.map_or_else(constants, |variables| variables.map(Expr::variable)),
+            ))
+        });
+        drawn.inspect(|_| self.draws = self.draws.wrapping_add(1))
     }
 
+    fn drawing(&self) -> Drawing {
+        Drawing { address: std::ptr::from_ref(self).addr(), seed: self.seed, draws: self.draws }
+    }
+}
+
+impl Device {
+    /// As [`capture`](Self::capture), for a closure that draws random numbers from `generator`, which it is given.
+    ///
+    /// [`Recording::replay_with`] then draws the next ones. A draw from any other generator is a
+    /// [`Capture`](crate::ErrorKind::Capture) error.
+    ///
+    /// ```
+    /// use lockstride::{DType, Device, Generator, Tensor};
+    ///
+    /// let (device, mut generator) = (Device::best()?, Generator::new(7));
+    /// let noise = |generator: &mut Generator| Tensor::randn(100, DType::F32, generator, &device);
+    /// let mut recording = device.capture_with(&mut generator, noise)?;
+    ///
+    /// let eager = noise(&mut generator.clone())?;
+    /// assert_eq!(recording.replay_with(&mut generator)?.digest()?, eager.digest()?);
+    /// assert_eq!(generator.draws(), 2);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn capture_with<T>(
+        &self,
+        generator: &mut Generator,
+        body: impl Fn(&mut Generator) -> Result<T>,
+    ) -> Result<Recording<T>> {
+        Recording::of("capture_with", self, Some(generator.drawing()), || {
+            let outputs = body(generator)?;
+            capture::end_drawing(generator.drawing()).map(|()| outputs)
+        })
+    }
+}
+
+impl<T> Recording<T> {
+    /// As [`replay`](Self::replay), with the random numbers that the closure would draw from `generator`, which it advances.
+    #[track_caller]
+    pub fn replay_with(&mut self, generator: &mut Generator) -> Result<&T> {
+        generator.draws = self.replay_drawing(generator.seed, generator.draws)?;
+        Ok(self.outputs())
+    }
+}
+
+/// One draw from a generator: the number of earlier draws, and the seed.
+struct Draw([Expr; 2]);
+
+impl Draw {
     fn below(&self, index: Expr, range: u64) -> Expr {
-        index.apply(Func::Random, [self.draws, self.seed, range].map(|word| Expr::element(word as i64)))
+        let [draws, seed] = self.0.clone();
+        index.apply(Func::Random, [draws, seed, Expr::element(range as i64)])
     }
 
     /// Multiples of 2^-p in [0, 1), in the working dtype, where `dtype` has p bits of precision.
@@ -110,27 +169,25 @@ fn rounded(value: f64, dtype: DType) -> Result<f64> {
 impl Tensor {
     /// A contiguous tensor of floats, uniform in [0, 1).
     pub fn rand(shape: impl Ints, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
-        generator.draw("rand", |generator| {
-            Self::generate(shape, device, |index| Ok(generator.unit(index, dtype)?.to_dtype(dtype)))
-        })
+        generator
+            .draw("rand", |draw| Self::generate(shape, device, |index| Ok(draw.unit(index, dtype)?.to_dtype(dtype))))
     }
 
     /// A contiguous tensor of floats from the standard normal distribution.
     pub fn randn(shape: impl Ints, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
-        generator.draw("randn", |generator| {
-            Self::generate(shape, device, |index| Ok(generator.normal(index, dtype)?.to_dtype(dtype)))
-        })
+        generator
+            .draw("randn", |draw| Self::generate(shape, device, |index| Ok(draw.normal(index, dtype)?.to_dtype(dtype))))
     }
 
     /// The numbers from 0 up to but not including `n` in a random order, as i32 or i64.
     #[track_caller]
     pub fn randperm(n: impl Int, dtype: DType, generator: &mut Generator, device: &Device) -> Result<Self> {
-        generator.draw("randperm", |generator| {
+        generator.draw("randperm", |draw| {
             if !matches!(dtype, DType::I32 | DType::I64) {
                 bail!(DType, "a permutation is i32 or i64, not {dtype}");
             }
             index::check_count(Layout::row_major(&[n.wide()])?.numel(), "elements")?;
-            Self::generate(n, device, |index| Ok(generator.below(index, 1 << 63)))?.argsort(0, false)?.to_dtype(dtype)
+            Self::generate(n, device, |index| Ok(draw.below(index, 1 << 63)))?.argsort(0, false)?.to_dtype(dtype)
         })
     }
 
@@ -143,8 +200,8 @@ impl Tensor {
         generator: &mut Generator,
         device: &Device,
     ) -> Result<Self> {
-        generator.draw("randint", |generator| {
-            Self::generate(shape, device, |index| generator.integers(index, low.wide(), high.wide(), dtype))
+        generator.draw("randint", |draw| {
+            Self::generate(shape, device, |index| draw.integers(index, low.wide(), high.wide(), dtype))
         })
     }
 
@@ -154,8 +211,8 @@ impl Tensor {
     /// [`Argument`](crate::ErrorKind::Argument) unless the dtype has a finite, positive distance from
     /// `low` to `high`. Otherwise as [`assign`](Self::assign).
     pub fn uniform_(&self, low: f64, high: f64, generator: &mut Generator) -> Result<()> {
-        generator.draw("uniform_", |generator| {
-            let (dtype, unit) = (self.dtype(), generator.unit(self.indices(), self.dtype())?);
+        generator.draw("uniform_", |draw| {
+            let (dtype, unit) = (self.dtype(), draw.unit(self.indices(), self.dtype())?);
             let (from, to) = (rounded(low, dtype)?, rounded(high, dtype)?);
             let width = rounded(to - from, dtype.working())?;
             if !(width > 0.0 && width.is_finite()) {
@@ -173,8 +230,8 @@ impl Tensor {
     /// [`Argument`](crate::ErrorKind::Argument) unless both numbers are finite and `std` is not negative. Otherwise as
     /// [`assign`](Self::assign).
     pub fn normal_(&self, mean: f64, std: f64, generator: &mut Generator) -> Result<()> {
-        generator.draw("normal_", |generator| {
-            let (dtype, normal) = (self.dtype(), generator.normal(self.indices(), self.dtype())?);
+        generator.draw("normal_", |draw| {
+            let (dtype, normal) = (self.dtype(), draw.normal(self.indices(), self.dtype())?);
             if !(rounded(mean, dtype)?.is_finite() && rounded(std, dtype)?.is_finite() && std >= 0.0) {
                 bail!(
                     Argument,
@@ -191,8 +248,8 @@ impl Tensor {
     /// [`Argument`](crate::ErrorKind::Argument) if the range is empty or passes the dtype's. Otherwise
     /// as [`assign`](Self::assign).
     pub fn random_(&self, low: impl Int, high: impl Int, generator: &mut Generator) -> Result<()> {
-        generator.draw("random_", |generator| {
-            self.assign(generator.integers(self.indices(), low.wide(), high.wide(), self.dtype())?)
+        generator.draw("random_", |draw| {
+            self.assign(draw.integers(self.indices(), low.wide(), high.wide(), self.dtype())?)
         })
     }
 

@@ -8,6 +8,7 @@ use crate::{
     base::{
         dtype::Element,
         error::{Result, bail},
+        future::complete,
         layout::Layout,
     },
     observe::{
@@ -25,12 +26,14 @@ impl Tensor {
     /// The elements in row-major order.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        named("to_vec", || {
-            self.check_host::<T>(self.numel())?;
-            let mut elements = T::zeroed(self.numel())?;
-            self.copy_to_slice(&mut elements)?;
-            Ok(elements)
-        })
+        named("to_vec", || complete(self.to_vec_async()))
+    }
+
+    pub(crate) async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
+        self.check_host::<T>(self.numel())?;
+        let mut elements = T::zeroed(self.numel())?;
+        self.copy_to_slice_async(&mut elements).await?;
+        Ok(elements)
     }
 
     /// The only element.
@@ -39,10 +42,14 @@ impl Tensor {
     /// [`Shape`](crate::ErrorKind::Shape) if there are more or none.
     #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
-        named("item", || match self.numel() {
-            1 => Ok(self.to_vec()?[0]),
+        named("item", || complete(self.item_async()))
+    }
+
+    pub(crate) async fn item_async<T: Element>(&self) -> Result<T> {
+        match self.numel() {
+            1 => Ok(self.to_vec_async().await?[0]),
             numel => bail!(Shape, "shape {:?} holds {numel} elements, not 1; `to_vec` reads them", self.shape()),
-        })
+        }
     }
 
     /// Reads the elements into `out` in row-major order.
@@ -51,27 +58,30 @@ impl Tensor {
     /// [`Shape`](crate::ErrorKind::Shape) if `out` has another number of elements.
     #[track_caller]
     pub fn copy_to_slice<T: Element>(&self, out: &mut [T]) -> Result<()> {
-        named("copy_to_slice", || {
-            self.check_host::<T>(out.len())?;
-            if self.is_contiguous() {
-                return self.read(out);
+        named("copy_to_slice", || complete(self.copy_to_slice_async(out)))
+    }
+
+    async fn copy_to_slice_async<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        self.check_host::<T>(out.len())?;
+        if self.is_contiguous() {
+            return self.read(out).await;
+        }
+        let packed = self.layout.to_row_major();
+        if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
+            return self.copy_as(packed, Reason::Transfer)?.read(out).await;
+        }
+        // Elements that repeat travel once.
+        let compact = self.compact()?;
+        copies::make_async(Reason::Transfer, T::DTYPE, [&compact.layout, &packed], async {
+            let (mut run, layout) = (T::zeroed(compact.layout.span().len())?, compact.layout.rebased());
+            compact.read(&mut run).await?;
+            let (len, stride) = (self.shape()[self.rank() - 1], layout.strides()[self.rank() - 1]);
+            for (row, start) in out.chunks_exact_mut(len).zip(layout.select(-1, 0)?.positions()) {
+                (0..).zip(row).for_each(|(at, element)| *element = run[start.wrapping_add_signed(at * stride)]);
             }
-            let packed = self.layout.to_row_major();
-            if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
-                return self.copy_as(packed, Reason::Transfer)?.read(out);
-            }
-            // Elements that repeat travel once.
-            let compact = self.compact()?;
-            copies::make(Reason::Transfer, T::DTYPE, [&compact.layout, &packed], || {
-                let (mut run, layout) = (T::zeroed(compact.layout.span().len())?, compact.layout.rebased());
-                compact.read(&mut run)?;
-                let (len, stride) = (self.shape()[self.rank() - 1], layout.strides()[self.rank() - 1]);
-                for (row, start) in out.chunks_exact_mut(len).zip(layout.select(-1, 0)?.positions()) {
-                    (0..).zip(row).for_each(|(at, element)| *element = run[start.wrapping_add_signed(at * stride)]);
-                }
-                Ok(())
-            })
+            Ok(())
         })
+        .await
     }
 
     /// Writes `data`, which is in row-major order, through this view.
@@ -86,7 +96,7 @@ impl Tensor {
             self.check_write(T::DTYPE, self.shape())?;
             let packed = self.layout.to_row_major();
             if self.can_receive(&packed) {
-                return self.device().write(&self.storage.buffer, self.bytes().start, T::bytes(data));
+                return self.device().write(&self.buffer, self.bytes().start, T::bytes(data));
             }
             self.scatter(&packed, || Self::from_slice(data, self.shape(), self.device()))
         })
@@ -147,8 +157,9 @@ impl Tensor {
         span.start * size..span.end * size
     }
 
-    fn read<T: Element>(&self, out: &mut [T]) -> Result<()> {
-        T::fill(out, |bytes| self.device().read(&self.storage.buffer, self.bytes().start, bytes))
+    async fn read<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        self.device().idle().await?;
+        T::fill(out, |bytes| self.device().read(&self.buffer, self.bytes().start, bytes))
     }
 
     /// The same values in a view whose [`bytes`](Self::bytes) are no more than its elements need.
@@ -164,8 +175,7 @@ impl Tensor {
     /// Whether bytes that lie as in `layout` can be written straight to this view, which does not overlap itself.
     fn can_receive(&self, layout: &Layout) -> bool {
         let Range { start, end } = self.bytes();
-        let is_whole_words =
-            start.is_multiple_of(WORD) && (end.is_multiple_of(WORD) || end == self.storage.buffer.bytes());
+        let is_whole_words = start.is_multiple_of(WORD) && (end.is_multiple_of(WORD) || end == self.buffer.bytes());
         let is_alike =
             self.layout.span().len() == self.numel() && self.layout.rebased().coincides_with(&layout.rebased());
         self.numel() == 0 || (is_whole_words && is_alike)
@@ -184,12 +194,6 @@ impl Tensor {
 
     /// Moves this view's bytes over those of `other`.
     fn send(&self, other: &Self) -> Result<()> {
-        self.device().send(
-            &self.storage.buffer,
-            self.bytes(),
-            other.device(),
-            &other.storage.buffer,
-            other.bytes().start,
-        )
+        self.device().send(&self.buffer, self.bytes(), other.device(), &other.buffer, other.bytes().start)
     }
 }

@@ -1,6 +1,6 @@
 //! One allocation for tensors of changing shape.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use super::Tensor;
 use crate::{
@@ -47,8 +47,8 @@ impl Workspace {
     ///
     /// # Errors
     /// [`Limit`](crate::ErrorKind::Limit) if `shape` holds more than the [`capacity`](Self::capacity).
-    /// [`InUse`](crate::ErrorKind::InUse) while the tensor before, a view of it or an [`Expr`](crate::Expr)
-    /// that reads it is alive.
+    /// [`InUse`](crate::ErrorKind::InUse) while the tensor before, a view of it, or an [`Expr`](crate::Expr) or a
+    /// [`Recording`](crate::Recording) that uses it is alive.
     pub fn take(&mut self, shape: impl Ints) -> Result<Tensor> {
         named("Workspace::take", || {
             let layout = Layout::row_major(&shape.list())?;
@@ -56,10 +56,10 @@ impl Workspace {
                 let (shape, need, capacity) = (layout.shape(), layout.numel(), self.capacity());
                 bail!(Limit, "shape {shape:?} needs {need} elements, and the workspace's capacity is {capacity}");
             }
-            if Arc::get_mut(&mut self.whole.storage).is_none() {
+            if self.whole.buffer.clones() > 1 {
                 bail!(
                     InUse,
-                    "the tensor taken before is still alive, or a view of it or an expression that reads it is. \
+                    "the tensor taken before is still alive, or a view, an expression or a recording that uses it is. \
                      Drop those first; `copy` keeps their values"
                 );
             }

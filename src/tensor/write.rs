@@ -12,6 +12,7 @@ use crate::{
         call::named,
         copies::{self, Reason},
     },
+    runtime::capture,
     tensor::expr::Expr,
 };
 
@@ -107,13 +108,16 @@ impl Tensor {
         })
     }
 
-    /// Writes a Rust number to every element. Indices may share elements.
+    /// Writes a Rust number or a [`Scalar`](crate::Scalar) to every element. Indices may share elements.
     #[track_caller]
     pub fn fill_(&self, value: impl Into<Expr>) -> Result<()> {
         let value = value.into();
         named("fill_", || {
-            if value.as_literal().is_none() {
-                bail!(Argument, "the value must be a Rust number; `assign` takes tensors and expressions");
+            if !value.is_number() {
+                bail!(
+                    Argument,
+                    "the value must be a Rust number or a `Scalar`; `assign` takes tensors and expressions"
+                );
             }
             if self.numel() == 0 {
                 return self.assign(value);
@@ -122,7 +126,8 @@ impl Tensor {
             match self.layout.untangled()? {
                 (layout, None) => self.with_layout(layout).assign(value),
                 (layout, Some(mask)) => {
-                    self.with_layout(layout).masked_fill_(Self::from_slice(&mask, mask.len(), self.device())?, value)
+                    let mask = capture::making_constants(|| Self::from_slice(&mask, mask.len(), self.device()))?;
+                    self.with_layout(layout).masked_fill_(mask, value)
                 }
             }
         })

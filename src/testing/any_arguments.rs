@@ -3,12 +3,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::{
-    Compressed, DType, Device, Expr, Generator, Result, SparseTensor, Tensor, Workspace,
-    backends::{self, executor::Executor},
+    Compressed, DType, Device, Expr, Generator, Result, Scalar, SparseTensor, Tensor, Workspace, backends,
+    defer_checks,
     io::{self, LoadOptions, MtxOptions, SparseFormat, Symmetry},
     kernel::{Kernel, OutOfRange},
-    plan::gpu::{Limits, tests::Watched},
-    testing::Random,
+    plan::gpu::Limits,
+    testing::{
+        Random,
+        plans::{ROOMY, watched},
+    },
 };
 
 /// Work on a tensor between these sizes would be valid and long. Work on a larger one must be refused quickly.
@@ -83,6 +86,12 @@ impl Pool {
         let drawn = draw(self, &mut generator);
         self.generator = generator;
         drawn
+    }
+
+    /// Makes a call whose check is deferred, and waits for that check.
+    fn deferred<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = defer_checks(|| call(self));
+        self.device.synchronize().and(result)
     }
 
     /// Saves a file, and loads it again.
@@ -237,6 +246,11 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().index_select(p.int(), &p.x());
     p.x().gather(p.int(), &p.x());
     p.x().index_add_(p.int(), &p.x(), &p.x());
+    p.deferred(|p| p.x().index_select(p.int(), &p.x()));
+    p.deferred(|p| p.x().gather(p.int(), &p.x()));
+    p.deferred(|p| p.x().index_add_(p.int(), &p.x(), &p.x()));
+    (0..9).fold(p.expr(), |sum, _| sum.maximum(p.expr())).eval();
+    { let (x, by) = (p.x(), Scalar::new(p.int())); let mut kept = p.device.capture(|| x.mul(&by))?; by.set(p.float())?; kept.replay()?.copy() };
 
     Tensor::eye(p.int(), p.dtype(), &p.device);
     p.x().split(p.int(), p.int()).map(drop);
@@ -326,11 +340,10 @@ fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
 #[test]
 fn no_call_panics() {
     let programs = std::env::var("LOCKSTRIDE_PROGRAMS").map_or(150, |count| count.parse().unwrap());
-    let cpu =
-        || -> Box<dyn Executor> { Box::new(backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap()) };
-    let tight = |gpu_shaped| Limits { window_bytes: 1 << 16, window_alignment: 256, groups: 3, gpu_shaped };
+    let cpu = || backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap();
+    let tight = |gpu_shaped| Limits { window_bytes: 1 << 16, groups: 3, gpu_shaped, ..ROOMY };
     let mut successes = vec![0; CALLS.len()];
-    let planned = |gpu_shaped| Box::new(Watched::new(cpu(), tight(gpu_shaped)));
+    let planned = |gpu_shaped| watched(cpu(), tight(gpu_shaped)).0;
     for (first, executor) in (0..).zip([cpu(), planned(true), planned(false)]) {
         let device = Device::from_executor(Device::list(crate::Backend::Cpu).unwrap().remove(0), executor);
         device.set_memory_limit(Some(1 << 20));

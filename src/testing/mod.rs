@@ -4,6 +4,10 @@ mod any_arguments;
 #[allow(dead_code, reason = "the API tests use the rest")]
 #[path = "../../tests/common.rs"]
 mod common;
-pub(crate) mod faults;
+mod futures;
+mod layers;
+pub(crate) mod plans;
+pub(crate) mod seam;
+mod workload;
 
 pub(crate) use self::common::{Random, optional};

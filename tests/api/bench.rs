@@ -34,7 +34,7 @@ fn every_workload_checks_out_and_a_simulator_is_not_timed(device: &Device) -> Ou
     assert!(status == 0 && passed.len() > 20 && passed == names.lines().collect::<Vec<_>>(), "{verdicts}");
 
     let (status, table) = bench(here, &format!("{chosen} --only copy/packed --seconds 0"));
-    match crate::support::is_simulated(device) {
+    match device.info().is_simulated {
         true => assert!(status == 2 && table.contains("is a simulator") && !table.contains("GB/s"), "{table}"),
         false => assert!(status == 0 && table.contains("\ncopy/packed ") && table.contains("Of copy"), "{table}"),
     }

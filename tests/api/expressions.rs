@@ -1,14 +1,21 @@
 //! Fused expressions.
 
-use lockstride::{DType, Device, ErrorKind as Kind, Expr, Tensor, f16};
+use lockstride::{Backend, DType, Device, Expr, Tensor, f16};
 
 use crate::{
     Outcome,
-    errors::refused,
     support::{Float, assert_same_bits, random_values, special_values, vector},
 };
 
-crate::tests![fused_equals_unfused, nothing_is_rewritten, numbers_on_either_side, limits];
+crate::tests![
+    fused_equals_unfused,
+    nothing_is_rewritten,
+    numbers_on_either_side,
+    any_number_of_views,
+    long_chains,
+    heavy_functions,
+    a_split_write_reads_first
+];
 
 fn fused_equals_unfused(device: &Device) -> Outcome {
     fn check<T: Float>(device: &Device) -> Outcome {
@@ -65,16 +72,59 @@ fn numbers_on_either_side(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn limits(device: &Device) -> Outcome {
-    let x = Tensor::arange(8, DType::I32, device)?;
-    let sum_of =
-        |views: usize| (1..views).try_fold(x.select(0, 0)?.expr(), |sum, at| x.select(0, at).map(|view| sum + view));
-    assert_eq!(sum_of(6)?.eval()?.to_vec::<i32>()?, [15]);
-    refused(sum_of(7)?.eval(), Kind::Limit, "eval", "reads 7 tensors, and the limit is 6");
-    let counted = |numbers: i32| (0..numbers).fold(x.expr(), |sum, number| sum + number);
-    assert_eq!(counted(32).amax(0, false)?.to_vec::<i32>()?, [503]);
-    refused(counted(33).eval(), Kind::Limit, "eval", "33 scalars");
-    refused((0..600).fold(x.expr(), |sum, _| sum + &x).eval(), Kind::Limit, "eval", "the limit is 512");
-    refused((0..100_000).fold(x.expr(), |sum, _| sum.clone() + sum).eval(), Kind::Limit, "eval", "4096 terms");
+fn any_number_of_views(device: &Device) -> Outcome {
+    let values = random_values::<f32>(40 * 5, 4);
+    let rows = vector(&values, device)?.view([40, 5])?.split(1, 0)?;
+    let (mut lazy, mut eager) = (rows[0].expr(), rows[0].alias());
+    for (at, row) in rows.iter().enumerate() {
+        (lazy, eager) = (lazy * row + at, eager.mul(row)?.add(at)?);
+    }
+    assert_eq!(lazy.clone().eval()?.digest()?, eager.digest()?);
+    assert_eq!(lazy.clone().sum(1, false)?.digest()?, eager.sum(1, false)?.digest()?);
+    assert_eq!(lazy.clone().cumsum(1)?.digest()?, eager.cumsum(1)?.digest()?);
+    assert_eq!(lazy.softmax(1)?.digest()?, eager.softmax(1)?.digest()?);
+    Ok(())
+}
+
+fn long_chains(device: &Device) -> Outcome {
+    let values = random_values::<f32>(9, 5);
+    let x = vector(&values, device)?;
+    let want: Vec<_> = values.iter().map(|&x| (0..500).fold(x, |sum, _| sum + x)).collect();
+    assert_same_bits(&(0..500).fold(x.expr(), |sum, _| sum + &x).eval()?.to_vec::<f32>()?, &want, "500 additions");
+
+    // Without sharing, this would have 2^100 terms.
+    let squared = (0..100).fold(Tensor::arange(4, DType::I64, device)?.expr(), |e, _| &e * &e + 1);
+    let want = (0..4).map(|x| (0..100).fold(x, |e: i64, _| e.wrapping_mul(e).wrapping_add(1)));
+    assert_eq!(squared.eval()?.to_vec::<i64>()?, want.collect::<Vec<_>>());
+
+    // Building, printing, running and dropping it must not recurse.
+    let depth = if device.backend() == Backend::Cpu { 100_000 } else { 2000 };
+    let zero = Tensor::zeros(2, DType::I32, device)?;
+    let deep = (0..depth).fold(zero.expr(), |sum, _| 1 + sum);
+    assert_eq!(format!("{deep:?}").matches("Add").count(), depth as usize);
+    assert_eq!(deep.eval()?.to_vec::<i32>()?, [depth; 2]);
+    Ok(())
+}
+
+fn heavy_functions(device: &Device) -> Outcome {
+    let (base, exponent) = (vector(&[0.5f64, 1.25, 3.0], device)?, vector(&[1.5f64, 0.75, -0.5], device)?);
+    let lazy = (0..5).fold(base.expr(), |power, _| power.pow(&exponent));
+    let eager = (0..5).try_fold(base.alias(), |power, _| power.pow(&exponent))?;
+    assert_eq!(lazy.eval()?.digest()?, eager.digest()?);
+    Ok(())
+}
+
+/// Early and late parts both read the destination, in place and reversed.
+fn a_split_write_reads_first(device: &Device) -> Outcome {
+    let (x, others) = (Tensor::arange(6, DType::I64, device)?, Tensor::arange(120, DType::I64, device)?.split(6, 0)?);
+    let mixed = |x: &Tensor| -> lockstride::Result<Expr> {
+        let reversed = x.slice(0, None, None, -1)?;
+        Ok(others.iter().fold(x * &reversed, |sum, other| sum * 3 + other + x) - reversed)
+    };
+    let want = mixed(&x.copy()?)?.eval()?;
+    x.assign(mixed(&x)?)?;
+    assert_eq!(x.to_vec::<i64>()?, want.to_vec::<i64>()?);
+    let first = (0..20).fold(0, |sum, at| sum * 3 + 6 * at) - 5;
+    assert_eq!(x.select(0, 0)?.item::<i64>()?, first);
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 use lockstride::{Backend, DType, Device, ErrorKind as Kind, Tensor, kernel::Kernel};
 use serde_json::{Value, json};
 
-use crate::{Outcome, errors::refused, support::is_simulated};
+use crate::{Outcome, errors::refused};
 
 pub const ON_THE_CPU: &[crate::Test] = &[
     ("api::faults::a_closed_or_full_output", a_closed_or_full_output),
@@ -132,7 +132,9 @@ fn a_sticky_error(device: &Device) -> Outcome {
 }
 
 fn a_full_device(device: &Device) -> Outcome {
-    if crate::common::optional("simulator", is_simulated(device).then_some(()).ok_or("the device is real")).is_none() {
+    if crate::common::optional("simulator", device.info().is_simulated.then_some(()).ok_or("the device is real"))
+        .is_none()
+    {
         return Ok(());
     }
     // The first is cached when its case ends, and must yield to the third.

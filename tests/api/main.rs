@@ -10,6 +10,7 @@ mod conformance;
 mod copies;
 mod copy_scopes;
 mod custom;
+mod deferred;
 mod errors;
 mod exact;
 mod expressions;
@@ -27,6 +28,7 @@ mod products;
 mod profile;
 mod random;
 mod reductions;
+mod replay;
 mod shorthands;
 mod sparse;
 mod sparse_algebra;
@@ -79,6 +81,9 @@ fn main() {
         custom::TESTS,
         profile::TESTS,
         shorthands::TESTS,
+        deferred::TESTS,
+        replay::TESTS,
+        replay::jobs::TESTS,
         #[cfg(feature = "ndarray")]
         ndarrays::TESTS,
     ]

@@ -12,6 +12,8 @@ crate::tests![
     the_cache_stays_in_proportion,
     transfers_move_no_more_than_they_must,
     sparse_work_stays_on_the_device,
+    a_recording_keeps_its_memory_and_a_replay_takes_none,
+    a_split_expression_keeps_few_small_temporaries,
 ];
 
 fn a_workspace_lends_one_tensor_at_a_time(device: &Device) -> Outcome {
@@ -177,5 +179,36 @@ fn sparse_work_stays_on_the_device(device: &Device) -> Outcome {
     let after = device.memory_stats();
     assert_eq!((after.downloaded, after.device_allocations), (built.downloaded, warm.device_allocations));
     assert_eq!(sums.sum(1, false)?.to_vec::<f32>()?, [1202.; 3]);
+    Ok(())
+}
+
+fn a_recording_keeps_its_memory_and_a_replay_takes_none(device: &Device) -> Outcome {
+    device.set_cache_limit(None);
+    let (x, bytes) = (Tensor::ones(1024, DType::I32, device)?, 4096);
+    let mut recording = device.capture(|| (0..100).try_fold(x.alias(), |sum, _| sum.add(&x)))?;
+    drop(x);
+    device.reset_peak_memory();
+    let held = device.memory_stats();
+    assert_eq!((held.live, held.cached), (3 * bytes, 0), "the input, and two temporaries that take turns");
+    recording.replay()?;
+    assert_eq!(device.memory_stats(), held);
+
+    // If any of its memory had gone to the cache, these would now lie in it.
+    let others = [(); 3].map(|()| Tensor::full(1024, 7, device).unwrap());
+    assert_eq!(recording.replay()?.to_vec::<i32>()?, [101; 1024]);
+    assert!(others.iter().all(|other| other.to_vec::<i32>().unwrap() == [7; 1024]));
+    drop(others);
+    let _result = recording.into_outputs();
+    assert_eq!(device.memory_stats().live, bytes);
+    Ok(())
+}
+
+fn a_split_expression_keeps_few_small_temporaries(device: &Device) -> Outcome {
+    let column = Tensor::arange(64, DType::I32, device)?.unsqueeze(1)?.expand([64, 32])?;
+    let counted = (0..300).fold(column.expr(), |sum, _| sum + 1);
+    device.reset_peak_memory();
+    assert_eq!(counted.amax((), false)?.item::<i32>()?, 363);
+    // The column, two temporaries of its size, and the reduction's results.
+    assert!(device.memory_stats().peak <= 3 * 256 + 12, "{:?}", device.memory_stats());
     Ok(())
 }

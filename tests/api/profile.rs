@@ -54,7 +54,7 @@ fn kinds_are_kept_apart(device: &Device) -> Outcome {
         None => assert!(device.backend() == Backend::Wgpu && table.contains("no timestamps"), "{table}"),
     }
     assert!(table.contains("copy: strides cannot express") && table.contains("(launch overhead)"), "{table}");
-    assert_eq!(table.contains("simulator's times"), crate::support::is_simulated(device));
+    assert_eq!(table.contains("simulator's times"), device.info().is_simulated);
     Ok(())
 }
 

@@ -195,7 +195,3 @@ macro_rules! each_dtype {
     }};
 }
 pub(crate) use each_dtype;
-
-pub fn is_simulated(device: &Device) -> bool {
-    device.info().name.contains("(cuda-sim)")
-}

@@ -5,7 +5,7 @@ use std::process::Command;
 use lockstride::Device;
 use serde_json::{Value, json};
 
-use crate::{Outcome, support::is_simulated};
+use crate::Outcome;
 
 crate::tests![of_copies_and_sums, of_products];
 
@@ -14,7 +14,9 @@ const MOST: f64 = 1.25;
 
 /// Runs `step` on the values that `inputs` make. The kernels of `family` must move about `bytes`.
 fn check(device: &Device, inputs: &[&Value], mut step: Value, family: &str, bytes: usize) -> Outcome {
-    if crate::common::optional("simulator", is_simulated(device).then_some(()).ok_or("the device is real")).is_none() {
+    if crate::common::optional("simulator", device.info().is_simulated.then_some(()).ok_or("the device is real"))
+        .is_none()
+    {
         return Ok(());
     }
     let folder = tempfile::tempdir()?;

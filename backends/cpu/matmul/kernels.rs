@@ -1,5 +1,6 @@
 //! The register kernels of a dense product, each written once and compiled for every instruction set.
 
+use crate::base::seam::seam;
 use crate::{
     backends::cpu::{
         cache::{CACHE_LINE, prefetch},
@@ -144,8 +145,7 @@ impl<T: Lane> Kernels<T> {
 /// # Safety
 /// The strip has `R` rows and panels of `W` vectors, and no other thread uses its sums.
 unsafe fn strip<I: Isa, T: Lane, const FUSED: bool, const R: usize, const W: usize>(strip: &Strip<T>) {
-    #[cfg(test)]
-    crate::testing::faults::reach(format_args!("matmul of {R} rows and {W} vectors"));
+    seam!(path(format_args!("matmul of {R} rows and {W} vectors")));
     I::run(
         #[inline(always)]
         // SAFETY: the caller's promise.
@@ -276,8 +276,7 @@ fn serial<I: Isa, T: Lane, const FUSED: bool>(left: &[T], right: &[T]) -> T {
 /// # Safety
 /// Both factors have as many rows as [`Kernels::inner_products`] says.
 unsafe fn inner<I: Isa, T: Lane, const FUSED: bool>(block: Inner<T>, sums: &mut [T; MOST_INNER]) {
-    #[cfg(test)]
-    crate::testing::faults::reach(format_args!("inner products, with a shared row: {}", block.left.pitch == 0));
+    seam!(path(format_args!("inner products, with a shared row: {}", block.left.pitch == 0)));
     I::run(
         #[inline(always)]
         // SAFETY: the caller's promise.

@@ -6,6 +6,7 @@ use super::{
     kernels::{Inner, Kernels, MOST_INNER, ROWS, Rows, Stage, Strip},
     matrix::{Matrix, padded},
 };
+use crate::base::seam::seam;
 use crate::{
     backends::cpu::{cache::CACHE_LINE, vector::Lane},
     base::numerics::{MATMUL_BLOCK, MATMUL_CHUNK},
@@ -68,8 +69,7 @@ impl<T: Lane> Tile<'_, T> {
         let whole = if method == Method::Inner { columns } else { columns.next_multiple_of(self.kernels.lanes) };
         let in_place = self.dst.in_place().filter(|_| whole == columns);
         let sums = in_place.unwrap_or(Rows { start: self.part(Part::Sums), pitch: padded::<T>(whole) as isize });
-        #[cfg(test)]
-        crate::testing::faults::reach(format_args!("matmul {method:?}, in place: {}", in_place.is_some()));
+        seam!(path(format_args!("matmul {method:?}, in place: {}", in_place.is_some())));
         // SAFETY: the caller's promise.
         unsafe {
             match method {
@@ -95,8 +95,7 @@ impl<T: Lane> Tile<'_, T> {
         // A transposed left factor that is read only once does not repay copying.
         let is_across =
             self.left.in_place::<T>().is_none() && self.left.transposed().in_place::<T>().is_some() && columns <= width;
-        #[cfg(test)]
-        crate::testing::faults::reach(format_args!("matmul reads across the left factor: {is_across}"));
+        seam!(path(format_args!("matmul reads across the left factor: {is_across}")));
         let most = match self.left.in_place::<T>() {
             Some(_) => most,
             None if is_across => MATMUL_BLOCK,

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::base::seam::seam;
 use crate::{
     backends::cpu::{
         cache::prefetch,
@@ -96,11 +97,7 @@ unsafe fn sum<
 >(
     strip: &Strip<'_, S::Number>,
 ) {
-    #[cfg(test)]
-    crate::testing::faults::reach(format_args!(
-        "sparse strip of {W}, in vectors: {}, packed: {IS_COLUMN}",
-        V::LANES > 1
-    ));
+    seam!(path(format_args!("sparse strip of {W}, in vectors: {}, packed: {IS_COLUMN}", V::LANES > 1)));
     let mut strip = strip.clone();
     I::run(
         #[inline(always)]

@@ -8,6 +8,7 @@ use crate::backends::cpu::{
     memory::{self, Memory, Shared},
     simd::{Isa, with_isa},
 };
+use crate::base::seam::seam;
 use crate::{
     ir::SparseProduct,
     plan::{Axis, Nest},
@@ -47,8 +48,7 @@ impl Panels {
         {
             return None;
         }
-        #[cfg(test)]
-        crate::testing::faults::reach(format_args!("sparse panels, whole ones: {}", columns.size >= width));
+        seam!(path(format_args!("sparse panels, whole ones: {}", columns.size >= width)));
         let (mut panels, whole) = (Self { memory: Memory::new(bytes).ok()?, nests: Vec::new() }, columns.size / width);
         for (first, width, count) in [(0, width, whole), (whole * width, columns.size % width, 1)] {
             if width == 0 || count == 0 {

@@ -26,7 +26,7 @@ impl From<SparseTensor> for Item {
 }
 
 pub struct Scope<'a> {
-    pub(super) device: &'a Device,
+    pub(crate) device: &'a Device,
     /// Where the case file lies.
     pub(super) folder: &'a Path,
     /// In the order in which they were made.

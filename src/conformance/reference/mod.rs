@@ -4,12 +4,14 @@
 
 mod scalar;
 
+use std::ops::Range;
+
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use self::scalar::{apply, call, cast, evaluate, fused, integer};
 use crate::{
-    backends::executor::Executor,
+    backends::executor::{self, Driver, HostExecutor, Properties, Sink},
     base::{
         dtype::DType,
         error::Result,
@@ -20,12 +22,15 @@ use crate::{
         Buffer, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search, Softmax,
         SparseProduct, Tally, View,
     },
-    plan::gpu::Launch,
 };
 
 pub(super) struct Reference;
 
-impl Executor for Reference {
+impl Driver for Reference {
+    fn properties(&self) -> Properties {
+        Properties::NATIVE
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
         Ok(Buffer::new(bytes, RwLock::new(host::zeroed::<u8>(bytes)?)))
     }
@@ -42,7 +47,21 @@ impl Executor for Reference {
         Ok(())
     }
 
-    fn run(&mut self, op: &Op<'_>, _: &[Launch<'_>]) -> Result<()> {
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        executor::stream_by_reading(self, buffer, bytes, sink)
+    }
+
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        self.stream(from, 0..to.bytes(), &mut |done, piece| Self.write(to, done, piece))
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl HostExecutor for Reference {
+    fn run(&mut self, op: &Op<'_>) -> Result<()> {
         match op {
             Op::Map(op) => map(op),
             Op::Reduce(op) => reduce(op),
@@ -55,10 +74,6 @@ impl Executor for Reference {
             Op::SparseProduct(op) => sparse_product(op),
             Op::Custom(_) => unreachable!("no case has a kernel of its own"),
         }
-        Ok(())
-    }
-
-    fn wait(&mut self) -> Result<()> {
         Ok(())
     }
 }

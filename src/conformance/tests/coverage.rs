@@ -6,15 +6,21 @@ use rayon::prelude::*;
 
 use crate::{
     Backend, DType, Device,
-    backends::cpu::{self, Level, Simd},
+    backends::{
+        cpu::{self, Level, Simd},
+        executor::Executor,
+    },
     conformance::{
         reference::Reference,
         subject::{Setting, Subject},
         suites::built_in,
     },
     ir::{Builder, Func, Node, Primitive, Program},
-    plan::gpu::{Kernel, Limits, Pattern, tests::Watched},
-    testing::faults,
+    plan::gpu::{Kernel, Limits, Pattern},
+    testing::{
+        plans::{ROOMY, watched},
+        seam,
+    },
 };
 
 fn source(path: &str) -> String {
@@ -135,7 +141,7 @@ fn required() -> BTreeSet<String> {
                 .map(|at| builder.input(if func == Where && at == 0 { DType::Bool } else { dtype }))
                 .collect();
             if let Ok(result) = builder.apply(func, &inputs) {
-                all.extend(calls(&builder.finish(result).unwrap().program));
+                all.extend(calls(&builder.finish(result).program));
             }
         }
     }
@@ -146,12 +152,12 @@ fn required() -> BTreeSet<String> {
 fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
     let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
     [true, false].into_par_iter().for_each(|gpu_shaped| {
-        let limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped };
-        let subject = Subject::new(&info, Box::new(Watched::new(Box::new(Reference), limits)));
+        let (executor, log) = watched(Executor::Host(Box::new(Reference)), Limits { gpu_shaped, ..ROOMY });
+        let subject = Subject::new(&info, executor);
         for suite in &suites {
             suite.cases.iter().for_each(|case| drop(subject.judge(case, &suite.folder, None)));
         }
-        let reached: BTreeSet<_> = subject.kernels.lock().iter().flat_map(|kernel| variants(kernel)).collect();
+        let reached: BTreeSet<_> = log.lock().kernels.iter().flat_map(|kernel| variants(kernel)).collect();
         assert_eq!(required().difference(&reached).collect::<Vec<_>>(), [""; 0], "with gpu_shaped: {gpu_shaped}");
     });
 }
@@ -161,13 +167,13 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
 fn every_path_of_the_cpu_backend_has_a_case_at_each_level() {
     let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));
     for level in Level::ALL.into_iter().filter(|level| level.is_supported()) {
-        let alone = Subject::new(&info, Box::new(cpu::open(1, Simd::up_to(level)).unwrap()));
-        faults::REACHED.set(Some(BTreeSet::new()));
-        for suite in &suites {
-            suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
-        }
-        let (paths, reached) = (cpu_paths(level), faults::REACHED.take().unwrap());
-        assert_eq!(paths.symmetric_difference(&reached).collect::<Vec<_>>(), [""; 0], "with {level}");
+        let alone = Subject::new(&info, cpu::open(1, Simd::up_to(level)).unwrap());
+        let reached = seam::paths_of(|| {
+            for suite in &suites {
+                suite.cases.iter().for_each(|case| drop(alone.observe(case, &suite.folder, Setting::default())));
+            }
+        });
+        assert_eq!(cpu_paths(level).symmetric_difference(&reached).collect::<Vec<_>>(), [""; 0], "with {level}");
     }
 }
 
@@ -181,6 +187,7 @@ fn cpu_paths(level: Level) -> BTreeSet<String> {
         "reduce by Max, across",
         "scan, across",
         "sources read by rows",
+        "small map, of one repeated element",
         "softmax, as a logarithm",
         "binary search",
         "matmul Packed, in place",

@@ -11,8 +11,8 @@ use crate::{
         suites::built_in,
     },
     testing::{
-        faults::{self, Fault},
         optional,
+        seam::{self, Fault},
     },
 };
 
@@ -24,7 +24,7 @@ fn catches(backend: Backend, fault: Fault, prefix: &str, mentions: &str) {
     let cases = SUITES.iter().flat_map(|suite| &suite.cases).filter(|case| case.name.starts_with(prefix));
     let judge = |case| {
         let want = Subject::reference().observe(case, Path::new(""), Setting::default()).0;
-        match faults::with(fault, || subject.judge(case, Path::new(""), Some(&want)).0) {
+        match seam::with(fault, || subject.judge(case, Path::new(""), Some(&want)).0) {
             Verdict::Failed(flaw) => Some(flaw.message),
             _ => None,
         }
@@ -100,14 +100,14 @@ mod wgpu {
         let folder = tempfile::tempdir().unwrap();
         let mut matrix = Matrix::new(1, Some(folder.path().into()));
         matrix.add_subject("wgpu:0".into(), String::new(), faulty.clone());
-        let row = faults::with(IgnoredOffset, || matrix.fuzz(2, Duration::from_secs(600), &|_| ()));
+        let row = seam::with(IgnoredOffset, || matrix.fuzz(2, Duration::from_secs(600), &|_| ()));
         let finding = &row.results[1].findings[0];
         let small = case::read(Path::new(finding.file.as_ref().unwrap())).unwrap().remove(0);
         let is_short = small.steps[0]["data"].as_array().is_some_and(|data| data.len() <= 3);
         assert!(small.steps.len() <= 3 && is_short, "{} in {:?}", finding.message, small.steps);
 
         let replay = |subject: &Subject| subject.judge(&small, folder.path(), None).0;
-        assert!(matches!(faults::with(IgnoredOffset, || replay(&faulty)), Verdict::Failed(_)));
+        assert!(matches!(seam::with(IgnoredOffset, || replay(&faulty)), Verdict::Failed(_)));
         assert!(matches!(replay(&sound), Verdict::Passed));
     }
 }

@@ -60,7 +60,7 @@ impl<const BITS: u32> Visitor for Tracer<BITS> {
         let input = |_| Traced::<BITS> { builder: &builder, node: builder.borrow_mut().input(Traced::<BITS>::DTYPE) };
         let inputs: Vec<_> = (0..self.0).map(input).collect();
         let result = C::of([inputs[0], inputs[self.0 - 1]]).node;
-        builder.into_inner().finish(result).expect("each function is within the limits").program
+        builder.into_inner().finish(result).program
     }
 }
 

@@ -29,9 +29,10 @@ use crate::{
     base::{
         dtype::DType,
         error::{Result, bail},
+        future::scoped,
         layout::Layout,
     },
-    observe::call::{self, OnExit},
+    observe::call::{self, OnExit, set_for_scope},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,6 +46,9 @@ thread_local! {
     /// Why this thread is making a copy, if it is.
     static MAKING: Cell<Option<Reason>> = const { Cell::new(None) };
     static POLICY: Cell<Policy> = const { Cell::new(Policy::Allow) };
+    /// The place among the reports of that of `record_repeated`, and of one that is to miss what is copied now.
+    static REPEATED: Cell<Option<usize>> = const { Cell::new(None) };
+    static SKIPPED: Cell<Option<usize>> = const { Cell::new(None) };
     /// One for each `record` that is under way.
     static REPORTS: RefCell<Vec<Report>> = const { RefCell::new(Vec::new()) };
 }
@@ -80,8 +84,7 @@ pub(crate) fn ignore<T>(body: impl FnOnce() -> T) -> T {
 }
 
 fn under<T>(policy: Policy, body: impl FnOnce() -> T) -> T {
-    let before = POLICY.replace(policy);
-    let _end = OnExit(|| POLICY.set(before));
+    let _scope = set_for_scope(&POLICY, policy);
     body()
 }
 
@@ -89,33 +92,92 @@ pub(crate) fn current() -> Option<Reason> {
     MAKING.get()
 }
 
-/// Every copy goes through here: `copy` takes the elements at `source` to `destination`.
+/// The gate that every copy passes. `copy` takes the elements from the first layout to the second.
 pub(crate) fn make<T>(
     reason: Reason,
     dtype: DType,
-    [source, destination]: [&Layout; 2],
+    layouts: [&Layout; 2],
     copy: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let bytes = (destination.unexpanded().numel() as u64).saturating_mul(dtype.size() as u64);
-    let policy = if bytes == 0 { Policy::Ignore } else { POLICY.get() };
+    let admitted = admit(reason, dtype, layouts)?;
+    let _scope = set_for_scope(&MAKING, Some(reason));
+    copy().inspect(|_| admitted())
+}
+
+/// [`make`], for a copy that waits for the device.
+pub(crate) async fn make_async<T>(
+    reason: Reason,
+    dtype: DType,
+    layouts: [&Layout; 2],
+    copy: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let admitted = admit(reason, dtype, layouts)?;
+    scoped(|| set_for_scope(&MAKING, Some(reason)), copy).await.inspect(|_| admitted())
+}
+
+/// Fails if any copy of a report is forbidden now. A replay asks this before it makes them all again.
+pub(crate) fn check_repeat(report: &Report) -> Result<()> {
+    report.records().iter().try_for_each(|Record { reason, location, dtype, source, bytes_each, .. }| {
+        check_allowed(*reason, location, *dtype, source, *bytes_each)
+    })
+}
+
+/// Reports all the copies of a report again.
+pub(crate) fn note_repeat(report: &Report) {
+    if POLICY.get() != Policy::Ignore {
+        report.records().iter().for_each(|record| note(|| record.clone()));
+    }
+}
+
+/// Fails if the copy is forbidden. Otherwise it gives the function that reports the copy once it has been made.
+fn admit(reason: Reason, dtype: DType, [source, destination]: [&Layout; 2]) -> Result<impl FnOnce()> {
+    let bytes_each = (destination.unexpanded().numel() as u64).saturating_mul(dtype.size() as u64);
     let (op, location) = call::current().unwrap_or(("lockstride", Location::caller()));
-    if policy == Policy::Forbid && reason != Reason::Requested {
+    let counts = bytes_each > 0 && POLICY.get() != Policy::Ignore;
+    if counts {
+        check_allowed(reason, location, dtype, source, bytes_each)?;
+    }
+    let record = move || {
+        let (source, destination) = (source.rebased(), destination.rebased());
+        Record { op, reason, location, dtype, source, destination, bytes_each, count: 1 }
+    };
+    Ok(move || {
+        if counts {
+            note(record)
+        }
+    })
+}
+
+fn check_allowed(reason: Reason, location: &Location<'_>, dtype: DType, source: &Layout, bytes: u64) -> Result<()> {
+    if POLICY.get() == Policy::Forbid && reason != Reason::Requested {
         bail!(
             Copy,
             "the call at {location} would copy {bytes} bytes of {dtype}, {source}, because {reason}. \
              Copies are forbidden here; `copies::allow` lets one pass"
         );
     }
-    let before = MAKING.replace(Some(reason));
-    let _end = OnExit(|| MAKING.set(before));
-    let result = copy()?;
-    if policy != Policy::Ignore {
-        let _ = REPORTS.try_with(|reports| {
-            for report in reports.borrow_mut().iter_mut() {
-                let (source, destination) = (source.rebased(), destination.rebased());
-                report.add(Record { op, reason, location, dtype, source, destination, bytes_each: bytes, count: 0 });
+    Ok(())
+}
+
+/// Adds a record to every report that is under way.
+fn note(record: impl Fn() -> Record) {
+    let _ = REPORTS.try_with(|reports| {
+        for (at, report) in reports.borrow_mut().iter_mut().enumerate() {
+            if SKIPPED.get() != Some(at) {
+                report.add(record());
             }
-        });
-    }
-    Ok(result)
+        }
+    });
+}
+
+/// Runs `body`, whose copies the open scopes see as usual, and gives those that it does not make [`once`].
+pub(crate) fn record_repeated<T>(body: impl FnOnce() -> T) -> (T, Report) {
+    let open = REPORTS.try_with(|reports| reports.borrow().len()).unwrap_or(0);
+    let _scope = set_for_scope(&REPEATED, Some(open));
+    record(body)
+}
+
+/// Until the result is dropped, copies are left out of what [`record_repeated`] gives.
+pub(crate) fn once() -> impl Sized {
+    set_for_scope(&SKIPPED, REPEATED.get())
 }

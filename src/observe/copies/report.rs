@@ -92,12 +92,13 @@ impl Report {
         self.records.iter().map(total).sum()
     }
 
-    pub(super) fn add(&mut self, record: Record) {
+    pub(super) fn add(&mut self, mut record: Record) {
+        let count = std::mem::take(&mut record.count);
         let place = *self.places.entry(record).or_insert_with_key(|record| {
             self.records.push(record.clone());
             self.records.len() - 1
         });
-        self.records[place].count += 1;
+        self.records[place].count += count;
     }
 }
 

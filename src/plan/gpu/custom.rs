@@ -76,8 +76,8 @@ impl<'a> Planner<'a, '_> {
             has_faults: op.faults.bytes() > 0,
         };
 
-        let (mut windows, mut params) = (Vec::new(), vec![0; BOX]);
-        params.extend(op.scalars.iter().flat_map(|&bits| [bits as u32, (bits >> 32) as u32].map(i64::from)));
+        let numbers = Vec::from_iter(0..op.scalars.len());
+        let (mut windows, mut params) = (Vec::new(), vec![0; BOX + 2 * numbers.len()]);
         for (Parameter { name, .. }, view) in tensors() {
             let (layout, size) = (view.layout(), view.dtype().size());
             let (span, bytes) = (layout.span(), self.cover(layout.span(), size));
@@ -104,7 +104,7 @@ impl<'a> Planner<'a, '_> {
                 continue;
             }
             params.splice(..BOX, [cells].into_iter().chain(corner).chain(sides).map(|field| field as i64));
-            self.repeat(&code, &windows, &params, cells.div_ceil(per_group))?;
+            self.repeat(&code, &windows, &params, (BOX, &numbers), cells.div_ceil(per_group))?;
         }
         Ok(())
     }

@@ -52,7 +52,7 @@ fn helper(name: &str) -> Option<Helper> {
     let mut builder = Builder::default();
     let inputs: Vec<_> = (0..operands).map(|_| builder.input(dtype)).collect();
     let result = builder.apply(func, &inputs).ok()?;
-    Some(Helper { name: name.into(), program: Program::clone(&builder.finish(result).ok()?.program) })
+    Some(Helper { name: name.into(), program: Program::clone(&builder.finish(result).program) })
 }
 
 /// An error at a line of the `part`, such as `WGSL body`, and perhaps at a column. Both count from 1.

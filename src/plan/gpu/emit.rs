@@ -2,7 +2,7 @@
 //!
 //! Each step is one call, to a function that both languages' `arithmetic` files define under one name.
 
-use super::{Kernel, OWN_SCALARS, Pattern, custom_text::Helper};
+use super::{Kernel, Pattern, custom_text::Helper, params::OWN_SCALARS};
 use crate::{
     base::dtype::DType,
     ir::{Node, Primitive, Program},

@@ -2,21 +2,15 @@
 
 use super::{
     GROUP, Kernel, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
+    params::{ACROSS, CARRIED, EXCLUSIVE},
     parts::{Arrange, Operands, Slot, Work},
-    staging::{Stage, as_copy},
+    staging::Stage,
 };
 use crate::{
     base::{error::Result, layout::Layout, numerics::LANES},
     ir::{Fold, Function, Reduce, Scan},
-    observe::copies::{self, Reason},
     plan::{DST, EXTRA, Nest, count},
 };
-
-/// The flags of `fold`: neighbouring threads take neighbouring outputs; a running sum stops before its
-/// own term; there are carries.
-const ACROSS: i64 = 1;
-const EXCLUSIVE: i64 = 2;
-pub(super) const CARRIED: i64 = 4;
 
 /// Fewer terms in all are not worth compiling a second kernel for.
 const MIN_PACKED: usize = 1 << 12;
@@ -26,7 +20,7 @@ fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
     Operands { finish: Some(fold.finish), ..Operands::of_map(Slot::of(fold.dst), sources, fold.terms.function) }
 }
 
-fn folding(kernel: Kernel, nest: Nest, per_group: usize, flags: i64) -> Work {
+fn folding(kernel: Kernel, nest: Nest, per_group: usize, flags: usize) -> Work {
     let flags = flags | if nest.outputs_are_closer() { ACROSS } else { 0 };
     let outputs_per_item = if kernel.across { kernel.width } else { 1 };
     Work { kernel, items: count(&nest.outer) * nest.chunks() / outputs_per_item, per_group, nest, flags }
@@ -87,19 +81,21 @@ impl<'a> Planner<'a, '_> {
         }
         let sources = 1..1 + operands.sources.len();
         let stages = [
-            far_source.map(|_| Stage { places: sources, function: operands.term.clone() }),
+            far_source.map(|_| Stage { places: sources, function: operands.term }),
             far_dst.map(|dst| Stage { places: DST..DST + 1, function: Function::identity(dst.dtype()) }),
         ];
         let same = Function::identity(operands.term.program.result());
-        let term = if far_source.is_some() { &same } else { operands.term };
+        let term = if far_source.is_some() { same } else { operands.term };
         let stages: Vec<_> = stages.into_iter().flatten().collect();
-        let plan = || as_copy(far_dst, || self.staged(operands, term, &stages, nest, arrange));
-        let Some(far) = far_source else { return { plan }() };
+        far_dst.into_iter().for_each(|dst| self.note_copy(dst));
+        self.staged(operands, term, &stages, nest, arrange)?;
+        let Some(far) = far_source else { return Ok(()) };
         // It is the terms that are stored, which may be more than that source has.
         let is_moved = |dim: usize| fold.terms.sources.iter().any(|source| source.layout().strides()[dim] != 0);
         let stored: Vec<_> =
             (0..).zip(fold.terms.shape).map(|(dim, &size)| if is_moved(dim) { size } else { 1 }).collect();
-        let layouts = [fold.terms.sources[far].layout(), &Layout::of(&stored)?];
-        copies::make(Reason::BindingLimit, same.program.result(), layouts, plan)
+        let layouts = [fold.terms.sources[far].layout().clone(), Layout::of(&stored)?];
+        self.plan.copies.push((same.program.result(), layouts));
+        Ok(())
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     BINS, GROUP, Pattern, Planner,
-    fold::CARRIED,
+    params::CARRIED,
     parts::{Operands, Slot, Work},
 };
 use crate::{
@@ -19,14 +19,14 @@ impl<'a> Planner<'a, '_> {
         let (index, first) = (builder.input(op.index.dtype()), builder.input(DType::I64));
         let index = builder.apply(Func::To(DType::I64), &[index])?;
         let within = builder.apply(Func::Sub, &[index, first])?;
-        let ([dst, data], within) = (op.ends().map(Slot::of), builder.finish(within)?);
+        let ([dst, data], within) = (op.ends().map(Slot::of), builder.finish(within));
         let operands = Operands::of_map(dst, [Slot::of(op.index), Slot::POSITION, data], &within);
         self.thread_per_result(Pattern::Indexed, &operands, Nest::of_indexed(op), 0)
     }
 
     pub(super) fn search(&mut self, op: &Search<'a>) -> Result<()> {
         let same = Function::identity(DType::I32);
-        let operands = Operands::of_map(Slot::of(op.dst), [Slot::of(op.rising)], &same);
+        let operands = Operands::of_map(Slot::of(op.dst), [Slot::of(op.rising)], same);
         self.thread_per_result(Pattern::Search, &operands, Nest::of_search(op), 0)
     }
 
@@ -48,7 +48,7 @@ impl<'a> Planner<'a, '_> {
         pattern: Pattern,
         operands: &Operands<'a, '_>,
         nest: Nest,
-        flags: i64,
+        flags: usize,
     ) -> Result<()> {
         self.dense(operands, nest, &|operands, nest| Work {
             kernel: operands.kernel(pattern, 1, |_| false),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::params::{OWN_SCALARS, SPARSE_ARGUMENTS};
 use crate::{
     base::{
         dtype::DType,
@@ -33,9 +34,6 @@ const SHARED_BYTES: usize = 16 << 10;
 
 /// What its banks serve in one pass.
 const BANK_BYTES: usize = 128;
-
-/// The scalars that come before those of a kernel's programs: the neutral element, and what to add to a position.
-pub(crate) const OWN_SCALARS: usize = 2;
 
 /// A kernel with everything that it is compiled for. Sizes, strides and scalars are never among that.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -109,8 +107,8 @@ impl Pattern {
         match self {
             Self::Scan => (1, 0),
             Self::Tally => (1, 1),
-            Self::SparseMerge => (3, 7),
-            Self::SparseColumns { .. } | Self::SparseStream => (5, 7),
+            Self::SparseMerge => (3, SPARSE_ARGUMENTS),
+            Self::SparseColumns { .. } | Self::SparseStream => (5, SPARSE_ARGUMENTS),
             _ => (0, 0),
         }
     }

@@ -4,8 +4,6 @@ use super::{
     GROUP, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
     parts::{Operands, Slot, Work, split},
 };
-#[cfg(test)]
-use crate::testing::faults::{self, Fault};
 use crate::{
     base::error::Result,
     ir::Map,
@@ -66,8 +64,6 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
     let mut packed = [false; EXTRA];
     for (place, Slot { buffer, size, .. }) in operands.places() {
         let starts = nest.outer[1..].iter().map(|axis| axis.strides).chain([nest.start]);
-        #[cfg(test)]
-        let starts = starts.skip(if faults::is(Fault::FirstRowProvesAlignment) { nest.outer.len() - 1 } else { 0 });
         packed[place] =
             buffer.is_some() && (4..=WIDE).contains(&(size * width)) && is_packed(place, width, &nest.outer[0], starts);
     }

@@ -3,17 +3,15 @@
 use super::{
     GROUP, Pattern, Planner,
     kernel::{MATMUL_TILE, PATCH},
+    params::{LEFT_ALONG_TERMS, RIGHT_ALONG_TERMS},
     parts::{Operands, Slot, Work},
-    staging::{Stage, as_copy},
+    staging::Stage,
 };
 use crate::{
     base::error::Result,
     ir::{Function, Matmul, View},
-    plan::{Nest, count},
+    plan::{Axis, Nest, count},
 };
-
-/// The flags of `matmul_tiled`: the left or the right operand is closer together along its terms.
-const ALONG_TERMS: [i64; 2] = [1, 2];
 
 impl<'a> Planner<'a, '_> {
     pub(super) fn matmul(&mut self, matmul: &Matmul<'a>) -> Result<()> {
@@ -29,10 +27,9 @@ impl<'a> Planner<'a, '_> {
                 true => (Pattern::MatmulTiled { is_fused: matmul.is_fused }, MATMUL_TILE, 1),
                 false => (Pattern::MatmulDirect { is_fused: matmul.is_fused }, PATCH, GROUP),
             };
-            let along_terms = |place: usize, other: isize| {
-                if k.strides.0[place].abs() < other.abs() { ALONG_TERMS[place - 1] } else { 0 }
-            };
-            let flags = along_terms(1, m.strides.0[1]) | along_terms(2, n.strides.0[2]);
+            let is_along_terms = |place: usize, other: Axis| k.strides.0[place].abs() < other.strides.0[place].abs();
+            let flags = if is_along_terms(1, m) { LEFT_ALONG_TERMS } else { 0 }
+                | if is_along_terms(2, n) { RIGHT_ALONG_TERMS } else { 0 };
             let items = n.size.div_ceil(side) * m.size.div_ceil(side) * count(&nest.outer[2..]) * nest.chunks();
             Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, flags }
         };
@@ -45,6 +42,7 @@ impl<'a> Planner<'a, '_> {
         if stages.is_empty() {
             return self.dense(&operands, nest, &arrange);
         }
-        as_copy(far[0], || as_copy(far[1], || self.staged(&operands, matmul.widen, &stages, nest, &arrange)))
+        far.into_iter().rev().flatten().for_each(|factor| self.note_copy(factor));
+        self.staged(&operands, matmul.widen, &stages, nest, &arrange)
     }
 }

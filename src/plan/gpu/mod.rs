@@ -1,6 +1,7 @@
-//! What wgpu and CUDA share: the choice of kernel, the proof of alignment, and splitting for limits.
+//! Turns an op into launches of kernels, for wgpu and CUDA alike: it picks the kernel, proves alignment, and splits the
+//! work for the device's limits.
 //!
-//! A backend only compiles the [`Kernel`] and passes it the [`Launch`]'s windows and parameters.
+//! A backend only compiles a launch's [`Code`], and passes it the bindings and the parameters.
 
 mod custom;
 pub(crate) mod custom_text;
@@ -8,28 +9,28 @@ pub(crate) mod emit;
 mod fold;
 mod indexed;
 mod kernel;
+mod launch;
 mod map;
 mod matmul;
+pub(crate) mod params;
 mod parts;
 mod sparse;
 mod staging;
-#[cfg(test)]
-pub(crate) mod tests;
-#[cfg(test)]
-mod workload;
 
-use std::{ops::Range, sync::Arc};
-
-use smallvec::SmallVec;
+use std::ops::Range;
 
 pub(crate) use self::{
     custom::Variant,
-    kernel::{BINS, GROUP, Kernel, OWN_SCALARS, Operand, Pattern},
+    kernel::{BINS, GROUP, Kernel, Operand, Pattern},
+    launch::{Binding, Code, Launch},
 };
 use crate::{
-    base::error::{Result, bail},
-    ir::{Buffer, Op},
-    plan::{Axis, Cursor},
+    base::{
+        error::{Result, bail},
+        seam::seam,
+    },
+    ir::{Buffer, Function, Op, Parts, split::Cost},
+    plan::{Axis, Cursor, Plan},
 };
 
 /// The widest load and store, in bytes. Buffers and windows start on a multiple of it.
@@ -49,100 +50,92 @@ pub(crate) struct Limits {
     pub groups: u32,
     /// A GPU gains from shared memory and coalesced loads. A software driver pays dearly for barriers.
     pub gpu_shaped: bool,
+    /// The most work that its compiler should get in one kernel.
+    pub budget: Cost,
 }
 
 /// The part of a buffer that a kernel sees. Positions in its parameters count from the window's start.
 #[derive(Clone)]
-pub(crate) struct Window<'a> {
-    pub buffer: &'a Buffer,
+struct Window<'a> {
+    buffer: &'a Buffer,
     /// Empty if the kernel will not touch it.
-    pub bytes: Range<usize>,
+    bytes: Range<usize>,
 }
 
-/// What a backend compiles.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Code {
-    Own(Arc<Kernel>),
-    Custom(Arc<Variant>),
-}
-
-impl Code {
-    pub(crate) fn name(&self) -> &str {
-        match self {
-            Self::Own(kernel) => kernel.family(),
-            Self::Custom(variant) => &variant.definition.name,
-        }
-    }
-
-    #[cfg(test)]
-    pub(crate) fn own(&self) -> Option<Arc<Kernel>> {
-        if let Self::Own(kernel) = self { Some(Arc::clone(kernel)) } else { None }
-    }
-}
-
-/// One run of a kernel over `groups` workgroups, numbered from `first_group`.
-#[derive(Clone)]
-pub(crate) struct Launch<'a> {
-    pub code: Code,
-    pub windows: SmallVec<[Window<'a>; 8]>,
-    /// The fields of the kernel's `Params`, in order. WGSL takes their low 32 bits.
-    pub params: Vec<i64>,
-    pub first_group: u32,
-    pub groups: u32,
-}
-
-/// What planning one op may ask of its device.
-#[derive(Clone, Copy)]
-pub(crate) struct Services<'a, 'b> {
-    /// Allocates so many bytes. It is called once at most.
-    pub scratch: &'b dyn Fn(usize) -> Result<&'a Buffer>,
-    /// Reads a whole buffer.
-    pub read: &'b dyn Fn(&Buffer, &mut [u8]) -> Result<()>,
-}
-
-#[cfg(feature = "wgpu")]
-impl Services<'_, '_> {
-    pub(crate) const FOR_A_MAP: Self = Self {
-        scratch: &|_| unreachable!("a map needs no scratch memory"),
-        read: &|_, _| unreachable!("nor does it read"),
-    };
-}
-
-/// The launches that carry out `op`, in order. If any part is impossible, there are none.
-pub(crate) fn plan<'a>(op: &Op<'a>, limits: &Limits, services: Services<'a, '_>) -> Result<Vec<Launch<'a>>> {
-    let mut planner = Planner { limits: *limits, services, launches: Vec::new() };
-    match op {
-        Op::Map(map) => planner.map(map)?,
-        Op::Reduce(reduce) => planner.reduce(reduce)?,
-        Op::Scan(scan) => planner.scan(scan)?,
+/// Plans `op`, whose parts are given. If any of it is impossible, the whole fails.
+///
+/// It gives `None` if a sparse product must be split, and the lists of its pieces have not been fetched yet.
+pub(crate) fn plan(op: &Op<'_>, parts: &Parts<'_>, limits: &Limits) -> Result<Option<Plan>> {
+    // It only has an identity. The runtime allocates the real one for each submission.
+    let scratch = &Buffer::new(usize::MAX, ());
+    let (buffers, functions, plan) = (&parts.buffers[..], &parts.functions[..], Plan::interpreted(parts));
+    let mut planner = Planner { limits: *limits, buffers, functions, scratch, plan, lacks_lists: false };
+    let planned = match op {
+        Op::Map(map) => planner.map(map),
+        Op::Reduce(reduce) => planner.reduce(reduce),
+        Op::Scan(scan) => planner.scan(scan),
         Op::Softmax(_) => unreachable!("a device that runs kernels gets its formula"),
-        Op::Matmul(matmul) => planner.matmul(matmul)?,
-        Op::Indexed(indexed) => planner.indexed(indexed)?,
-        Op::Search(search) => planner.search(search)?,
-        Op::Tally(tally) => planner.tally(tally)?,
-        Op::SparseProduct(product) => planner.sparse_product(product)?,
-        Op::Custom(custom) => planner.custom(custom)?,
+        Op::Matmul(matmul) => planner.matmul(matmul),
+        Op::Indexed(indexed) => planner.indexed(indexed),
+        Op::Search(search) => planner.search(search),
+        Op::Tally(tally) => planner.tally(tally),
+        Op::SparseProduct(product) => planner.sparse_product(product),
+        Op::Custom(custom) => planner.custom(custom),
+    };
+    if planner.lacks_lists {
+        return Ok(None);
     }
-    Ok(planner.launches)
+    seam!(plan(&mut planner.plan));
+    planned.map(|()| Some(planner.plan))
 }
 
 struct Planner<'a, 'b> {
     limits: Limits,
-    services: Services<'a, 'b>,
-    launches: Vec<Launch<'a>>,
+    /// The op's buffers by slot, and its functions in the order of their numbers.
+    buffers: &'b [&'b Buffer],
+    functions: &'b [&'b Function],
+    scratch: &'a Buffer,
+    plan: Plan,
+    lacks_lists: bool,
 }
 
 impl<'a> Planner<'a, '_> {
-    /// Adds as many launches as `groups` workgroups need.
-    fn repeat(&mut self, code: &Code, windows: &[Window<'a>], params: &[i64], groups: usize) -> Result<()> {
+    /// Adds as many launches as `groups` workgroups need. The submission's `numbers` go into the parameters, from the
+    /// field that comes with them.
+    fn repeat(
+        &mut self,
+        code: &Code,
+        windows: &[Window<'a>],
+        params: &[i64],
+        (first_number_field, numbers): (usize, &[usize]),
+        groups: usize,
+    ) -> Result<()> {
         let Ok(groups) = u32::try_from(groups) else {
             bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
         };
+        let binding = |Window { buffer, bytes }: &Window<'_>| Binding {
+            slot: self.buffers.iter().position(|known| known.is(buffer)).unwrap_or(self.buffers.len()),
+            bytes: bytes.clone(),
+        };
         for first_group in (0..groups).step_by(self.limits.groups as usize) {
-            let (code, groups) = (code.clone(), self.limits.groups.min(groups - first_group));
-            self.launches.push(Launch { code, windows: windows.into(), params: params.into(), first_group, groups });
+            self.plan.launches.push(Launch {
+                code: code.clone(),
+                bindings: windows.iter().map(binding).collect(),
+                params: params.into(),
+                numbers: numbers.into(),
+                first_number_field,
+                first_group,
+                groups: self.limits.groups.min(groups - first_group),
+            });
         }
         Ok(())
+    }
+
+    /// Where the scalars of `function` lie among a submission's numbers. The planner's own functions have none.
+    fn numbers_of(&self, function: &Function) -> Range<usize> {
+        let earlier = self.functions.iter().take_while(|known| !std::ptr::eq(**known, function));
+        let first = earlier.map(|known| known.program.scalars).sum();
+        first..first + function.program.scalars
     }
 
     /// The bytes of the smallest window over a `span` of elements of `size` bytes.

@@ -4,14 +4,15 @@ use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Code, Kernel, Operand, Pattern, Planner, Window, half};
-#[cfg(test)]
-use crate::testing::faults::{self, Fault};
+use super::{
+    Code, Kernel, Operand, Pattern, Planner, Window, half,
+    params::{self, FIRST_POSITION, NEUTRAL, OWN_SCALARS, Params},
+};
 use crate::{
     base::{
         dtype::DType,
         error::Result,
-        layout::{MAX_RANK, gcd, span},
+        layout::{gcd, span},
     },
     ir::{Buffer, Function, Source, View},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
@@ -88,7 +89,7 @@ impl<'a, 'b> Operands<'a, 'b> {
         let mut operand = |place, slot: &Slot<'_>| Operand {
             size: slot.size,
             packed: packed(place),
-            written: slot.buffer.map(std::ptr::from_ref) == self.dst.buffer.map(std::ptr::from_ref),
+            written: slot.buffer.zip(self.dst.buffer).is_some_and(|(own, dst)| own.is(dst)),
             window: if place == DST || slot.is_dst { 0 } else { windows.next().unwrap_or_default() },
         };
         Kernel {
@@ -111,7 +112,7 @@ pub(super) struct Work {
     /// The things that threads or workgroups are numbered over, and how many one workgroup takes.
     pub items: usize,
     pub per_group: usize,
-    pub flags: i64,
+    pub flags: usize,
 }
 
 /// Gets each part with its positions counted from the starts of its windows.
@@ -163,10 +164,6 @@ impl<'a> Planner<'a, '_> {
         let (mut windows, mut first_position) = (SmallVec::<[Window<'a>; 8]>::new(), 0);
         for (place, slot, bytes) in covers {
             nest.start.0[place] -= (bytes.start / slot.size) as isize;
-            #[cfg(test)]
-            if faults::is(Fault::AbsolutePositions) && place != DST {
-                nest.start.0[place] += (bytes.start / slot.size) as isize;
-            }
             match slot.buffer {
                 Some(_) if slot.is_dst => {}
                 Some(buffer) => windows.push(self.window("one chunk of terms", buffer, bytes)?),
@@ -184,30 +181,28 @@ impl<'a> Planner<'a, '_> {
         first_position: u64,
         Work { kernel, nest, items, per_group, flags }: Work,
     ) -> Result<()> {
-        let counts = [
+        let params = Params {
             items,
-            count(&nest.outer),
-            count(&nest.inner),
-            nest.chunk,
-            nest.chunks(),
-            flags as usize,
-            nest.outer.len(),
-            nest.inner.len(),
-        ];
-        let mut params: Vec<_> = counts.map(|count| count as i64).into();
-        let cursor = |cursor: Cursor| cursor.0.map(|value| value as i64);
-        params.extend([nest.start, nest.per_chunk].into_iter().flat_map(cursor));
-        for axes in [&nest.outer, &nest.inner] {
-            let padded = || axes.iter().copied().chain([Axis::ONCE; MAX_RANK]).take(MAX_RANK);
-            params.extend(padded().map(|axis| axis.size as i64).chain(padded().flat_map(|axis| cursor(axis.strides))));
-        }
-        let programs =
-            [operands.term].into_iter().chain(operands.finish).flat_map(|function| function.scalars.iter().copied());
-        let scalars = [operands.neutral, first_position].into_iter().chain(programs);
-        let scalars = scalars.chain(operands.arguments.iter().map(|&argument| argument as u64));
-        params.extend(scalars.flat_map(|bits| [bits as u32, (bits >> 32) as u32].map(i64::from)));
+            outputs: count(&nest.outer),
+            terms: count(&nest.inner),
+            chunk: nest.chunk,
+            chunks: nest.chunks(),
+            flags,
+            ranks: [nest.outer.len(), nest.inner.len()],
+            start: nest.start,
+            step: nest.per_chunk,
+            loops: [&nest.outer, &nest.inner],
+        };
+        let functions = [operands.term].into_iter().chain(operands.finish);
+        let numbers: Vec<_> = functions.flat_map(|function| self.numbers_of(function)).collect();
+        let mut scalars = vec![0; OWN_SCALARS + numbers.len()];
+        (scalars[NEUTRAL], scalars[FIRST_POSITION]) = (operands.neutral, first_position);
+        scalars.extend(operands.arguments.iter().map(|&argument| argument as u64));
+        let mut fields = params.fields();
+        fields.extend(scalars.into_iter().flat_map(params::halves));
 
-        self.repeat(&Code::Own(Arc::new(kernel)), windows, &params, items.div_ceil(per_group))
+        let numbers = (params::offset("scalars") + 2 * OWN_SCALARS, &numbers[..]);
+        self.repeat(&Code::Own(Arc::new(kernel)), windows, &fields, numbers, items.div_ceil(per_group))
     }
 }
 

@@ -5,11 +5,12 @@ use std::ops::Range;
 use super::{
     GROUP, Pattern, Planner, WIDE, Window, half, is_packed,
     kernel::STAGE,
+    params::{COLUMNS, END, FIRST, PER_GROUP, PIECE_BASE, SHARED, SPARSE_ARGUMENTS, SPLIT, TERM_BASE, TILES},
     parts::{MAX_PER_LAUNCH, Operands, Slot, Work},
 };
 use crate::{
     base::{
-        error::Result,
+        error::{Result, bail},
         layout::{PerDim, span},
     },
     ir::{Entries, Function, Pieces, SparseProduct, Target},
@@ -18,10 +19,6 @@ use crate::{
 
 /// Up to this many columns, threads spread over columns would leave a GPU's loads uncoalesced.
 const MAX_STREAMED_COLUMNS: usize = 4;
-
-/// The flags of `pieces`: some row has several pieces; all batches have the same dense operand.
-const SPLIT: i64 = 1;
-const SHARED: i64 = 2;
 
 /// The places of the first three windows: the result, what is summed, and the partial sums.
 const PLACES: [usize; 3] = [DST, 1, EXTRA];
@@ -179,12 +176,14 @@ impl<'a> Planner<'a, '_> {
             Pattern::SparseStream => ((STAGE / part.terms.len().div_ceil(pieces).max(1)).min(GROUP), columns),
             _ => spread(columns / width),
         };
-        let (same, [piece_base, term_base]) = (Function::identity(product.number()), self.bases(round, part));
-        let Range { start, end } = part.pieces;
+        let (same, mut arguments) = (Function::identity(product.number()), [0; SPARSE_ARGUMENTS]);
+        [arguments[FIRST], arguments[END]] = [part.pieces.start, part.pieces.end];
+        [arguments[PER_GROUP], arguments[TILES], arguments[COLUMNS]] = [per_group, tiles, product.columns()];
+        [arguments[PIECE_BASE], arguments[TERM_BASE]] = self.bases(round, part);
         let operands = Operands {
             finish: Some(product.finish),
-            arguments: &[start, end, per_group, tiles, piece_base, term_base, product.columns()],
-            ..Operands::of_map(dst, [source], if round.is_first { product.widen } else { &same })
+            arguments: &arguments,
+            ..Operands::of_map(dst, [source], if round.is_first { product.widen } else { same })
         };
         let is_shared = nest.outer.iter().all(|axis| axis.strides.0[1] == 0);
         let work = Work {
@@ -197,8 +196,18 @@ impl<'a> Planner<'a, '_> {
         self.launch(&operands, windows, 0, work)
     }
 
-    fn part(&self, round: &Pieces, pieces: Range<usize>) -> Result<Part> {
-        let (starts, targets) = (round.starts.host(self.services.read)?, round.targets.host(self.services.read)?);
+    /// The starts and the targets of a round's pieces. A plan that follows them suits this one pattern alone.
+    fn lists<'r>(&mut self, round: &'r Pieces) -> Result<(&'r [u32], &'r [Target])> {
+        self.plan.is_reusable = false;
+        let Some(lists) = round.starts.host().zip(round.targets.host()) else {
+            self.lacks_lists = true;
+            bail!(Limit, "the product must be split, and its pieces are still on the device");
+        };
+        Ok(lists)
+    }
+
+    fn part(&mut self, round: &Pieces, pieces: Range<usize>) -> Result<Part> {
+        let (starts, targets) = self.lists(round)?;
         let row = |piece: usize| targets.get(piece).map_or(piece, |target| target.row as usize);
         let own = targets.get(pieces.clone()).unwrap_or_default();
         let slots = || own.iter().filter(|target| target.slot != Target::FINAL).map(|target| target.slot as usize);
@@ -211,10 +220,10 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Cuts between the batches or rows that lie furthest apart, since only that narrows the dense operand.
-    fn piece_halves(&self, round: &Pieces, part: &Part, outer: &[Axis]) -> Result<[Part; 2]> {
+    fn piece_halves(&mut self, round: &Pieces, part: &Part, outer: &[Axis]) -> Result<[Part; 2]> {
         let (Range { start, end }, (first_row, axes)) = (part.pieces.clone(), part.enclosed(outer));
         let row = first_row + axes[axes.len() - 1].size / 2 * count(&axes[..axes.len() - 1]);
-        let middle = match round.targets.host(self.services.read)? {
+        let middle = match self.lists(round)?.1 {
             _ if part.rows.len() == 1 => start.midpoint(end),
             [] => row,
             targets => targets.partition_point(|target| (target.row as usize) < row),

@@ -11,8 +11,7 @@ use super::{
 };
 use crate::{
     base::{dtype::DType, error::Result, layout::PerDim},
-    ir::{Buffer, Function, View},
-    observe::copies::{self, Reason},
+    ir::{Function, View},
     plan::{Axis, Cursor, DST, Nest, count, locate},
 };
 
@@ -20,13 +19,13 @@ use crate::{
 const MOST: usize = 16 << 20;
 
 /// An operand of the sum that lies in scratch memory.
-pub(super) struct Stage {
+pub(super) struct Stage<'a> {
     /// It holds `function` of the operands at these places, and takes the first of them.
     pub places: Range<usize>,
-    pub function: Function,
+    pub function: &'a Function,
 }
 
-impl Stage {
+impl Stage<'_> {
     fn dtype(&self) -> DType {
         self.function.program.result()
     }
@@ -74,7 +73,7 @@ struct Tile {
 
 impl Tile {
     /// Cuts the loop along which the stage's operands lie furthest apart, so that tiles keep long runs.
-    fn halves(&self, stage: &Stage) -> Option<[Self; 2]> {
+    fn halves(&self, stage: &Stage<'_>) -> Option<[Self; 2]> {
         let Self { nest, terms } = self;
         let chunks = Axis { size: terms.len().div_ceil(nest.chunk), ..nest.inner[0] };
         let axes = nest.outer.iter().copied().chain([chunks]).enumerate();
@@ -112,20 +111,24 @@ struct Detour<'a, 'b> {
     operands: &'b Operands<'a, 'b>,
     /// The operands as the summing kernel sees them.
     staged: Operands<'a, 'b>,
-    stages: &'b [Stage],
+    stages: &'b [Stage<'b>],
     arrange: Arrange<'b>,
-    scratch: &'a Buffer,
-    /// The bytes of it that each stage has.
+    /// The bytes of scratch memory that each stage has.
     room: usize,
 }
 
 impl<'a> Planner<'a, '_> {
+    /// Notes that `view` goes through scratch memory, which each submission reports as a copy.
+    pub(super) fn note_copy(&mut self, view: View<'_>) {
+        self.plan.copies.push((view.dtype(), [view.layout().clone(), view.layout().unexpanded().to_dense()]));
+    }
+
     /// Sums `term` of the sources, where each stage stands in for its places.
     pub(super) fn staged(
         &mut self,
         operands: &Operands<'a, '_>,
         term: &Function,
-        stages: &[Stage],
+        stages: &[Stage<'_>],
         nest: Nest,
         arrange: Arrange<'_>,
     ) -> Result<()> {
@@ -133,10 +136,10 @@ impl<'a> Planner<'a, '_> {
         let whole = Tile { terms: 0..count(&nest.inner), nest };
         let needed = stages.iter().map(|stage| stage.bytes(&whole)).max().unwrap_or(room);
         let room = room.min(needed).next_multiple_of(self.limits.window_alignment);
-        let scratch = (self.services.scratch)(room * stages.len())?;
+        self.plan.scratch_bytes = room * stages.len();
         let mut staged = Operands { term, ..operands.clone() };
         for stage in stages {
-            let slot = Slot::new(scratch, stage.dtype());
+            let slot = Slot::new(self.scratch, stage.dtype());
             match stage.places {
                 Range { start: DST, .. } => staged.dst = slot,
                 Range { start, end } => {
@@ -145,7 +148,7 @@ impl<'a> Planner<'a, '_> {
                 }
             }
         }
-        self.tile(&Detour { operands, staged, stages, arrange, scratch, room }, whole)
+        self.tile(&Detour { operands, staged, stages, arrange, room }, whole)
     }
 
     fn tile(&mut self, detour: &Detour<'a, '_>, tile: Tile) -> Result<()> {
@@ -171,12 +174,12 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Moves a tile between a stage's operands and its scratch memory, which begins at element `start`.
-    fn shuttle(&mut self, detour: &Detour<'a, '_>, tile: &Tile, stage: &Stage, start: isize) -> Result<()> {
-        let scratch = Slot::new(detour.scratch, stage.dtype());
+    fn shuttle(&mut self, detour: &Detour<'a, '_>, tile: &Tile, stage: &Stage<'_>, start: isize) -> Result<()> {
+        let scratch = Slot::new(self.scratch, stage.dtype());
         let operands = match stage.places {
-            Range { start: DST, .. } => Operands::of_map(detour.operands.dst, [scratch], &stage.function),
+            Range { start: DST, .. } => Operands::of_map(detour.operands.dst, [scratch], stage.function),
             Range { start, end } => {
-                Operands::of_map(scratch, detour.operands.sources[start - 1..end - 1].iter().copied(), &stage.function)
+                Operands::of_map(scratch, detour.operands.sources[start - 1..end - 1].iter().copied(), stage.function)
             }
         };
         let strides = stage.strides(tile);
@@ -192,10 +195,4 @@ impl<'a> Planner<'a, '_> {
         }
         Ok(())
     }
-}
-
-/// Reports that `view` goes through scratch memory.
-pub(super) fn as_copy(view: Option<View<'_>>, plan: impl FnOnce() -> Result<()>) -> Result<()> {
-    let Some(view) = view else { return plan() };
-    copies::make(Reason::BindingLimit, view.dtype(), [view.layout(), &view.layout().unexpanded().to_dense()], plan)
 }

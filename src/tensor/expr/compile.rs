@@ -1,168 +1,144 @@
-//! Checks an expression, and turns it into a function of its tensors.
+//! Checks an expression, turns it into a function of its tensors, and runs that function in as many kernels as it needs.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Expr, MAX_TOKENS, Token};
+use super::{
+    Expr,
+    graph::Term,
+    lower::{Lowered, Step},
+};
 use crate::{
     base::{
         dtype::DType,
-        error::{Result, bail, error},
+        error::{Result, error},
         layout::{self, Layout, PerDim},
-        literal::Literal,
     },
-    ir::{Builder, Elementwise, Func, Function, MAX_SOURCES, Op, Source, View},
+    ir::{
+        Elementwise, Function, MAX_SOURCES, Numbers, Op, Source, View,
+        split::{Origin, Part},
+    },
     runtime::Device,
     tensor::Tensor,
 };
 
+/// A view is recognised among this many of the latest inputs, which keeps the search linear. An older one is read again.
+const RECENT_INPUTS: usize = 64;
+
+/// Tensors and positions.
+type Inputs = SmallVec<[Expr; MAX_SOURCES]>;
+
 pub(crate) struct Compiled {
     pub function: Function,
-    inputs: Vec<Input>,
+    inputs: Inputs,
     /// What the inputs broadcast to.
     pub shape: PerDim<usize>,
-}
-
-enum Input {
-    Tensor(Arc<Tensor>),
-    Position(Arc<Layout>),
-}
-
-impl Input {
-    fn layout(&self) -> &Layout {
-        match self {
-            Self::Tensor(tensor) => tensor.layout(),
-            Self::Position(layout) => layout,
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Item<'a> {
-    Value(usize),
-    /// A number that has met no dtype yet.
-    Loose(&'a Arc<Literal>),
-}
-
-#[derive(Default)]
-struct Compiler {
-    builder: Builder,
-    /// Each with its value.
-    inputs: Vec<(Input, usize)>,
-    /// The value of each number so far, by its address and dtype.
-    numbers: Vec<((usize, DType), usize)>,
+    /// `None` for a part of a larger function, which is known to fit one kernel.
+    lowered: Option<Arc<Lowered>>,
 }
 
 impl Expr {
     /// `dtype` is that of the result, if the expression is a bare number.
     pub(crate) fn compile(&self, dtype: Option<DType>) -> Result<Compiled> {
-        let (mut compiler, mut stack) = (Compiler::default(), Vec::new());
-        for token in &self.tokens {
-            let value = match token {
-                Token::Literal(literal) => {
-                    stack.push(Item::Loose(literal));
-                    continue;
+        // Each step has its term, and each input its step.
+        let (mut signature, mut terms) = (SmallVec::<[Step; 16]>::new(), SmallVec::<[&Term; 16]>::new());
+        let (mut inputs, mut input_steps) = (Inputs::new(), SmallVec::<[u32; 8]>::new());
+        let result = self.fold(|expr, operands: &[u32]| {
+            let step = match expr.term() {
+                Term::Tensor(_) | Term::Position(_) => {
+                    let mut recent = inputs.iter().zip(&input_steps).rev().take(RECENT_INPUTS);
+                    if let Some((_, &step)) = recent.find(|(known, _)| known.is_same_input(expr)) {
+                        return Ok(step);
+                    }
+                    inputs.push(expr.clone());
+                    input_steps.push(signature.len() as u32);
+                    Step::Input(expr.as_tensor().map_or(DType::I64, Tensor::dtype))
                 }
-                Token::Tensor(tensor) => compiler.input(Input::Tensor(Arc::clone(tensor)), tensor.dtype()),
-                Token::Position(layout) => compiler.input(Input::Position(Arc::clone(layout)), DType::I64),
-                Token::Element(bits, dtype) => compiler.number(bits, **bits, *dtype),
-                Token::Argument(dtype) => compiler.builder.input(*dtype),
-                Token::Apply(func, count) => compiler.apply(*func, &stack.split_off(stack.len() - count))?,
-                Token::TooLong => {
-                    bail!(Limit, "the expression passes the limit of {MAX_TOKENS} terms; call `eval` on a part of it")
-                }
+                &Term::Argument(dtype) => Step::Input(dtype),
+                Term::Literal(_) | Term::Variable(_) => Step::Number(None),
+                &Term::Element(_, dtype) => Step::Number(Some(dtype)),
+                &Term::Apply(func, _) => Step::Apply(
+                    func,
+                    operands.len() as u8,
+                    std::array::from_fn(|at| operands.get(at).copied().unwrap_or(0)),
+                ),
             };
-            stack.push(Item::Value(value));
+            signature.push(step);
+            terms.push(expr.term());
+            Ok(signature.len() as u32 - 1)
+        })?;
+        signature.push(Step::Result(result, dtype.filter(|_| self.is_number())));
+
+        let lowered = Lowered::of(&signature, &|step| terms[step].to_string())?;
+        let mut scalars = Numbers::default();
+        for &(step, dtype) in &lowered.scalars {
+            match terms[step] {
+                Term::Literal(literal) => scalars.push(literal.to_bits(dtype)?),
+                Term::Variable(variable) => scalars.push_variable(variable, dtype)?,
+                &Term::Element(bits, _) => scalars.push(bits),
+                _ => unreachable!("only numbers become scalars"),
+            }
         }
-        let result = compiler.settle(stack[0], dtype)?;
-        let inputs: Vec<_> = compiler.inputs.into_iter().map(|(input, _)| input).collect();
-        if inputs.len() > MAX_SOURCES {
-            bail!(
-                Limit,
-                "the work reads {} tensors, and the limit is {MAX_SOURCES}; call `eval` on a part of it",
-                inputs.len()
-            );
-        }
-        let shape =
-            inputs.iter().try_fold(PerDim::new(), |shape, input| layout::broadcast(&shape, input.layout().shape()))?;
-        let compiled = Compiled { function: compiler.builder.finish(result)?, inputs, shape };
+        let compiled =
+            Compiled::new(Function { program: Arc::clone(&lowered.program), scalars }, inputs, Some(lowered))?;
         if let Some(first) = compiled.tensors().next() {
             compiled.tensors().try_for_each(|tensor| first.device().check_same(tensor.device()))?;
         }
         Ok(compiled)
     }
-}
 
-impl Compiler {
-    fn input(&mut self, input: Input, dtype: DType) -> usize {
-        let is_same = |known: &Input| {
-            known.layout() == input.layout()
-                && match (known, &input) {
-                    (Input::Tensor(known), Input::Tensor(new)) => known.shares_storage(new),
-                    (known, new) => std::mem::discriminant(known) == std::mem::discriminant(new),
-                }
-        };
-        if let Some(&(_, value)) = self.inputs.iter().find(|(known, _)| is_same(known)) {
-            return value;
-        }
-        let value = self.builder.input(dtype);
-        self.inputs.push((input, value));
-        value
-    }
-
-    fn number<T>(&mut self, number: &Arc<T>, bits: u64, dtype: DType) -> usize {
-        let key = (Arc::as_ptr(number).addr(), dtype);
-        if let Some(&(_, value)) = self.numbers.iter().find(|(known, _)| *known == key) {
-            return value;
-        }
-        let value = self.builder.scalar(bits, dtype);
-        self.numbers.push((key, value));
-        value
-    }
-
-    fn settle(&mut self, item: Item<'_>, dtype: Option<DType>) -> Result<usize> {
-        match (item, dtype) {
-            (Item::Value(value), _) => Ok(value),
-            (Item::Loose(literal), Some(dtype)) => Ok(self.number(literal, literal.to_bits(dtype)?, dtype)),
-            (Item::Loose(literal), None) => {
-                bail!(DType, "nothing tells the dtype of {literal}; give it one with `Expr::from(number).to_dtype(..)`")
-            }
+    /// The layout of a tensor or a position.
+    fn input_layout(&self) -> &Layout {
+        match self.term() {
+            Term::Tensor(tensor) => tensor.layout(),
+            Term::Position(layout) => layout,
+            _ => unreachable!("only tensors and positions are inputs"),
         }
     }
 
-    fn apply(&mut self, func: Func, operands: &[Item<'_>]) -> Result<usize> {
-        let masks = usize::from(func == Func::Where);
-        let known = operands[masks..].iter().find_map(|item| match *item {
-            Item::Value(value) => Some(self.builder.dtype(value)),
-            Item::Loose(_) => None,
-        });
-        let dtype = known.or(if let Func::To(dtype) = func { Some(dtype) } else { None });
-        let settled = operands
-            .iter()
-            .enumerate()
-            .map(|(at, &item)| self.settle(item, if at < masks { Some(DType::Bool) } else { dtype }));
-        let values = settled.collect::<Result<SmallVec<[_; 4]>>>()?;
-        self.builder.apply(func, &values)
+    pub(super) fn is_same_input(&self, other: &Self) -> bool {
+        let storage = |input: &Self| input.as_tensor().map(|tensor| tensor.buffer().identity());
+        storage(self) == storage(other) && self.input_layout() == other.input_layout()
+    }
+
+    /// An input with one index of each dimension that repeats its elements.
+    fn unexpanded_input(&self) -> Self {
+        let layout = self.input_layout().unexpanded();
+        match self.as_tensor() {
+            Some(tensor) => tensor.with_layout(layout).into(),
+            None => Self::position(layout),
+        }
     }
 }
 
 impl Compiled {
+    fn new(function: Function, inputs: Inputs, lowered: Option<Arc<Lowered>>) -> Result<Self> {
+        let mut shapes = inputs.iter().map(|input| input.input_layout().shape());
+        let mut shape = PerDim::from_slice(shapes.next().unwrap_or_default());
+        for other in shapes {
+            if *other != shape[..] {
+                shape = layout::broadcast(&shape, other)?;
+            }
+        }
+        Ok(Self { function, inputs, shape, lowered })
+    }
+
     pub(crate) fn dtype(&self) -> DType {
         self.function.program.result()
     }
 
     pub(crate) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.inputs.iter().filter_map(|input| if let Input::Tensor(tensor) = input { Some(&**tensor) } else { None })
+        self.inputs.iter().filter_map(Expr::as_tensor)
     }
 
     /// Reads another tensor, which broadcasts to the same values, wherever `replacement` gives one.
     pub(crate) fn replace(&mut self, replacement: impl Fn(&Tensor) -> Result<Option<Tensor>>) -> Result<()> {
         for input in &mut self.inputs {
-            if let Input::Tensor(tensor) = input
+            if let Some(tensor) = input.as_tensor()
                 && let Some(other) = replacement(tensor)?
             {
-                *tensor = Arc::new(other);
+                *input = other.into();
             }
         }
         Ok(())
@@ -176,25 +152,63 @@ impl Compiled {
     /// A layout with no gaps, in the order of the first tensor that is not broadcast.
     pub(super) fn natural_layout(&self) -> Result<Layout> {
         let whole = || self.tensors().map(Tensor::layout).filter(|layout| layout.shape() == &self.shape[..]);
-        match whole().find(|layout| !layout.is_expanded()).or(whole().next()) {
+        match whole().find(|layout| !layout.is_expanded()).or_else(|| whole().next()) {
             Some(layout) => Ok(layout.to_dense()),
             None => Layout::of(&self.shape),
         }
     }
 
     /// Gives `run` the values, broadcast to a `shape` that has elements.
-    pub(crate) fn with_values(&self, shape: &[usize], run: impl FnOnce(Elementwise<'_>) -> Result<()>) -> Result<()> {
-        let layouts = self.inputs.iter().map(|input| input.layout().broadcast_to(shape)).collect::<Result<Vec<_>>>()?;
-        let sources = self.inputs.iter().zip(&layouts).map(|(input, layout)| match input {
-            Input::Tensor(tensor) => Source::View(View::new(tensor.operand().buffer(), layout, tensor.dtype())),
-            Input::Position(_) => Source::Position(layout),
-        });
-        run(Elementwise::new(&self.function, &sources.collect::<Vec<_>>(), shape))
+    ///
+    /// A function that is too large for one kernel on `device` is split. Its earlier parts go to temporaries first, so all
+    /// of them read their sources before `run` can write anything.
+    pub(crate) fn with_values(
+        &self,
+        shape: &[usize],
+        device: &Device,
+        run: &dyn Fn(Elementwise<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if let Some(parts) = self.lowered.as_ref().and_then(|lowered| lowered.parts(device.target().budget())) {
+            return device.atomically(|| self.last_part(&parts, device)?.with_values(shape, device, run));
+        }
+        let mut broadcast = SmallVec::<[_; MAX_SOURCES]>::new();
+        for layout in self.inputs.iter().map(Expr::input_layout).filter(|layout| layout.shape() != shape) {
+            broadcast.push(layout.broadcast_to(shape)?);
+        }
+        let (mut broadcast, mut sources) = (broadcast.iter(), SmallVec::<[_; MAX_SOURCES]>::new());
+        for input in &self.inputs {
+            let own = input.input_layout();
+            let layout = if own.shape() == shape { own } else { broadcast.next().unwrap_or(own) };
+            sources.push(match input.as_tensor() {
+                Some(tensor) => Source::View(View::new(tensor.buffer(), layout, tensor.dtype())),
+                None => Source::Position(layout),
+            });
+        }
+        run(Elementwise::new(&self.function, &sources, shape))
+    }
+
+    /// Evaluates all parts but the last, each in the least shape that holds its distinct values, and gives the last.
+    fn last_part(&self, parts: &[Part], device: &Device) -> Result<Self> {
+        let mut results: Vec<Option<Expr>> = Vec::new();
+        loop {
+            let Part { program, inputs, scalars, frees } = &parts[results.len()];
+            let input = |&origin: &Origin| match origin {
+                Origin::Input(number) => self.inputs[number].unexpanded_input(),
+                Origin::Part(number) => results[number].clone().expect("a result lasts until its last reader"),
+            };
+            let function = Function { program: Arc::clone(program), scalars: self.function.scalars.select(scalars) };
+            let part = Self::new(function, inputs.iter().map(input).collect(), None)?;
+            if results.len() + 1 == parts.len() {
+                return Ok(part);
+            }
+            results.push(Some(part.produce(part.natural_layout()?, device)?.into()));
+            frees.iter().for_each(|&number| results[number] = None);
+        }
     }
 
     /// Writes the values to `dst`, which meets the conditions of [`Op::map`].
     pub(crate) fn write(&self, dst: View<'_>, device: &Device) -> Result<()> {
-        self.with_values(dst.layout().shape(), |values| device.run(&Op::map(dst, values)))
+        self.with_values(dst.layout().shape(), device, &|values| device.run(&Op::map(dst, values)))
     }
 
     /// The values as a new tensor with a dense `layout`.

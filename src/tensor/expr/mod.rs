@@ -1,15 +1,23 @@
-//! Lazy elementwise expressions, and the reductions that they feed.
+//! Lazy elementwise expressions, and the reductions that they feed. Every elementwise op of a tensor is one of these.
+//!
+//! An expression is a `graph` of terms. To run it, `compile` lists the terms, `lower` turns that list into a program of the
+//! IR or finds the one that it has kept, and the device gets one op for each part of that program.
 
 mod bits;
 mod compile;
+mod graph;
+mod lower;
 mod operators;
 mod reduce;
+mod scalar;
 mod scan;
 mod softmax;
 mod statistics;
 
-use std::{fmt, sync::Arc};
+use std::{collections::hash_map::Entry, fmt, sync::Arc};
 
+use self::graph::Term;
+pub use self::scalar::{Scalar, ScalarValue};
 pub(crate) use self::{
     reduce::{Reduction, widen_and_finish},
     statistics::summed,
@@ -21,13 +29,10 @@ use crate::{
         layout::Layout,
         literal::{self, Literal},
     },
-    ir::Func,
+    ir::{Func, Numbers, Variable},
     observe::call::named,
     tensor::Tensor,
 };
-
-/// Beyond this, an expression only remembers that it is too long.
-const MAX_TOKENS: usize = 4096;
 
 /// Elementwise work that has not run yet. Building one cannot fail.
 ///
@@ -52,28 +57,14 @@ const MAX_TOKENS: usize = 4096;
 ///
 /// Tensors broadcast, must share one dtype where they meet, and are read when the expression runs. A
 /// Rust number takes the dtype of what it meets, and is an error if an integer dtype cannot hold it
-/// exactly. One expression reads at most 6 different views and 32 numbers, calls at most 16 functions such as `exp`, and has at most 4,096 operands
-/// and operators, where a cloned part counts again.
+/// exactly.
+///
+/// An expression may have any size, and a clone shares its terms, so a part that is used twice is computed once. One that
+/// is too large for a kernel, such as one that reads over 6 different views, runs as several, with temporaries between them
+/// and with the same bits.
 #[derive(Clone)]
 #[must_use = "an expression does nothing until it is evaluated, assigned or reduced"]
-pub struct Expr {
-    /// In postfix order, so that neither running nor dropping it recurses.
-    tokens: Vec<Token>,
-}
-
-#[derive(Clone)]
-enum Token {
-    Tensor(Arc<Tensor>),
-    Position(Arc<Layout>),
-    /// Numbers are shared, so that a cloned part of an expression is still computed once.
-    Literal(Arc<Literal>),
-    Element(Arc<u64>, DType),
-    /// The input of a function that is applied to each result of a reduction.
-    Argument(DType),
-    /// With its number of operands.
-    Apply(Func, usize),
-    TooLong,
-}
+pub struct Expr(Arc<Term>);
 
 impl Expr {
     /// Runs the expression into a new tensor.
@@ -82,7 +73,7 @@ impl Expr {
     /// is not broadcast.
     ///
     /// # Errors
-    /// If shapes do not broadcast, dtypes or devices differ, or the expression passes a limit.
+    /// If shapes do not broadcast, if dtypes or devices differ, or if memory runs out.
     pub fn eval(self) -> Result<Tensor> {
         named("eval", || {
             let compiled = self.compile(None)?;
@@ -106,60 +97,76 @@ impl Expr {
         compiled.produce(Layout::of(&compiled.shape)?, compiled.device()?)
     }
 
+    fn as_tensor(&self) -> Option<&Tensor> {
+        if let Term::Tensor(tensor) = self.term() { Some(tensor) } else { None }
+    }
+
     /// The tensor that this is, or else that it evaluates to.
     pub(crate) fn into_tensor(self) -> Result<Tensor> {
-        if let [Token::Tensor(tensor)] = &self.tokens[..] { Ok(tensor.alias()) } else { self.eval() }
+        self.as_tensor().map(Tensor::alias).map_or_else(|| self.clone().eval(), Ok)
     }
 
     /// The same steps on what `replace` gives for each of its views.
-    pub(crate) fn on_others(mut self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
-        let mut known: Vec<[Arc<Tensor>; 2]> = Vec::new();
-        for token in &mut self.tokens {
-            let Token::Tensor(tensor) = token else { continue };
-            let found = known.iter().find(|[old, _]| old.shares_storage(tensor) && old.layout() == tensor.layout());
-            let new = found.map_or_else(|| replace(tensor).map(Arc::new), |[_, new]| Ok(Arc::clone(new)))?;
-            known.push([std::mem::replace(tensor, Arc::clone(&new)), new]);
-        }
-        Ok(self)
+    pub(crate) fn on_others(self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        let mut known = foldhash::HashMap::default();
+        self.fold(|expr, operands: &[Self]| match expr.term() {
+            Term::Tensor(tensor) => match known.entry((tensor.buffer().identity(), tensor.layout())) {
+                Entry::Occupied(found) => Ok(Self::clone(found.get())),
+                Entry::Vacant(place) => Ok(place.insert(replace(tensor)?.into()).clone()),
+            },
+            &Term::Apply(func, _) => Ok(Self::of(Term::Apply(func, operands.into()))),
+            _ => Ok(expr.clone()),
+        })
     }
 
-    pub(crate) fn apply<const N: usize>(mut self, func: Func, others: [Self; N]) -> Self {
-        self.tokens.extend(others.into_iter().flat_map(|other| other.tokens));
-        self.tokens.push(Token::Apply(func, N + 1));
-        if self.tokens.len() > MAX_TOKENS { Self::of(Token::TooLong) } else { self }
+    pub(crate) fn apply<const N: usize>(self, func: Func, others: [Self; N]) -> Self {
+        let mut operands = smallvec::SmallVec::new();
+        operands.push(self);
+        others.into_iter().for_each(|other| operands.push(other));
+        Self::of(Term::Apply(func, operands))
     }
 
     /// Exactly these bits.
     pub(crate) fn element<T: Element>(value: T) -> Self {
-        Self::of(Token::Element(Arc::new(literal::bits_of(T::bytes(&[value]))), T::DTYPE))
+        Self::of(Term::Element(literal::bits_of(T::bytes(&[value])), T::DTYPE))
     }
 
     /// Each element's position in `layout`, as an i64.
     pub(crate) fn position(layout: Layout) -> Self {
-        Self::of(Token::Position(Arc::new(layout)))
+        Self::of(Term::Position(layout))
     }
 
     pub(crate) fn argument(dtype: DType) -> Self {
-        Self::of(Token::Argument(dtype))
+        Self::of(Term::Argument(dtype))
     }
 
     pub(crate) fn literal(literal: Literal) -> Self {
-        Self::of(Token::Literal(Arc::new(literal)))
+        Self::of(Term::Literal(literal))
+    }
+
+    pub(crate) fn variable(variable: Variable) -> Self {
+        Self::of(Term::Variable(variable))
     }
 
     /// The Rust number that this is, if it is no more.
     pub(crate) fn as_literal(&self) -> Option<Literal> {
-        if let [Token::Literal(literal)] = &self.tokens[..] { Some(**literal) } else { None }
+        if let Term::Literal(literal) = self.term() { Some(*literal) } else { None }
     }
 
-    fn of(token: Token) -> Self {
-        Self { tokens: vec![token] }
+    /// Whether it is no more than a Rust number or a [`Scalar`].
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self.term(), Term::Literal(_) | Term::Variable(_))
+    }
+
+    /// The bits of such a number in `dtype`.
+    pub(crate) fn as_number(&self, dtype: DType) -> Result<Numbers> {
+        Ok(self.compile(Some(dtype))?.function.scalars)
     }
 }
 
 impl From<Tensor> for Expr {
     fn from(tensor: Tensor) -> Self {
-        Self::of(Token::Tensor(Arc::new(tensor)))
+        Self::of(Term::Tensor(tensor))
     }
 }
 
@@ -169,48 +176,20 @@ impl From<&Tensor> for Expr {
     }
 }
 
-macro_rules! literals {
-    ($variant:ident as $wide:ty: $($type:ty),+) => {$(
-        impl From<$type> for Expr {
-            fn from(value: $type) -> Self {
-                Self::literal(Literal::$variant(<$wide>::from(value)))
-            }
-        }
-    )+};
-}
-literals!(Integer as i128: bool, u8, i32, u32, i64, u64);
-literals!(Float as f64: half::f16, half::bf16, f32, f64);
-
 impl From<&Self> for Expr {
     fn from(expr: &Self) -> Self {
         expr.clone()
     }
 }
 
-impl From<isize> for Expr {
-    fn from(value: isize) -> Self {
-        (value as i64).into()
-    }
-}
-
-impl From<usize> for Expr {
-    fn from(value: usize) -> Self {
-        (value as u64).into()
-    }
-}
-
-/// Shows the steps in postfix order.
+/// Shows the steps in postfix order. A shared part appears once.
 impl fmt::Debug for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut steps = f.debug_tuple("Expr");
-        for token in &self.tokens {
-            match token {
-                Token::Tensor(tensor) => steps.field(&format_args!("{}{:?}", tensor.dtype(), tensor.shape())),
-                Token::Literal(literal) => steps.field(&format_args!("{literal}")),
-                Token::Apply(func, _) => steps.field(func),
-                _ => steps.field(&format_args!("..")),
-            };
-        }
+        let _ = self.fold(|expr, _: &[()]| {
+            steps.field(&format_args!("{}", expr.term()));
+            Ok(())
+        });
         steps.finish()
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops;
 
-use super::Expr;
+use super::{Expr, Scalar};
 use crate::{ir::Func, tensor::Tensor};
 
 macro_rules! operators {
     ($($trait:ident $method:ident),+) => {$(
-        operators!(@tensor $trait $method: Expr, &Expr, Tensor, &Tensor);
+        operators!(@tensor $trait $method: Expr, &Expr, Tensor, &Tensor, &Scalar);
     )+};
     (@tensor $trait:ident $method:ident: $($type:ty),+) => {$(
         impl<R: Into<Expr>> ops::$trait<R> for $type {

@@ -93,7 +93,7 @@ impl Reduction {
         while count > CHUNK && layout.numel() > 0 {
             count = count.div_ceil(CHUNK);
             let partials = Layout::of(&[count, layout.numel()])?;
-            let partials = chunks(&terms, &dims, combine, CHUNK, &Function::identity(dtype), partials)?;
+            let partials = chunks(&terms, &dims, combine, CHUNK, Function::identity(dtype), partials)?;
             (terms, dims) = (Expr::from(partials).compile(None)?, [0][..].into());
         }
         chunks(&terms, &dims, combine, CHUNK, &finish, layout)
@@ -126,7 +126,7 @@ pub(super) fn chunks(
 ) -> Result<Tensor> {
     let (device, neutral) = (terms.device()?, neutral(combine, terms.dtype()).to_bits(terms.dtype())?);
     Tensor::produce(layout, finish.program.result(), device, |dst| {
-        terms.with_values(&terms.shape, |terms| {
+        terms.with_values(&terms.shape, device, &|terms| {
             device.run(&Op::reduce(Fold { dst, terms, dims, finish }, combine, neutral, chunk))
         })
     })

@@ -31,7 +31,7 @@ impl Expr {
 impl Tensor {
     /// The running sums of a vector of i32, as i32. If `exclusive`, each stops before its own term.
     pub(crate) fn running_count(&self, exclusive: bool) -> Result<Self> {
-        scan(&self.expr().compile(None)?, 0, &Function::identity(self.dtype()), exclusive)
+        scan(&self.expr().compile(None)?, 0, Function::identity(self.dtype()), exclusive)
     }
 
     /// The running sums along `dim`, as a contiguous tensor. Bool and integers give i64.
@@ -51,12 +51,11 @@ fn scan(terms: &Compiled, dim: usize, finish: &Function, exclusive: bool) -> Res
         let mut carries = None;
         if len > SCAN_BLOCK {
             let totals = Layout::of(&[len.div_ceil(SCAN_BLOCK), dst.layout().numel() / len])?;
-            let totals = chunks(terms, dims, Primitive::Add, SCAN_BLOCK, &same, totals)?;
-            carries = Some(scan(&Expr::from(totals).compile(None)?, 0, &same, true)?);
+            let totals = chunks(terms, dims, Primitive::Add, SCAN_BLOCK, same, totals)?;
+            carries = Some(scan(&Expr::from(totals).compile(None)?, 0, same, true)?);
         }
-        let none = Buffer::EMPTY;
-        let carries = carries.as_ref().map_or(&none, |carries| carries.operand().buffer());
-        terms.with_values(&terms.shape, |terms| {
+        let carries = carries.as_ref().map_or(Buffer::none(), Tensor::buffer);
+        terms.with_values(&terms.shape, device, &|terms| {
             device.run(&Op::scan(Fold { dst, terms, dims, finish }, carries, exclusive))
         })
     })

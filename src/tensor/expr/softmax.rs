@@ -56,10 +56,9 @@ impl Reduction {
         }
         let (compiled, row_len) = (terms.compile(None)?, self.count());
         let is_last = dims.iter().all(|&dim| self.shape[dim + 1..].iter().all(|&size| size == 1));
-        let has_rows = is_last && row_len <= Softmax::LONGEST && compiled.natural_layout()?.is_contiguous();
-        if has_rows && self.device.limits().is_none() {
+        if is_last && self.device.target().has_softmax(row_len) && compiled.natural_layout()?.is_contiguous() {
             return Tensor::produce(layout, self.dtype, &self.device, |dst| {
-                compiled.with_values(&self.shape, |terms| {
+                compiled.with_values(&self.shape, &self.device, &|terms| {
                     self.device.run(&Op::softmax(Softmax { dst, terms, row_len, as_logarithm }))
                 })
             });

@@ -9,6 +9,7 @@ use crate::{
         literal::{self, Literal},
     },
     ir::Primitive,
+    runtime::checks,
     tensor::{
         Tensor,
         expr::{Expr, Reduction},
@@ -30,24 +31,25 @@ pub(crate) fn check_dtype(indices: &Tensor, what: &str) -> Result<()> {
 }
 
 /// The first place, in row-major order, at which a bool expression of this shape is true. Waits for the device.
-pub(crate) fn first_where(mask: Expr, shape: &[usize]) -> Result<Option<PerDim<usize>>> {
+pub(crate) async fn first_where(mask: Expr, shape: &[usize]) -> Result<Option<PerDim<usize>>> {
     let layout = Layout::of(shape)?;
     if layout.numel() == 0 {
         return Ok(None);
     }
     let places = mask.where_cond(Expr::position(layout.clone()), i64::MAX);
-    let first: i64 = Reduction::new(places.clone(), (), false)?.run(places, Primitive::Min, |least| least)?.item()?;
+    let first: i64 =
+        Reduction::new(places.clone(), (), false)?.run(places, Primitive::Min, |least| least)?.item_async().await?;
     let index = |(&size, &stride): (&usize, &isize)| first as usize / stride as usize % size;
     Ok((first < i64::MAX).then(|| shape.iter().zip(layout.strides()).map(index).collect()))
 }
 
 /// Reads one element, for a message.
-pub(crate) fn number_at(tensor: &Tensor, place: &[usize]) -> Result<Literal> {
-    fn bits<T: Element>(element: &Tensor) -> Result<u64> {
-        Ok(literal::bits_of(T::bytes(&[element.item::<T>()?])))
+pub(crate) async fn number_at(tensor: &Tensor, place: &[usize]) -> Result<Literal> {
+    async fn bits<T: Element>(element: &Tensor) -> Result<u64> {
+        Ok(literal::bits_of(T::bytes(&[element.item_async::<T>().await?])))
     }
     let element = place.iter().try_fold(tensor.alias(), |rest, &at| rest.select(0, at))?;
-    Ok(Literal::from_bits(with_dtype!(tensor.dtype(), T => bits::<T>(&element))?, tensor.dtype()))
+    Ok(Literal::from_bits(with_dtype!(tensor.dtype(), T => bits::<T>(&element).await)?, tensor.dtype()))
 }
 
 /// An index that is out of range.
@@ -58,10 +60,68 @@ pub(crate) struct Outlier {
 
 impl Outlier {
     /// The first of some i32 or i64 that is negative, or not below `size`. Waits for the device.
-    pub(crate) fn first(indices: &Tensor, size: usize) -> Result<Option<Self>> {
+    pub(crate) async fn first(indices: &Tensor, size: usize) -> Result<Option<Self>> {
         let distinct = indices.with_layout(indices.layout().unexpanded());
         let wide = distinct.expr().to_dtype(DType::I64);
-        let place = first_where(wide.clone().lt(0).logical_or(wide.ge(size)), distinct.shape())?;
-        place.map(|place| Ok(Self { value: number_at(indices, &place)?, place })).transpose()
+        let is_outside = wide.clone().lt(0).logical_or(wide.ge(size));
+        let Some(place) = first_where(is_outside, distinct.shape()).await? else { return Ok(None) };
+        Ok(Some(Self { value: number_at(indices, &place).await?, place }))
+    }
+}
+
+/// Indices into one dimension of a tensor, all of which lie inside it.
+pub(super) struct Checked {
+    pub indices: Tensor,
+    /// If the check is deferred, whether the user's own indices were valid, as a bool on the device.
+    pub were_valid: Option<Expr>,
+}
+
+impl Checked {
+    /// Checks `indices` for dimension `dim` of `table`, and waits for the verdict unless checks are deferred.
+    pub(super) async fn new(table: &Tensor, dim: usize, indices: &Tensor) -> Result<Self> {
+        table.device().check_same(indices.device())?;
+        check_dtype(indices, "indices")?;
+        let (shape, size) = (table.shape(), table.shape().get(dim).copied().unwrap_or(1));
+        if checks::are_deferred() && indices.numel() > 0 {
+            return Self::deferred(shape, dim, size, indices).await;
+        }
+        if let Some(Outlier { place, value }) = Outlier::first(indices, size).await? {
+            bail!(
+                Index,
+                "index {value}, at {place:?}, is outside dimension {dim} of shape {shape:?}, whose size is {size}"
+            );
+        }
+        Ok(Self { indices: indices.alias(), were_valid: None })
+    }
+
+    /// Keeps the worst index for the next wait, and clamps all of them so that the op stays inside its table.
+    ///
+    /// The worst is the greatest as an unsigned number, so a negative one counts as too large.
+    async fn deferred(shape: &[usize], dim: usize, size: usize, indices: &Tensor) -> Result<Self> {
+        if size == 0 {
+            bail!(Index, "every index is outside dimension {dim} of shape {shape:?}, whose size is 0");
+        }
+        let (device, key) = (indices.device(), [&[dim], shape].concat());
+        let record = checks::record(device, &key, || {
+            let shape = shape.to_vec();
+            let judge = move |record: &[u8]| match bytemuck::pod_read_unaligned::<i64>(record) {
+                worst if (0..size as i64).contains(&worst) => Ok(()),
+                worst => {
+                    bail!(Index, "index {worst} is outside dimension {dim} of shape {shape:?}, whose size is {size}")
+                }
+            };
+            Ok((Tensor::zeros((), DType::I64, device)?.buffer().clone(), Box::new(judge)))
+        });
+        let record = Tensor::from_buffer(record.await?, Layout::of(&[])?, DType::I64, device);
+
+        // With the sign bit flipped, the order of i64 is that of u64.
+        let flipped = |value: Expr| value.to_dtype(DType::I64).bit_xor(i64::MIN);
+        let distinct = indices.with_layout(indices.layout().unexpanded());
+        let terms = flipped(distinct.expr());
+        let worst = Reduction::new(terms.clone(), (), false)?.run(terms, Primitive::Max, |worst| worst)?;
+        record.assign(flipped(flipped(record.expr()).maximum(&worst)))?;
+        let last = (size as i128 - 1).min(literal::range(indices.dtype()).1) as i64;
+        let clamped = distinct.expr().clamp(0, last).packed()?.expand(indices.shape())?;
+        Ok(Self { indices: clamped, were_valid: Some(worst.expr().lt(size as i64 ^ i64::MIN)) })
     }
 }

@@ -8,6 +8,7 @@ use crate::{
         args::{Int, Ints, dims_or_all},
         dtype::DType,
         error::{Result, bail, error},
+        future::complete,
         layout::{self, Layout, MAX_RANK, PerDim},
         literal::Literal,
     },
@@ -109,7 +110,7 @@ impl Tensor {
                 None => {
                     return repeats
                         .into_tensor()
-                        .and_then(|counts| self.device().atomically(|| this.repeat_each(&counts, dim)));
+                        .and_then(|counts| self.device().atomically(|| complete(this.repeat_each(&counts, dim))));
                 }
             };
             let dims = this.layout().dims().into_iter().enumerate();
@@ -128,7 +129,7 @@ impl Tensor {
         })
     }
 
-    fn repeat_each(&self, repeats: &Self, dim: usize) -> Result<Self> {
+    async fn repeat_each(&self, repeats: &Self, dim: usize) -> Result<Self> {
         self.device().check_same(repeats.device())?;
         check_dtype(repeats, "the counts")?;
         let size = self.shape()[dim];
@@ -136,11 +137,11 @@ impl Tensor {
             bail!(Shape, "counts of shape {:?} do not fit the {size} slices of dimension {dim}", repeats.shape());
         }
         check_count(size, "slices")?;
-        if let Some(Outlier { place, value }) = Outlier::first(repeats, MAX_COUNT + 1)? {
+        if let Some(Outlier { place, value }) = Outlier::first(repeats, MAX_COUNT + 1).await? {
             bail!(Argument, "the count {value}, at {place:?}, is not from 0 to {MAX_COUNT}");
         }
         let repeats = repeats.expand(size)?;
-        let total = repeats.sum((), false)?.item::<i64>()? as usize;
+        let total = repeats.sum((), false)?.item_async::<i64>().await? as usize;
         check_count(total, "slices")?;
         let slices = count_below(&repeats.to_dtype(DType::I32)?.running_count(false)?, 1, total)?;
         let mut shape = PerDim::from_slice(self.shape());

@@ -7,7 +7,7 @@ use crate::{
         error::Result,
         layout::{Layout, PerDim},
     },
-    ir::{Indexed, MAX_SOURCES, Op},
+    ir::{Indexed, Op},
     runtime::Device,
     tensor::{Tensor, expr::Expr},
 };
@@ -54,7 +54,8 @@ impl Tensor {
         Ok(list.with_layout(Layout::from_dims(&dims, list.offset() as i128)?))
     }
 
-    fn exchange(&self, dim: usize, index: &Self, other: &Self, scatters: bool) -> Result<()> {
+    /// Gathers into `other`, or scatters from it. An index that is out of range moves nothing.
+    pub(super) fn exchange(&self, dim: usize, index: &Self, other: &Self, scatters: bool) -> Result<()> {
         if index.numel() == 0 || self.numel() == 0 {
             return Ok(());
         }
@@ -72,10 +73,7 @@ pub(crate) fn linear(
     device: &Device,
 ) -> Result<Tensor> {
     let (result, mut sum) = (list(count, dtype, device)?, Expr::wrapped(constant, dtype));
-    for (at, &(list, factor)) in terms.iter().enumerate() {
-        if at > 0 && at.is_multiple_of(MAX_SOURCES - 1) {
-            result.assign(std::mem::replace(&mut sum, result.expr()))?;
-        }
+    for &(list, factor) in terms {
         sum = sum + list.expr().to_dtype(dtype) * Expr::wrapped(factor, dtype);
     }
     result.assign(sum).map(|()| result)

@@ -16,33 +16,49 @@ pub(crate) fn count_below(rising: &Tensor, first: usize, count: usize) -> Result
     Tensor::produce(Layout::of(&[count])?, I32, device, |dst| device.run(&Op::search(dst, rising.operand(), first)))
 }
 
-/// Making one waits for the device, to learn the count.
+/// As i32, 1 for the first element of each run of a list like `like`, given whether each later one differs from the one before.
+pub(super) fn run_flags(like: &Tensor, differs: Expr) -> Result<Tensor> {
+    let flags = list(like.numel(), I32, like.device())?;
+    flags.slice(0, 0, 1, 1)?.fill_(1)?;
+    flags.slice(0, 1, None, 1)?.assign(differs.to_dtype(I32))?;
+    Ok(flags)
+}
+
+/// The marked elements of a list.
 pub(crate) struct Marks {
+    /// Their number, or a bound on it.
     pub count: usize,
     /// For each element, how many are marked up to it and with it.
     pub ordinals: Tensor,
-    /// The place of each marked element, and then the length of the list.
+    /// The place of each marked element, and then the length of the list in all remaining places.
     pub bounds: Tensor,
 }
 
 impl Marks {
-    /// The elements, counted row-major, where a bool expression is true.
-    pub(crate) fn of(mask: Expr) -> Result<Self> {
+    /// The elements, counted row-major, where a bool expression is true. Waits for the device, to learn their number.
+    pub(crate) async fn of(mask: Expr) -> Result<Self> {
         check_count(Layout::of(&mask.compile(None)?.shape)?.numel(), "elements")?;
-        Self::of_flags(&mask.to_dtype(I32).packed()?.view(-1)?)
+        Self::of_flags(&mask.to_dtype(I32).packed()?.view(-1)?).await
     }
 
     /// The first element of each run of a list like `like`, given whether each later one differs from the one before.
-    pub(crate) fn of_runs(like: &Tensor, differs: Expr) -> Result<Self> {
-        let flags = list(like.numel(), I32, like.device())?;
-        flags.slice(0, 0, 1, 1)?.fill_(1)?;
-        flags.slice(0, 1, None, 1)?.assign(differs.to_dtype(I32))?;
-        Self::of_flags(&flags)
+    /// Waits for the device.
+    pub(crate) async fn of_runs(like: &Tensor, differs: Expr) -> Result<Self> {
+        Self::of_flags(&run_flags(like, differs)?).await
     }
 
-    fn of_flags(flags: &Tensor) -> Result<Self> {
+    async fn of_flags(flags: &Tensor) -> Result<Self> {
         let ordinals = flags.running_count(false)?;
-        let count = ordinals.last_count()?;
+        let count = ordinals.last_count().await?;
+        Self::of_ordinals(ordinals, count)
+    }
+
+    /// The elements whose flag is 1, of which there are at most `count`. It does not wait.
+    pub(super) fn at_most(count: usize, flags: &Tensor) -> Result<Self> {
+        Self::of_ordinals(flags.running_count(false)?, count)
+    }
+
+    fn of_ordinals(ordinals: Tensor, count: usize) -> Result<Self> {
         Ok(Self { count, bounds: count_below(&ordinals, 1, count + 1)?, ordinals })
     }
 

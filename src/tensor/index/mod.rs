@@ -46,7 +46,7 @@ impl Tensor {
     }
 
     /// Reads the last of a vector of i32, as unsigned.
-    pub(crate) fn last_count(&self) -> Result<usize> {
-        Ok(if self.numel() == 0 { 0 } else { self.select(0, -1)?.item::<i32>()? as u32 as usize })
+    pub(crate) async fn last_count(&self) -> Result<usize> {
+        Ok(if self.numel() == 0 { 0 } else { self.select(0, -1)?.item_async::<i32>().await? as u32 as usize })
     }
 }

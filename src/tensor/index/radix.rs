@@ -13,26 +13,12 @@ use crate::{
         layout::Layout,
     },
     ir::{Buffer, Op, Primitive, Tally},
-    plan::gpu::BINS,
+    plan::SHORT_SORT,
     tensor::{
         Tensor,
         expr::{Expr, Reduction},
     },
 };
-
-/// Up to this many keys, comparing every pair is less work than the passes.
-const SHORT: usize = 32;
-
-/// The CPU's widest digit, whose bins' last lines still fit its cache, and the keys that one of its threads takes.
-const CPU_DIGIT: u32 = 11;
-const CPU_CHUNK: usize = 1 << 15;
-
-/// So few keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are keys.
-const CPU_ONE_PASS: usize = 1 << 19;
-
-/// The fewest keys for one thread of a GPU, and the most threads for one row.
-const GPU_CHUNK: usize = 64;
-const GPU_CHUNKS: usize = 1 << 18;
 
 /// Row-major `[rows, len]` i32 or i64 whose order is that of the `bits` of `word - least`, as an unsigned number.
 pub(crate) struct Keys {
@@ -80,19 +66,19 @@ impl Keys {
     }
 
     /// Drops the bits in which no keys differ, and so their passes. Waits for the device.
-    pub(crate) fn narrowed(self) -> Result<Self> {
-        if self.words.shape()[1] <= SHORT || self.words.numel() == 0 {
+    pub(crate) async fn narrowed(self) -> Result<Self> {
+        if self.words.shape()[1] <= SHORT_SORT || self.words.numel() == 0 {
             return Ok(self);
         }
-        let extreme = |terms: Expr, combine| {
-            Reduction::new(terms.clone(), (), false)?.run(terms, combine, |found| found)?.item::<i64>()
+        let extreme = async |terms: Expr, combine| {
+            Reduction::new(terms.clone(), (), false)?.run(terms, combine, |found| found)?.item_async::<i64>().await
         };
         let wide = self.words.expr().to_dtype(I64);
-        let least = extreme(wide.clone(), Primitive::Min)?;
-        let span = extreme(wide.clone(), Primitive::Max)?.wrapping_sub(least);
+        let least = extreme(wide.clone(), Primitive::Min).await?;
+        let span = extreme(wide.clone(), Primitive::Max).await?.wrapping_sub(least);
         let above = wide - least;
         // Ones below each key's lowest one.
-        let unused = extreme((above.clone() - 1).bit_and(above.bit_xor(-1)).bit_and(i64::MAX), Primitive::Min)?;
+        let unused = extreme((above.clone() - 1).bit_and(above.bit_xor(-1)).bit_and(i64::MAX), Primitive::Min).await?;
         let end = i64::BITS - span.leading_zeros();
         Ok(Self { least, bits: unused.count_ones().min(end)..end, ..self })
     }
@@ -114,21 +100,11 @@ impl Keys {
         if layout.numel() == 0 {
             return Ok((Tensor::unwritten(layout, I32, &device)?, self.words));
         }
-        let bits = self.bits.len() as u32;
-        let (widest, chunk) = match device.limits() {
-            // The counts of one row must fit a binding.
-            Some(limits) => {
-                (BINS.ilog2(), len.div_ceil(GPU_CHUNKS.min(limits.window_bytes / (8 * BINS))).max(GPU_CHUNK))
-            }
-            None if len <= CPU_ONE_PASS && bits <= len.ilog2().min(16) => (bits.max(1), CPU_CHUNK.max(4 << bits)),
-            None => (len.ilog2().saturating_sub(2).clamp(BINS.ilog2(), CPU_DIGIT), CPU_CHUNK),
-        };
-        let passes = if len <= SHORT { 1 } else { bits.div_ceil(widest).max(1) };
-        let digit = bits.div_ceil(passes).max(BINS.ilog2());
+        let (passes, digit, chunk) = device.target().radix_sort(len, self.bits.len() as u32);
 
         let mut order = carried.map_or_else(|| Tensor::arange(len, I32, &device), Ok)?.expand((rows, len))?;
         for pass in 0..passes {
-            let ranks = if len <= SHORT {
+            let ranks = if len <= SHORT_SORT {
                 self.rank_pairs()?
             } else {
                 self.rank(self.bits.start + pass * digit, digit, chunk)?
@@ -136,7 +112,7 @@ impl Keys {
             let moved = |data: &Tensor| {
                 let result = Tensor::unwritten(layout.clone(), data.dtype(), &device)?;
                 // The rank of a digit counts through all rows.
-                let table = if len <= SHORT { result.alias() } else { result.view(-1)?.expand((rows, -1))? };
+                let table = if len <= SHORT_SORT { result.alias() } else { result.view(-1)?.expand((rows, -1))? };
                 table.scatter_(1, &ranks, data).map(|()| result)
             };
             order = moved(&order)?;
@@ -162,10 +138,12 @@ impl Keys {
         let digits = (self.words.expr() - self.least).shift_right(shift).to_dtype(I32).compile(None)?;
         let tally = |layout, starts: &Buffer| {
             Tensor::produce(layout, I32, device, |dst| {
-                digits.with_values(shape, |digits| device.run(&Op::tally(Tally { dst, digits, bins, chunk, starts })))
+                digits.with_values(shape, device, &|digits| {
+                    device.run(&Op::tally(Tally { dst, digits, bins, chunk, starts }))
+                })
             })
         };
-        let counts = tally(Layout::of(&[shape[0] * bins * shape[1].div_ceil(chunk)])?, &Buffer::EMPTY)?;
-        tally(self.words.layout().clone(), counts.running_count(true)?.operand().buffer())
+        let counts = tally(Layout::of(&[shape[0] * bins * shape[1].div_ceil(chunk)])?, Buffer::none())?;
+        tally(self.words.layout().clone(), counts.running_count(true)?.buffer())
     }
 }

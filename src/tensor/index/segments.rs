@@ -1,6 +1,6 @@
 //! Sums over consecutive runs of any lengths, in the sparse order. Long runs are cut into pieces on the device.
 
-use super::{Marks, check_count, count_below, linear, list};
+use super::{Marks, check_count, count_below, linear, list, marks::run_flags};
 use crate::{
     base::{
         dtype::DType::I32,
@@ -9,27 +9,34 @@ use crate::{
         numerics::PIECE,
     },
     ir::{Buffer, Entries, Mirrored, Op, Pieces, SparseProduct},
-    tensor::{Tensor, expr::widen_and_finish},
+    runtime::capture,
+    tensor::{
+        Tensor,
+        expr::{Expr, widen_and_finish},
+    },
 };
 
 pub(crate) struct Segments {
     rounds: Vec<Pieces>,
     count: usize,
+    /// Whether the runs are the same in every replay of a recording.
+    is_constant: bool,
 }
 
 impl Segments {
     /// Row `i` has the terms from `starts[i]` to `starts[i + 1]`, and none has more than `longest`.
     ///
     /// It waits for the device unless that bound shows that no row needs cutting.
-    pub(crate) fn new(mut starts: Tensor, mut terms: usize, longest: usize) -> Result<Self> {
+    pub(crate) async fn new(mut starts: Tensor, mut terms: usize, longest: usize) -> Result<Self> {
         let (device, count) = (starts.device().clone(), starts.numel() - 1);
         let lengths_of = |starts: &Tensor| {
             let [starts, ends] = starts.neighbours()?;
             linear(&[(&ends, 1), (&starts, -1)], 0, starts.numel(), I32, &device)
         };
-        if longest.min(terms) <= PIECE || lengths_of(&starts)?.amax((), false)?.item::<i32>()? as usize <= PIECE {
-            let whole = Pieces { starts: mirror(&starts), targets: Mirrored::new(Buffer::EMPTY), terms, slots: 0 };
-            return Ok(Self { rounds: vec![whole], count });
+        if longest.min(terms) <= PIECE
+            || lengths_of(&starts)?.amax((), false)?.item_async::<i32>().await? as usize <= PIECE
+        {
+            return Ok(Self { is_constant: true, ..Self::uncut(&starts, terms) });
         }
 
         // Each round's runs are the rows that the round before left unfinished.
@@ -37,7 +44,7 @@ impl Segments {
         while rows.numel() > 0 {
             let pieces = ((lengths_of(&starts)?.expr() - 1).maximum(0).shift_right(PIECE.ilog2()) + 1).packed()?;
             let firsts = offsets(&pieces)?;
-            let total = firsts.last_count()?;
+            let total = firsts.last_count().await?;
             check_count(total, "pieces of rows")?;
             // One more, which belongs to the end of the last run.
             let owners = count_below(&firsts.neighbours()?[1], 1, total + 1)?;
@@ -52,24 +59,64 @@ impl Segments {
             targets.select(1, 0)?.assign(rows.taken(0, &owners)?)?;
             targets.select(1, 1)?.assign(is_partial.running_count(false)? * is_partial - 1)?;
 
-            let unfinished = Marks::of(pieces.expr().gt(1))?.places()?;
+            let unfinished = Marks::of(pieces.expr().gt(1)).await?.places()?;
             (rows, starts) = (rows.taken(0, &unfinished)?, offsets(&pieces.taken(0, &unfinished)?)?);
-            let slots = starts.last_count()?;
+            let slots = starts.last_count().await?;
             rounds.push(Pieces { starts: mirror(&piece_starts), targets: mirror(&targets), terms, slots });
             terms = slots;
         }
-        Ok(Self { rounds, count })
+        Ok(Self { rounds, count, is_constant: true })
+    }
+
+    /// Runs of at most [`PIECE`] terms each.
+    fn uncut(starts: &Tensor, terms: usize) -> Self {
+        let whole = Pieces { starts: mirror(starts), targets: Mirrored::new(Buffer::empty()), terms, slots: 0 };
+        Self { rounds: vec![whole], count: starts.numel() - 1, is_constant: false }
+    }
+
+    /// Each distinct one of some sorted `keys`, and the sum of its rows of `terms`.
+    /// Waits for the device, to learn their number.
+    pub(super) async fn sum_by_key(keys: &Tensor, terms: &Tensor) -> Result<(Tensor, Tensor)> {
+        let [earlier, later] = keys.neighbours()?;
+        let runs = Marks::of_runs(keys, later.expr().ne(earlier)).await?;
+        let (distinct, longest) = (keys.taken(0, &runs.places()?)?, keys.numel() - runs.count + 1);
+        Ok((distinct, Self::new(runs.bounds, keys.numel(), longest).await?.sum(terms).await?))
+    }
+
+    /// The same sums without waiting, for keys below `bound`. The results are padded, and the padding has the key -1.
+    ///
+    /// Each round cuts every run into pieces and sums them, in lists that are long enough for any keys. A sum that is
+    /// complete goes through the later rounds alone, which changes no bit: it is added to +0, and is never -0.
+    pub(super) async fn sum_by_key_padded(keys: &Tensor, terms: &Tensor, bound: usize) -> Result<(Tensor, Tensor)> {
+        let (mut keys, mut terms, mut longest) = (keys.alias(), terms.alias(), keys.numel());
+        loop {
+            let ([earlier, later], len) = (keys.neighbours()?, keys.numel());
+            let runs = Marks::at_most(len.min(bound + 1), &run_flags(&keys, later.expr().ne(earlier))?)?;
+            let run_starts = runs.bounds.taken(0, &(runs.ordinals - 1).packed()?)?;
+            let places_in_run = Expr::position(Layout::of(&[len])?).to_dtype(I32) - run_starts;
+            let starts_a_piece = places_in_run.bit_and(PIECE - 1).eq(0).to_dtype(I32).packed()?;
+            let pieces = Marks::at_most(len.min(runs.count + len / PIECE), &starts_a_piece)?;
+            terms = Self::uncut(&pieces.bounds, len).sum(&terms).await?;
+
+            let piece_keys = list(pieces.count, keys.dtype(), keys.device())?;
+            piece_keys.fill_(-1)?;
+            keys.exchange(0, &pieces.places()?, &piece_keys, false)?;
+            if longest <= PIECE {
+                return Ok((piece_keys, terms));
+            }
+            (keys, longest) = (piece_keys, longest.div_ceil(PIECE));
+        }
     }
 
     /// The sum of each run of rows of `terms`, which are row-major and in a working dtype.
-    pub(crate) fn sum(&self, terms: &Tensor) -> Result<Tensor> {
+    pub(crate) async fn sum(&self, terms: &Tensor) -> Result<Tensor> {
         let shape: PerDim<_> = [self.count].iter().chain(&terms.shape()[1..]).copied().collect();
         let sums = Tensor::unwritten(Layout::of(&shape)?, terms.dtype(), terms.device())?;
-        self.multiply(&sums, terms, 0, None).map(|()| sums)
+        self.multiply(&sums, terms, 0, None).await.map(|()| sums)
     }
 
     /// Runs a [`SparseProduct`] over these rows.
-    pub(crate) fn multiply(
+    pub(crate) async fn multiply(
         &self,
         dst: &Tensor,
         dense: &Tensor,
@@ -84,7 +131,17 @@ impl Segments {
         let allocate = |round: &Pieces| device.allocate(round.slots.saturating_mul(columns), dtype.working().size());
         let (rounds, partials) = (&self.rounds[..], &self.rounds.iter().map(allocate).collect::<Result<Vec<_>>>()?);
         let (dst, dense) = (dst.operand(), dense.operand());
-        device.run(&Op::sparse_product(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish }))
+        let op = Op::sparse_product(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish });
+        while !device.try_run(&op)? {
+            // It must be split for a binding limit, for which the planner reads the pieces.
+            device.idle().await?;
+            let read = |buffer: &Buffer, data: &mut [u8]| device.read(buffer, 0, data);
+            let fetch = || {
+                rounds.iter().try_for_each(|round| round.starts.fetch(read).and(round.targets.fetch(read)).map(drop))
+            };
+            if self.is_constant { capture::making_constants(fetch)? } else { fetch()? }
+        }
+        Ok(())
     }
 }
 
@@ -98,6 +155,5 @@ fn offsets(lengths: &Tensor) -> Result<Tensor> {
 
 /// The whole storage of a list that nothing writes to again.
 fn mirror<T: bytemuck::Pod>(list: &Tensor) -> Mirrored<T> {
-    let buffer = list.operand().buffer();
-    Mirrored::new(buffer.part(0..buffer.bytes()).keeping(list.alias()))
+    Mirrored::new(list.buffer().clone())
 }

@@ -1,6 +1,6 @@
 //! Reading and adding by a user's indices.
 
-use super::{Keys, Marks, Outlier, Segments, check_count, check_dtype, dtype_for, linear, unravel};
+use super::{Keys, Marks, Segments, check::Checked, check_count, dtype_for, linear, unravel};
 use crate::{
     base::{
         args::Int,
@@ -15,6 +15,7 @@ use crate::{
 ///
 /// Each call checks its indices on the device and waits for the verdict. One that is negative or too large gives an
 /// [`Index`](crate::ErrorKind::Index) error with its value and the bound, before anything is written.
+/// Under [`defer_checks`](crate::defer_checks) they do not wait.
 impl Tensor {
     /// The slices of `dim` that a vector of indices names, in its order.
     ///
@@ -28,12 +29,14 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_select(&self, dim: impl Int, index: &Self) -> Result<Self> {
-        self.device().call("index_select", || {
-            let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
-            self.check_indices(dim, &list)?;
-            let taken = self.at_least_1d()?.taken(dim, &list)?;
-            if self.rank() == 0 { taken.view(()) } else { Ok(taken) }
-        })
+        self.device().block_on("index_select", self.index_select_async(dim, index))
+    }
+
+    pub(crate) async fn index_select_async(&self, dim: impl Int, index: &Self) -> Result<Self> {
+        let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
+        let list = Checked::new(self, dim, &list).await?.indices;
+        let taken = self.at_least_1d()?.taken(dim, &list)?;
+        if self.rank() == 0 { taken.view(()) } else { Ok(taken) }
     }
 
     /// `result[i][j] = self[index[i][j]][j]` for `dim` 0, and likewise for any other.
@@ -41,23 +44,24 @@ impl Tensor {
     /// `index` has this tensor's rank and gives the result its shape. It is no larger in any other dimension.
     #[track_caller]
     pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
-        self.device().call("gather", || {
-            let (dim, table, indices) =
-                (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?, index.at_least_1d()?);
-            let others = || (0..table.rank()).filter(|&other| other != dim);
-            if table.rank() != indices.rank() || others().any(|other| indices.shape()[other] > table.shape()[other]) {
-                bail!(
-                    Shape,
-                    "an index of shape {:?} must have the rank of shape {:?}, and be no larger outside dimension {dim}",
-                    index.shape(),
-                    self.shape()
-                );
-            }
-            self.check_indices(dim, index)?;
-            let table =
-                others().try_fold(table.alias(), |table, other| table.narrow(other, 0, indices.shape()[other]))?;
-            table.gathered(dim, &indices)?.view(index.shape())
-        })
+        self.device().block_on("gather", self.gather_async(dim, index))
+    }
+
+    pub(crate) async fn gather_async(&self, dim: impl Int, index: &Self) -> Result<Self> {
+        let (dim, table, indices) =
+            (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?, index.at_least_1d()?);
+        let others = || (0..table.rank()).filter(|&other| other != dim);
+        if table.rank() != indices.rank() || others().any(|other| indices.shape()[other] > table.shape()[other]) {
+            bail!(
+                Shape,
+                "an index of shape {:?} must have the rank of shape {:?}, and be no larger outside dimension {dim}",
+                index.shape(),
+                self.shape()
+            );
+        }
+        let indices = Checked::new(self, dim, index).await?.indices.at_least_1d()?;
+        let table = others().try_fold(table.alias(), |table, other| table.narrow(other, 0, indices.shape()[other]))?;
+        table.gathered(dim, &indices)?.view(index.shape())
     }
 
     /// Adds slice `i` of `source` to slice `index[i]` of this tensor, along `dim`.
@@ -69,38 +73,45 @@ impl Tensor {
     /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
     #[track_caller]
     pub fn index_add_(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
-        self.device().call("index_add_", || {
-            let (dim, list, dst) =
-                (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?, self.at_least_1d()?);
-            self.device().check_same(source.device())?;
-            self.check_write(source.dtype(), self.shape())?;
-            let (mut needed, size, count) = (PerDim::from_slice(dst.shape()), dst.shape()[dim], list.numel());
-            needed[dim] = count;
-            if source.at_least_1d()?.shape() != &needed[..] {
-                bail!(
-                    Shape,
-                    "{count} indices into dimension {dim} need a source of shape {needed:?}, not {:?}",
-                    source.shape()
-                );
-            }
-            check_count(count, "indices")?;
-            self.check_indices(dim, &list)?;
-            if source.numel() == 0 {
-                return Ok(());
-            }
+        self.device().block_on("index_add_", self.index_add_async(dim, index, source))
+    }
 
-            let (order, sorted) =
-                Keys::below(&linear(&[(&list, 1)], 0, count, dtype_for(size), self.device())?, size)?.sorted()?;
-            let [earlier, later] = sorted.neighbours()?;
-            let (runs, working) = (Marks::of_runs(&sorted, later.expr().ne(earlier))?, self.dtype().working());
-            let (dst, distinct) = (dst.movedim(dim, 0)?, sorted.taken(0, &runs.places()?)?);
-            let terms = source.at_least_1d()?.movedim(dim, 0)?.taken(0, &order)?.to_dtype(working)?;
-            let sums = Segments::new(runs.bounds, count, count - runs.count + 1)?.sum(&terms)?;
-            drop(terms);
-            let updated = dst.taken(0, &distinct)?;
-            updated.assign((updated.expr().to_dtype(working) + sums).to_dtype(self.dtype()))?;
-            dst.put_(0, &distinct, &updated)
-        })
+    pub(crate) async fn index_add_async(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
+        let (dim, list, dst) =
+            (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?, self.at_least_1d()?);
+        self.device().check_same(source.device())?;
+        self.check_write(source.dtype(), self.shape())?;
+        let (mut needed, size, count) = (PerDim::from_slice(dst.shape()), dst.shape()[dim], list.numel());
+        needed[dim] = count;
+        if source.at_least_1d()?.shape() != &needed[..] {
+            bail!(
+                Shape,
+                "{count} indices into dimension {dim} need a source of shape {needed:?}, not {:?}",
+                source.shape()
+            );
+        }
+        check_count(count, "indices")?;
+        let Checked { indices: list, were_valid } = Checked::new(self, dim, &list).await?;
+        if source.numel() == 0 {
+            return Ok(());
+        }
+
+        let (order, sorted) =
+            Keys::below(&linear(&[(&list, 1)], 0, count, dtype_for(size), self.device())?, size)?.sorted()?;
+        let (dst, working) = (dst.movedim(dim, 0)?, self.dtype().working());
+        let terms = source.at_least_1d()?.movedim(dim, 0)?.taken(0, &order)?.to_dtype(working)?;
+        // Which slices to read, which to write, and what to add to them. A scatter skips the index -1.
+        let (read, written, sums) = match were_valid {
+            None => Segments::sum_by_key(&sorted, &terms).await.map(|(keys, sums)| (keys.alias(), keys, sums))?,
+            Some(were_valid) => {
+                let (keys, sums) = Segments::sum_by_key_padded(&sorted, &terms, size).await?;
+                (keys.maximum(0)?, were_valid.where_cond(keys, -1).packed()?, sums)
+            }
+        };
+        drop(terms);
+        let updated = dst.taken(0, &read)?;
+        updated.assign((updated.expr().to_dtype(working) + sums).to_dtype(self.dtype()))?;
+        dst.put_(0, &written, &updated)
     }
 
     /// The indices of the elements that are not zero, as i64 `[count, rank]` in row-major order. NaN is not zero.
@@ -108,19 +119,21 @@ impl Tensor {
     /// It waits for the device, to learn the count.
     #[track_caller]
     pub fn nonzero(&self) -> Result<Self> {
-        self.device().call("nonzero", || {
-            let (count, coordinates) = self.support()?;
-            let result = Self::unwritten(Layout::of(&[count, self.rank()])?, DType::I64, self.device())?;
-            for (dim, list) in coordinates.iter().enumerate() {
-                result.select(1, dim)?.assign(list.expr().to_dtype(DType::I64))?;
-            }
-            Ok(result)
-        })
+        self.device().block_on("nonzero", self.nonzero_async())
+    }
+
+    pub(crate) async fn nonzero_async(&self) -> Result<Self> {
+        let (count, coordinates) = self.support().await?;
+        let result = Self::unwritten(Layout::of(&[count, self.rank()])?, DType::I64, self.device())?;
+        for (dim, list) in coordinates.iter().enumerate() {
+            result.select(1, dim)?.assign(list.expr().to_dtype(DType::I64))?;
+        }
+        Ok(result)
     }
 
     /// How many elements are not zero, and their coordinates.
-    pub(crate) fn support(&self) -> Result<(usize, Vec<Self>)> {
-        let marks = Marks::of(self.expr().to_dtype(DType::Bool))?;
+    pub(crate) async fn support(&self) -> Result<(usize, Vec<Self>)> {
+        let marks = Marks::of(self.expr().to_dtype(DType::Bool)).await?;
         Ok((marks.count, unravel(marks.places()?, self.shape())?))
     }
 
@@ -134,19 +147,5 @@ impl Tensor {
             bail!(Shape, "the index has shape {:?}, and must be a vector, of one element for a scalar", index.shape());
         }
         index.at_least_1d()
-    }
-
-    fn check_indices(&self, dim: usize, index: &Self) -> Result<()> {
-        self.device().check_same(index.device())?;
-        check_dtype(index, "indices")?;
-        let size = self.shape().get(dim).copied().unwrap_or(1);
-        if let Some(Outlier { place, value }) = Outlier::first(index, size)? {
-            bail!(
-                Index,
-                "index {value}, at {place:?}, is outside dimension {dim} of shape {:?}, whose size is {size}",
-                self.shape()
-            );
-        }
-        Ok(())
     }
 }

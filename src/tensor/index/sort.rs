@@ -2,8 +2,8 @@
 
 use super::{Keys, Marks, list, unravel};
 use crate::{
-    backends::Backend,
     base::{args::Int, dtype::DType::I64, error::Result, layout},
+    runtime::capture,
     tensor::Tensor,
 };
 
@@ -37,24 +37,28 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sort(&self, dim: impl Int, descending: bool) -> Result<(Self, Self)> {
-        self.device().call("sort", || {
-            let (dim, indices) = (layout::dim_of(dim.wide(), self.shape())?, self.argsort(dim, descending)?);
-            Ok((self.at_least_1d()?.gathered(dim, &indices.at_least_1d()?)?.view(self.shape())?, indices))
-        })
+        self.device().block_on("sort", self.sort_async(dim, descending))
+    }
+
+    pub(crate) async fn sort_async(&self, dim: impl Int, descending: bool) -> Result<(Self, Self)> {
+        let (dim, indices) = (layout::dim_of(dim.wide(), self.shape())?, self.argsort_async(dim, descending).await?);
+        Ok((self.at_least_1d()?.gathered(dim, &indices.at_least_1d()?)?.view(self.shape())?, indices))
     }
 
     /// The indices of [`sort`](Self::sort) alone.
     #[track_caller]
     pub fn argsort(&self, dim: impl Int, descending: bool) -> Result<Self> {
-        self.device().call("argsort", || {
-            let dim = layout::dim_of(dim.wide(), self.shape())?;
-            let rows = self.at_least_1d()?.movedim(dim, -1)?;
-            let keys = Keys::of_values(&rows, rows.shape()[rows.rank() - 1], descending)?;
-            // Only the CPU has nothing to wait for.
-            let keys = if self.device().backend() == Backend::Cpu { keys.narrowed()? } else { keys };
-            let order = keys.order(None)?.view(rows.shape())?.movedim(-1, dim)?;
-            order.expr().to_dtype(I64).packed()?.view(self.shape())
-        })
+        self.device().block_on("argsort", self.argsort_async(dim, descending))
+    }
+
+    pub(crate) async fn argsort_async(&self, dim: impl Int, descending: bool) -> Result<Self> {
+        let dim = layout::dim_of(dim.wide(), self.shape())?;
+        let rows = self.at_least_1d()?.movedim(dim, -1)?;
+        let keys = Keys::of_values(&rows, rows.shape()[rows.rank() - 1], descending)?;
+        let narrows = self.device().target().reads_cheaply() && !capture::is_on();
+        let keys = if narrows { keys.narrowed().await? } else { keys };
+        let order = keys.order(None)?.view(rows.shape())?.movedim(-1, dim)?;
+        order.expr().to_dtype(I64).packed()?.view(self.shape())
     }
 
     /// The distinct values of all elements, rising. It waits for the device, to learn how many there are.
@@ -62,10 +66,12 @@ impl Tensor {
     /// As in PyTorch, each NaN is distinct. Of the two zeros, the one that comes first stands for both.
     #[track_caller]
     pub fn unique(&self) -> Result<Self> {
-        self.device().call("unique", || {
-            let (order, runs) = self.equal_runs()?;
-            self.elements(order.taken(0, &runs.places()?)?)
-        })
+        self.device().block_on("unique", self.unique_async())
+    }
+
+    pub(crate) async fn unique_async(&self) -> Result<Self> {
+        let (order, runs) = self.equal_runs().await?;
+        self.elements(order.taken(0, &runs.places()?)?)
     }
 
     /// [`unique`](Self::unique), with the first indices, the inverse and the counts.
@@ -81,25 +87,27 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn unique_all(&self) -> Result<Unique> {
-        self.device().call("unique_all", || {
-            let (order, runs) = self.equal_runs()?;
-            let (firsts, counts) = (order.taken(0, &runs.places()?)?, runs.lengths()?.to_dtype(I64).packed()?);
-            let ordinals = list(self.numel(), runs.ordinals.dtype(), self.device())?;
-            ordinals.put_(0, &order, &runs.ordinals)?;
-            drop((order, runs));
-            let inverse = (ordinals - 1).to_dtype(I64).packed()?.view(self.shape())?;
-            Ok(Unique { indices: firsts.to_dtype(I64)?, values: self.elements(firsts)?, inverse, counts })
-        })
+        self.device().block_on("unique_all", self.unique_all_async())
+    }
+
+    pub(crate) async fn unique_all_async(&self) -> Result<Unique> {
+        let (order, runs) = self.equal_runs().await?;
+        let (firsts, counts) = (order.taken(0, &runs.places()?)?, runs.lengths()?.to_dtype(I64).packed()?);
+        let ordinals = list(self.numel(), runs.ordinals.dtype(), self.device())?;
+        ordinals.put_(0, &order, &runs.ordinals)?;
+        drop((order, runs));
+        let inverse = (ordinals - 1).to_dtype(I64).packed()?.view(self.shape())?;
+        Ok(Unique { indices: firsts.to_dtype(I64)?, values: self.elements(firsts)?, inverse, counts })
     }
 
     /// The order of all elements, and the runs of equal ones in it.
-    fn equal_runs(&self) -> Result<(Self, Marks)> {
-        let (order, keys) = Keys::of_values(self, self.numel(), false)?.narrowed()?.sorted()?;
+    async fn equal_runs(&self) -> Result<(Self, Marks)> {
+        let (order, keys) = Keys::of_values(self, self.numel(), false)?.narrowed().await?.sorted()?;
         let [earlier, later] = keys.neighbours()?;
         let differs = Keys::nan(self.dtype())
             .into_iter()
             .fold(later.expr().ne(earlier), |differs, nan| differs.logical_or(later.expr().eq(nan)));
-        Ok((order, Marks::of_runs(&keys, differs)?))
+        Ok((order, Marks::of_runs(&keys, differs).await?))
     }
 
     /// The elements with these row-major numbers.

@@ -29,11 +29,21 @@ static GPU: Mutex<Option<Gpu>> = Mutex::new(None);
 thread_local! {
     /// How often this thread has pushed the context. Being plain, it outlasts the thread's destructors.
     static PUSHES: Cell<usize> = const { Cell::new(0) };
+    /// How many calls of the driver this thread has made.
+    static CALLS: Cell<u64> = const { Cell::new(0) };
     /// This thread's last fault, so that `cuGetErrorString` can tell all of it.
     static LAST: RefCell<CString> = RefCell::default();
 }
 
+/// No real driver has this function. It tells the library that the device is simulated, and lets a test count calls.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuda_sim_calls() -> u64 {
+    CALLS.get()
+}
+
+/// Ends every call of the driver.
 fn status(result: Result<()>) -> u32 {
+    CALLS.set(CALLS.get() + 1);
     let Err(fault) = result else { return 0 };
     let message = CString::new(format!("cuda-sim: {}", fault.message)).unwrap_or_default();
     // While the thread ends there is nowhere to keep it, and the fault is sticky anyway.
@@ -203,6 +213,22 @@ pub extern "C" fn cuEventRecord(event: usize, stream: usize) -> u32 {
     in_context(|gpu| unsafe { gpu.enqueue(stream, Command::Record(event)) })
 }
 
+/// An event that is not ready is no fault, so that answer is not sticky.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuEventQuery(event: usize) -> u32 {
+    let mut is_passed = true;
+    let status = in_context(|gpu| put(&mut is_passed, gpu.query_event(event)?));
+    if is_passed { status } else { Status::NotReady as u32 }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuEventSynchronize(event: usize) -> u32 {
+    in_context(|gpu| {
+        while !gpu.query_event(event)? {}
+        Ok(())
+    })
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn cuEventElapsedTime(milliseconds: &mut f32, start: usize, end: usize) -> u32 {
     in_context(|gpu| put(milliseconds, gpu.elapsed(start, end)?))
@@ -292,19 +318,82 @@ pub unsafe extern "C" fn cuLaunchKernel(
     separate_params: *const *const u8,
     extra: *const *const u8,
 ) -> u32 {
-    in_context(|gpu| {
+    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    let params = KernelParams { function, grid, block, dynamic_shared, separate_params, extra };
+    // SAFETY: `extra` is as the API describes, and a launch keeps no host memory.
+    in_context(|gpu| unsafe { gpu.enqueue(stream, Command::Launch(params.launch()?)) })
+}
+
+/// The start of `CUDA_KERNEL_NODE_PARAMS_v2`. The rest is ignored when there is a function.
+#[repr(C)]
+pub struct KernelParams {
+    pub function: usize,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub dynamic_shared: u32,
+    pub separate_params: *const *const u8,
+    pub extra: *const *const u8,
+}
+
+impl KernelParams {
+    unsafe fn launch(&self) -> Result<Launch> {
+        let Self { function, grid, block, dynamic_shared, separate_params, extra } = *self;
         if !separate_params.is_null() || extra.is_null() {
             bail!(NotSupported, "pass the parameters as one block in `extra`, so that their size can be checked");
         }
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        // SAFETY: `extra` is as the API describes, and a launch keeps no host memory.
-        unsafe {
-            gpu.enqueue(
-                stream,
-                Command::Launch(Launch { function, grid, block, dynamic_shared, params: parameter_block(extra)? }),
-            )
-        }
+        // SAFETY: `extra` is as the API describes.
+        Ok(Launch { function, grid, block, dynamic_shared, params: unsafe { parameter_block(extra) }? })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGraphCreate(graph: &mut usize, _flags: u32) -> u32 {
+    in_context(|gpu| put(graph, gpu.create_graph()))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuGraphAddKernelNode_v2(
+    node: &mut usize,
+    graph: usize,
+    dependencies: *const usize,
+    count: usize,
+    params: &KernelParams,
+) -> u32 {
+    // SAFETY: the API asks the same of its caller.
+    in_context(|gpu| unsafe {
+        let dependencies = if count == 0 { &[] } else { slice::from_raw_parts(dependencies, count) };
+        put(node, gpu.add_kernel_node(graph, dependencies, params.launch()?)?)
     })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGraphInstantiateWithFlags(executable: &mut usize, graph: usize, _flags: u64) -> u32 {
+    in_context(|gpu| put(executable, gpu.instantiate(graph)?))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuGraphExecKernelNodeSetParams_v2(
+    executable: usize,
+    node: usize,
+    params: &KernelParams,
+) -> u32 {
+    // SAFETY: the API asks the same of its caller.
+    in_context(|gpu| gpu.set_kernel_node(executable, node, unsafe { params.launch() }?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGraphLaunch(executable: usize, stream: usize) -> u32 {
+    in_context(|gpu| gpu.launch_graph(executable, stream))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGraphExecDestroy(executable: usize) -> u32 {
+    in_context(|gpu| gpu.destroy_executable(executable))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuGraphDestroy(graph: usize) -> u32 {
+    in_context(|gpu| gpu.destroy_graph(graph))
 }
 
 /// Copies the block that a list of keys and values describes.

@@ -13,6 +13,7 @@ use crate::{
     Settings,
     exec::{self, Traffic},
     fault::{Fault, Result, Status, bail, fault},
+    graph::Graph,
     memory::{Clock, Memory},
     ptx::{self, Image, Kernel, Module},
 };
@@ -25,6 +26,7 @@ const MAX_SHARED: u64 = 48 << 10;
 /// A real queue is finite too: a caller that never waits is made to.
 const MAX_QUEUED: usize = 1024;
 
+#[derive(Clone)]
 pub struct Launch {
     pub function: usize,
     pub grid: [u32; 3],
@@ -59,7 +61,11 @@ pub struct Gpu {
     streams: Vec<VecDeque<Command>>,
     /// When the stream passed each event, by the host's clock, which times the interpreter and no GPU.
     events: HashMap<usize, Option<Instant>>,
-    last_event: usize,
+    /// Graphs that are being built, and executable ones with the graph that each was made from.
+    graphs: HashMap<usize, Graph>,
+    executables: HashMap<usize, (usize, Graph)>,
+    /// Of any event or graph.
+    last_handle: usize,
     clock: Clock,
     random: fastrand::Rng,
     sticky: Option<Fault>,
@@ -77,7 +83,9 @@ impl Gpu {
             functions: Vec::new(),
             streams: vec![VecDeque::new()],
             events: HashMap::new(),
-            last_event: 0,
+            graphs: HashMap::new(),
+            executables: HashMap::new(),
+            last_handle: 0,
             clock: Clock::default(),
             sticky: None,
         }
@@ -154,9 +162,78 @@ impl Gpu {
     }
 
     pub fn create_event(&mut self) -> usize {
-        self.last_event += 1;
-        self.events.insert(self.last_event, None);
-        self.last_event
+        self.last_handle += 1;
+        self.events.insert(self.last_handle, None);
+        self.last_handle
+    }
+
+    /// Whether no stream has the event still ahead of it. Each call first runs one command of such a stream, as a GPU
+    /// would go on while the host polls.
+    pub fn query_event(&mut self, event: usize) -> Result<bool> {
+        self.event(event)?;
+        let is_ahead = |queue: &VecDeque<Command>| {
+            queue.iter().any(|command| matches!(command, Command::Record(own) if *own == event))
+        };
+        if let Some(command) = self.streams.iter_mut().find(|queue| is_ahead(queue)).and_then(VecDeque::pop_front) {
+            self.execute(command)?;
+        }
+        Ok(!self.streams.iter().any(is_ahead))
+    }
+
+    pub fn create_graph(&mut self) -> usize {
+        self.last_handle += 1;
+        self.graphs.insert(self.last_handle, Graph::default());
+        self.last_handle
+    }
+
+    /// A node's handle has its graph's in the upper half, and its place in the lower.
+    pub fn add_kernel_node(&mut self, graph: usize, dependencies: &[usize], launch: Launch) -> Result<usize> {
+        self.check_launch(&launch)?;
+        let dependencies = dependencies.iter().map(|node| node ^ (graph << 32)).collect();
+        Ok((graph << 32) | self.graph(graph)?.add(launch, dependencies)?)
+    }
+
+    pub fn instantiate(&mut self, graph: usize) -> Result<usize> {
+        let copy = self.graph(graph)?.clone();
+        self.last_handle += 1;
+        self.executables.insert(self.last_handle, (graph, copy));
+        Ok(self.last_handle)
+    }
+
+    /// It changes later launches alone. The graph that the node was added to must still exist.
+    pub fn set_kernel_node(&mut self, executable: usize, node: usize, launch: Launch) -> Result<()> {
+        self.check_launch(&launch)?;
+        let origin = self.executable(executable)?.0;
+        self.graph(origin)?;
+        self.executable(executable)?.1.set(node ^ (origin << 32), launch)
+    }
+
+    pub fn launch_graph(&mut self, executable: usize, stream: usize) -> Result<()> {
+        let mut random = self.random.fork();
+        let launches = self.executable(executable)?.1.schedule(&mut random);
+        // SAFETY: a launch keeps no host memory.
+        launches.into_iter().try_for_each(|launch| unsafe { self.enqueue(stream, Command::Launch(launch)) })
+    }
+
+    pub fn destroy_graph(&mut self, graph: usize) -> Result<()> {
+        self.graphs.remove(&graph).map(drop).ok_or_else(|| fault!(InvalidValue, "no such graph"))
+    }
+
+    pub fn destroy_executable(&mut self, executable: usize) -> Result<()> {
+        self.executables.remove(&executable).map(drop).ok_or_else(|| fault!(InvalidValue, "no such executable graph"))
+    }
+
+    fn graph(&mut self, graph: usize) -> Result<&mut Graph> {
+        self.graphs.get_mut(&graph).ok_or_else(|| fault!(InvalidValue, "no such graph"))
+    }
+
+    fn executable(&mut self, executable: usize) -> Result<&mut (usize, Graph)> {
+        self.executables.get_mut(&executable).ok_or_else(|| fault!(InvalidValue, "no such executable graph"))
+    }
+
+    fn check_launch(&self, launch: &Launch) -> Result<()> {
+        let kernel = self.kernel(launch)?;
+        check_limits(&kernel, launch).map_err(|fault| fault.at(format_args!("kernel {}", kernel.name)))
     }
 
     pub fn destroy_event(&mut self, event: usize) -> Result<()> {
@@ -179,10 +256,7 @@ impl Gpu {
     /// The host memory of a copy or a function stays valid, and is not otherwise used, until the stream is waited for.
     pub unsafe fn enqueue(&mut self, stream: usize, command: Command) -> Result<()> {
         match &command {
-            Command::Launch(launch) => {
-                let kernel = self.kernel(launch)?;
-                check_limits(&kernel, launch).map_err(|fault| fault.at(format_args!("kernel {}", kernel.name)))?;
-            }
+            Command::Launch(launch) => self.check_launch(launch)?,
             // Later allocations may count on this memory, as they can in a real pool.
             Command::Free(address) => self.retire(*address)?,
             Command::Record(event) => *self.event(*event)? = None,

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`driver`] | the C entry points |
 //! | `gpu` | one device: modules, streams, launch limits and sticky faults |
+//! | `graph` | kernel nodes and their dependencies |
 //! | `ptx` | from a cubin or PTX text to decoded kernels |
 //! | `exec` | threads, barriers, shuffles and memory traffic |
 //! | `memory` | lazy pages that know who wrote and read each byte |
@@ -14,6 +15,7 @@ pub mod driver;
 mod exec;
 mod fault;
 mod gpu;
+mod graph;
 mod memory;
 mod ptx;
 mod settings;

@@ -1,8 +1,10 @@
 //! Workloads of dense f32 tensors.
 
+use std::cell::RefCell;
+
 use lockstride::{DType, Device, Generator, Result, Tensor};
 
-use super::workload::{Inputs, Problem, Sum, Workload};
+use super::workload::{Call, Inputs, Problem, Sum, Workload};
 
 const TINY_OPS: usize = 1000;
 
@@ -78,6 +80,22 @@ fn random(name: &str, len: usize, is_normal: bool) -> Workload {
             expected: Box::new(move |at| Sum { value: wide[at], magnitude: if is_normal { 40.0 } else { 1.0 } }),
         })
     })
+}
+
+/// A chain of additions of 16 elements, where the time of a call is all overhead.
+fn tiny_ops(name: &str, is_replayed: bool) -> Workload {
+    let chain = |x: &Tensor, y: &Tensor| (0..TINY_OPS).try_fold(x.alias(), |sum, _| sum.add(y));
+    let eager = of_pair(name, [vec![16], vec![16]], [16, TINY_OPS * 48], chain, |x, y, at| {
+        Sum::exactly((0..TINY_OPS).fold(x[at] as f32, |sum, _| sum + y[at] as f32).into())
+    });
+    if !is_replayed {
+        return eager;
+    }
+    let stage = move |inputs: Vec<Tensor>| -> Result<Call> {
+        let recording = RefCell::new(inputs[0].device().capture(|| chain(&inputs[0], &inputs[1]))?);
+        Ok(Box::new(move || recording.borrow_mut().replay()?.copy()))
+    };
+    Workload { name: eager.name, make: Box::new(move || Ok(Problem { stage: Box::new(stage), ..(eager.make)()? })) }
 }
 
 pub fn workloads(small: bool) -> Vec<Workload> {
@@ -188,12 +206,7 @@ pub fn workloads(small: bool) -> Vec<Workload> {
                 expected: Box::new(move |at| exactly(sorted[at])),
             })
         }),
-        of_pair(
-            "1000-tiny-ops",
-            [vec![16], vec![16]],
-            [16, TINY_OPS * 48],
-            |x, y| (0..TINY_OPS).try_fold(x.alias(), |sum, _| sum.add(y)),
-            move |x, y, at| exactly((0..TINY_OPS).fold(x[at] as f32, |sum, _| sum + y[at] as f32).into()),
-        ),
+        tiny_ops("1000-tiny-ops", false),
+        tiny_ops("1000-tiny-ops/replayed", true),
     ]
 }

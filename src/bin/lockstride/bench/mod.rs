@@ -12,10 +12,7 @@ mod workload;
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use lockstride::{
-    Device,
-    internal::{is_simulated, save},
-};
+use lockstride::{Device, internal::save};
 
 use self::{report::Report, workload::Workload};
 use crate::{
@@ -87,7 +84,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         return Ok(ExitCode::SUCCESS);
     }
     let device = args.device.map_or_else(Device::best, Choice::open)?;
-    if is_simulated(&device) && !args.check_only {
+    if device.info().is_simulated && !args.check_only {
         return Err(format!("{device} is a simulator, whose times are no speed. `--check-only` runs on it").into());
     }
 

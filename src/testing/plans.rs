@@ -1,45 +1,58 @@
 //! The planner's choices, and a sample of its kernels for the checks on compiled code.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
 pub(crate) use super::workload::philox_vectors;
-use super::{
-    Kernel, Launch, Limits, Pattern,
-    workload::{banded, workload},
-};
+use super::workload::{banded, workload};
 use crate::{
     Backend, DType, Device, ErrorKind, Result, Tensor,
-    backends::{self, executor::Executor},
-    ir::{Buffer, Op},
+    backends::{
+        self,
+        executor::{Driver, Executor, Fence, Graph, HostExecutor, KernelExecutor, Properties, Sink, TimestampQuery},
+    },
+    base::error::bail,
+    ir::{Buffer, split::Cost},
     observe::copies,
+    plan::{
+        Plan, Submission,
+        gpu::{Binding, Code, Kernel, Limits, Pattern},
+    },
 };
 
-const ROOMY: Limits = Limits { window_bytes: 1 << 27, window_alignment: 256, groups: 65_535, gpu_shaped: true };
+pub(crate) const ROOMY: Limits = Limits {
+    window_bytes: 1 << 27,
+    window_alignment: 256,
+    groups: 65_535,
+    gpu_shaped: true,
+    budget: Cost { steps: 512, inlined_steps: 8000 },
+};
 
-/// Has work planned as for a GPU backend, checks and notes each plan, and lets another executor do the work.
-pub(crate) struct Watched {
-    inner: Box<dyn Executor>,
+/// Has work planned as for a GPU backend, checks and notes each plan, and lets a host executor do the work.
+struct Watched {
+    inner: Box<dyn HostExecutor>,
     limits: Limits,
     log: Arc<Mutex<Log>>,
 }
 
 #[derive(Default)]
-struct Log {
-    kernels: Vec<Arc<Kernel>>,
+pub(crate) struct Log {
+    pub kernels: Vec<Arc<Kernel>>,
     allocations: usize,
+    /// The address of each submission's plan.
+    plans: Vec<usize>,
 }
 
-impl Watched {
-    pub(crate) fn new(inner: Box<dyn Executor>, limits: Limits) -> Self {
-        Self { inner, limits, log: Arc::default() }
-    }
+/// An executor that plans within `limits` and lets `inner` do the work, and the log that it keeps.
+pub(crate) fn watched(inner: Executor, limits: Limits) -> (Executor, Arc<Mutex<Log>>) {
+    let (Executor::Host(inner), log) = (inner, Arc::default()) else { panic!("it must interpret ops") };
+    (Executor::Kernels(Box::new(Watched { inner, limits, log: Arc::clone(&log) })), log)
 }
 
-impl Executor for Watched {
-    fn limits(&self) -> Option<Limits> {
-        Some(self.limits)
+impl Driver for Watched {
+    fn properties(&self) -> Properties {
+        Properties::NATIVE
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -55,16 +68,12 @@ impl Executor for Watched {
         self.inner.read(buffer, offset, data)
     }
 
-    fn run(&mut self, op: &Op<'_>, launches: &[Launch<'_>]) -> Result<()> {
-        for launch in launches {
-            assert!((1..=self.limits.groups).contains(&launch.groups));
-            for window in &launch.windows {
-                assert!(window.bytes.len() <= self.limits.window_bytes && window.bytes.end <= window.buffer.bytes());
-                assert!(window.bytes.start.is_multiple_of(self.limits.window_alignment));
-            }
-            self.log.lock().kernels.extend(launch.code.own());
-        }
-        self.inner.run(op, launches)
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        self.inner.stream(buffer, bytes, sink)
+    }
+
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        self.inner.copy(from, to)
     }
 
     fn wait(&mut self) -> Result<()> {
@@ -72,10 +81,59 @@ impl Executor for Watched {
     }
 }
 
-fn watch(inner: Box<dyn Executor>, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
-    let watched = Watched::new(inner, limits);
-    let log = Arc::clone(&watched.log);
-    let device = Device::from_executor(Device::list(Backend::Cpu).unwrap().remove(0), Box::new(watched));
+impl KernelExecutor for Watched {
+    fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
+        let mut log = self.log.lock();
+        log.plans.push(std::ptr::from_ref::<Plan>(submission.plan).addr());
+        for launch in &submission.plan.launches {
+            assert!((1..=self.limits.groups).contains(&launch.groups));
+            for Binding { slot, bytes } in &launch.bindings {
+                assert!(bytes.len() <= self.limits.window_bytes && bytes.end <= submission.buffers[*slot].bytes());
+                assert!(bytes.start.is_multiple_of(self.limits.window_alignment));
+            }
+            if let Code::Own(kernel) = &launch.code {
+                log.kernels.push(Arc::clone(kernel));
+            }
+        }
+        submission.with_op(|op| self.inner.run(op))
+    }
+
+    fn compile(&mut self, _: Submission<'_>, _: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
+        self.submit(submission).map(|()| None)
+    }
+
+    fn read_times(&mut self, _: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
+        Ok(Vec::new())
+    }
+
+    fn fence(&mut self) -> Result<Fence> {
+        Ok(Box::new(()))
+    }
+
+    fn has_passed(&mut self, _: &Fence, _: bool) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn instantiate(&mut self, _: &[Submission<'_>]) -> Result<Graph> {
+        bail!(Unsupported, "this executor only watches plans")
+    }
+
+    fn replay(&mut self, _: &Graph, _: &[(usize, Submission<'_>)]) -> Result<()> {
+        unreachable!("it makes no graph")
+    }
+}
+
+fn watch(inner: Executor, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
+    let (executor, log) = watched(inner, limits);
+    let device = Device::from_executor(Device::list(Backend::Cpu).unwrap().remove(0), executor);
     device.set_cache_limit(Some(0));
     (device, log)
 }
@@ -176,6 +234,32 @@ fn a_new_size_or_scalar_is_the_same_kernel() {
     let kernels = |len, factor: f64| planned(ROOMY, DType::F32, len, |flat| flat.mul(factor)).unwrap().kernels;
     assert_eq!(kernels(8, 2.), kernels(4000, -0.1));
     assert!(matches!(&kernels(8, 2.)[..], [kernel] if matches!(kernel.pattern, Pattern::Map { .. })));
+}
+
+#[test]
+fn a_plan_serves_every_op_that_differs_only_in_buffers_and_numbers() {
+    /// For each op, the first that had its plan.
+    fn firsts(work: impl FnOnce(Tensor) -> Result<()>) -> Vec<usize> {
+        let plans = planned(ROOMY, DType::F32, 64, work).unwrap().plans;
+        plans.iter().map(|plan| plans.iter().position(|first| first == plan).unwrap()).collect()
+    }
+    assert_eq!(firsts(|x| x.mul(2.0)?.mul(3.0)?.mul(-1).map(drop)), [0, 0, 0]);
+    let part = |x: &Tensor, start| x.narrow(0, start, 8)?.mul(2.0).map(drop);
+    assert_eq!(firsts(|x| [0, 1, 0, 1].into_iter().try_for_each(|start| part(&x, start))), [0, 1, 0, 1], "alignment");
+    let shared = |x: Tensor| {
+        let y = x.mul(2.0)?;
+        x.assign(&x * 2.0)?;
+        y.assign(&x * 2.0)
+    };
+    assert_eq!(firsts(shared), [0, 1, 0], "which operands share a buffer");
+
+    let products = |flat: Tensor| {
+        let matrices = [[3, 5], [6, 2], [3, 6]].map(|lengths| banded(&lengths, 1, 8, &flat).unwrap());
+        let x = flat.view([8, 8])?;
+        matrices.iter().chain(&matrices).try_for_each(|matrix| matrix.matmul(&x).map(drop))
+    };
+    let &[.., first, same_work, more_entries] = &firsts(products)[..] else { unreachable!() };
+    assert!(first == same_work && first != more_entries, "a pattern's shape of work");
 }
 
 /// The kernels of a product with a batch of rows of these lengths, once it has been compressed.

@@ -1,0 +1,87 @@
+//! A recording on CUDA: a graph with one chain of kernel nodes, which one call of the driver launches.
+
+use std::{ptr, sync::Arc};
+
+use cudarc::driver::sys;
+
+use super::{driver::Context, launcher::Launcher};
+use crate::{base::error::Result, plan::Submission};
+
+pub(super) struct Graph {
+    context: Arc<Context>,
+    /// A node's parameters are changed through the graph that it was added to, so that is kept too.
+    template: sys::CUgraph,
+    executable: sys::CUgraphExec,
+    /// Those of each step.
+    nodes: Vec<Vec<sys::CUgraphNode>>,
+}
+
+// SAFETY: a graph belongs to its context and not to a thread, and it is used only under its device's lock.
+unsafe impl Send for Graph {}
+// SAFETY: as above.
+unsafe impl Sync for Graph {}
+
+impl Graph {
+    /// The steps' kernels have been loaded.
+    pub(super) fn new(context: &Arc<Context>, launcher: &Launcher, steps: &[Submission<'_>]) -> Result<Self> {
+        let (template, executable) = (ptr::null_mut(), ptr::null_mut());
+        let mut graph = Self { context: Arc::clone(context), template, executable, nodes: Vec::new() };
+        // SAFETY: the pointer is valid.
+        context.enter("cuGraphCreate", || unsafe { sys::cuGraphCreate(&mut graph.template, 0) }.result())?;
+        context.enter("cuGraphAddKernelNode", || {
+            let mut last = Vec::new();
+            for &step in steps {
+                let mut nodes = Vec::new();
+                for launch in &step.plan.launches {
+                    let mut node = ptr::null_mut();
+                    // SAFETY: the pointers are valid, and the driver copies the parameters.
+                    let add = |params: &_| unsafe {
+                        sys::cuGraphAddKernelNode_v2(&mut node, graph.template, last.as_ptr(), last.len(), params)
+                    };
+                    launcher.describe(step, launch, add).result()?;
+                    last = vec![node];
+                    nodes.push(node);
+                }
+                graph.nodes.push(nodes);
+            }
+            Ok(())
+        })?;
+        // SAFETY: the pointer is valid, and the graph is alive.
+        let instantiate =
+            || unsafe { sys::cuGraphInstantiateWithFlags(&mut graph.executable, graph.template, 0) }.result();
+        context.enter("cuGraphInstantiate", instantiate)?;
+        Ok(graph)
+    }
+
+    /// New parameters hold for later launches of the graph, and not for one that is already queued.
+    pub(super) fn launch(&self, launcher: &Launcher, changed: &[(usize, Submission<'_>)]) -> Result<()> {
+        self.context.enter("cuGraphLaunch", || {
+            for &(at, step) in changed {
+                for (launch, &node) in step.plan.launches.iter().zip(&self.nodes[at]) {
+                    // SAFETY: the node is this graph's, and the driver copies the parameters.
+                    launcher.describe(step, launch, |params| unsafe {
+                        sys::cuGraphExecKernelNodeSetParams_v2(self.executable, node, params).result()
+                    })?;
+                }
+            }
+            // SAFETY: as for each launch. The recording keeps the buffers, and they are freed in stream order.
+            unsafe { sys::cuGraphLaunch(self.executable, self.context.stream) }.result()
+        })
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses them again, and the driver keeps a graph until its queued launches are done.
+        let destroyed = self.context.enter("cuGraphDestroy", || unsafe {
+            if !self.executable.is_null() {
+                sys::cuGraphExecDestroy(self.executable).result()?;
+            }
+            if self.template.is_null() { Ok(()) } else { sys::cuGraphDestroy(self.template).result() }
+        });
+        // A fault that gets here is sticky, so the next call reports it.
+        if let Err(why) = destroyed {
+            log::debug!("{why}");
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The numbers that an op gets at run time. They are no part of its plan, so new ones compile and plan nothing.
+
+use std::{ops::Deref, sync::Arc};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::base::{dtype::DType, error::Result, literal::Literal};
+
+/// A number that can change between the replays of a recording: a user's `Scalar`, or the state of a generator.
+#[derive(Clone, Debug)]
+pub(crate) struct Variable(Arc<Mutex<Literal>>);
+
+impl Variable {
+    pub(crate) fn new(value: Literal) -> Self {
+        Self(Arc::new(Mutex::new(value)))
+    }
+
+    pub(crate) fn get(&self) -> Literal {
+        *self.0.lock()
+    }
+
+    pub(crate) fn set(&self, value: Literal) {
+        *self.0.lock() = value;
+    }
+}
+
+/// The bits of some numbers, as a slice, and the variables that some of them were read from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Numbers {
+    bits: SmallVec<[u64; 4]>,
+    /// Each with its place among the bits, and the dtype that it takes there.
+    variables: Vec<(usize, Variable, DType)>,
+}
+
+impl Numbers {
+    pub(crate) fn push(&mut self, bits: u64) {
+        self.bits.push(bits);
+    }
+
+    /// Adds the value that a variable has now. It fails if `dtype` cannot hold that.
+    pub(crate) fn push_variable(&mut self, variable: &Variable, dtype: DType) -> Result<()> {
+        let bits = variable.get().to_bits(dtype)?;
+        self.variables.push((self.bits.len(), variable.clone(), dtype));
+        self.bits.push(bits);
+        Ok(())
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        let first = self.bits.len();
+        self.variables
+            .extend(other.variables.iter().map(|(at, variable, dtype)| (first + at, variable.clone(), *dtype)));
+        self.bits.extend_from_slice(other);
+    }
+
+    /// The numbers at some places, in that order.
+    pub(crate) fn select(&self, places: &[usize]) -> Self {
+        let variable = |(new, old): (usize, &usize)| {
+            let found = self.variables.binary_search_by_key(old, |&(at, ..)| at).ok()?;
+            Some((new, self.variables[found].1.clone(), self.variables[found].2))
+        };
+        Self {
+            bits: places.iter().map(|&at| self.bits[at]).collect(),
+            variables: places.iter().enumerate().filter_map(variable).collect(),
+        }
+    }
+
+    pub(crate) fn has_variables(&self) -> bool {
+        !self.variables.is_empty()
+    }
+
+    /// Reads the variables again, and tells whether any bits changed. If a dtype cannot hold its value, none do.
+    pub(crate) fn refresh(&mut self) -> Result<bool> {
+        let mut bits = self.bits.clone();
+        for (at, variable, dtype) in &self.variables {
+            bits[*at] = variable.get().to_bits(*dtype)?;
+        }
+        Ok(std::mem::replace(&mut self.bits, bits) != self.bits)
+    }
+}
+
+impl From<&[u64]> for Numbers {
+    fn from(bits: &[u64]) -> Self {
+        Self { bits: SmallVec::from_slice(bits), variables: Vec::new() }
+    }
+}
+
+impl Deref for Numbers {
+    type Target = [u64];
+
+    fn deref(&self) -> &[u64] {
+        &self.bits
+    }
+}

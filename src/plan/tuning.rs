@@ -1,0 +1,74 @@
+//! The choices by which composite ops suit a kind of device. None of them changes a result.
+
+use super::gpu::{BINS, Limits};
+use crate::ir::{Softmax, split::Cost};
+
+/// Up to this many keys, comparing every pair is less work than the passes of a radix sort.
+pub(crate) const SHORT_SORT: usize = 32;
+
+/// The CPU's widest digit, whose bins' last lines still fit its cache, and the keys that one of its threads takes.
+const HOST_DIGIT: u32 = 11;
+const HOST_CHUNK: usize = 1 << 15;
+
+/// So few keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are keys.
+const HOST_ONE_PASS: usize = 1 << 19;
+
+/// The fewest keys for one thread of a GPU, and the most threads for one row.
+const GPU_CHUNK: usize = 64;
+const GPU_CHUNKS: usize = 1 << 18;
+
+/// The host compiles nothing, so its budget only keeps an interpreter's registers within the cache.
+const HOST_BUDGET: Cost = Cost { steps: 512, inlined_steps: usize::MAX };
+
+/// What the planner knows of a device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target {
+    /// It interprets ops on the host.
+    Host,
+    /// It runs kernels, within these limits.
+    Kernels(Limits),
+}
+
+impl Target {
+    pub(crate) fn limits(self) -> Option<Limits> {
+        if let Self::Kernels(limits) = self { Some(limits) } else { None }
+    }
+
+    /// The most work that one kernel may have. A larger expression is split.
+    pub(crate) fn budget(self) -> Cost {
+        self.limits().map_or(HOST_BUDGET, |limits| limits.budget)
+    }
+
+    /// For a radix sort of rows of `len` keys by `bits` bits: the number of passes, the bits of one digit, and the keys
+    /// that one thread takes.
+    pub(crate) fn radix_sort(self, len: usize, bits: u32) -> (u32, u32, usize) {
+        let (widest, chunk) = match self {
+            // The counts of one row must fit a binding.
+            Self::Kernels(limits) => {
+                (BINS.ilog2(), len.div_ceil(GPU_CHUNKS.min(limits.window_bytes / (8 * BINS))).max(GPU_CHUNK))
+            }
+            Self::Host if len <= HOST_ONE_PASS && bits <= len.ilog2().min(16) => {
+                (bits.max(1), HOST_CHUNK.max(4 << bits))
+            }
+            Self::Host => (len.ilog2().saturating_sub(2).clamp(BINS.ilog2(), HOST_DIGIT), HOST_CHUNK),
+        };
+        let passes = if len <= SHORT_SORT { 1 } else { bits.div_ceil(widest).max(1) };
+        (passes, bits.div_ceil(passes).max(BINS.ilog2()), chunk)
+    }
+
+    /// Whether reading a result costs so little that an op should do so to save work. The host has no queue to drain.
+    pub(crate) fn reads_cheaply(self) -> bool {
+        matches!(self, Self::Host)
+    }
+
+    /// Whether the device normalises rows of this length in one op. Otherwise it runs softmax's formula step by step.
+    pub(crate) fn has_softmax(self, row_len: usize) -> bool {
+        matches!(self, Self::Host) && row_len <= Softmax::LONGEST
+    }
+
+    /// The most elements of each factor that a sampled product gathers at a time: enough to fill a GPU, or few enough
+    /// to stay in a CPU's cache.
+    pub(crate) fn samples_at_once(self) -> usize {
+        if self.limits().is_some_and(|limits| limits.gpu_shaped) { 1 << 24 } else { 1 << 18 }
+    }
+}

@@ -1,0 +1,150 @@
+//! Checks of indices that are made on the device and reported at the next wait, so that a loop need not stop for each.
+//!
+//! Each check has a *record*: a small buffer of zeros, in which kernels keep the worst index that they have met. One
+//! record serves every call from one line with the same sizes, so a loop of any length leaves few of them pending.
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+};
+
+use super::{
+    Device, capture,
+    profiler::{self, Kind},
+};
+use crate::{
+    base::error::{Result, error},
+    ir::Buffer,
+    observe::call::{self, Call, set_for_scope},
+};
+
+/// The most checks that one thread leaves pending on a device. Before it adds another, it waits and reports them.
+const MOST_PENDING: usize = 256;
+
+/// Gives the error that a record stands for, if there is one.
+type Judge = Box<dyn Fn(&[u8]) -> Result<()> + Send + Sync>;
+
+pub(crate) struct Check {
+    device: Device,
+    call: Option<Call>,
+    /// The sizes that its judge compares with.
+    key: Vec<usize>,
+    record: Buffer,
+    judge: Judge,
+}
+
+thread_local! {
+    static IS_DEFERRED: Cell<bool> = const { Cell::new(false) };
+    static PENDING: RefCell<Vec<Arc<Check>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `body`, in which this thread's index ops queue their work and do not wait to check their indices.
+///
+/// That covers [`index_select`](crate::Tensor::index_select), [`gather`](crate::Tensor::gather),
+/// [`index_add_`](crate::Tensor::index_add_) and the reports of [custom kernels](crate::kernel). Valid indices give the
+/// same bits as ever. A wrong one is reported by this thread's next wait for that device, inside `body` or after it: a
+/// read, [`synchronize`](Device::synchronize), or a [`Ticket`](crate::Ticket). So wait before you hand results to
+/// another thread. Until then, a lookup has used the nearest valid index, and `index_add_` has added nothing.
+///
+/// ```
+/// use lockstride::{DType, Device, ErrorKind, Tensor, defer_checks};
+///
+/// let device = Device::best()?;
+/// let table = Tensor::arange(10, DType::F32, &device)?;
+/// let wrong = Tensor::from_slice(&[3, 10], 2, &device)?;
+/// let rows = defer_checks(|| table.index_select(0, &wrong))?;
+/// assert_eq!(rows.to_vec::<f32>().unwrap_err().kind(), ErrorKind::Index); // names the call above, and the index
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+pub fn defer_checks<T>(body: impl FnOnce() -> T) -> T {
+    let _scope = set_for_scope(&IS_DEFERRED, true);
+    body()
+}
+
+/// Whether an op must leave its check to the next wait.
+pub(crate) fn are_deferred() -> bool {
+    IS_DEFERRED.get() || capture::is_on()
+}
+
+/// The record for the current call's check with this `key`. If there is none, `make` gives one, with its judge.
+pub(crate) async fn record(
+    device: &Device,
+    key: &[usize],
+    make: impl FnOnce() -> Result<(Buffer, Judge)>,
+) -> Result<Buffer> {
+    let is_same = |check: &&Arc<Check>| check.device == *device && check.call == call::current() && check.key == key;
+    if let Some(record) = with_current(|checks| Some(checks.iter().find(is_same)?.record.clone()))? {
+        return Ok(record);
+    }
+    if !capture::is_on() && is_full(device) {
+        device.idle().await?;
+        report_pending(device)?;
+    }
+    let (record, judge) = capture::making_constants(make)?;
+    let check = Check { device: device.clone(), call: call::current(), key: key.into(), record: record.clone(), judge };
+    with_current(|checks| checks.push(Arc::new(check))).map(|()| record)
+}
+
+/// The checks of the capture that is under way, or else the pending ones.
+fn with_current<T>(visit: impl FnOnce(&mut Vec<Arc<Check>>) -> T) -> Result<T> {
+    if capture::is_on() { Ok(capture::with_checks(visit)) } else { with_pending(visit) }
+}
+
+fn with_pending<T>(visit: impl FnOnce(&mut Vec<Arc<Check>>) -> T) -> Result<T> {
+    PENDING
+        .try_with(|pending| visit(&mut pending.borrow_mut()))
+        .map_err(|_| error!(Unavailable, "this thread is ending"))
+}
+
+fn is_full(device: &Device) -> bool {
+    let count = |all: &mut Vec<Arc<Check>>| all.iter().filter(|check| check.device == *device).count();
+    with_pending(count).is_ok_and(|count| count >= MOST_PENDING)
+}
+
+/// Makes a recording's checks pending. If they are new and too many others are pending, it first reports those.
+pub(super) fn add(device: &Device, checks: &[Arc<Check>]) -> Result<()> {
+    let lacks = |all: &[Arc<Check>], check: &Arc<Check>| !all.iter().any(|known| Arc::ptr_eq(known, check));
+    if checks.is_empty() || with_pending(|all| !checks.iter().any(|check| lacks(all, check)))? {
+        return Ok(());
+    }
+    let earlier = if is_full(device) { report_pending(device) } else { Ok(()) };
+    for check in checks {
+        with_pending(|all| all.extend(lacks(all, check).then(|| Arc::clone(check))))?;
+    }
+    earlier
+}
+
+/// This thread's pending checks on a device.
+pub(super) fn pending(device: &Device) -> Vec<Arc<Check>> {
+    with_pending(|all| all.iter().filter(|check| check.device == *device).cloned().collect()).unwrap_or_default()
+}
+
+/// Reports this thread's pending checks on a device, which are then no longer pending.
+pub(super) fn report_pending(device: &Device) -> Result<()> {
+    if capture::is_making_constants() {
+        return Ok(());
+    }
+    let taken = with_pending(|all| all.extract_if(.., |check| check.device == *device).collect::<Vec<_>>());
+    report(&taken.unwrap_or_default())
+}
+
+/// Waits for the records, and fails for the first that shows a wrong index. Each is reset, so nothing is reported twice.
+pub(super) fn report(checks: &[Arc<Check>]) -> Result<()> {
+    let mut failures = Vec::new();
+    for Check { device, call, record, judge, .. } in checks.iter().map(|check| &**check) {
+        let mut found = vec![0; record.bytes()];
+        // A record is none of the user's transfers, so a profile counts this as waiting.
+        let mut read_and_reset = || {
+            device.read_unchecked(record, 0, &mut found)?;
+            let Err(why) = judge(&found) else { return Ok(()) };
+            failures.push(call.iter().fold(why, |why, (op, at)| why.at(format_args!("the earlier `{op}` at {at}"))));
+            device.write(record, 0, &vec![0; found.len()])
+        };
+        device.atomically(|| profiler::on_host(Kind::Wait, device, 0, &mut read_and_reset))?;
+    }
+    match failures.len() {
+        0 => Ok(()),
+        1 => Err(failures.remove(0)),
+        count => Err(failures.remove(0).and(&format!("{} later checks failed too", count - 1))),
+    }
+}

@@ -1,0 +1,295 @@
+//! A finished capture, and its replay.
+
+use std::{
+    fmt,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use smallvec::SmallVec;
+
+use super::{
+    Device,
+    capture::{self, Drawing},
+    checks::{self, Check},
+    profiler,
+};
+use crate::{
+    backends::executor::Graph,
+    base::{
+        error::{Result, bail},
+        literal::Literal,
+    },
+    ir::{Buffer, Numbers, Variable},
+    observe::copies::{self, Report},
+    plan::{Plan, Submission},
+};
+
+/// The ops of a closure, which [`Device::capture`] has recorded, and that closure's result.
+///
+/// A replay runs those ops again on the same memory, with no planning and no allocation. It has the bits that calling the
+/// closure again would have. It reads what the input tensors and each [`Scalar`](crate::Scalar) hold at that time, and
+/// overwrites the [`outputs`](Self::outputs). On CUDA it is one graph launch, and on wgpu one submission.
+///
+/// ```
+/// use lockstride::{DType, Device, Scalar, Tensor};
+///
+/// let device = Device::best()?;
+/// let (x, rate) = (Tensor::ones(4, DType::F32, &device)?, Scalar::new(2.0));
+/// let mut recording = device.capture(|| (&x * &rate).sum((), false))?;
+/// assert_eq!(recording.outputs().item::<f32>()?, 8.0);
+///
+/// x.copy_from_slice(&[1f32, 2., 3., 4.])?;
+/// rate.set(0.5)?;
+/// assert_eq!(recording.replay()?.item::<f32>()?, 5.0);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+///
+/// It keeps all the memory that its ops use, inputs and temporaries too, until it is dropped.
+#[must_use = "dropping a recording discards it"]
+pub struct Recording<T> {
+    outputs: T,
+    tape: Tape,
+}
+
+/// All that a replay needs.
+pub(super) struct Tape {
+    pub device: Device,
+    pub held: Vec<Held>,
+    pub steps: Vec<Step>,
+    pub checks: Vec<Arc<Check>>,
+    pub draws: Option<Draws>,
+    /// The copies that its ops make, which each replay reports again.
+    pub copies: Report,
+    /// The steps in the backend's own form, on a device that runs kernels.
+    graph: Option<Graph>,
+    /// The places of the steps whose numbers have variables.
+    variable_steps: Vec<usize>,
+    /// The place of each buffer that the closure made and kept, with the number of tensors that held it then.
+    outputs: Vec<(usize, usize)>,
+}
+
+/// A buffer that a tape uses.
+pub(super) struct Held {
+    pub buffer: Buffer,
+    /// What its write counter shows if only the capture has written to it.
+    pub writes: u64,
+    /// Whether the capture allocated it.
+    is_own: bool,
+    pub is_written: bool,
+}
+
+/// One recorded op.
+pub(super) struct Step {
+    pub plan: Arc<Plan>,
+    /// For each of the plan's slots, its place among the held buffers.
+    pub places: SmallVec<[usize; 8]>,
+    pub numbers: Numbers,
+    /// Whether the graph still has older ones.
+    pub has_new_numbers: bool,
+}
+
+/// The variables through which a replay gives the recorded ops a generator's state.
+pub(super) struct Draws {
+    pub seed: Variable,
+    /// The generator's count of draws, at each draw.
+    pub counters: Vec<Variable>,
+    /// How far one run advances it.
+    pub count: u64,
+}
+
+impl Device {
+    /// Runs `body` once, and records the ops that it runs on this device and this thread, to be [replayed](Recording).
+    ///
+    /// Only those ops are replayed, and no Rust code. So shapes, control flow and Rust numbers stay as they were, and `body`
+    /// is an `Fn`, which cannot change its own state. Pass a number that must change as a [`Scalar`](crate::Scalar), and draw
+    /// random numbers with [`capture_with`](Self::capture_with). Indices are checked as under
+    /// [`defer_checks`](crate::defer_checks), here and in each replay.
+    ///
+    /// # Errors
+    /// That of `body`, or [`Capture`](crate::ErrorKind::Capture) for a call that a replay could not repeat: a read, an op
+    /// that waits such as `nonzero`, an upload, an op on another device, a capture or a replay, or the use of a tensor that
+    /// another thread has written to meanwhile. [`Limit`](crate::ErrorKind::Limit) beyond 100,000 launches. The ops before
+    /// the error have taken effect.
+    #[doc(alias = "graph", alias = "record", alias = "trace")]
+    #[track_caller]
+    pub fn capture<T>(&self, body: impl Fn() -> Result<T>) -> Result<Recording<T>> {
+        Recording::of("capture", self, None, body)
+    }
+}
+
+impl<T> Recording<T> {
+    #[track_caller]
+    pub(crate) fn of(
+        op: &'static str,
+        device: &Device,
+        generator: Option<Drawing>,
+        body: impl FnOnce() -> Result<T>,
+    ) -> Result<Self> {
+        capture::run(op, device, generator, body).map(|(outputs, tape)| Self { outputs, tape })
+    }
+
+    /// What the closure returned. Its tensors hold the results of the latest run.
+    pub fn outputs(&self) -> &T {
+        &self.outputs
+    }
+
+    /// Gives up the recording and its temporaries, and keeps the outputs.
+    pub fn into_outputs(self) -> T {
+        self.outputs
+    }
+
+    /// Queues the ops again, and gives the outputs. It is atomic to other threads, and does not wait.
+    ///
+    /// # Errors
+    /// These change nothing:
+    /// - [`InUse`](crate::ErrorKind::InUse) while a view of an output is alive, since the replay would overwrite it.
+    /// - [`DType`](crate::ErrorKind::DType) if a [`Scalar`](crate::Scalar) no longer fits the dtype that it meets.
+    /// - [`Argument`](crate::ErrorKind::Argument) if the closure drew random numbers, which need
+    ///   [`replay_with`](Self::replay_with).
+    /// - [`Copy`](crate::ErrorKind::Copy) inside [`copies::forbid`], if the closure made a copy that it forbids.
+    #[track_caller]
+    pub fn replay(&mut self) -> Result<&T> {
+        self.tape.device.clone().call("replay", || {
+            if self.tape.draws.is_some() {
+                bail!(Argument, "the recording draws random numbers; give `replay_with` a generator");
+            }
+            self.tape.replay()
+        })?;
+        Ok(&self.outputs)
+    }
+
+    /// The buffers that the capture allocated. A replay writes each before it reads it.
+    #[cfg(feature = "conformance")]
+    pub(crate) fn own_buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.tape.held.iter().filter(|held| held.is_own).map(|held| &held.buffer)
+    }
+
+    /// Replays it with a generator of this `seed` and these `draws`, and gives the number of draws after it.
+    #[track_caller]
+    pub(crate) fn replay_drawing(&mut self, seed: u64, draws: u64) -> Result<u64> {
+        let set = |variable: &Variable, word: u64| variable.set(Literal::Integer((word as i64).into()));
+        let count = self.tape.draws.as_ref().map_or(0, |own| {
+            set(&own.seed, seed);
+            (0..).zip(&own.counters).for_each(|(number, counter)| set(counter, draws.wrapping_add(number)));
+            own.count
+        });
+        self.tape.device.clone().call("replay_with", || self.tape.replay()).map(|()| draws.wrapping_add(count))
+    }
+}
+
+impl Tape {
+    pub(super) fn new(device: &Device) -> Self {
+        Self {
+            device: device.clone(),
+            held: Vec::new(),
+            steps: Vec::new(),
+            checks: Vec::new(),
+            draws: None,
+            copies: Report::default(),
+            graph: None,
+            variable_steps: Vec::new(),
+            outputs: Vec::new(),
+        }
+    }
+
+    /// Prepares for replays, once the closure has returned.
+    pub(super) fn finish(&mut self) -> Result<()> {
+        self.variable_steps = (0..self.steps.len()).filter(|&at| self.steps[at].numbers.has_variables()).collect();
+        let outputs = self.held.iter().enumerate().filter(|(_, held)| held.is_own && held.tensors() > 0);
+        self.outputs = outputs.map(|(place, held)| (place, held.tensors())).collect();
+        if self.device.target().limits().is_some() && !self.steps.is_empty() {
+            let buffers: Vec<_> = self.steps.iter().map(|step| self.buffers(step)).collect();
+            let steps: Vec<_> =
+                self.steps.iter().zip(&buffers).map(|(step, buffers)| step.submission(buffers)).collect();
+            let graph = self.device.with_kernels(|executor| executor.instantiate(&steps))?;
+            drop(buffers);
+            self.graph = Some(graph);
+        }
+        Ok(())
+    }
+
+    fn buffers(&self, step: &Step) -> SmallVec<[&Buffer; 8]> {
+        step.places.iter().map(|&place| &self.held[place].buffer).collect()
+    }
+
+    /// The caller holds the device's lock.
+    fn replay(&mut self) -> Result<()> {
+        capture::refuse("a replay cannot be part of another recording. Call its closure instead")?;
+        capture::admit(&self.device, || self.held.iter().map(|held| &held.buffer))?;
+        if self.outputs.iter().any(|&(place, tensors)| self.held[place].tensors() > tensors) {
+            bail!(
+                InUse,
+                "a view of an output is still alive, or an expression that reads one is, and the replay would overwrite it. \
+                 Drop it first; `copy` keeps its values"
+            );
+        }
+        for &at in &self.variable_steps {
+            let step = &mut self.steps[at];
+            step.has_new_numbers |= step.numbers.refresh()?;
+        }
+        copies::check_repeat(&self.copies)?;
+        checks::add(&self.device, &self.checks)?;
+        self.held.iter().filter(|held| held.is_written).for_each(|held| self.device.count_write(&held.buffer));
+        self.run().map(|()| copies::note_repeat(&self.copies))
+    }
+
+    fn run(&mut self) -> Result<()> {
+        // A graph has no timestamps between its kernels, so a profile takes the steps one by one.
+        let Some(graph) = self.graph.as_ref().filter(|_| !profiler::is_on()) else {
+            return self.steps.iter().try_for_each(|step| self.device.submit(step.submission(&self.buffers(step))));
+        };
+        let changed = || self.variable_steps.iter().copied().filter(|&at| self.steps[at].has_new_numbers);
+        let buffers: Vec<_> = changed().map(|at| self.buffers(&self.steps[at])).collect();
+        let changed: Vec<_> = changed().zip(&buffers).map(|(at, own)| (at, self.steps[at].submission(own))).collect();
+        self.device.with_kernels(|executor| executor.replay(graph, &changed))?;
+        drop(buffers);
+        self.variable_steps.iter().for_each(|&at| self.steps[at].has_new_numbers = false);
+        Ok(())
+    }
+}
+
+impl Drop for Tape {
+    /// Under the lock, so that another recording's replay never sees a buffer's two counts half updated.
+    fn drop(&mut self) {
+        self.device.atomically(|| (self.graph, self.held) = (None, Vec::new()));
+    }
+}
+
+impl Step {
+    fn submission<'a>(&'a self, buffers: &'a [&'a Buffer]) -> Submission<'a> {
+        Submission { plan: &self.plan, buffers, numbers: &self.numbers }
+    }
+}
+
+impl Held {
+    pub(super) fn new(buffer: &Buffer, is_own: bool) -> Self {
+        buffer.usage().recordings.fetch_add(1, Relaxed);
+        Self { buffer: buffer.clone(), writes: buffer.usage().writes.load(Relaxed), is_own, is_written: false }
+    }
+
+    /// Whether only the capture has written to it since it was first used.
+    pub(super) fn is_current(&self) -> bool {
+        self.buffer.usage().writes.load(Relaxed) == self.writes
+    }
+
+    /// How many tensors hold the buffer.
+    fn tensors(&self) -> usize {
+        self.buffer.clones().saturating_sub(self.buffer.usage().recordings.load(Relaxed))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.buffer.usage().recordings.fetch_sub(1, Relaxed);
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Recording<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recording")
+            .field("device", &self.tape.device)
+            .field("ops", &self.tape.steps.len())
+            .field("outputs", &self.outputs)
+            .finish()
+    }
+}

@@ -1,0 +1,140 @@
+//! Tickets, by which a caller learns that queued work is done, with or without blocking.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Device, capture,
+    checks::{self, Check},
+    profiler::{self, Kind},
+};
+use crate::{
+    backends::executor::Fence,
+    base::error::{Result, error},
+    observe::call::named,
+};
+
+/// How often a helper thread asks the device about a ticket that a task awaits. Waiting would hold the device's lock.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
+
+/// Stands for all the work that was queued on a device when it was taken. Poll it, wait for it, or `await` it.
+///
+/// Later work does not delay it, so a program can queue the next batch and then wait for the one before. When it is done,
+/// it reports the [deferred checks](crate::defer_checks) of the thread that took it. Reading those does wait for later work.
+///
+/// ```
+/// use lockstride::{DType, Device, Tensor};
+///
+/// let device = Device::best()?;
+/// let total = Tensor::ones(1 << 16, DType::F32, &device)?.sum((), false)?;
+/// let ticket = device.ticket()?;
+/// while !ticket.is_done()? {
+///     std::thread::yield_now(); // or do other work on the host
+/// }
+/// assert_eq!(total.item::<f32>()?, 65536.0); // this no longer waits for a kernel
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+#[must_use = "a ticket does nothing unless it is polled, waited for or awaited"]
+pub struct Ticket {
+    mark: Arc<Mark>,
+    checks: Vec<Arc<Check>>,
+}
+
+/// What a ticket shares with its helper thread.
+struct Mark {
+    device: Device,
+    /// The host has no queue, and so no fence.
+    fence: Option<Fence>,
+    /// The task to wake, for as long as a helper is watching the fence.
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Mark {
+    fn has_passed(&self, waits: bool) -> Result<bool> {
+        let Some(fence) = &self.fence else { return Ok(true) };
+        self.device.with_kernels(|executor| executor.has_passed(fence, waits))
+    }
+
+    /// Wakes the task once the fence is passed or has failed. It gives up if the ticket is dropped.
+    fn watch(self: Arc<Self>) {
+        while Arc::strong_count(&self) > 1 && matches!(self.has_passed(false), Ok(false)) {
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        let waker = self.waker.lock().take();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Device {
+    /// Starts all the work that is queued, and gives a ticket for it.
+    ///
+    /// # Errors
+    /// [`Driver`](crate::ErrorKind::Driver) if the device has failed.
+    pub fn ticket(&self) -> Result<Ticket> {
+        named("ticket", || {
+            capture::refuse_waiting()?;
+            let fence = self.target().limits().map(|_| self.with_kernels(|executor| executor.fence())).transpose()?;
+            let mark = Arc::new(Mark { device: self.clone(), fence, waker: Mutex::default() });
+            Ok(Ticket { mark, checks: checks::pending(self) })
+        })
+    }
+}
+
+impl Ticket {
+    /// Whether the work is done. It does not wait for that work.
+    ///
+    /// # Errors
+    /// As for [`Device::synchronize`].
+    #[doc(alias = "poll", alias = "query")]
+    pub fn is_done(&self) -> Result<bool> {
+        named("Ticket::is_done", || self.settle(false))
+    }
+
+    /// Waits until the work is done.
+    ///
+    /// # Errors
+    /// As for [`Device::synchronize`].
+    pub fn wait(self) -> Result<()> {
+        named("Ticket::wait", || profiler::on_host(Kind::Wait, &self.mark.device, 0, || self.settle(true).map(drop)))
+    }
+
+    fn settle(&self, waits: bool) -> Result<bool> {
+        capture::refuse_waiting()?;
+        let is_done = self.mark.has_passed(waits)?;
+        if is_done {
+            checks::report(&self.checks)?;
+        }
+        Ok(is_done)
+    }
+}
+
+/// It works with any executor, and has the result of [`wait`](Ticket::wait).
+impl Future for Ticket {
+    type Output = Result<()>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.is_done()? {
+            return Poll::Ready(Ok(()));
+        }
+        let is_watched = self.mark.waker.lock().replace(context.waker().clone()).is_some();
+        if !is_watched {
+            let (mark, helper) = (Arc::clone(&self.mark), std::thread::Builder::new().name("lockstride-ticket".into()));
+            let failed = |why| error!(Unavailable, "cannot start a thread: {why}").in_op("Ticket::poll");
+            helper.spawn(|| mark.watch()).map_err(failed)?;
+        }
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for Ticket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").field("device", &self.mark.device).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,121 @@
+//! Moves bytes to a device, from it, and between two devices, and waits for one.
+
+use std::{ops::Range, sync::Arc};
+
+use super::{
+    Device, capture, checks,
+    profiler::{self, Kind},
+};
+use crate::{
+    backends::executor::Driver,
+    base::{error::Result, host},
+    ir::Buffer,
+    observe::call,
+    plan::Target,
+};
+
+impl Device {
+    pub(crate) fn upload(&self, data: &[u8]) -> Result<Buffer> {
+        let buffer = self.allocate(data.len(), 1)?;
+        self.write(&buffer, 0, data)?;
+        Ok(buffer)
+    }
+
+    pub(crate) fn write(&self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
+        assert!(offset + data.len() <= buffer.bytes());
+        if data.is_empty() {
+            return Ok(());
+        }
+        capture::refuse(
+            "it uploads data, and a replay could not read that data again. Upload to a tensor before each replay, \
+             and let the closure read that tensor",
+        )?;
+        let _held = self.0.executor.lock();
+        capture::admit(self, || [buffer])?;
+        self.count_write(buffer);
+        self.transfer(Kind::Upload, data.len(), |driver| driver.write(buffer, offset, data))?;
+        self.0.allocator.with(|state| state.stats.uploaded += data.len() as u64);
+        Ok(())
+    }
+
+    /// The one point at which an op's future waits. A read after it does not block.
+    ///
+    /// Inside a public blocking call it is ready at once, and that read does the waiting.
+    pub(crate) async fn idle(&self) -> Result<()> {
+        if call::current().is_some() { Ok(()) } else { self.ticket()?.await }
+    }
+
+    /// Waits for queued work, then reads.
+    pub(crate) fn read(&self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
+        if !data.is_empty() {
+            self.before_waiting()?;
+        }
+        self.read_unchecked(buffer, offset, data)
+    }
+
+    /// As [`read`](Self::read), but it reports no deferred check.
+    pub(super) fn read_unchecked(&self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
+        self.download(buffer, offset..offset + data.len(), |driver| driver.read(buffer, offset, data))
+    }
+
+    /// Moves `bytes` of `buffer` to `offset` in `target`, which is on another `device`.
+    pub(crate) fn send(
+        &self,
+        buffer: &Buffer,
+        bytes: Range<usize>,
+        device: &Self,
+        target: &Buffer,
+        offset: usize,
+    ) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if self.0.properties.is_stand_in || device.0.properties.is_stand_in {
+            let mut whole = host::zeroed(bytes.len())?;
+            return self.read(buffer, bytes.start, &mut whole).and_then(|()| device.write(target, offset, &whole));
+        }
+        self.before_waiting()?;
+        // Locked in one order, so that transfers in opposite directions cannot deadlock.
+        let mut both = [self, device];
+        both.sort_by_key(|device| Arc::as_ptr(&device.0));
+        let _held = both.map(|device| device.0.executor.lock());
+        self.download(buffer, bytes.clone(), |driver| {
+            driver.stream(buffer, bytes, &mut |done, piece| device.write(target, offset + done, piece))
+        })
+    }
+
+    /// What every wait of a user's call starts with: it is refused in a capture, and it reports the deferred checks.
+    pub(super) fn before_waiting(&self) -> Result<()> {
+        capture::refuse_waiting().and_then(|()| checks::report_pending(self))
+    }
+
+    fn download(
+        &self,
+        buffer: &Buffer,
+        bytes: Range<usize>,
+        read: impl FnOnce(&mut dyn Driver) -> Result<()>,
+    ) -> Result<()> {
+        assert!(bytes.end <= buffer.bytes());
+        if !bytes.is_empty() {
+            capture::admit(self, || [buffer])?;
+            self.transfer(Kind::Download, bytes.len(), read)?;
+            self.0.allocator.with(|state| state.stats.downloaded += bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    /// In a profile, the device is idle before and after, so that the time is the transfer's own.
+    fn transfer(&self, kind: Kind, bytes: usize, work: impl FnOnce(&mut dyn Driver) -> Result<()>) -> Result<()> {
+        if !profiler::is_on() {
+            return self.with_driver(work);
+        }
+        self.wait()?;
+        profiler::on_host(kind, self, bytes, || self.with_driver(|driver| work(driver).and_then(|()| driver.wait())))
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
+        let wait = || self.with_driver(|driver| driver.wait());
+        // The host has no queue.
+        if let Target::Host = self.target() { wait() } else { profiler::on_host(Kind::Wait, self, 0, wait) }
+    }
+}

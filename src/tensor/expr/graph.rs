@@ -1,0 +1,102 @@
+//! The terms of an expression. Clones share their terms, so an expression is a graph with no cycles, of any depth.
+//!
+//! Nothing here recurses, so no depth overflows the stack.
+
+use std::{fmt, sync::Arc};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::Expr;
+use crate::{
+    base::{dtype::DType, error::Result, layout::Layout, literal::Literal},
+    ir::{Func, Variable},
+    tensor::Tensor,
+};
+
+pub(super) enum Term {
+    Tensor(Tensor),
+    /// Each element's position in this layout, as an i64.
+    Position(Layout),
+    /// A Rust number, which takes the dtype of what it meets.
+    Literal(Literal),
+    /// Likewise, but its value is read when the expression runs, and again in each replay.
+    Variable(Variable),
+    /// Exactly these bits.
+    Element(u64, DType),
+    /// The input of a function that is applied to each result of a reduction.
+    Argument(DType),
+    Apply(Func, SmallVec<[Expr; 4]>),
+}
+
+impl Drop for Term {
+    /// Takes the operands out of each term that dies with this one, so that none of them has any to drop.
+    fn drop(&mut self) {
+        let Self::Apply(_, operands) = self else { return };
+        while let Some(Expr(operand)) = operands.pop() {
+            if matches!(*operand, Self::Apply(..))
+                && let Some(Self::Apply(_, inner)) = &mut Arc::into_inner(operand)
+            {
+                operands.append(inner);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tensor(tensor) => write!(f, "{}{:?}", tensor.dtype(), tensor.shape()),
+            Self::Literal(literal) => literal.fmt(f),
+            Self::Variable(variable) => variable.get().fmt(f),
+            Self::Apply(func, _) => write!(f, "{func:?}"),
+            Self::Position(_) | Self::Element(..) | Self::Argument(_) => f.write_str(".."),
+        }
+    }
+}
+
+impl Expr {
+    pub(super) fn of(term: Term) -> Self {
+        Self(Arc::new(term))
+    }
+
+    pub(super) fn term(&self) -> &Term {
+        &self.0
+    }
+
+    /// The address of a term that may be reached along several paths. A tensor or a position is known by its layout.
+    fn shared_address(&self) -> Option<usize> {
+        let is_input = matches!(self.term(), Term::Tensor(_) | Term::Position(_));
+        (!is_input && Arc::strong_count(&self.0) > 1).then(|| Arc::as_ptr(&self.0).addr())
+    }
+
+    /// Calls `visit` with each term and what it gave for that term's operands, and gives what it gives for the whole.
+    ///
+    /// Operands come before their users, from left to right. A shared term is visited once, unless it is an input.
+    pub(super) fn fold<'a, T: Clone>(&'a self, mut visit: impl FnMut(&'a Self, &[T]) -> Result<T>) -> Result<T> {
+        // The terms on the way down, each with its next operand, and the values of the operands before that.
+        let (mut path, mut values) = (SmallVec::<[_; 16]>::new(), SmallVec::<[T; 16]>::new());
+        let (mut shared, mut current) = (HashMap::<usize, T>::default(), (self, 0));
+        loop {
+            let (expr, next) = current;
+            let operands: &[Self] = if let Term::Apply(_, operands) = expr.term() { operands } else { &[] };
+            if let Some(operand) = operands.get(next) {
+                current.1 += 1;
+                match operand.shared_address().and_then(|address| shared.get(&address)) {
+                    Some(value) => values.push(value.clone()),
+                    None => path.push(std::mem::replace(&mut current, (operand, 0))),
+                }
+                continue;
+            }
+            let first = values.len() - operands.len();
+            let value = visit(expr, &values[first..])?;
+            let Some(user) = path.pop() else { return Ok(value) };
+            if let Some(address) = expr.shared_address() {
+                shared.insert(address, value.clone());
+            }
+            values.truncate(first);
+            values.push(value);
+            current = user;
+        }
+    }
+}
