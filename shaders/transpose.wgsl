@@ -1,4 +1,4 @@
-// A workgroup stages a tile of each turned source along that source's fast loop, the second, and then computes and
+// A workgroup stages a tile of each transposed source along that source's fast loop, the second, and then computes and
 // writes along the destination's, the first. The extra position is an element's place in the tile.
 
 fn moved(at: Cursor, by: vec2<u32>) -> Cursor {

@@ -1,4 +1,4 @@
-//! Gathers, scatters, searches and tallies.
+//! Gathers, scatters, searches and histograms.
 
 use std::slice;
 
@@ -12,7 +12,7 @@ use super::{
 use crate::base::seam::seam;
 use crate::{
     base::dtype::DType,
-    ir::{Indexed, Search, Tally},
+    ir::{DigitHistogram, Indexed, Search},
     plan::{DATA, DST, Nest, count},
 };
 
@@ -114,8 +114,8 @@ pub(super) fn search(op: &Search<'_>, cpu: &Cpu) {
     });
 }
 
-pub(super) fn tally(op: &Tally<'_>, cpu: &Cpu) {
-    let (nest, chunks, len) = (Nest::of_tally(op), op.chunks(), op.digits.shape[1]);
+pub(super) fn histogram(op: &DigitHistogram<'_>, cpu: &Cpu) {
+    let (nest, chunks, len) = (Nest::of_histogram(op), op.chunks(), op.digits.shape[1]);
     // SAFETY: an earlier op wrote all of them.
     let (dst, starts) = (memory::start::<u32>(op.dst.buffer()), unsafe { memory::items::<u32>(op.starts) });
     cpu.pool.share(op.digits.shape[0] * chunks, op.chunk.min(len), &|items| {

@@ -130,7 +130,7 @@ impl HostExecutor for Cpu {
             }
             Op::Indexed(op) => indexed::run(op, self),
             Op::Search(op) => indexed::search(op, self),
-            Op::Tally(op) => indexed::tally(op, self),
+            Op::DigitHistogram(op) => indexed::histogram(op, self),
             Op::SparseProduct(op) => with_dtype!(
                 op.dst.dtype(), S => sparse::run::<S>(op, self);
                 I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64

@@ -1,7 +1,7 @@
 //! Puts a kernel's CUDA C++ together from the files in `kernels/`.
 
 use crate::plan::gpu::{
-    Kernel, Operand, Pattern,
+    KernelKey, Operand, Pattern,
     emit::{self, Dialect, bits},
     params,
 };
@@ -26,7 +26,7 @@ pub(super) const CUDA: Dialect = Dialect {
 };
 
 /// The source, whose entry point has the name of the kernel's family.
-pub(super) fn source(kernel: &Kernel) -> String {
+pub(super) fn source(kernel: &KernelKey) -> String {
     let mut source: String =
         kernel.constants().iter().map(|(name, value)| format!("#define {name} {value}u\n")).collect();
     source += &format!("#define NAME {}\n", kernel.family());
@@ -38,7 +38,7 @@ pub(super) fn source(kernel: &Kernel) -> String {
     source + &body(kernel)
 }
 
-fn body(kernel: &Kernel) -> String {
+fn body(kernel: &KernelKey) -> String {
     let operand = |place: usize, operand: Option<Operand>| match operand {
         Some(Operand { size, packed, window, .. }) => format!("Operand<{place}, {window}, {size}, {packed}>"),
         None => format!("Position<{place}>"),
@@ -50,12 +50,14 @@ fn body(kernel: &Kernel) -> String {
     }
     body += &params::cuda();
     body += kernels!("dense.cuh");
-    body += if kernel.turned().next().is_some() { kernels!("turned.cuh") } else { "" };
+    body += if kernel.transposed().next().is_some() { kernels!("transposed_tile.cuh") } else { "" };
     body += &format!("#line 1 \"generated\"\n#define store {}::store\n", operand(0, Some(kernel.dst)));
     for (at, &source) in kernel.sources.iter().enumerate() {
-        let (own, is_turned) = (operand(1 + at, source), kernel.turned().any(|turned| turned == at));
-        body += &match is_turned {
-            true => format!("#define load_in{at} Turned<{own}>::load\n#define stage_in{at} Turned<{own}>::stage\n"),
+        let (own, is_transposed) = (operand(1 + at, source), kernel.transposed().any(|transposed| transposed == at));
+        body += &match is_transposed {
+            true => format!(
+                "#define load_in{at} TransposedTile<{own}>::load\n#define stage_in{at} TransposedTile<{own}>::stage\n"
+            ),
             false => format!("#define load_in{at} {own}::load\n"),
         };
     }
@@ -70,7 +72,7 @@ fn body(kernel: &Kernel) -> String {
         Pattern::MatmulTiled { .. } => kernels!("matmul.cuh", "matmul_tiled.cu"),
         Pattern::Indexed => kernels!("indexed.cu"),
         Pattern::Search => kernels!("search.cu"),
-        Pattern::Tally => kernels!("fold.cuh", "tally.cu"),
+        Pattern::Histogram => kernels!("fold.cuh", "histogram.cu"),
         Pattern::SparseColumns { .. } => kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
         Pattern::SparseStream => kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
         Pattern::SparseMerge => kernels!("pieces.cuh", "sparse_merge.cu"),

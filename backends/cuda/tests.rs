@@ -11,7 +11,7 @@ use super::{
 use crate::{
     DType, Device, ErrorKind, Result, Tensor,
     base::layout::Layout,
-    plan::gpu::{Kernel, Operand},
+    plan::gpu::{KernelKey, Operand},
     testing::{
         optional,
         plans::{all_kernels, philox_vectors},
@@ -84,7 +84,7 @@ fn every_kernel_compiles_to_exact_code_without_spills() {
 }
 
 /// The instructions that the planner expects to move 128 bits.
-fn wide_accesses(kernel: &Kernel) -> Vec<&'static str> {
+fn wide_accesses(kernel: &KernelKey) -> Vec<&'static str> {
     let is_wide = |operand: &Operand| operand.packed && operand.size * kernel.width == 16;
     let (load, store) = (kernel.sources.iter().flatten().any(is_wide), is_wide(&kernel.dst));
     [("LDG", load), ("STG", store)].into_iter().filter_map(|(name, wide)| wide.then_some(name)).collect()

@@ -7,7 +7,7 @@ use crate::{
     base::dtype::DType,
     ir::{Node, Primitive, Program},
     plan::gpu::{
-        Kernel, Operand, Pattern,
+        KernelKey, Operand, Pattern,
         emit::{self, Dialect, bits},
         params,
     },
@@ -89,7 +89,7 @@ pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64
 }
 
 /// With `in_u64`, it loads and stores 64-bit integers.
-pub(super) fn source(kernel: &Kernel, trust: Trust, in_u64: bool) -> String {
+pub(super) fn source(kernel: &KernelKey, trust: Trust, in_u64: bool) -> String {
     let programs = kernel.finish.iter().chain([&kernel.term]).map(|program| &**program);
     let source = prelude(&kernel.constants(), trust, kernel.number() == Some(DType::F64) || computes_in_f64(programs));
     let mut body = body(kernel);
@@ -112,7 +112,7 @@ pub(super) fn computes_in_f64<'a>(programs: impl Iterator<Item = &'a Program>) -
     programs.flat_map(|program| &program.nodes).any(|node| matches!(node, (Node::Apply(..), DType::F64)))
 }
 
-fn body(kernel: &Kernel) -> String {
+fn body(kernel: &KernelKey) -> String {
     let (term, result) = (bits(kernel.term.result().size()), bits(kernel.dst.size));
     let word =
         |place| if kernel.has_place(place) { format!("(*words)[{}][{}]", place / 4, place % 4) } else { "0u".into() };
@@ -127,9 +127,9 @@ fn body(kernel: &Kernel) -> String {
     for (at, &source) in kernel.sources.iter().enumerate() {
         let (name, place) = (format!("in{at}"), 1 + at);
         body += &match source {
-            Some(source) if kernel.turned().any(|turned| turned == at) => {
-                operand(&format!("far_{name}"), place, source, kernel.width)
-                    + &fill(shaders!("operand/turned"), &[("name", &name), ("bits", &bits(source.size))])
+            Some(source) if kernel.transposed().any(|transposed| transposed == at) => {
+                operand(&format!("global_{name}"), place, source, kernel.width)
+                    + &fill(shaders!("operand/transposed_tile"), &[("name", &name), ("bits", &bits(source.size))])
             }
             Some(source) => operand(&name, place, source, kernel.width),
             None => fill(shaders!("operand/position"), &[("name", &name), ("place", &place)]),
@@ -151,7 +151,7 @@ fn body(kernel: &Kernel) -> String {
         Pattern::MatmulTiled { .. } => shaders!("matmul", "matmul_tiled"),
         Pattern::Indexed => shaders!("indexed"),
         Pattern::Search => shaders!("search"),
-        Pattern::Tally => shaders!("fold", "tally"),
+        Pattern::Histogram => shaders!("fold", "histogram"),
         Pattern::SparseColumns { staged: false } => {
             shaders!("pieces", "product", "piece_sums", "sparse_columns_unstaged")
         }

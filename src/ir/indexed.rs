@@ -33,7 +33,7 @@ pub(crate) struct Search<'a> {
 ///
 /// Without `starts`, it counts each digit into row-major `[rows, bins, chunks]`. With them, in that same layout,
 /// each element gets its digit's start plus the number of equal digits before it in its chunk.
-pub(crate) struct Tally<'a> {
+pub(crate) struct DigitHistogram<'a> {
     pub dst: View<'a>,
     /// i32, taken modulo `bins`, which is a power of two.
     pub digits: Elementwise<'a>,
@@ -43,7 +43,7 @@ pub(crate) struct Tally<'a> {
     pub starts: &'a Buffer,
 }
 
-impl Tally<'_> {
+impl DigitHistogram<'_> {
     pub(crate) fn ranks(&self) -> bool {
         self.starts.bytes() > 0
     }
@@ -74,13 +74,13 @@ impl<'a> Op<'a> {
         Self::Search(Search { dst, rising, first })
     }
 
-    pub(crate) fn tally(op: Tally<'a>) -> Self {
+    pub(crate) fn histogram(op: DigitHistogram<'a>) -> Self {
         let &[rows, len] = op.digits.shape else { unreachable!("keys are made rows first") };
         assert!(op.dst.dtype() == DType::I32 && op.digits.function.program.result() == DType::I32);
         assert!(op.bins.is_power_of_two() && op.dst.is_fresh(op.digits.buffers().chain([op.starts])));
         let counts = rows * op.bins * op.chunks();
         assert_eq!(op.dst.layout().numel(), if op.ranks() { rows * len } else { counts });
         assert!(!op.ranks() || op.starts.bytes() == counts * size_of::<i32>());
-        Self::Tally(op)
+        Self::DigitHistogram(op)
     }
 }

@@ -16,7 +16,7 @@ mod traffic;
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source};
-pub(crate) use indexed::{Indexed, Search, Tally};
+pub(crate) use indexed::{DigitHistogram, Indexed, Search};
 pub(crate) use maths::Maths;
 pub(crate) use numbers::{Numbers, Variable};
 pub(crate) use owned::{OwnedOp, Parts};
@@ -32,7 +32,7 @@ pub(crate) enum Op<'a> {
     Matmul(Matmul<'a>),
     Indexed(Indexed<'a>),
     Search(Search<'a>),
-    Tally(Tally<'a>),
+    DigitHistogram(DigitHistogram<'a>),
     SparseProduct(SparseProduct<'a>),
     Custom(custom::Custom<'a>),
 }

@@ -11,8 +11,8 @@ use std::{
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Buffer, Elementwise, Entries, Fold, Function, Indexed, Map, Matmul, Mirrored, Numbers, Op, Pieces, Primitive,
-    Program, Reduce, Scan, Search, Softmax, Source, SparseProduct, Tally, View,
+    Buffer, DigitHistogram, Elementwise, Entries, Fold, Function, Indexed, Map, Matmul, Mirrored, Numbers, Op, Pieces,
+    Primitive, Program, Reduce, Scan, Search, Softmax, Source, SparseProduct, View,
     custom::{Body, Custom, Definition},
 };
 use crate::base::{
@@ -48,7 +48,7 @@ enum Kind {
     Search {
         first: usize,
     },
-    Tally {
+    DigitHistogram {
         bins: usize,
         chunk: usize,
     },
@@ -100,9 +100,10 @@ impl Op<'_> {
                 Parts::of_views(Kind::Indexed { dim, scatters }, &[table, index, other])
             }
             &Self::Search(Search { dst, rising, first }) => Parts::of_views(Kind::Search { first }, &[dst, rising]),
-            &Self::Tally(Tally { dst, digits, bins, chunk, starts }) => {
-                Parts { lists: smallvec![starts], ..Parts::of_values(Kind::Tally { bins, chunk }, dst, digits) }
-            }
+            &Self::DigitHistogram(DigitHistogram { dst, digits, bins, chunk, starts }) => Parts {
+                lists: smallvec![starts],
+                ..Parts::of_values(Kind::DigitHistogram { bins, chunk }, dst, digits)
+            },
             &Self::SparseProduct(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish }) => {
                 let counts = rounds.iter().map(|round| [round.terms, round.slots]).collect();
                 let kind = Kind::SparseProduct { dim, has_entries: entries.is_some(), rounds: counts };
@@ -139,7 +140,7 @@ impl Op<'_> {
             | Self::Softmax(Softmax { dst, .. })
             | Self::Matmul(Matmul { dst, .. })
             | Self::Search(Search { dst, .. })
-            | Self::Tally(Tally { dst, .. })
+            | Self::DigitHistogram(DigitHistogram { dst, .. })
             | Self::SparseProduct(SparseProduct { dst, .. }) => *dst,
             Self::Indexed(op) => op.ends()[0],
             Self::Custom(op) => {
@@ -287,9 +288,13 @@ impl OwnedOp {
                 run(&Op::Indexed(Indexed { table: view(0), dim, index: view(1), other: view(2), scatters }))
             }
             Kind::Search { first } => run(&Op::Search(Search { dst: view(0), rising: view(1), first })),
-            Kind::Tally { bins, chunk } => {
-                run(&Op::Tally(Tally { dst: view(0), digits: values(), bins, chunk, starts: list(0) }))
-            }
+            Kind::DigitHistogram { bins, chunk } => run(&Op::DigitHistogram(DigitHistogram {
+                dst: view(0),
+                digits: values(),
+                bins,
+                chunk,
+                starts: list(0),
+            })),
             Kind::SparseProduct { dim, has_entries, ref rounds } => {
                 let (mut pieces, mut partials) = (SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
                 for (at, &[terms, slots]) in (0..).step_by(3).zip(rounds) {

@@ -12,7 +12,7 @@ impl Op<'_> {
             Self::Matmul(_) => "matmul",
             Self::Indexed(_) => "indexed",
             Self::Search(_) => "search",
-            Self::Tally(_) => "tally",
+            Self::DigitHistogram(_) => "histogram",
             Self::SparseProduct(_) => "sparse_product",
             Self::Custom(op) => &op.definition.name,
         }
@@ -29,7 +29,7 @@ impl Op<'_> {
             Self::Matmul(op) => bytes(op.dst) * op.chunks() as u64 + op.operands.map(bytes).iter().sum::<u64>(),
             Self::Indexed(op) => bytes(op.index) + bytes(op.other) + bytes(op.other).min(bytes(op.table)),
             Self::Search(op) => bytes(op.dst) + bytes(op.rising),
-            Self::Tally(op) => bytes(op.dst) + sources(op.digits) + op.starts.bytes() as u64,
+            Self::DigitHistogram(op) => bytes(op.dst) + sources(op.digits) + op.starts.bytes() as u64,
             Self::SparseProduct(op) => {
                 let entries = op.entries.map_or(0, |entries| entries.columns.bytes() + entries.values.bytes());
                 bytes(op.dst) + bytes(op.dense) + (entries + op.rounds[0].starts.buffer.bytes()) as u64

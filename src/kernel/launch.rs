@@ -193,9 +193,10 @@ impl Kernel {
         let mut tensors = Vec::new();
         for (parameter, tensor) in definition.tensors().zip(given) {
             let mut outputs = definition.tensors().zip(given).filter(|(other, _)| other.is_output());
-            let rescued = outputs
-                .find_map(|(_, output)| (!parameter.is_output()).then(|| tensor.rescued_from(output).transpose())?);
-            tensors.push(rescued.transpose()?.unwrap_or_else(|| tensor.alias()));
+            let copied = outputs.find_map(|(_, output)| {
+                (!parameter.is_output()).then(|| tensor.copy_if_overlapping(output).transpose())?
+            });
+            tensors.push(copied.transpose()?.unwrap_or_else(|| tensor.alias()));
         }
         let body = self.cpu.clone();
         let host: custom::Body = Arc::new(move |share: Share<'_>| {

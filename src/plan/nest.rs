@@ -6,8 +6,8 @@ use crate::{
         numerics::{MATMUL_CHUNK, SCAN_BLOCK},
     },
     ir::{
-        Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Softmax, Source, SparseProduct,
-        Tally,
+        DigitHistogram, Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Softmax, Source,
+        SparseProduct,
     },
 };
 
@@ -211,7 +211,7 @@ impl Nest {
     }
 
     /// The counts, or the starts at the extra place, are at their first bin.
-    pub(crate) fn of_tally(op: &Tally<'_>) -> Self {
+    pub(crate) fn of_histogram(op: &DigitHistogram<'_>) -> Self {
         let (sources, [rows, len]) = (op.digits.sources, [0, 1].map(|dim| op.digits.shape[dim]));
         let (binned, [per_row, per_digit]) = if op.ranks() { (EXTRA, [len as isize, 1]) } else { (DST, [0, 0]) };
         let mut outer = axis(sources, 0, rows, per_row);

@@ -159,8 +159,8 @@ impl Tensor {
 
     /// As an operand of a product into `out`: a vector gains the dimension `missing`, and the batches are broadcast.
     pub(crate) fn as_matrices(&self, missing: usize, shape: &[usize], out: &Self) -> Result<Self> {
-        let rescued = self.rescued_from(out)?;
-        let this = rescued.as_ref().unwrap_or(self);
+        let copied = self.copy_if_overlapping(out)?;
+        let this = copied.as_ref().unwrap_or(self);
         if this.rank() == 1 { this.unsqueeze(missing)?.expand(shape) } else { this.expand(shape) }
     }
 }

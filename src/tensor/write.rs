@@ -59,7 +59,7 @@ impl Tensor {
                 values.replace(|source| {
                     match source.layout.broadcast_to(self.shape())?.coincides_with(&self.layout) {
                         true => Ok(None),
-                        false => source.rescued_from(self),
+                        false => source.copy_if_overlapping(self),
                     }
                 })?;
                 values.write(self.operand(), self.device())
@@ -72,7 +72,7 @@ impl Tensor {
     }
 
     /// A copy of this source, if writing to `dst` might change it.
-    pub(crate) fn rescued_from(&self, dst: &Self) -> Result<Option<Self>> {
+    pub(crate) fn copy_if_overlapping(&self, dst: &Self) -> Result<Option<Self>> {
         if !self.may_overlap(dst) {
             return Ok(None);
         }

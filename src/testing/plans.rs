@@ -17,7 +17,7 @@ use crate::{
     observe::copies,
     plan::{
         Plan, Submission,
-        gpu::{Binding, Code, Kernel, Limits, Pattern},
+        gpu::{Binding, Code, KernelKey, Limits, Pattern},
     },
 };
 
@@ -38,7 +38,7 @@ struct Watched {
 
 #[derive(Default)]
 pub(crate) struct Log {
-    pub kernels: Vec<Arc<Kernel>>,
+    pub kernels: Vec<Arc<KernelKey>>,
     allocations: usize,
     /// The address of each submission's plan.
     plans: Vec<usize>,
@@ -157,7 +157,7 @@ fn tight_limits() -> [Limits; 2] {
 }
 
 /// The kernels of the workload, in every dtype. `gpu_only` leaves out those for software drivers alone.
-pub(crate) fn all_kernels(gpu_only: bool) -> HashSet<Arc<Kernel>> {
+pub(crate) fn all_kernels(gpu_only: bool) -> HashSet<Arc<KernelKey>> {
     let kernels = |limits| {
         let run = |flat: Tensor| DType::ALL.iter().try_for_each(|&dtype| workload(dtype, flat.device()));
         planned(limits, DType::U8, 0, run).unwrap().kernels
@@ -178,7 +178,7 @@ fn the_workload_takes_every_kernel_in_every_dtype_that_it_sums_in() {
 
 /// The bytes in one load of each kernel's first source.
 fn load_sizes(log: &Log) -> Vec<usize> {
-    let size = |kernel: &Arc<Kernel>| {
+    let size = |kernel: &Arc<KernelKey>| {
         kernel.sources[0].map(|source| source.size * if source.packed { kernel.width } else { 1 })
     };
     log.kernels.iter().filter_map(size).collect()

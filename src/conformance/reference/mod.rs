@@ -19,8 +19,8 @@ use crate::{
         layout::{Layout, PerDim},
     },
     ir::{
-        Buffer, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search, Softmax,
-        SparseProduct, Tally, View,
+        Buffer, DigitHistogram, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search,
+        Softmax, SparseProduct, View,
     },
 };
 
@@ -70,7 +70,7 @@ impl HostExecutor for Reference {
             Op::Matmul(op) => matmul(op),
             Op::Indexed(op) => indexed(op),
             Op::Search(op) => search(op),
-            Op::Tally(op) => tally(op),
+            Op::DigitHistogram(op) => histogram(op),
             Op::SparseProduct(op) => sparse_product(op),
             Op::Custom(_) => unreachable!("no case has a kernel of its own"),
         }
@@ -243,7 +243,7 @@ fn search(&Search { dst, rising, first }: &Search<'_>) {
     }
 }
 
-fn tally(op: &Tally<'_>) {
+fn histogram(op: &DigitHistogram<'_>) {
     let (len, chunks) = (op.digits.shape[1], op.chunks());
     for row in 0..op.digits.shape[0] {
         for chunk in 0..chunks {

@@ -16,7 +16,7 @@ use crate::{
         suites::built_in,
     },
     ir::{Builder, Func, Node, Primitive, Program},
-    plan::gpu::{Kernel, Limits, Pattern},
+    plan::gpu::{KernelKey, Limits, Pattern},
     testing::{
         plans::{ROOMY, watched},
         seam,
@@ -50,7 +50,7 @@ fn calls(program: &Program) -> impl Iterator<Item = String> {
 }
 
 /// The pieces of code that a kernel is put together from.
-fn variants(kernel: &Kernel) -> Vec<String> {
+fn variants(kernel: &KernelKey) -> Vec<String> {
     let family = kernel.family();
     let mut found = vec![family.into()];
     found.extend(kernel.number().map(|dtype| format!("{family} in {dtype}")));
@@ -62,7 +62,8 @@ fn variants(kernel: &Kernel) -> Vec<String> {
     }
     if family == "transpose" {
         let tile = kernel.constants().into_iter().find(|&(name, _)| name == "TILE").unwrap().1;
-        found.push(format!("tiles of {tile}, of every source: {}", kernel.turned().count() == kernel.sources.len()));
+        found
+            .push(format!("tiles of {tile}, of every source: {}", kernel.transposed().count() == kernel.sources.len()));
     }
     found.push(format!("{family} of {} sources", kernel.sources.len()));
     for (verb, operand) in kernel.sources.iter().map(|&source| ("loads", source)).chain([("stores", Some(kernel.dst))])
@@ -93,7 +94,7 @@ fn required() -> BTreeSet<String> {
     for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
         for dtype in ["i32", "i64", "f32", "f64"] {
             all.extend(
-                (!matches!(&family[..], "map" | "transpose" | "indexed" | "search" | "tally"))
+                (!matches!(&family[..], "map" | "transpose" | "indexed" | "search" | "histogram"))
                     .then(|| format!("{family} in {dtype}")),
             );
             all.extend((family == "sparse_columns").then(|| format!("{family} in {dtype} packed")));

@@ -2,7 +2,7 @@
 //!
 //! Each step is one call, to a function that both languages' `arithmetic` files define under one name.
 
-use super::{Kernel, Pattern, custom_text::Helper, params::OWN_SCALARS};
+use super::{KernelKey, Pattern, custom_text::Helper, params::OWN_SCALARS};
 use crate::{
     base::dtype::DType,
     ir::{Node, Primitive, Program},
@@ -26,7 +26,7 @@ pub(crate) fn bits(size: usize) -> &'static str {
 }
 
 /// Defines `term`, and of `evaluate`, `stage`, `finish` and `combine` those that the kernel's pattern calls.
-pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
+pub(crate) fn functions(kernel: &KernelKey, dialect: &Dialect) -> String {
     let mut code = maths(kernel.finish.iter().chain([&kernel.term]).map(|program| &**program), dialect);
     code += &function("term", &kernel.term, Some(OWN_SCALARS), dialect);
     if let Some(finish) = &kernel.finish {
@@ -40,7 +40,8 @@ pub(crate) fn functions(kernel: &Kernel, dialect: &Dialect) -> String {
         code += &function("combine", &program, Some(0), dialect);
     }
     if let Pattern::Transpose { .. } = kernel.pattern {
-        let calls: String = kernel.turned().map(|at| format!("    stage_in{at}({}at);\n", dialect.context)).collect();
+        let calls: String =
+            kernel.transposed().map(|at| format!("    stage_in{at}({}at);\n", dialect.context)).collect();
         code += &format!("{} {{\n{calls}}}\n", (dialect.head)("stage", &[("at".into(), "Cursor")], ""));
     }
     if !matches!(kernel.pattern, Pattern::MatmulDirect { .. } | Pattern::MatmulTiled { .. }) {

@@ -1,9 +1,9 @@
 //! Plans reductions and scans.
 
 use super::{
-    GROUP, Kernel, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
+    GROUP, KernelKey, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
     params::{ACROSS, CARRIED, EXCLUSIVE},
-    parts::{Arrange, Operands, Slot, Work},
+    parts::{Access, Arrange, Operands, Work},
     staging::Stage,
 };
 use crate::{
@@ -16,11 +16,11 @@ use crate::{
 const MIN_PACKED: usize = 1 << 12;
 
 fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
-    let sources = fold.terms.sources.iter().map(|source| Slot::of_source(source, fold.dst));
-    Operands { finish: Some(fold.finish), ..Operands::of_map(Slot::of(fold.dst), sources, fold.terms.function) }
+    let sources = fold.terms.sources.iter().map(|source| Access::of_source(source, fold.dst));
+    Operands { finish: Some(fold.finish), ..Operands::of_map(Access::of(fold.dst), sources, fold.terms.function) }
 }
 
-fn folding(kernel: Kernel, nest: Nest, per_group: usize, flags: usize) -> Work {
+fn folding(kernel: KernelKey, nest: Nest, per_group: usize, flags: usize) -> Work {
     let flags = flags | if nest.outputs_are_closer() { ACROSS } else { 0 };
     let outputs_per_item = if kernel.across { kernel.width } else { 1 };
     Work { kernel, items: count(&nest.outer) * nest.chunks() / outputs_per_item, per_group, nest, flags }
@@ -32,11 +32,11 @@ fn packing(operands: &Operands<'_, '_>, nest: &Nest) -> (usize, [bool; EXTRA]) {
         if nest.outputs_are_closer() { [&nest.outer, &nest.inner] } else { [&nest.inner, &nest.outer] },
         [false; EXTRA],
     );
-    let sources = || operands.places().filter(|&(place, slot)| place != DST && slot.buffer.is_some());
-    let width = (WIDE / sources().map(|(_, slot)| slot.size).max().unwrap_or(WIDE)).min(4);
-    for (place, slot) in sources() {
+    let sources = || operands.places().filter(|&(place, access)| place != DST && access.buffer.is_some());
+    let width = (WIDE / sources().map(|(_, access)| access.size).max().unwrap_or(WIDE)).min(4);
+    for (place, access) in sources() {
         let others = loops[0][1..].iter().chain(loops[1]).map(|axis| axis.strides).chain([nest.start]);
-        packed[place] = slot.size * width >= 4 && is_packed(place, width, &loops[0][0], others);
+        packed[place] = access.size * width >= 4 && is_packed(place, width, &loops[0][0], others);
     }
     let is_worthwhile =
         count(&nest.outer) * count(&nest.inner) >= MIN_PACKED && operands.term.program.steps() <= MAX_UNROLLED_STEPS;
@@ -56,14 +56,14 @@ impl<'a> Planner<'a, '_> {
         self.fold(&reduce.fold, &operands, nest, &|operands, nest| {
             let (width, packed) = packing(operands, &nest);
             let across = width > 1 && nest.outputs_are_closer();
-            let kernel = Kernel { across, ..operands.kernel(pattern, width, |place| packed[place]) };
+            let kernel = KernelKey { across, ..operands.kernel(pattern, width, |place| packed[place]) };
             let abreast = if across { 1 } else { width };
             folding(kernel, nest, if in_lanes { GROUP / LANES * abreast } else { GROUP }, 0)
         })
     }
 
     pub(super) fn scan(&mut self, scan: &Scan<'a>) -> Result<()> {
-        let carries = Some(Slot::new(scan.carries, scan.fold.terms.function.program.result()));
+        let carries = Some(Access::new(scan.carries, scan.fold.terms.function.program.result()));
         let flags = if scan.exclusive { EXCLUSIVE } else { 0 } | if scan.carries.bytes() > 0 { CARRIED } else { 0 };
         let arrange = |operands: &Operands<'_, '_>, nest| {
             folding(operands.kernel(Pattern::Scan, 1, |_| false), nest, GROUP, flags)
@@ -71,30 +71,31 @@ impl<'a> Planner<'a, '_> {
         self.fold(&scan.fold, &Operands { carries, ..operands(&scan.fold) }, Nest::of_scan(scan), &arrange)
     }
 
-    /// If any source is far, the terms are staged as a whole. So are a scan's results, if they are far.
+    /// If any source exceeds a binding, the terms go through scratch memory. So do the results of a scan, if they exceed one.
     fn fold(&mut self, fold: &Fold<'a>, operands: &Operands<'a, '_>, nest: Nest, arrange: Arrange<'_>) -> Result<()> {
         let is_scan = operands.carries.is_some();
-        let far_dst = (is_scan && self.is_far(&nest, DST, operands.dst)).then_some(fold.dst);
-        let far_source = (1..).zip(&operands.sources).position(|(place, &slot)| self.is_far(&nest, place, slot));
-        if far_dst.is_none() && far_source.is_none() {
+        let staged_dst = (is_scan && self.exceeds_binding(&nest, DST, operands.dst)).then_some(fold.dst);
+        let staged_source =
+            (1..).zip(&operands.sources).position(|(place, &access)| self.exceeds_binding(&nest, place, access));
+        if staged_dst.is_none() && staged_source.is_none() {
             return self.dense(operands, nest, arrange);
         }
         let sources = 1..1 + operands.sources.len();
         let stages = [
-            far_source.map(|_| Stage { places: sources, function: operands.term }),
-            far_dst.map(|dst| Stage { places: DST..DST + 1, function: Function::identity(dst.dtype()) }),
+            staged_source.map(|_| Stage { places: sources, function: operands.term }),
+            staged_dst.map(|dst| Stage { places: DST..DST + 1, function: Function::identity(dst.dtype()) }),
         ];
         let same = Function::identity(operands.term.program.result());
-        let term = if far_source.is_some() { same } else { operands.term };
+        let term = if staged_source.is_some() { same } else { operands.term };
         let stages: Vec<_> = stages.into_iter().flatten().collect();
-        far_dst.into_iter().for_each(|dst| self.note_copy(dst));
+        staged_dst.into_iter().for_each(|dst| self.note_copy(dst));
         self.staged(operands, term, &stages, nest, arrange)?;
-        let Some(far) = far_source else { return Ok(()) };
+        let Some(source) = staged_source else { return Ok(()) };
         // It is the terms that are stored, which may be more than that source has.
         let is_moved = |dim: usize| fold.terms.sources.iter().any(|source| source.layout().strides()[dim] != 0);
         let stored: Vec<_> =
             (0..).zip(fold.terms.shape).map(|(dim, &size)| if is_moved(dim) { size } else { 1 }).collect();
-        let layouts = [fold.terms.sources[far].layout().clone(), Layout::of(&stored)?];
+        let layouts = [fold.terms.sources[source].layout().clone(), Layout::of(&stored)?];
         self.plan.copies.push((same.program.result(), layouts));
         Ok(())
     }

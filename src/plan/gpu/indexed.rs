@@ -1,15 +1,15 @@
-//! Plans gathers, scatters, searches and tallies.
+//! Plans gathers, scatters, searches and histograms.
 //!
 //! A table that passes a binding is taken part by part, and each launch skips the indices outside its own part.
 
 use super::{
     BINS, GROUP, Pattern, Planner,
     params::CARRIED,
-    parts::{Operands, Slot, Work},
+    parts::{Access, Operands, Work},
 };
 use crate::{
     base::{dtype::DType, error::Result},
-    ir::{Builder, Func, Function, Indexed, Search, Tally},
+    ir::{Builder, DigitHistogram, Func, Function, Indexed, Search},
     plan::Nest,
 };
 
@@ -19,28 +19,33 @@ impl<'a> Planner<'a, '_> {
         let (index, first) = (builder.input(op.index.dtype()), builder.input(DType::I64));
         let index = builder.apply(Func::To(DType::I64), &[index])?;
         let within = builder.apply(Func::Sub, &[index, first])?;
-        let ([dst, data], within) = (op.ends().map(Slot::of), builder.finish(within));
-        let operands = Operands::of_map(dst, [Slot::of(op.index), Slot::POSITION, data], &within);
+        let ([dst, data], within) = (op.ends().map(Access::of), builder.finish(within));
+        let operands = Operands::of_map(dst, [Access::of(op.index), Access::POSITION, data], &within);
         self.thread_per_result(Pattern::Indexed, &operands, Nest::of_indexed(op), 0)
     }
 
     pub(super) fn search(&mut self, op: &Search<'a>) -> Result<()> {
         let same = Function::identity(DType::I32);
-        let operands = Operands::of_map(Slot::of(op.dst), [Slot::of(op.rising)], same);
+        let operands = Operands::of_map(Access::of(op.dst), [Access::of(op.rising)], same);
         self.thread_per_result(Pattern::Search, &operands, Nest::of_search(op), 0)
     }
 
-    pub(super) fn tally(&mut self, op: &Tally<'a>) -> Result<()> {
+    pub(super) fn histogram(&mut self, op: &DigitHistogram<'a>) -> Result<()> {
         assert_eq!(op.bins, BINS);
-        let (chunks, sources) = (op.chunks(), op.digits.sources.iter().map(|source| Slot::of_source(source, op.dst)));
+        let (chunks, sources) = (op.chunks(), op.digits.sources.iter().map(|source| Access::of_source(source, op.dst)));
         let beyond = (BINS - 1) * chunks;
-        let dst = Slot::of(op.dst).reaching(if op.ranks() { 0 } else { beyond });
+        let dst = Access::of(op.dst).reaching(if op.ranks() { 0 } else { beyond });
         let operands = Operands {
-            carries: Some(Slot::new(op.starts, DType::I32).reaching(beyond)),
+            carries: Some(Access::new(op.starts, DType::I32).reaching(beyond)),
             arguments: &[chunks],
             ..Operands::of_map(dst, sources, op.digits.function)
         };
-        self.thread_per_result(Pattern::Tally, &operands, Nest::of_tally(op), if op.ranks() { CARRIED } else { 0 })
+        self.thread_per_result(
+            Pattern::Histogram,
+            &operands,
+            Nest::of_histogram(op),
+            if op.ranks() { CARRIED } else { 0 },
+        )
     }
 
     fn thread_per_result(

@@ -16,7 +16,7 @@ use crate::{
 /// Threads in a workgroup: the most that every WebGPU device has.
 pub(crate) const GROUP: usize = 256;
 
-/// The digits that `tally` tells apart. A counter for each, in each thread, fills WebGPU's 16 KiB of shared memory.
+/// The digits that `histogram` tells apart. A counter for each, in each thread, fills WebGPU's 16 KiB of shared memory.
 pub(crate) const BINS: usize = 16;
 
 /// The side of a transposed tile.
@@ -37,7 +37,7 @@ const BANK_BYTES: usize = 128;
 
 /// A kernel with everything that it is compiled for. Sizes, strides and scalars are never among that.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Kernel {
+pub(crate) struct KernelKey {
     pub pattern: Pattern,
     /// Of the first sources. A dense product applies it to each of its two in turn.
     pub term: Arc<Program>,
@@ -58,9 +58,9 @@ pub(crate) enum Pattern {
     Map {
         run: usize,
     },
-    /// The same with the `turned` sources read through tiles of shared memory, so that all loads and stores coalesce.
+    /// The same with the `transposed` sources read through tiles of shared memory, so that all loads and stores coalesce.
     Transpose {
-        turned: [bool; MAX_SOURCES],
+        transposed: [bool; MAX_SOURCES],
     },
     /// One thread per chunk of a reduction.
     ReduceSerial(Primitive),
@@ -77,7 +77,7 @@ pub(crate) enum Pattern {
     },
     Indexed,
     Search,
-    Tally,
+    Histogram,
     /// Sparse product with threads spread over the dense columns. A GPU's first stage their entries in shared memory.
     SparseColumns {
         staged: bool,
@@ -106,7 +106,7 @@ impl Pattern {
     fn extras(self) -> (usize, usize) {
         match self {
             Self::Scan => (1, 0),
-            Self::Tally => (1, 1),
+            Self::Histogram => (1, 1),
             Self::SparseMerge => (3, SPARSE_ARGUMENTS),
             Self::SparseColumns { .. } | Self::SparseStream => (5, SPARSE_ARGUMENTS),
             _ => (0, 0),
@@ -114,7 +114,7 @@ impl Pattern {
     }
 }
 
-impl Kernel {
+impl KernelKey {
     /// The name of its source files.
     pub(crate) fn family(&self) -> &'static str {
         match self.pattern {
@@ -127,7 +127,7 @@ impl Kernel {
             Pattern::MatmulTiled { .. } => "matmul_tiled",
             Pattern::Indexed => "indexed",
             Pattern::Search => "search",
-            Pattern::Tally => "tally",
+            Pattern::Histogram => "histogram",
             Pattern::SparseColumns { .. } => "sparse_columns",
             Pattern::SparseStream => "sparse_stream",
             Pattern::SparseMerge => "sparse_merge",
@@ -145,13 +145,14 @@ impl Kernel {
     }
 
     /// The numbers of the sources that it reads through tiles.
-    pub(crate) fn turned(&self) -> impl Iterator<Item = usize> {
-        (0..self.sources.len()).filter(|&at| matches!(self.pattern, Pattern::Transpose { turned } if turned[at]))
+    pub(crate) fn transposed(&self) -> impl Iterator<Item = usize> {
+        (0..self.sources.len())
+            .filter(|&at| matches!(self.pattern, Pattern::Transpose { transposed } if transposed[at]))
     }
 
     /// The side of those tiles, which together must fit shared memory.
     pub(super) fn tile(&self) -> usize {
-        let cell: usize = self.turned().flat_map(|at| self.sources[at]).map(|source| source.size.max(4)).sum();
+        let cell: usize = self.transposed().flat_map(|at| self.sources[at]).map(|source| source.size.max(4)).sum();
         if TILE * (TILE + 1) * cell <= SHARED_BYTES { TILE } else { TILE / 2 }
     }
 
@@ -193,7 +194,7 @@ impl Kernel {
                 constants.push(("FUSED", self.is_fused().into()));
             }
             Pattern::Indexed | Pattern::Search => {}
-            Pattern::Tally => constants.push(("BINS", BINS)),
+            Pattern::Histogram => constants.push(("BINS", BINS)),
             Pattern::SparseColumns { .. } | Pattern::SparseStream | Pattern::SparseMerge => {
                 constants.extend([("BLOCK", BLOCK), ("STAGE", STAGE)])
             }

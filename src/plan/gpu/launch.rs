@@ -4,13 +4,13 @@ use std::{ops::Range, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Kernel, Variant, params};
+use super::{KernelKey, Variant, params};
 use crate::base::seam::seam;
 
 /// What a backend compiles.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Code {
-    Own(Arc<Kernel>),
+    Own(Arc<KernelKey>),
     Custom(Arc<Variant>),
 }
 

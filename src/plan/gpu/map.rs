@@ -2,7 +2,7 @@
 
 use super::{
     GROUP, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
-    parts::{Operands, Slot, Work, split},
+    parts::{Access, Operands, Work, split},
 };
 use crate::{
     base::error::Result,
@@ -25,8 +25,8 @@ const MIN_PEELED: usize = 1 << 16;
 
 impl<'a> Planner<'a, '_> {
     pub(super) fn map(&mut self, map: &Map<'a>) -> Result<()> {
-        let sources = map.values.sources.iter().map(|source| Slot::of_source(source, map.dst));
-        self.elementwise(&Operands::of_map(Slot::of(map.dst), sources, map.values.function), Nest::of_map(map))
+        let sources = map.values.sources.iter().map(|source| Access::of_source(source, map.dst));
+        self.elementwise(&Operands::of_map(Access::of(map.dst), sources, map.values.function), Nest::of_map(map))
     }
 
     pub(super) fn elementwise(&mut self, operands: &Operands<'a, '_>, nest: Nest) -> Result<()> {
@@ -50,8 +50,8 @@ impl<'a> Planner<'a, '_> {
 ///
 /// Each one repeats a maths function's code, and wide loads repay that only on a GPU, for a short function in f32.
 fn widest(operands: &Operands<'_, '_>, gpu_shaped: bool) -> usize {
-    let (program, sizes) = (&operands.term.program, operands.places().filter(|(_, slot)| slot.buffer.is_some()));
-    let most = WIDE / sizes.map(|(_, slot)| slot.size).min().unwrap_or(1);
+    let (program, sizes) = (&operands.term.program, operands.places().filter(|(_, access)| access.buffer.is_some()));
+    let most = WIDE / sizes.map(|(_, access)| access.size).min().unwrap_or(1);
     match program.steps() {
         1 => most,
         steps if program.calls().any(|(_, dtype)| !gpu_shaped || dtype.size() > 4 || steps > MAX_WIDE_STEPS) => 1,
@@ -62,7 +62,7 @@ fn widest(operands: &Operands<'_, '_>, gpu_shaped: bool) -> usize {
 /// By place, whether the innermost loop can be taken in packs of `width`.
 fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTRA] {
     let mut packed = [false; EXTRA];
-    for (place, Slot { buffer, size, .. }) in operands.places() {
+    for (place, Access { buffer, size, .. }) in operands.places() {
         let starts = nest.outer[1..].iter().map(|axis| axis.strides).chain([nest.start]);
         packed[place] =
             buffer.is_some() && (4..=WIDE).contains(&(size * width)) && is_packed(place, width, &nest.outer[0], starts);
@@ -72,11 +72,11 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
 
 /// The loop along which the first transposed source is closest together.
 fn tiled_axis(operands: &Operands<'_, '_>, nest: &Nest) -> Option<usize> {
-    let axis = (0..operands.sources.len()).find_map(|source| turned_along(operands, nest, source))?;
+    let axis = (0..operands.sources.len()).find_map(|source| transposed_along(operands, nest, source))?;
     (nest.outer[0].size.min(nest.outer[axis].size) >= MIN_TILED).then_some(axis)
 }
 
-fn turned_along(operands: &Operands<'_, '_>, nest: &Nest, source: usize) -> Option<usize> {
+fn transposed_along(operands: &Operands<'_, '_>, nest: &Nest, source: usize) -> Option<usize> {
     operands.sources.get(source)?.buffer.and_then(|_| nest.transposed_axis(1 + source))
 }
 
@@ -111,8 +111,8 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
 
 /// Plans `transpose`, where each workgroup takes a tile of the first two outer loops.
 fn tiles(operands: &Operands<'_, '_>, mut nest: Nest, axis: usize) -> Work {
-    let turned = std::array::from_fn(|source| turned_along(operands, &nest, source) == Some(axis));
-    let kernel = operands.kernel(Pattern::Transpose { turned }, 1, |_| false);
+    let transposed = std::array::from_fn(|source| transposed_along(operands, &nest, source) == Some(axis));
+    let kernel = operands.kernel(Pattern::Transpose { transposed }, 1, |_| false);
     let side = kernel.tile();
     nest.outer[1..=axis].rotate_right(1);
     for (axis, in_tile) in nest.outer.iter_mut().zip([side + 1, 1]) {

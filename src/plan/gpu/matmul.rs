@@ -4,7 +4,7 @@ use super::{
     GROUP, Pattern, Planner,
     kernel::{MATMUL_TILE, PATCH},
     params::{LEFT_ALONG_TERMS, RIGHT_ALONG_TERMS},
-    parts::{Operands, Slot, Work},
+    parts::{Access, Operands, Work},
     staging::Stage,
 };
 use crate::{
@@ -18,7 +18,7 @@ impl<'a> Planner<'a, '_> {
         let (nest, gpu_shaped) = (Nest::of_matmul(matmul), self.limits.gpu_shaped);
         let operands = Operands {
             finish: Some(matmul.finish),
-            ..Operands::of_map(Slot::of(matmul.dst), matmul.operands.map(Slot::of), matmul.widen)
+            ..Operands::of_map(Access::of(matmul.dst), matmul.operands.map(Access::of), matmul.widen)
         };
         let arrange = |operands: &Operands<'_, '_>, nest: Nest| {
             let (n, m, k) = (nest.outer[0], nest.outer[1], nest.inner[0]);
@@ -33,16 +33,16 @@ impl<'a> Planner<'a, '_> {
             let items = n.size.div_ceil(side) * m.size.div_ceil(side) * count(&nest.outer[2..]) * nest.chunks();
             Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, flags }
         };
-        let far =
-            [0, 1].map(|side| self.is_far(&nest, 1 + side, operands.sources[side]).then_some(matmul.operands[side]));
+        let staged = [0, 1]
+            .map(|side| self.exceeds_binding(&nest, 1 + side, operands.sources[side]).then_some(matmul.operands[side]));
         let stage = |(place, view): (usize, Option<View<'_>>)| {
             Some(Stage { places: place..place + 1, function: Function::identity(view?.dtype()) })
         };
-        let stages: Vec<_> = (1..).zip(far).filter_map(stage).collect();
+        let stages: Vec<_> = (1..).zip(staged).filter_map(stage).collect();
         if stages.is_empty() {
             return self.dense(&operands, nest, &arrange);
         }
-        far.into_iter().rev().flatten().for_each(|factor| self.note_copy(factor));
+        staged.into_iter().rev().flatten().for_each(|factor| self.note_copy(factor));
         self.staged(&operands, matmul.widen, &stages, nest, &arrange)
     }
 }

@@ -21,7 +21,7 @@ use std::ops::Range;
 
 pub(crate) use self::{
     custom::Variant,
-    kernel::{BINS, GROUP, Kernel, Operand, Pattern},
+    kernel::{BINS, GROUP, KernelKey, Operand, Pattern},
     launch::{Binding, Code, Launch},
 };
 use crate::{
@@ -78,7 +78,7 @@ pub(crate) fn plan(op: &Op<'_>, parts: &Parts<'_>, limits: &Limits) -> Result<Op
         Op::Matmul(matmul) => planner.matmul(matmul),
         Op::Indexed(indexed) => planner.indexed(indexed),
         Op::Search(search) => planner.search(search),
-        Op::Tally(tally) => planner.tally(tally),
+        Op::DigitHistogram(histogram) => planner.histogram(histogram),
         Op::SparseProduct(product) => planner.sparse_product(product),
         Op::Custom(custom) => planner.custom(custom),
     };

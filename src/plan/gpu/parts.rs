@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{
-    Code, Kernel, Operand, Pattern, Planner, Window, half,
+    Code, KernelKey, Operand, Pattern, Planner, Window, half,
     params::{self, FIRST_POSITION, NEUTRAL, OWN_SCALARS, Params},
 };
 use crate::{
@@ -21,9 +21,9 @@ use crate::{
 /// Kernels number their threads, their terms and their positions in 32 bits.
 pub(super) const MAX_PER_LAUNCH: usize = 1 << 30;
 
-/// One operand of a kernel.
+/// How a kernel reads or writes one operand.
 #[derive(Clone, Copy)]
-pub(super) struct Slot<'a> {
+pub(super) struct Access<'a> {
     /// `None` for a position.
     pub buffer: Option<&'a Buffer>,
     /// Of an element, in bytes.
@@ -34,7 +34,7 @@ pub(super) struct Slot<'a> {
     is_dst: bool,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> Access<'a> {
     pub(super) const POSITION: Self = Self { buffer: None, size: 1, beyond: 0, is_dst: false };
 
     pub(super) fn new(buffer: &'a Buffer, dtype: DType) -> Self {
@@ -60,10 +60,10 @@ impl<'a> Slot<'a> {
 /// What an op reads and writes.
 #[derive(Clone)]
 pub(super) struct Operands<'a, 'b> {
-    pub dst: Slot<'a>,
-    pub sources: SmallVec<[Slot<'a>; 6]>,
-    /// A scan's, or the starts of a tally.
-    pub carries: Option<Slot<'a>>,
+    pub dst: Access<'a>,
+    pub sources: SmallVec<[Access<'a>; 6]>,
+    /// A scan's, or the starts of a histogram.
+    pub carries: Option<Access<'a>>,
     pub term: &'b Function,
     pub finish: Option<&'b Function>,
     pub neutral: u64,
@@ -72,41 +72,44 @@ pub(super) struct Operands<'a, 'b> {
 }
 
 impl<'a, 'b> Operands<'a, 'b> {
-    pub(super) fn of_map(dst: Slot<'a>, sources: impl IntoIterator<Item = Slot<'a>>, term: &'b Function) -> Self {
+    pub(super) fn of_map(dst: Access<'a>, sources: impl IntoIterator<Item = Access<'a>>, term: &'b Function) -> Self {
         let sources = sources.into_iter().collect();
         Self { dst, sources, carries: None, term, finish: None, neutral: 0, arguments: &[] }
     }
 
     /// Each operand, with its place in a cursor.
-    pub(super) fn places(&self) -> impl Iterator<Item = (usize, Slot<'a>)> {
-        let slots = [self.dst].into_iter().chain(self.sources.iter().copied());
-        slots.enumerate().chain(self.carries.map(|carries| (EXTRA, carries)))
+    pub(super) fn places(&self) -> impl Iterator<Item = (usize, Access<'a>)> {
+        let accesses = [self.dst].into_iter().chain(self.sources.iter().copied());
+        accesses.enumerate().chain(self.carries.map(|carries| (EXTRA, carries)))
     }
 
     /// The kernel in which the operands whose places `packed` accepts move `width` elements at once.
-    pub(super) fn kernel(&self, pattern: Pattern, width: usize, packed: impl Fn(usize) -> bool) -> Kernel {
+    pub(super) fn kernel(&self, pattern: Pattern, width: usize, packed: impl Fn(usize) -> bool) -> KernelKey {
         let mut windows = 1..;
-        let mut operand = |place, slot: &Slot<'_>| Operand {
-            size: slot.size,
+        let mut operand = |place, access: &Access<'_>| Operand {
+            size: access.size,
             packed: packed(place),
-            written: slot.buffer.zip(self.dst.buffer).is_some_and(|(own, dst)| own.is(dst)),
-            window: if place == DST || slot.is_dst { 0 } else { windows.next().unwrap_or_default() },
+            written: access.buffer.zip(self.dst.buffer).is_some_and(|(own, dst)| own.is(dst)),
+            window: if place == DST || access.is_dst { 0 } else { windows.next().unwrap_or_default() },
         };
-        Kernel {
+        KernelKey {
             pattern,
             term: self.term.program.clone(),
             finish: self.finish.map(|finish| finish.program.clone()),
             width,
             across: false,
             dst: operand(DST, &self.dst),
-            sources: (1..).zip(&self.sources).map(|(place, slot)| slot.buffer.map(|_| operand(place, slot))).collect(),
+            sources: (1..)
+                .zip(&self.sources)
+                .map(|(place, access)| access.buffer.map(|_| operand(place, access)))
+                .collect(),
         }
     }
 }
 
 /// How a kernel is to go through one part.
 pub(super) struct Work {
-    pub kernel: Kernel,
+    pub kernel: KernelKey,
     /// Its `per_chunk` is the kernel's `step`.
     pub nest: Nest,
     /// The things that threads or workgroups are numbered over, and how many one workgroup takes.
@@ -120,20 +123,20 @@ pub(super) type Arrange<'b> = &'b dyn Fn(&Operands<'_, '_>, Nest) -> Work;
 
 impl<'a> Planner<'a, '_> {
     /// What the operand at `place` needs in `nest`, and the most that it can have: bytes, or else positions.
-    fn need(&self, nest: &Nest, place: usize, slot: Slot<'_>) -> (Range<usize>, usize) {
-        match slot.buffer {
+    fn need(&self, nest: &Nest, place: usize, access: Access<'_>) -> (Range<usize>, usize) {
+        match access.buffer {
             Some(buffer) if buffer.bytes() == 0 => (0..0, 0),
             Some(_) => {
                 let Range { start, end } = reach(nest, place);
-                (self.cover(start..end + slot.beyond, slot.size), self.limits.window_bytes)
+                (self.cover(start..end + access.beyond, access.size), self.limits.window_bytes)
             }
             None => (reach(nest, place), MAX_PER_LAUNCH),
         }
     }
 
     /// Whether splitting cannot make an operand fit, or only in parts too small to be worth a launch each.
-    pub(super) fn is_far(&self, nest: &Nest, place: usize, slot: Slot<'_>) -> bool {
-        let (whole, limit) = self.need(nest, place, slot);
+    pub(super) fn exceeds_binding(&self, nest: &Nest, place: usize, access: Access<'_>) -> bool {
+        let (whole, limit) = self.need(nest, place, access);
         if whole.len() <= limit && count(&nest.inner) <= MAX_PER_LAUNCH {
             return false;
         }
@@ -141,20 +144,20 @@ impl<'a> Planner<'a, '_> {
         while runs(&least).1.size > 1 {
             [least, _] = split(&least, 1, 1);
         }
-        let spanned = reach(&least, place).len() * slot.size + self.limits.window_alignment;
+        let spanned = reach(&least, place).len() * access.size + self.limits.window_alignment;
         spanned > limit - limit / 8 || count(&least.inner) > MAX_PER_LAUNCH
     }
 
     pub(super) fn dense(&mut self, operands: &Operands<'a, '_>, mut nest: Nest, arrange: Arrange<'_>) -> Result<()> {
         let mut covers = SmallVec::<[_; 8]>::new();
-        for (place, slot) in operands.places() {
-            let (bytes, limit) = self.need(&nest, place, slot);
+        for (place, access) in operands.places() {
+            let (bytes, limit) = self.need(&nest, place, access);
             if bytes.len() > limit
                 && let Some(halves) = halve(&nest, |strides| strides.0[place].unsigned_abs())
             {
                 return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
             }
-            covers.push((place, slot, bytes));
+            covers.push((place, access, bytes));
         }
         if nest.results() > MAX_PER_LAUNCH || count(&nest.inner) > MAX_PER_LAUNCH {
             let halves = halve(&nest, |_| 1).expect("terms that cannot be halved are staged");
@@ -162,10 +165,10 @@ impl<'a> Planner<'a, '_> {
         }
 
         let (mut windows, mut first_position) = (SmallVec::<[Window<'a>; 8]>::new(), 0);
-        for (place, slot, bytes) in covers {
-            nest.start.0[place] -= (bytes.start / slot.size) as isize;
-            match slot.buffer {
-                Some(_) if slot.is_dst => {}
+        for (place, access, bytes) in covers {
+            nest.start.0[place] -= (bytes.start / access.size) as isize;
+            match access.buffer {
+                Some(_) if access.is_dst => {}
                 Some(buffer) => windows.push(self.window("one chunk of terms", buffer, bytes)?),
                 None => first_position = bytes.start as u64,
             }

@@ -6,7 +6,7 @@ use super::{
     GROUP, Pattern, Planner, WIDE, Window, half, is_packed,
     kernel::STAGE,
     params::{COLUMNS, END, FIRST, PER_GROUP, PIECE_BASE, SHARED, SPARSE_ARGUMENTS, SPLIT, TERM_BASE, TILES},
-    parts::{MAX_PER_LAUNCH, Operands, Slot, Work},
+    parts::{Access, MAX_PER_LAUNCH, Operands, Work},
 };
 use crate::{
     base::{
@@ -50,7 +50,7 @@ struct Round<'a, 'b> {
     is_first: bool,
     entries: Option<Entries<'a>>,
     /// The operands at [`PLACES`].
-    slots: [Slot<'a>; 3],
+    accesses: [Access<'a>; 3],
 }
 
 impl Round<'_, '_> {
@@ -65,10 +65,10 @@ impl Round<'_, '_> {
 impl<'a> Planner<'a, '_> {
     pub(super) fn sparse_product(&mut self, product: &SparseProduct<'a>) -> Result<()> {
         product.rounds.iter().enumerate().try_for_each(|(number, pieces)| {
-            let partials = |number: usize| Slot::new(&product.partials[number], product.number());
-            let source = if number == 0 { Slot::of(product.dense) } else { partials(number - 1) };
-            let slots = [Slot::of(product.dst), source, partials(number)];
-            let round = Round { product, pieces, is_first: number == 0, entries: product.entries_of(number), slots };
+            let partials = |number: usize| Access::new(&product.partials[number], product.number());
+            let source = if number == 0 { Access::of(product.dense) } else { partials(number - 1) };
+            let accesses = [Access::of(product.dst), source, partials(number)];
+            let round = Round { product, pieces, is_first: number == 0, entries: product.entries_of(number), accesses };
             let whole = Part {
                 pieces: 0..pieces.count(),
                 terms: 0..pieces.terms,
@@ -130,13 +130,13 @@ impl<'a> Planner<'a, '_> {
         let over = |buffer, span, size| Window { buffer, bytes: self.cover(span, size) };
         let ((first_row, rows), mut windows) = (part.enclosed(&nest.outer), Vec::new());
         let origin = locate(&nest.outer, nest.start, first_row);
-        for ((place, slot), (range, stride)) in PLACES.into_iter().zip(round.slots).zip(round.steps(part, nest)) {
+        for ((place, access), (range, stride)) in PLACES.into_iter().zip(round.accesses).zip(round.steps(part, nest)) {
             let axes = rows.iter().chain(&nest.inner).map(|axis| (axis.size, axis.strides.0[place]));
             let positions = match range.is_empty() {
                 true => 0..0,
                 false => span(origin.0[place] + range.start as isize * stride, axes.chain([(range.len(), stride)])),
             };
-            windows.extend(slot.buffer.map(|buffer| over(buffer, positions, slot.size)));
+            windows.extend(access.buffer.map(|buffer| over(buffer, positions, access.size)));
         }
         let ([piece_base, term_base], Pieces { starts, targets, .. }) = (self.bases(round, part), round.pieces);
         let targeted = if round.pieces.is_split() { piece_base..part.pieces.end } else { 0..0 };
@@ -156,10 +156,10 @@ impl<'a> Planner<'a, '_> {
         mut nest: Nest,
         windows: &[Window<'a>],
     ) -> Result<()> {
-        let (Round { product, slots: [dst, source, _], .. }, pieces, columns) =
+        let (Round { product, accesses: [dst, source, _], .. }, pieces, columns) =
             (*round, part.pieces.len(), count(&nest.inner));
-        for ((place, slot), window) in PLACES.into_iter().zip(round.slots).zip(windows) {
-            nest.start.0[place] -= (window.bytes.start / slot.size) as isize;
+        for ((place, access), window) in PLACES.into_iter().zip(round.accesses).zip(windows) {
+            nest.start.0[place] -= (window.bytes.start / access.size) as isize;
         }
         let pattern = match round.entries {
             None => Pattern::SparseMerge,

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::{
     Planner, half,
-    parts::{Arrange, Operands, Slot, split},
+    parts::{Access, Arrange, Operands, split},
 };
 use crate::{
     base::{dtype::DType, error::Result, layout::PerDim},
@@ -139,11 +139,11 @@ impl<'a> Planner<'a, '_> {
         self.plan.scratch_bytes = room * stages.len();
         let mut staged = Operands { term, ..operands.clone() };
         for stage in stages {
-            let slot = Slot::new(self.scratch, stage.dtype());
+            let access = Access::new(self.scratch, stage.dtype());
             match stage.places {
-                Range { start: DST, .. } => staged.dst = slot,
+                Range { start: DST, .. } => staged.dst = access,
                 Range { start, end } => {
-                    staged.sources[start - 1] = slot;
+                    staged.sources[start - 1] = access;
                     staged.sources.drain(start..end - 1);
                 }
             }
@@ -175,7 +175,7 @@ impl<'a> Planner<'a, '_> {
 
     /// Moves a tile between a stage's operands and its scratch memory, which begins at element `start`.
     fn shuttle(&mut self, detour: &Detour<'a, '_>, tile: &Tile, stage: &Stage<'_>, start: isize) -> Result<()> {
-        let scratch = Slot::new(self.scratch, stage.dtype());
+        let scratch = Access::new(self.scratch, stage.dtype());
         let operands = match stage.places {
             Range { start: DST, .. } => Operands::of_map(detour.operands.dst, [scratch], stage.function),
             Range { start, end } => {

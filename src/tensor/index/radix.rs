@@ -12,7 +12,7 @@ use crate::{
         error::Result,
         layout::Layout,
     },
-    ir::{Buffer, Op, Primitive, Tally},
+    ir::{Buffer, DigitHistogram, Op, Primitive},
     plan::SHORT_SORT,
     tensor::{
         Tensor,
@@ -136,14 +136,14 @@ impl Keys {
     fn rank(&self, shift: u32, width: u32, chunk: usize) -> Result<Tensor> {
         let (device, shape, bins) = (self.words.device(), self.words.shape(), 1 << width);
         let digits = (self.words.expr() - self.least).shift_right(shift).to_dtype(I32).compile(None)?;
-        let tally = |layout, starts: &Buffer| {
+        let histogram = |layout, starts: &Buffer| {
             Tensor::produce(layout, I32, device, |dst| {
                 digits.with_values(shape, device, &|digits| {
-                    device.run(&Op::tally(Tally { dst, digits, bins, chunk, starts }))
+                    device.run(&Op::histogram(DigitHistogram { dst, digits, bins, chunk, starts }))
                 })
             })
         };
-        let counts = tally(Layout::of(&[shape[0] * bins * shape[1].div_ceil(chunk)])?, Buffer::none())?;
-        tally(self.words.layout().clone(), counts.running_count(true)?.buffer())
+        let counts = histogram(Layout::of(&[shape[0] * bins * shape[1].div_ceil(chunk)])?, Buffer::none())?;
+        histogram(self.words.layout().clone(), counts.running_count(true)?.buffer())
     }
 }

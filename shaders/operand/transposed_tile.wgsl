@@ -3,7 +3,7 @@
 var<workgroup> tile_${name}: array<${bits}, TILE * (TILE + 1u)>;
 
 fn stage_${name}(at: Cursor) {
-    tile_${name}[position(at, EXTRA, 0u)] = load_far_${name}(at)[0];
+    tile_${name}[position(at, EXTRA, 0u)] = load_global_${name}(at)[0];
 }
 
 fn load_${name}(at: Cursor) -> array<${bits}, WIDTH> {

@@ -1,6 +1,6 @@
 // A source that `transpose` reads through shared memory. The extra column spreads a column of the tile over all banks.
 
-template <typename Source> struct Turned {
+template <typename Source> struct TransposedTile {
     using Bits = typename Source::Bits;
 
     static FUNCTION Bits& cell(const Cursor& at) {
