@@ -90,6 +90,7 @@ pub use tensor::{
 #[doc = include_str!("../docs/pytorch.md")]
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/replay.md")]
 #[doc = include_str!("../docs/files.md")]
 #[doc = include_str!("../docs/profiling.md")]
 #[cfg_attr(feature = "conformance", doc = include_str!("../docs/conformance.md"))]
