@@ -65,9 +65,6 @@ INTEGER(i64, dword)
 FLOAT(f32, word, f, 0x80000000u, 0x7f800000u, 0x7fc00000u)
 FLOAT(f64, dword, d, 0x8000000000000000ull, 0x7ff0000000000000ull, 0x7ff8000000000000ull)
 
-FUNCTION word bool_to_i32(word x) { return x; }
-FUNCTION word u8_to_i32(word x) { return x; }
-FUNCTION word i32_to_u8(word x) { return x & 0xff; }
 FUNCTION dword i32_to_i64(word x) { return i64(i32(x)); }
 FUNCTION word i64_to_i32(dword x) { return word(x); }
 FUNCTION word i32_to_f32(word x) { return bits(__int2float_rn(x)); }

@@ -19,12 +19,10 @@ struct Params {
         static FUNCTION Bits to_bits(Value x) { return TO_BITS; }              \
     };
 
+// `backends/cuda/custom.rs` writes such a line for each narrow number dtype.
 DTYPE(bool, bool, bool, unsigned char, x != 0, x)
-DTYPE(u8, unsigned char, unsigned char, unsigned char, x, x)
 DTYPE(i32, i32, i32, word, x, x)
 DTYPE(i64, i64, i64, dword, x, x)
-DTYPE(f16, unsigned short, float, unsigned short, value(f16_to_f32(x)), f32_to_f16(bits(x)))
-DTYPE(bf16, unsigned short, float, unsigned short, value(bf16_to_f32(x)), f32_to_bf16(bits(x)))
 DTYPE(f32, float, float, word, value(x), canonical_f32(bits(x)))
 DTYPE(f64, double, double, dword, value(x), canonical_f64(bits(x)))
 

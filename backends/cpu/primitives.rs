@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     base::{
-        dtype::{DType, with_dtype, with_number},
+        dtype::{DType, Kind, with_dtype, with_number},
         numerics::{Number, random_below, random_bits},
     },
     ir::{Node, Primitive},
@@ -151,10 +151,16 @@ unsafe fn one_draw<I: Isa>(out: *mut u8, [indices, shared @ ..]: [*mut u8; 4], l
 }
 
 fn cast<I: Isa>(from: DType, to: DType) -> Kernel {
-    use DType::{BF16, Bool, F16, F32, F64, I32, I64, U8};
+    use DType::{BF16, F16, F32, F64, I32, I64};
     match (from, to) {
-        (Bool | U8, I32) => each!(|a: u8| i32::from(a)),
-        (I32, U8) => each!(|a: i32| a as u8),
+        (_, I32) if from.working() == I32 => match (from.size(), from.kind() == Kind::Signed) {
+            (1, false) => each!(|a: u8| i32::from(a)),
+            (1, true) => each!(|a: i8| i32::from(a)),
+            (_, false) => each!(|a: u16| i32::from(a)),
+            (_, true) => each!(|a: i16| i32::from(a)),
+        },
+        (I32, _) if to.size() == 1 => each!(|a: i32| a as u8),
+        (I32, _) if to.size() == 2 => each!(|a: i32| a as u16),
         (I32, I64) => each!(|a: i32| i64::from(a)),
         (I32, F32) => each!(|a: i32| a as f32),
         (I64, I32) => each!(|a: i64| a as i32),

@@ -3,7 +3,7 @@
 use super::source::kernels;
 use crate::{
     base::{
-        dtype::DType,
+        dtype::{DType, Kind},
         error::{Error, error},
     },
     ir::custom::{Parameter, Text},
@@ -32,6 +32,20 @@ pub(super) fn entry_point(variant: &Variant) -> String {
     format!("lockstride_kernel_{}", variant.definition.name)
 }
 
+/// Declares how a user's code sees a number dtype that is narrower than its working dtype.
+fn narrow_declaration(dtype: DType) -> Option<String> {
+    let integer = if dtype.size() == 1 { "char" } else { "short" };
+    let bits = format!("unsigned {integer}");
+    let columns = match dtype.kind() {
+        _ if !dtype.is_narrow() => return None,
+        Kind::Bool => return None,
+        Kind::Unsigned => format!("{bits}, {bits}, {bits}, x, x"),
+        Kind::Signed => format!("signed {integer}, signed {integer}, {bits}, x, x"),
+        Kind::Float { .. } => format!("{bits}, float, {bits}, value({dtype}_to_f32(x)), f32_to_{dtype}(bits(x))"),
+    };
+    Some(format!("DTYPE({dtype}, {columns})\n"))
+}
+
 pub(super) fn source(variant: &Variant) -> String {
     let mut source = String::from("namespace lockstride {\n");
     source.extend(
@@ -39,6 +53,7 @@ pub(super) fn source(variant: &Variant) -> String {
     );
     source += kernels!("launch.cuh", "arithmetic.cuh", "custom.cuh");
     source += "#line 1 \"generated\"\n";
+    source.extend(DType::ALL.iter().filter_map(|&dtype| narrow_declaration(dtype)));
 
     let kind = |dtype: DType| format!("lockstride::Type_{dtype}");
     let helpers = custom_text::helpers(&variant.definition.cuda);

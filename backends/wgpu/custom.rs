@@ -10,7 +10,10 @@ use wgpu::naga::{
 
 use super::source::{ENABLE_F64, Trust, WGSL, computes_in_f64, fill, prelude, shaders};
 use crate::{
-    base::error::{Error, ErrorKind, Result, error},
+    base::{
+        dtype::{DType, Kind},
+        error::{Error, ErrorKind, Result, error},
+    },
     ir::custom::{Parameter, Text},
     plan::gpu::{
         Variant,
@@ -35,6 +38,7 @@ impl<'a> Source<'a> {
         let in_f64 = computes_in_f64(helpers.iter().map(|helper| &helper.program));
         let mut own =
             prelude(&variant.constants(), trust, in_f64) + shaders!("units/of_u32", "custom/values") + &main(variant);
+        own.extend(DType::ALL.iter().filter_map(|&dtype| narrow_declarations(dtype)));
         own += &emit::helpers(&helpers, &WGSL);
         own.extend(helpers.iter().map(typed));
         own.extend(variant.tensors().enumerate().map(|(at, tensor)| accessors(at, tensor, variant.written[at])));
@@ -143,6 +147,24 @@ fn check_names(header: &Text) -> Result<()> {
     Ok(())
 }
 
+/// Declares how a user's code sees a number dtype that is narrower than its working dtype.
+fn narrow_declarations(dtype: DType) -> Option<String> {
+    let (kind, value, stored) = match dtype.kind() {
+        _ if !dtype.is_narrow() => return None,
+        Kind::Bool => return None,
+        Kind::Unsigned => ("u32", "x".into(), emit::wrapped(dtype, "x")),
+        Kind::Signed => {
+            ("i32", format!("value_i32({})", emit::extended(dtype, "x")), emit::wrapped(dtype, "bits_i32(x)"))
+        }
+        Kind::Float { .. } => ("f32", format!("value_f32({dtype}_to_f32(x))"), format!("f32_to_{dtype}(bits_f32(x))")),
+    };
+    Some(format!(
+        "alias Value_{dtype} = {kind};\n\
+         fn value_{dtype}(x: word) -> {kind} {{ return {value}; }}\n\
+         fn stored_{dtype}(x: {kind}) -> word {{ return {stored}; }}\n"
+    ))
+}
+
 fn main(variant: &Variant) -> String {
     let scalar = |(Parameter { dtype, .. }, first): (&Parameter, _)| {
         format!(", value_{dtype}(scalar_{}({first}u))", bits(dtype.size()))
@@ -157,7 +179,7 @@ fn main(variant: &Variant) -> String {
 
 /// A helper over values, around the one over bits.
 fn typed(Helper { name, program }: &Helper) -> String {
-    let list = |item: fn(usize, crate::DType) -> String| {
+    let list = |item: fn(usize, DType) -> String| {
         program.inputs.iter().enumerate().map(|(at, &dtype)| item(at, dtype)).collect::<Vec<_>>().join(", ")
     };
     let (parameters, arguments) =

@@ -1,8 +1,5 @@
 // Casts, all in integers: WGSL leaves the rounding of its own open, and devices differ out of range.
 
-fn bool_to_i32(x: word) -> word { return x; }
-fn u8_to_i32(x: word) -> word { return x; }
-fn i32_to_u8(x: word) -> word { return x & 0xffu; }
 fn i32_to_i64(x: word) -> dword { return vec2(x, 0u - (x >> 31u)); }
 fn i64_to_i32(x: dword) -> word { return x.x; }
 

@@ -19,26 +19,15 @@ pub(crate) fn bits_of(element: &[u8]) -> u64 {
     element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
-/// The lowest and the highest value of a dtype that is not a float.
-pub(crate) fn range(dtype: DType) -> (i128, i128) {
-    match dtype {
-        DType::Bool => (0, 1),
-        DType::U8 => (0, 255),
-        DType::I32 => (i32::MIN.into(), i32::MAX.into()),
-        _ => (i64::MIN.into(), i64::MAX.into()),
-    }
-}
-
 impl Literal {
     /// The exact value of an element.
     pub(crate) fn from_bits(bits: u64, dtype: DType) -> Self {
         match dtype {
-            DType::Bool | DType::U8 | DType::I64 => Self::Integer((bits as i64).into()),
-            DType::I32 => Self::Integer((bits as i32).into()),
             DType::F16 => Self::Float(f16::from_bits(bits as u16).into()),
             DType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
             DType::F32 => Self::Float(f32::from_bits(bits as u32).into()),
             DType::F64 => Self::Float(f64::from_bits(bits)),
+            _ => Self::Integer(dtype.integer(bits).into()),
         }
     }
 
@@ -55,7 +44,7 @@ impl Literal {
             Self::Integer(value) => (value as f32, Some(value)),
             Self::Float(value) => ((value as f32).canonical(), (value.fract() == 0.0).then_some(value as i128)),
         };
-        let (lowest, highest) = range(dtype);
+        let (lowest, highest) = dtype.range();
         Ok(match (dtype, whole) {
             (DType::F16, _) => f16::from_f32(single).to_bits().into(),
             (DType::BF16, _) => bf16::from_f32(single).to_bits().into(),

@@ -74,7 +74,7 @@ impl Values {
     /// The bits of `count` elements.
     pub(super) fn draw(self, dtype: DType, seed: u64, count: usize) -> Result<Vec<u64>> {
         let (mut random, edges) = (Random(seed), edges(dtype));
-        let mask = if dtype == DType::Bool { 1 } else { u64::MAX >> (64 - 8 * dtype.size()) };
+        let mask = u64::MAX >> (64 - dtype.bits());
         host::collect((0..count).map(|at| self.one(dtype, &mut random, &edges, at) & mask))
     }
 
@@ -107,13 +107,7 @@ fn number(value: f64, dtype: DType) -> u64 {
 
 /// The bits of a float's least normal number, and of its sign.
 fn float_parts(dtype: DType) -> (u64, u64) {
-    let fraction = match dtype {
-        DType::BF16 => 7,
-        DType::F16 => 10,
-        DType::F32 => 23,
-        _ => 52,
-    };
-    (1 << fraction, 1 << (8 * dtype.size() - 1))
+    (1 << dtype.fraction_bits().expect("it is a float"), 1 << (dtype.bits() - 1))
 }
 
 fn edges(dtype: DType) -> Vec<u64> {

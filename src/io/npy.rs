@@ -28,21 +28,12 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 /// A hundred times what NumPy accepts by default.
 const MAX_HEADER: usize = 1 << 20;
 
-/// NumPy's names for dtypes, without the byte order. It has none for bf16.
-const CODES: [(Stored, &str); 12] = [
-    (Stored::Own(DType::Bool), "b1"),
-    (Stored::I8, "i1"),
-    (Stored::I16, "i2"),
-    (Stored::Own(DType::I32), "i4"),
-    (Stored::Own(DType::I64), "i8"),
-    (Stored::Own(DType::U8), "u1"),
-    (Stored::U16, "u2"),
-    (Stored::U32, "u4"),
-    (Stored::U64, "u8"),
-    (Stored::Own(DType::F16), "f2"),
-    (Stored::Own(DType::F32), "f4"),
-    (Stored::Own(DType::F64), "f8"),
-];
+/// The element types that can be read, with NumPy's codes for them, without the byte order.
+fn codes() -> impl Iterator<Item = (Stored, &'static str)> {
+    let widened =
+        [(Stored::I8, "i1"), (Stored::I16, "i2"), (Stored::U16, "u2"), (Stored::U32, "u4"), (Stored::U64, "u8")];
+    widened.into_iter().chain(DType::ALL.iter().filter_map(|&dtype| Some((Stored::Own(dtype), dtype.numpy_code()?))))
+}
 
 /// Writes a tensor as a row-major `.npy` file.
 ///
@@ -54,7 +45,7 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 }
 
 pub(super) fn write(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
-    let Some((_, code)) = CODES.iter().find(|(stored, _)| *stored == Stored::Own(tensor.dtype())) else {
+    let Some(code) = tensor.dtype().numpy_code() else {
         bail!(Unsupported, "NumPy has no {}; f32 holds its values exactly, and safetensors has it", tensor.dtype());
     };
     out.write_all(&preamble(code, tensor.shape())).map_err(Error::io)?;
@@ -80,14 +71,16 @@ fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
 /// NumPy appends arrays to one file and reads the first, so spare bytes are no fault.
 pub(super) fn read(mut source: Source<&mut dyn Read>) -> Result<Content> {
     let Header { code, big_endian, column_major, layout } = Header::read(&mut source)?;
-    let Some(&(stored, _)) = CODES.iter().find(|(_, known)| *known == code) else {
+    let Some((stored, _)) = codes().find(|(_, known)| *known == code) else {
         let kind = match code.chars().next() {
             Some('c') => "complex ",
             Some('O') => "pickled object ",
             Some('S' | 'U') => "string ",
             _ => "",
         };
-        let known = CODES.map(|(_, code)| code).join(", ");
+        let mut known: Vec<_> = codes().map(|(_, code)| code).collect();
+        known.sort_unstable();
+        let known = known.join(", ");
         bail!(Unsupported, "the {kind}dtype {} is unsupported; these can be read: {known}", quoted(&code));
     };
     let len = layout.numel() as u128 * stored.size() as u128;

@@ -41,19 +41,6 @@ const MAX_HEADER: usize = 100_000_000;
 /// The one key of a header that is not a tensor.
 const METADATA: &str = "__metadata__";
 
-fn code(dtype: DType) -> Dtype {
-    match dtype {
-        DType::Bool => Dtype::BOOL,
-        DType::U8 => Dtype::U8,
-        DType::I32 => Dtype::I32,
-        DType::I64 => Dtype::I64,
-        DType::F16 => Dtype::F16,
-        DType::BF16 => Dtype::BF16,
-        DType::F32 => Dtype::F32,
-        DType::F64 => Dtype::F64,
-    }
-}
-
 fn stored(found: Dtype) -> Result<Stored> {
     Ok(match found {
         Dtype::I8 => Stored::I8,
@@ -61,7 +48,7 @@ fn stored(found: Dtype) -> Result<Stored> {
         Dtype::U16 => Stored::U16,
         Dtype::U32 => Stored::U32,
         Dtype::U64 => Stored::U64,
-        _ => match DType::ALL.iter().find(|&&dtype| code(dtype) == found) {
+        _ => match DType::ALL.iter().find(|&&dtype| dtype.safetensors_code() == found) {
             Some(&dtype) => Stored::Own(dtype),
             None => bail!(Unsupported, "the dtype {found:?} is unsupported"),
         },
@@ -105,7 +92,7 @@ fn write(out: &mut dyn Write, tensors: &[(String, Tensor)]) -> Result<()> {
     }
 
     let entries = tensors.iter().zip(offsets).map(|((name, tensor), data_offsets)| {
-        (name, TensorInfo { dtype: code(tensor.dtype()), shape: tensor.shape().into(), data_offsets })
+        (name, TensorInfo { dtype: tensor.dtype().safetensors_code(), shape: tensor.shape().into(), data_offsets })
     });
     let mut header = Vec::new();
     serde_json::Serializer::new(&mut header).collect_map(entries).map_err(Error::io)?;

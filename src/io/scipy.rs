@@ -66,7 +66,8 @@ pub fn save_sparse_npz(path: impl AsRef<Path>, tensor: &SparseTensor, format: Sp
 
 fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static str, Tensor)>> {
     let (shape, device) = (tensor.shape(), tensor.device());
-    if let dtype @ (DType::F16 | DType::BF16) = tensor.dtype() {
+    let dtype = tensor.dtype();
+    if dtype.is_float() && dtype.is_narrow() {
         bail!(Unsupported, "SciPy's sparse arrays have no {dtype}; f32 holds its values exactly");
     }
     let (mut arrays, values) = match (format, shape.len()) {

@@ -6,9 +6,12 @@ use foldhash::HashMap;
 
 use super::{Function, Maths, Node, Numbers, Primitive, Program};
 use crate::base::{
-    dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+    dtype::{
+        DType::{self, Bool, F32, F64, I32, I64},
+        Kind,
+    },
     error::{Result, bail},
-    literal::{self, Literal},
+    literal::Literal,
 };
 
 /// An elementwise function as users know it.
@@ -145,7 +148,7 @@ impl Builder {
             Func::Neg if dtype.is_float() => self.with_bits(Primitive::Xor, a, sign_bit),
             Func::Abs if dtype.is_float() => self.with_bits(Primitive::And, a, sign_bit - 1),
             Func::Abs | Func::Sign if dtype == Bool => a,
-            Func::Abs if dtype == U8 => a,
+            Func::Abs if dtype.kind() == Kind::Unsigned => a,
             Func::Neg => {
                 let zero = self.constant(0, dtype);
                 self.arithmetic(Primitive::Sub, &[zero, a])
@@ -267,12 +270,13 @@ impl Builder {
                 let zero = self.constant(0, from);
                 return self.differ(value, zero);
             }
-            (I32, U8 | I64 | F32) | (I64, I32 | F32 | F64) | (F32, I32 | F16 | BF16 | F64) | (F64, I64 | F32) => {
+            (I32, I64 | F32) | (I64, I32 | F32 | F64) | (F32, I32 | F64) | (F64, I64 | F32) => {
                 return self.primitive(Primitive::Cast, &[value], to);
             }
-            (F32, U8) => self.saturate(value, I32, to),
-            (F64, U8 | I32) => self.saturate(value, I64, to),
-            (_, F16 | BF16) => self.cast(value, F32),
+            (from, _) if from == to.working() => return self.primitive(Primitive::Cast, &[value], to),
+            (_, _) if to.is_narrow() && to.is_float() => self.cast(value, F32),
+            (F32, _) if to.working() == I32 => self.saturate(value, I32, to),
+            (F64, _) if to.working() == I32 => self.saturate(value, I64, to),
             (F32, _) => self.cast(value, F64),
             (I32, _) => self.cast(value, I64),
             _ => self.cast(value, I32),
@@ -282,7 +286,7 @@ impl Builder {
 
     /// A float as a `wide` integer that lies within the range of `narrow`.
     fn saturate(&mut self, value: usize, wide: DType, narrow: DType) -> usize {
-        let (lowest, highest) = literal::range(narrow);
+        let (lowest, highest) = narrow.range();
         let (value, lowest, highest) =
             (self.cast(value, wide), self.constant(lowest, wide), self.constant(highest, wide));
         let raised = self.primitive(Primitive::Max, &[value, lowest], wide);

@@ -227,13 +227,7 @@ fn from_bits<T: Element>(bits: u64) -> T {
 
 #[inline]
 fn canonical(bits: u64, dtype: DType) -> u64 {
-    let (infinity, quiet): (u64, u64) = match dtype {
-        DType::F16 => (0x7c00, 0x7e00),
-        DType::BF16 => (0x7f80, 0x7fc0),
-        DType::F32 => (0x7f80_0000, 0x7fc0_0000),
-        DType::F64 => (0x7ff0 << 48, 0x7ff8 << 48),
-        _ => return bits,
-    };
+    let Some((infinity, quiet)) = dtype.infinity_and_nan() else { return bits };
     if bits & (u64::MAX >> infinity.leading_zeros()) > infinity { quiet } else { bits }
 }
 

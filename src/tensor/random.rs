@@ -6,7 +6,7 @@ use crate::{
         dtype::DType,
         error::{Result, bail},
         layout::Layout,
-        literal::{self, Literal},
+        literal::Literal,
     },
     ir::Func,
     observe::call::named,
@@ -128,13 +128,10 @@ impl Draw {
 
     /// Multiples of 2^-p in [0, 1), in the working dtype, where `dtype` has p bits of precision.
     fn unit(&self, index: Expr, dtype: DType) -> Result<Expr> {
-        let steps: u64 = match dtype {
-            DType::BF16 => 1 << 8,
-            DType::F16 => 1 << 11,
-            DType::F32 => 1 << 24,
-            DType::F64 => 1 << 53,
-            _ => bail!(DType, "this makes floats, not {dtype}; `randint` and `random_` make integers"),
+        let Some(fraction_bits) = dtype.fraction_bits() else {
+            bail!(DType, "this makes floats, not {dtype}; `randint` and `random_` make integers");
         };
+        let steps = 2u64 << fraction_bits;
         Ok(self.below(index, steps).to_dtype(dtype.working()) * (1.0 / steps as f64))
     }
 
@@ -151,7 +148,7 @@ impl Draw {
         if dtype.is_float() {
             bail!(DType, "this makes integers, not {dtype}; `rand` and `uniform_` make floats");
         }
-        let (lowest, highest) = literal::range(dtype);
+        let (lowest, highest) = dtype.range();
         match u64::try_from(high - low) {
             Ok(range @ 1..) if low >= lowest && high - 1 <= highest => {
                 Ok((self.below(index, range) + low as i64).to_dtype(dtype))

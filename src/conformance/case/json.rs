@@ -26,7 +26,7 @@ pub(crate) fn bits(value: &Value, dtype: DType) -> Result<u64, Failure> {
         Value::String(word) if matches!(&word[..], "nan" | "inf" | "-inf") => word.parse().ok().map(Literal::Float),
         _ => None,
     };
-    let width = if dtype == DType::Bool { 1 } else { 8 * dtype.size() };
+    let width = dtype.bits();
     let hex = || {
         u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16).ok().filter(|bits| bits >> 1 >> (width - 1) == 0)
     };

@@ -9,7 +9,7 @@ use std::ops::Range;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use self::scalar::{apply, call, cast, evaluate, fused, integer};
+use self::scalar::{apply, call, cast, evaluate, fused};
 use crate::{
     backends::executor::{self, Driver, HostExecutor, Properties, Sink},
     base::{
@@ -225,7 +225,7 @@ fn indexed(op: &Indexed<'_>) {
     for number in 0..op.index.layout().numel() {
         let plain = index_of(shape, &[], number, 0);
         let mut looked_up = plain.clone();
-        looked_up[op.dim] = integer(element(op.index, &plain), op.index.dtype()) as usize;
+        looked_up[op.dim] = op.index.dtype().integer(element(op.index, &plain)) as usize;
         if looked_up[op.dim] < op.table.layout().shape()[op.dim] {
             let (to, from) = if op.scatters { (&looked_up, &plain) } else { (&plain, &looked_up) };
             store(dst.buffer(), dst.dtype(), position(dst.layout(), to), element(source, from));

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use crate::{
     base::{
-        dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+        dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64},
         numerics::random_below,
     },
     ir::{Function, Maths, Node, Primitive, Program},
@@ -70,7 +70,7 @@ pub(super) fn fused(dtype: DType, a: u64, b: u64, c: u64) -> u64 {
 /// Arithmetic and comparisons in a working dtype. A primitive of one operand ignores `b`.
 pub(super) fn apply(primitive: Primitive, dtype: DType, a: u64, b: u64) -> u64 {
     if !dtype.is_float() {
-        let (a, b) = (integer(a, dtype), integer(b, dtype));
+        let (a, b) = (dtype.integer(a), dtype.integer(b));
         let result = match primitive {
             Primitive::Add => a.wrapping_add(b),
             Primitive::Sub => a.wrapping_sub(b),
@@ -111,10 +111,6 @@ fn compare<T: PartialOrd>(primitive: Primitive, a: T, b: T) -> u64 {
     })
 }
 
-pub(super) fn integer(bits: u64, dtype: DType) -> i64 {
-    if dtype == I32 { (bits as i32).into() } else { bits as i64 }
-}
-
 fn float(bits: u64, dtype: DType) -> f64 {
     match dtype {
         F16 => f16::from_bits(bits as u16).into(),
@@ -142,11 +138,9 @@ pub(super) fn cast(bits: u64, from: DType, to: DType) -> u64 {
         (true, I32) => float(bits, from) as i32 as u32 as u64,
         (true, I64) => float(bits, from) as i64 as u64,
         (true, F16 | BF16 | F32 | F64) => rounded(float(bits, from), to),
-        (false, U8) => bits as u8 as u64,
-        (false, I32) => bits as u32 as u64,
-        (false, I64) => integer(bits, from) as u64,
-        (false, F32) => (integer(bits, from) as f32).to_bits().into(),
-        (false, F64) => (integer(bits, from) as f64).to_bits(),
-        (_, Bool | U8 | F16 | BF16) => unreachable!("the builder never casts {from} straight to {to}"),
+        (false, F32) => (from.integer(bits) as f32).to_bits().into(),
+        (false, F64) => (from.integer(bits) as f64).to_bits(),
+        (false, _) if to != Bool && !to.is_float() => from.integer(bits) as u64 & u64::MAX >> (64 - to.bits()),
+        _ => unreachable!("the builder never casts {from} straight to {to}"),
     }
 }

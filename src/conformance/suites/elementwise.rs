@@ -71,7 +71,7 @@ pub(super) fn creation(sweep: &mut Sweep) {
 
 /// Nearly all values of an integer dtype.
 fn range(dtype: DType) -> Json {
-    let (lowest, highest) = crate::base::literal::range(dtype);
+    let (lowest, highest) = dtype.range();
     json!({"low": lowest as i64, "high": (highest as i64).max(2)})
 }
 

@@ -31,12 +31,29 @@ pub struct Suite {
     pub cases: Vec<Case>,
 }
 
+/// The dtypes that pass a test, as a constant list in the order of `DType::ALL`.
+macro_rules! dtypes_where {
+    (|$dtype:ident| $test:expr) => {{
+        const FOUND: ([DType; ALL.len()], usize) = {
+            let (mut found, mut count, mut at) = ([F32; ALL.len()], 0, 0);
+            while at < ALL.len() {
+                let $dtype = ALL[at];
+                found[count] = $dtype;
+                count += $test as usize;
+                at += 1;
+            }
+            (found, count)
+        };
+        FOUND.0.split_at(FOUND.1).0
+    }};
+}
+
 const ALL: &[DType] = DType::ALL;
-const FLOATS: &[DType] = &[F16, BF16, F32, F64];
-const INTEGERS: &[DType] = &[DType::Bool, U8, I32, I64];
-const NUMBERS: &[DType] = &[U8, I32, I64, F16, BF16, F32, F64];
-const WORKING: &[DType] = &[I32, I64, F32, F64];
-const SIGNED: &[DType] = &[I32, I64, F16, BF16, F32, F64];
+const FLOATS: &[DType] = dtypes_where!(|dtype| dtype.is_float());
+const INTEGERS: &[DType] = dtypes_where!(|dtype| !dtype.is_float());
+const NUMBERS: &[DType] = dtypes_where!(|dtype| !matches!(dtype, DType::Bool));
+const WORKING: &[DType] = dtypes_where!(|dtype| !dtype.is_narrow());
+const SPARSE_FACTORS: &[DType] = dtypes_where!(|dtype| dtype.is_float() || !dtype.is_narrow());
 /// One of each size, which is all that a copy cares about.
 const SIZES: &[DType] = &[U8, F16, F32, F64];
 
@@ -160,10 +177,10 @@ const RECORDS: &[Record] = &[
     ("formats", "sub", sparse::arithmetic, NUMBERS, &[]),
     ("formats", "diagonal", sparse::arithmetic, ALL, &[F32]),
     ("formats", "sum", sparse::arithmetic, ALL, &[F32]),
-    ("sparse", "bmm", products::sparse, SIGNED, WORKING),
-    ("sparse", "matmul", products::sparse, SIGNED, &[]),
-    ("sparse", "matmul_", products::mixed, SIGNED, &[F16, F32]),
-    ("sparse", "sampled_matmul", products::sampled, SIGNED, &[F32]),
+    ("sparse", "bmm", products::sparse, SPARSE_FACTORS, WORKING),
+    ("sparse", "matmul", products::sparse, SPARSE_FACTORS, &[]),
+    ("sparse", "matmul_", products::mixed, SPARSE_FACTORS, &[F16, F32]),
+    ("sparse", "sampled_matmul", products::sampled, SPARSE_FACTORS, &[F32]),
     ("invariance", "layouts", invariance::layouts, &[F32, F64], &[F32]),
     ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
     ("faults", "faults", faults::known, &[F32], &[F32]),

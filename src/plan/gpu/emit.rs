@@ -4,7 +4,7 @@
 
 use super::{KernelKey, Pattern, custom_text::Helper, params::OWN_SCALARS};
 use crate::{
-    base::dtype::DType,
+    base::dtype::{DType, Kind},
     ir::{Node, Primitive, Program},
 };
 
@@ -102,6 +102,12 @@ fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect:
                 };
                 format!("{how}_{kind}({:#x}u, {:#x}u)", *value as u32, value >> 32)
             }
+            Node::Apply(Primitive::Cast, operands) if is_narrow_integer(*dtype) => {
+                wrapped(*dtype, &format!("v{}", operands[0]))
+            }
+            Node::Apply(Primitive::Cast, operands) if is_narrow_integer(program.nodes[operands[0]].1) => {
+                extended(program.nodes[operands[0]].1, &format!("v{}", operands[0]))
+            }
             Node::Apply(primitive, operands) => {
                 let arguments: Vec<_> = operands.iter().map(|operand| format!("v{operand}")).collect();
                 let context = if let Primitive::Maths(_) = primitive { dialect.context } else { "" };
@@ -115,6 +121,21 @@ fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect:
         code += &format!("    {} v{at} = {value};\n", dialect.bind);
     }
     code + &format!("    return v{};\n}}\n", program.nodes.len() - 1)
+}
+
+fn is_narrow_integer(dtype: DType) -> bool {
+    dtype.is_narrow() && !dtype.is_float()
+}
+
+/// An expression, in either language, that sign- or zero-extends a narrow integer's bits to those of an i32.
+pub(crate) fn extended(dtype: DType, bits: &str) -> String {
+    let sign = 1u32 << (dtype.bits() - 1);
+    if dtype.kind() == Kind::Signed { format!("({bits} ^ {sign:#x}u) - {sign:#x}u") } else { bits.into() }
+}
+
+/// An expression, in either language, that wraps the bits of an i32 to those of a narrow integer.
+pub(crate) fn wrapped(dtype: DType, bits: &str) -> String {
+    format!("{bits} & {:#x}u", u32::MAX >> (32 - dtype.bits()))
 }
 
 /// `from` is the dtype of the first operand, and `to` that of the result.

@@ -9,7 +9,7 @@ use crate::{
         dtype::DType,
         error::{Result, bail},
         layout::{self, Layout, PerDim},
-        literal::{self, Literal},
+        literal::Literal,
         numerics::CHUNK,
     },
     ir::{Fold, Func, Function, Op, Primitive},
@@ -137,8 +137,8 @@ fn neutral(combine: Primitive, dtype: DType) -> Literal {
         Primitive::Add => Literal::Integer(0),
         Primitive::Mul => Literal::Integer(1),
         Primitive::Min if dtype.is_float() => Literal::Float(f64::INFINITY),
-        Primitive::Min => Literal::Integer(literal::range(dtype).1),
+        Primitive::Min => Literal::Integer(dtype.range().1),
         _ if dtype.is_float() => Literal::Float(f64::NEG_INFINITY),
-        _ => Literal::Integer(literal::range(dtype).0),
+        _ => Literal::Integer(dtype.range().0),
     }
 }

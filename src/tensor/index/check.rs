@@ -120,7 +120,7 @@ impl Checked {
         let terms = flipped(distinct.expr());
         let worst = Reduction::new(terms.clone(), (), false)?.run(terms, Primitive::Max, |worst| worst)?;
         record.assign(flipped(flipped(record.expr()).maximum(&worst)))?;
-        let last = (size as i128 - 1).min(literal::range(indices.dtype()).1) as i64;
+        let last = (size as i128 - 1).min(indices.dtype().range().1) as i64;
         let clamped = distinct.expr().clamp(0, last).packed()?.expand(indices.shape())?;
         Ok(Self { indices: clamped, were_valid: Some(worst.expr().lt(size as i64 ^ i64::MIN)) })
     }

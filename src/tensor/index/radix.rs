@@ -8,7 +8,10 @@ use std::ops::Range;
 use super::check_count;
 use crate::{
     base::{
-        dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8},
+        dtype::{
+            DType::{self, I32, I64},
+            Kind,
+        },
         error::Result,
         layout::Layout,
     },
@@ -45,12 +48,14 @@ impl Keys {
             let magnitude = bits.clone().bit_and(i64::MAX >> (64 - width));
             keys = keys.isnan().where_cond(nan, bits.lt(0).where_cond(-magnitude.clone(), magnitude));
         }
-        let (least, bits) = match dtype {
-            Bool => (2 * flip, 0..1),
-            U8 => (256 * flip, 0..8),
-            F16 => (i32::MIN.into(), 13..32),
-            BF16 => (i32::MIN.into(), 16..32),
-            _ => (i64::MIN >> (64 - width), 0..width),
+        let (least, bits) = match dtype.kind() {
+            Kind::Bool | Kind::Unsigned => (flip << dtype.bits(), 0..dtype.bits()),
+            Kind::Signed => (-1 << (dtype.bits() - 1), 0..dtype.bits()),
+            // Widening a float appends zeros to its fraction, which need no pass.
+            Kind::Float { fraction_bits } => {
+                let appended = dtype.working().fraction_bits().map_or(0, |wide| wide - fraction_bits);
+                (i64::MIN >> (64 - width), appended..width)
+            }
         };
         let words = keys.bit_xor(flip).packed()?.view((values.numel() / len.max(1), len))?;
         Ok(Self { words, least, bits })
@@ -58,11 +63,7 @@ impl Keys {
 
     /// The ascending key of a NaN, which is above that of infinity.
     pub(crate) fn nan(dtype: DType) -> Option<i64> {
-        match dtype.working() {
-            F32 => Some(0x7fc0_0000),
-            F64 => Some(0x7ff8 << 48),
-            _ => None,
-        }
+        dtype.working().infinity_and_nan().map(|(_, nan)| nan as i64)
     }
 
     /// Drops the bits in which no keys differ, and so their passes. Waits for the device.
