@@ -1,5 +1,5 @@
-// A block stages a tile of each transposed source along that source's fast loop, the second, and then computes and writes
-// along the destination's, the first. The extra position is an element's place in the tile.
+// A block stages a tile of each transposed source along that source's fast loop, the second, and then computes and
+// writes along the destination's, the first. The extra position is an element's place in the tile.
 
 KERNEL(const Params params) {
     const Loops& loops = params.loops[OUTER];

@@ -15,20 +15,20 @@ use crate::{
     plan::{Axis, Cursor, DST, locate},
 };
 
-/// A loop this short is better left outside a long one.
+/// A loop shorter than this is better run outside a longer one.
 const SHORT: usize = 8;
 
 /// From this length on, running a program for each row is cheaper than gathering the rows.
 pub(super) const LONG: usize = 128;
 
-/// Two loops from `at`.
+/// A two-dimensional block of elements from `at`: the loop along a row, and the loop over the rows.
 struct Block {
     at: Cursor,
     row: Axis,
     rows: Axis,
 }
 
-/// A range of elements, as few two-dimensional blocks in order.
+/// A range of a nest's elements, cut into a few two-dimensional blocks in order.
 #[derive(Default)]
 pub(super) struct Blocks(SmallVec<[Block; 1]>);
 
@@ -69,7 +69,7 @@ impl Blocks {
         (row.strides.0[place] == 1).then(|| [at.0[place], rows.strides.0[place]])
     }
 
-    /// Each pass of the fastest loop, and where it starts.
+    /// Each row of the blocks, as its starting cursor and its loop.
     pub(super) fn rows(&self) -> impl Iterator<Item = (Cursor, &Axis)> {
         self.0
             .iter()
@@ -109,7 +109,7 @@ impl Blocks {
         unsafe { self.transfer::<false>(simd, view, place, packed) }
     }
 
-    /// Copies elements from `packed` to the destination. With `streams`, long packed rows go past the cache.
+    /// Copies elements from `packed` to the destination. With `streams`, long packed rows use non-temporal stores.
     ///
     /// # Safety
     /// They lie inside the view, and no other thread uses them. With `streams`, as for [`stream`].
@@ -143,7 +143,7 @@ impl Blocks {
             let strided = buffer.wrapping_offset(at.0[place] * size as isize);
             let (across, down) =
                 ((row.size, 1, row.strides.0[place]), (rows.size, row.size as isize, rows.strides.0[place]));
-            // The strided side is walked along its closer loop, so that it is touched in whole cache lines.
+            // The strided side is walked along its smaller stride, so that it is touched in whole cache lines.
             let is_transposed = rows.size >= SHORT && (1..across.2.abs()).contains(&down.2.abs());
             let loops = if is_transposed || row.size < SHORT.min(rows.size) { [down, across] } else { [across, down] };
             // SAFETY: the caller's promise.

@@ -1,4 +1,4 @@
-//! Prefetching into the caches, and writing past them.
+//! Prefetches, and non-temporal stores that bypass the caches.
 
 pub(super) const CACHE_LINE: usize = 64;
 
@@ -32,7 +32,7 @@ pub(super) fn prefetch_to_second_level<T>(line: *const T) {
     let _ = line;
 }
 
-/// For a loop over rows of `bytes` that lie `pitch` bytes apart: starts to load the beginning of a row that comes soon.
+/// Prefetches the start of a later row, in a loop over rows of `bytes` that lie `pitch` bytes apart.
 #[inline(always)]
 pub(super) fn prefetch_later_row<T>(row: *const T, pitch: isize, bytes: usize) {
     // The processor follows packed rows, and the rest of a long one, by itself.

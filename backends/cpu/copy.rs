@@ -73,8 +73,9 @@ unsafe fn by_rows<T: Copy>(dst: *mut T, src: *const T, [(len, to, from), (rows, 
     }
 }
 
-/// `dst[column * dst_pitch + row] = src[row * src_pitch + column]`, for as many columns and rows as fill vectors, which
-/// it returns. It finishes a square of cache lines at a time, since lines a power of two apart evict each other.
+/// Transposes in vector registers: `dst[column * dst_pitch + row] = src[row * src_pitch + column]`. It covers the
+/// columns and rows that fill whole vectors, and returns their counts. It finishes a square of cache lines at a time,
+/// since lines a power of two apart evict each other.
 ///
 /// # Safety
 /// As for [`copy`].

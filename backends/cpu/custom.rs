@@ -1,6 +1,7 @@
 //! Runs the CPU body of a user's kernel, on a rayon pool that does nothing else.
 //!
-//! A body may use rayon itself. On the application's pool, its jobs could get stuck behind jobs that wait for the device.
+//! A body may use rayon itself. On the application's pool, its jobs could get stuck behind jobs that wait for the
+//! device.
 
 use std::panic::{self, AssertUnwindSafe};
 
@@ -14,7 +15,7 @@ use crate::{
     observe::call,
 };
 
-/// What a thread costs is unknown, so each of ours gets this many shares to even out.
+/// The shares of a launch per pool thread. A body's cost is unknown, so several shares balance the load.
 const SHARES: usize = 16;
 
 pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
@@ -23,7 +24,8 @@ pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
     built.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))
 }
 
-/// A failure or a panic of the body is that of the first share that had one, so that it does not depend on timing.
+/// Runs the body over all shares. If several fail or panic, the lowest-numbered one is reported, so the outcome does
+/// not depend on timing.
 pub(super) fn run(op: &Custom<'_>, pool: &ThreadPool) -> Result<()> {
     let total: usize = op.size.iter().product();
     let per_share = total.div_ceil(SHARES * pool.current_num_threads());

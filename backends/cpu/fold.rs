@@ -20,13 +20,13 @@ use crate::{
     plan::{Axis, Cursor, EXTRA, Nest, count, locate},
 };
 
-/// With fewer outputs than this, lanes are never spread over them.
+/// The fewest outputs for which SIMD lanes are spread over outputs.
 const MIN_ACROSS: usize = 16;
 
 /// The most terms that are computed or gathered at once. Those that lie packed need no such limit.
 const SPAN: usize = 4 * CHUNK;
 
-/// At most [`CHUNK`] neighbouring outputs, and some of their terms.
+/// One unit of a thread's work: at most [`CHUNK`] neighbouring outputs, and a range of their terms.
 struct Piece<'a, 'b, T> {
     nest: &'a Nest,
     reader: &'a mut Reader<'b>,
@@ -38,7 +38,7 @@ struct Piece<'a, 'b, T> {
 }
 
 impl<T> Piece<'_, '_, T> {
-    /// One term of every output.
+    /// Reads one term of each of the piece's outputs.
     #[inline(always)]
     fn across(&mut self, term: usize) -> &[T] {
         let start = locate(&self.nest.inner, self.nest.start, term);
@@ -135,7 +135,7 @@ pub(super) fn reduce<T: Lane>(op: &Reduce<'_>, cpu: &Cpu) {
             for first in terms.clone().take(LANES) {
                 lane.fill(neutral);
                 for term in (first..terms.end).step_by(LANES) {
-                    // The next row lies as far beyond this one as the last lay before it.
+                    // Prefetch the next row, assuming the same distance as from the previous row to this one.
                     let row = piece.across(term);
                     let ahead = row.as_ptr().addr().wrapping_sub(std::mem::replace(&mut last, row.as_ptr()).addr());
                     (loops.accumulate)(lane, row, row.as_ptr().wrapping_byte_add(ahead));

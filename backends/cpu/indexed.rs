@@ -16,16 +16,16 @@ use crate::{
     plan::{DATA, DST, Nest, count},
 };
 
-/// Digits that are computed at a time.
+/// How many digits are computed at a time.
 const RUN: usize = 2048;
 
 /// A lookup may miss the cache, so it costs this many elements of a plain loop.
 const LOOKUP_COST: usize = 2;
 
-/// The most bytes that one thread scatters faster than several.
+/// Up to this many bytes, one thread scatters faster than several.
 const CONTENDED: usize = 1 << 20;
 
-/// A binary search costs as much as a look at this many elements.
+/// The cost of a binary search, in elements of a linear pass.
 const SEARCH_COST: usize = 32;
 
 pub(super) fn run(op: &Indexed<'_>, cpu: &Cpu) {
@@ -103,7 +103,8 @@ pub(super) fn search(op: &Search<'_>, cpu: &Cpu) {
         if is_sparse {
             return (first..).zip(counts).for_each(|(number, count)| *count = below(number) as u32);
         }
-        // Each element says how many are below the next number, and the last of equal ones is right. That needs no branch.
+        // Each element writes its rank at the next number, and the last of equal elements wins. A running maximum then
+        // fills the gaps, so no branch is needed.
         for (passed, &item) in (low as u32 + 1..).zip(&rising[low..high]) {
             counts[item as usize + 1 - first] = passed;
         }

@@ -1,4 +1,4 @@
-//! The loops of the maths functions, which compute several elements in step.
+//! The loops of the maths functions, which interleave several elements to hide latency.
 //!
 //! Each step of such a function waits for the one before, and a processor cannot look far enough ahead to overlap one
 //! element with the next. So the steps of [`WAYS`] elements take turns in the code, and the compiler vectorises that.
@@ -20,7 +20,7 @@ use crate::{
 
 const WAYS: usize = 4;
 
-/// The elements of each way in one block, which fill the widest vector.
+/// The elements per way in one block: enough to fill the widest vector.
 const LANES: usize = 16;
 
 type Block<T> = [[T; LANES]; WAYS];
@@ -56,7 +56,7 @@ unsafe fn in_blocks<T: Number>(
     }
 }
 
-/// Words that go through a function in step.
+/// Several independent words, whose steps through a function are interleaved.
 #[derive(Clone, Copy)]
 struct Ways<W>([W; WAYS]);
 

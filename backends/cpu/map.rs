@@ -9,7 +9,7 @@ use crate::{
     plan::{Axis, Cursor, Nest, count, locate},
 };
 
-/// Elements in one piece, where all operands run the same way.
+/// The elements in one piece of work, when no operand is transposed.
 const RUN: usize = 4096;
 
 /// The bytes of a tile, and of one of its rows, where an operand is transposed. A tile goes through a packed buffer in
@@ -17,7 +17,7 @@ const RUN: usize = 4096;
 const TILE_BYTES: usize = 32 << 10;
 const TILE_ROW_BYTES: usize = 1024;
 
-/// A destination of this many bytes would not stay in the cache anyway, so it is written past it.
+/// The smallest destination that gets non-temporal stores, since it would not stay in the cache anyway.
 const STREAMED: usize = 24 << 20;
 
 /// Computes a range of the elements of some loops, which start at a cursor.
@@ -47,7 +47,8 @@ pub(super) fn run(op: &Map<'_>, cpu: &Cpu) {
 
     seam!(path(if nest.first_transposed_axis().is_some() { "map in tiles" } else { "map in runs" }));
     let Some(axis) = nest.first_transposed_axis() else {
-        // A piece is some whole rows or part of one, so that an operand that is broadcast over them is read where it lies.
+        // A piece is some whole rows or part of one, so that an operand that is broadcast over them is read where it
+        // lies.
         let row = nest.outer[0].size;
         let (span, len) = match row {
             RUN.. => (row, RUN),

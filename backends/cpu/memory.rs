@@ -11,7 +11,7 @@ use crate::{
     ir::Buffer,
 };
 
-/// From this size on, faulting in small pages would cost more than filling them.
+/// The smallest allocation that asks for huge pages. Faulting in small pages would cost more than filling them.
 const HUGE: usize = 4 << 20;
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -31,7 +31,7 @@ unsafe impl<T: Send> Send for Shared<T> {}
 unsafe impl<T: Send> Sync for Shared<T> {}
 
 impl Memory {
-    /// `bytes` is not 0.
+    /// Allocates `bytes` of uninitialised memory. `bytes` must not be 0.
     pub(super) fn new(bytes: usize) -> Result<Self> {
         let alignment = if bytes >= HUGE { HUGE_PAGE } else { CACHE_LINE };
         let layout = Layout::from_size_align(bytes, alignment).map_err(|_| host::exhausted::<u8>(bytes))?;
@@ -61,7 +61,7 @@ impl Drop for Memory {
 pub(super) struct Staging(Vec<u8>);
 
 impl Staging {
-    /// Room for `bytes`. What it held before may be lost.
+    /// Returns a pointer to room for `bytes`. The earlier contents may be lost.
     pub(super) fn reserve(&mut self, bytes: usize) -> *mut u8 {
         if self.0.capacity() < bytes + CACHE_LINE {
             self.0 = Vec::with_capacity(bytes + CACHE_LINE);
@@ -70,7 +70,7 @@ impl Staging {
     }
 }
 
-/// The buffer's first element. That of an empty buffer is aligned and must not be read.
+/// A pointer to the buffer's first element. For an empty buffer it is aligned but dangling, and must not be read.
 pub(super) fn start<T>(buffer: &Buffer) -> Shared<T> {
     Shared(
         buffer

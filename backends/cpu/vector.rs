@@ -1,6 +1,7 @@
 //! The few vector operations that the CPU's kernels are written in.
 //!
-//! With AVX2 and AVX-512, floats use the processor's own vector types. The rest are arrays, which the compiler vectorises.
+//! With AVX2 and AVX-512, floats use the processor's own vector types. The rest are arrays, which the compiler
+//! vectorises.
 
 use crate::base::numerics::Number;
 

@@ -1,4 +1,4 @@
-//! Compiled kernels on disk. The cache only saves time, so its failures are logged and passed over.
+//! A disk cache of compiled kernels. It only saves time, so its failures are logged and otherwise ignored.
 
 use std::{env, fs, io::Write, path::PathBuf};
 
@@ -11,7 +11,7 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    /// Under `LOCKSTRIDE_CACHE`, or else under the user's cache folder.
+    /// The cache under `LOCKSTRIDE_CACHE`, or else under the user's cache folder.
     pub(super) fn from_env() -> Self {
         let folder = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let user =
@@ -20,7 +20,8 @@ impl Cache {
         Self { folder: root.map(|root| root.join("cuda")) }
     }
 
-    /// The image that `key` stands for, built if it is absent or damaged. `key` holds all that it depends on.
+    /// Returns the image cached for `key`, and builds it if it is absent or damaged. `key` must hold all that the image
+    /// depends on.
     pub(super) fn get_or_build(&self, key: &[&str], build: impl FnOnce() -> Result<Vec<u8>>) -> Result<Vec<u8>> {
         let Some(folder) = &self.folder else { return build() };
         let name = format!("{:x}", Sha256::digest(key.join("\0")));

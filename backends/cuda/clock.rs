@@ -15,13 +15,13 @@ use cudarc::driver::sys;
 use super::{driver::Context, event::Event};
 use crate::{backends::executor::TimestampQuery, base::error::Result};
 
-/// A launch that itself waits for the stream must not wait for ever.
+/// The timeout of [`hold`], so that a launch which itself waits for the stream cannot deadlock.
 const LONGEST_HOLD: Duration = Duration::from_millis(2);
 
-/// Keeps the stream still until `is_queued`.
+/// A host callback that blocks the stream until `is_queued` is set.
 ///
 /// # Safety
-/// That is a raw `Arc<AtomicBool>`, whose reference this call takes over.
+/// `is_queued` is a raw `Arc<AtomicBool>`, whose reference this call takes over.
 unsafe extern "C" fn hold(is_queued: *mut c_void) {
     // SAFETY: `time` gave up one reference for this call.
     let (is_queued, start) = (unsafe { Arc::from_raw(is_queued.cast::<AtomicBool>()) }, Instant::now());
@@ -50,7 +50,7 @@ pub(super) fn read(context: &Context, queries: &[TimestampQuery]) -> Result<Vec<
     context.wait()?;
     let pairs: Vec<&[Event; 2]> =
         queries.iter().map(|query| query.downcast_ref().expect("this executor made it")).collect();
-    // The answers are f32, so a length is asked for by itself.
+    // CUDA gives elapsed times as f32, so each duration is measured directly, not as a difference of two large offsets.
     let range = |[start, end]: &&[Event; 2]| {
         let from = start.since(&pairs[0][0])?;
         Ok(from..from + end.since(start)?)

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-/// The helpers take no parameters of the launch, so a user's own functions can call them.
+/// The dialect of the exact helpers. They take no `Params` argument, so a user's own functions can call them.
 const PLAIN: Dialect = Dialect {
     head: |name, parameters, result| {
         let parameters: Vec<_> = parameters.iter().map(|(name, kind)| format!("{kind} {name}")).collect();
@@ -103,7 +103,7 @@ pub(super) fn source(variant: &Variant) -> String {
         )
 }
 
-/// The first error in NVRTC's log, at the user's line that caused it or that instantiated it.
+/// Turns the first error in NVRTC's log into an error at the user's line that caused or instantiated it.
 pub(super) fn blame(variant: &Variant, failure: Error) -> Error {
     let log = failure.message();
     let Some(start) =

@@ -12,7 +12,7 @@ use cudarc::driver::{
 
 use crate::base::error::{Error, Result, bail, error};
 
-/// Names the call that failed, with the driver's own words.
+/// Converts a driver error to ours, with the name of the call that failed and the driver's own message.
 pub(super) fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {
     move |fault| {
         let name = fault.error_name().map_or("an unknown error".into(), |name| name.to_string_lossy());
@@ -60,7 +60,7 @@ pub(super) fn start() -> Result<(u32, u32)> {
     Ok((major, minor))
 }
 
-/// If the started driver is this project's simulator, the function by which that counts this thread's calls of it.
+/// If the loaded driver is this project's simulator, returns its function that counts this thread's driver calls.
 pub(super) fn simulator() -> Option<extern "C" fn() -> u64> {
     // SAFETY: the driver is loaded, and this is the simulator's signature for the name.
     unsafe { sys::culib().get("cuda_sim_calls") }.ok().map(|symbol| *symbol)
@@ -124,7 +124,7 @@ impl Context {
         Ok(Arc::new(context))
     }
 
-    /// Makes a call with this context bound, then gives the thread back whatever it had.
+    /// Makes a driver call with this context current, then restores the thread's previous context.
     pub(super) fn enter<T>(&self, name: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
         // SAFETY: the context is retained.
         unsafe { sys::cuCtxPushCurrent_v2(self.raw) }.result().map_err(failed("cuCtxPushCurrent"))?;

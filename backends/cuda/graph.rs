@@ -9,10 +9,11 @@ use crate::{base::error::Result, plan::Submission};
 
 pub(super) struct Graph {
     context: Arc<Context>,
-    /// A node's parameters are changed through the graph that it was added to, so that is kept too.
+    /// The graph that `executable` was instantiated from. It is kept because a node's parameters are changed through
+    /// it.
     template: sys::CUgraph,
     executable: sys::CUgraphExec,
-    /// Those of each step.
+    /// The kernel nodes of each step.
     nodes: Vec<Vec<sys::CUgraphNode>>,
 }
 
@@ -22,7 +23,7 @@ unsafe impl Send for Graph {}
 unsafe impl Sync for Graph {}
 
 impl Graph {
-    /// The steps' kernels have been loaded.
+    /// Builds and instantiates the graph of `steps`, whose kernels must already be loaded.
     pub(super) fn new(context: &Arc<Context>, launcher: &Launcher, steps: &[Submission<'_>]) -> Result<Self> {
         let (template, executable) = (ptr::null_mut(), ptr::null_mut());
         let mut graph = Self { context: Arc::clone(context), template, executable, nodes: Vec::new() };
@@ -53,7 +54,8 @@ impl Graph {
         Ok(graph)
     }
 
-    /// New parameters hold for later launches of the graph, and not for one that is already queued.
+    /// Updates the parameters of the `changed` steps, and launches the graph. A launch that is already queued keeps its
+    /// old parameters.
     pub(super) fn launch(&self, launcher: &Launcher, changed: &[(usize, Submission<'_>)]) -> Result<()> {
         self.context.enter("cuGraphLaunch", || {
             for &(at, step) in changed {

@@ -53,7 +53,7 @@ impl Launcher {
         Self { context: Arc::clone(context), nvrtc, target, cache: Cache::from_env(), loaded: HashMap::new() }
     }
 
-    /// Tells whether it was not loaded before.
+    /// Compiles and loads `code` unless it is loaded already, and returns whether it had to.
     pub(super) fn load(&mut self, code: &Code) -> Result<bool> {
         if self.loaded.contains_key(code) {
             return Ok(false);
@@ -73,7 +73,8 @@ impl Launcher {
             Ok(compiled.image)
         })?;
         let name = CString::new(name).expect("a kernel's name is an identifier");
-        // SAFETY: the image is NVRTC's whole output, whose checksum was compared if it came from disk, and the driver copies it.
+        // SAFETY: the image is NVRTC's whole output, whose checksum was compared if it came from disk, and the driver
+        // copies it.
         let raw = self.context.enter("cuModuleLoadData", || unsafe {
             result::module::get_function(result::module::load_data(image.as_ptr().cast())?, name)
         })?;
@@ -120,8 +121,8 @@ impl Launcher {
     pub(super) fn launch(&self, submission: Submission<'_>, launch: &Launch) -> Result<()> {
         self.describe(submission, launch, |params| {
             let sys::CUDA_KERNEL_NODE_PARAMS { func, gridDimX: grid, blockDimX: block, extra, .. } = *params;
-            // SAFETY: the parameters have the layout of the kernel's `Params` and are copied by the call. The planner, or
-            // the author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
+            // SAFETY: the parameters have the layout of the kernel's `Params` and are copied by the call. The planner,
+            // or the author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
             self.context.enter("cuLaunchKernel", || unsafe {
                 sys::cuLaunchKernel(func, grid, 1, 1, block, 1, 1, 0, self.context.stream, ptr::null_mut(), extra)
                     .result()

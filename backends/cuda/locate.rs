@@ -17,7 +17,7 @@ const NAMES: &[&str] =
 /// Where a toolkit, a conda environment or pip's `nvidia/*` package keeps its libraries.
 const LIBRARY_FOLDERS: &[&str] = if cfg!(windows) { &["bin", "bin/x64", "bin/x86_64"] } else { &["lib64", "lib"] };
 
-/// `driver` is the driver's major CUDA version, and `gpu` the compute capability.
+/// Opens the first NVRTC that suits the driver's major CUDA version `driver` and the compute capability `gpu`.
 pub(super) fn find(driver: u32, gpu: u32) -> Result<(Nvrtc, Target)> {
     let setting = env::var_os(SETTING).filter(|value| !value.is_empty());
     let mut refused = String::new();

@@ -1,4 +1,5 @@
-//! The CUDA backend. The driver and NVRTC are loaded at run time, so building needs neither.
+//! The CUDA backend, which the runtime calls through [`Driver`] and [`KernelExecutor`]. NVIDIA's driver and NVRTC are
+//! loaded at run time, so building needs neither.
 
 mod cache;
 mod clock;

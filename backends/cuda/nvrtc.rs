@@ -1,4 +1,4 @@
-//! NVIDIA's run-time compiler.
+//! Loads and calls NVRTC, NVIDIA's run-time compiler.
 //!
 //! cudarc would open the first NVRTC on the loader's path, once for the process. Opening it here lets
 //! a setting win, and lets each GPU have a version that suits it and its driver.
@@ -97,7 +97,7 @@ fn load(path: &Path) -> Result<&'static Library> {
 }
 
 impl Nvrtc {
-    /// `path` is a file, or a bare name for the loader to find.
+    /// Loads NVRTC from `path`, which is a file, or a bare name for the loader to find.
     pub(super) fn open(path: &Path) -> Result<Self> {
         let mut nvrtc = Self { library: load(path)?, path: path.into(), version: (0, 0), architectures: Vec::new() };
         let (mut major, mut minor, mut count) = (0, 0, 0);
@@ -107,7 +107,7 @@ impl Nvrtc {
         nvrtc.architectures = vec![0; count as usize];
         call!(nvrtc, nvrtcGetSupportedArchs(nvrtc.architectures.as_mut_ptr() => *mut u32))?;
 
-        // NVRTC opens this by name when it compiles, and some builds do not look beside themselves.
+        // NVRTC opens its builtins library by name when it compiles, and some builds do not look in their own folder.
         let builtins = path.with_file_name(if cfg!(windows) {
             format!("nvrtc-builtins64_{major}{minor}.dll")
         } else {
@@ -119,7 +119,8 @@ impl Nvrtc {
         Ok(nvrtc)
     }
 
-    /// Tells builds apart as far as possible. NVRTC reports no patch version, so the file's size stands in.
+    /// Identifies this build of NVRTC for the cache key. NVRTC reports no patch version, so the file's size is used
+    /// instead.
     pub(super) fn identity(&self) -> String {
         let size = self.path.metadata().ok().filter(|_| self.path.is_absolute()).map(|file| file.len());
         format!("{:?} {size:?}", self.version)

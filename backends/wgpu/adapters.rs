@@ -7,7 +7,7 @@ use crate::{
     base::error::{Result, bail},
 };
 
-/// Found once, so that an index keeps its meaning. `WGPU_BACKEND` narrows the search.
+/// The usable adapters, listed once so that an index keeps its meaning. `WGPU_BACKEND` narrows the search.
 pub(super) static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
     let descriptor = wgpu::InstanceDescriptor {
         flags: wgpu::InstanceFlags::empty(),

@@ -1,4 +1,5 @@
-//! Timestamps at the start and the end of compute passes, which is where every API that has them can write one.
+//! Times kernels with timestamp queries. They are written at the start and the end of a compute pass, since every API
+//! that has timestamps supports that.
 
 use std::{ops::Range, time::Duration};
 
@@ -9,7 +10,7 @@ use crate::{
     ir::Buffer,
 };
 
-/// Two timestamps: `first` and the one after it.
+/// A pair of timestamp queries in `set`: `first` and the one after it.
 #[derive(Clone)]
 pub(super) struct Queries {
     pub set: wgpu::QuerySet,
@@ -17,7 +18,7 @@ pub(super) struct Queries {
 }
 
 impl Wgpu {
-    /// A pair that has never been used, if the device has timestamps.
+    /// Allocates an unused pair of timestamp queries, or returns `None` if the device has no timestamps.
     pub(super) fn queries(&mut self) -> Result<Option<Queries>> {
         if !self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Ok(None);

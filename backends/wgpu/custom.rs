@@ -26,7 +26,7 @@ pub(super) const ENTRY_POINT: &str = "lockstride_main";
 
 pub(super) struct Source<'a> {
     pub code: String,
-    /// Where the user's texts lie in it.
+    /// Each of the user's texts, with its name and its byte range in `code`.
     parts: Vec<(&'static str, &'a Text, Range<usize>)>,
 }
 
@@ -62,7 +62,8 @@ impl<'a> Source<'a> {
         Ok(source)
     }
 
-    /// wgpu's message counts the lines of the whole source, so this asks naga again.
+    /// Turns a compile failure into an error at the user's own line. wgpu's message counts the lines of the whole
+    /// source, so this runs naga again to get spans.
     pub(super) fn blame(&self, failure: Error) -> Error {
         if failure.kind() != ErrorKind::Driver {
             return failure;
@@ -76,7 +77,7 @@ impl<'a> Source<'a> {
             Some(custom_text::blame(part, text, before.matches('\n').count() + 1, Some(column), &message))
         };
         spans.iter().find_map(|span| within(span.start)).unwrap_or_else(|| {
-            // A header that ends too early or too late trips over what follows it.
+            // A header with unbalanced braces causes an error in the code that follows it.
             match self.parts.first().filter(|(part, _, range)| {
                 part.ends_with("header") && spans.iter().any(|span| span.start >= range.end - 1)
             }) {
@@ -86,7 +87,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// The message, and the places that it is about, the most telling first.
+    /// Parses and validates the source. Returns naga's error message and its spans, the most relevant first.
     fn diagnose(&self) -> Option<(String, Vec<Span>)> {
         let (message, spans) = match naga::front::wgsl::parse_str(&self.code) {
             Err(why) => {
@@ -113,14 +114,14 @@ impl<'a> Source<'a> {
     }
 }
 
-/// A declaration such as `fn min` would take the place of WGSL's own in our code too.
+/// Rejects a header that redeclares a WGSL built-in. A declaration such as `fn min` would shadow it in our code too.
 fn check_names(header: &Text) -> Result<()> {
     let (mut depth, mut comments, mut is_name_next) = (0, 0, false);
     for (line, mut rest) in (1..).zip(header.code.lines()) {
         while let Some(first) = rest.chars().next().filter(|_| comments > 0 || !rest.starts_with("//")) {
             let length = match rest.find(|letter| !is_in_identifier(letter)) {
                 _ if rest.starts_with("/*") || rest.starts_with("*/") => 2,
-                // An address space is no name.
+                // Skip the address space in `var<workgroup>`, which is not the declared name.
                 _ if is_name_next && comments == 0 && first == '<' => rest.find('>').unwrap_or(0) + 1,
                 end => end.unwrap_or(rest.len()).max(first.len_utf8()),
             };
@@ -177,7 +178,7 @@ fn main(variant: &Variant) -> String {
     fill(shaders!("custom/main"), &[("number", &number), ("is_wanted", &is_wanted), ("scalars", &scalars)])
 }
 
-/// A helper over values, around the one over bits.
+/// Defines the typed wrapper that users call, around a helper that works on bits.
 fn typed(Helper { name, program }: &Helper) -> String {
     let list = |item: fn(usize, DType) -> String| {
         program.inputs.iter().enumerate().map(|(at, &dtype)| item(at, dtype)).collect::<Vec<_>>().join(", ")
@@ -218,7 +219,8 @@ fn accessors(at: usize, (tensor, rank, first): (&Parameter, usize, usize), writt
     fill(template, &names)
 }
 
-/// WGSL has no namespaces, so every name that `code` declares gets a prefix, but for the public ones, which lose theirs.
+/// Prefixes every name that `code` declares with `lockstride_`, since WGSL has no namespaces. Names that start with
+/// `public_` lose that prefix instead.
 fn hidden(code: &str) -> String {
     let declared = |line| {
         let after_keyword =

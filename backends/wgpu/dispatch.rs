@@ -18,7 +18,7 @@ use crate::{
 /// The words of one `Launch` of `launch.wgsl`.
 pub(super) type Uniform = [u32; 256];
 
-/// The words before its `params`.
+/// The number of words in a [`Uniform`] before its `params`.
 const HEADER: usize = 4;
 
 pub(super) fn uniform(launch: &Launch, numbers: &[u64]) -> Uniform {
@@ -48,7 +48,8 @@ pub(super) struct Dispatcher {
     pipelines: HashMap<Code, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
     trust: Trust,
     moves_u64: bool,
-    /// Stand-ins for empty windows. One per binding, since a buffer cannot be both writable and read-only.
+    /// Dummy buffers to bind for empty windows. There is one per binding, since a buffer cannot be both writable and
+    /// read-only.
     placeholders: [wgpu::Buffer; 8],
 }
 
@@ -72,7 +73,7 @@ impl Dispatcher {
         self.pipelines.clear();
     }
 
-    /// Tells whether it was not compiled before.
+    /// Compiles `code` unless it is cached, and returns whether it had to.
     pub(super) fn compile(&mut self, code: &Code, faults: &Faults) -> Result<bool> {
         if self.pipelines.contains_key(code) {
             return Ok(false);
@@ -117,7 +118,8 @@ impl Dispatcher {
         })
     }
 
-    /// wgpu's own guess would lack the tensors that a body does not use.
+    /// The explicit pipeline layout of a user's kernel. The one that wgpu derives would lack the tensors that a body
+    /// does not use.
     fn layout(&self, variant: &Variant) -> wgpu::PipelineLayout {
         let storage = variant
             .written

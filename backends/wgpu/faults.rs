@@ -4,11 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::error::{Error, Result, bail};
 
-/// Watches one device.
+/// Catches one device's errors, and tracks whether it is lost.
 #[derive(Clone)]
 pub(super) struct Faults {
     device: wgpu::Device,
-    /// Submitting and polling still succeed on a lost device, so only this tells.
+    /// Why the device was lost, once it is. Submitting and polling still succeed on a lost device, so nothing else
+    /// shows it.
     lost: Arc<OnceLock<String>>,
 }
 

@@ -15,12 +15,12 @@ pub(super) struct Graph {
     /// The parameters of each dispatch, one after the other.
     uniforms: wgpu::Buffer,
     dispatches: Arc<[Dispatch]>,
-    /// The first dispatch of each step.
+    /// The index of each step's first dispatch.
     firsts: Vec<usize>,
 }
 
 impl Graph {
-    /// The steps' kernels have been compiled.
+    /// Binds every launch of `steps`, whose kernels must already be compiled.
     pub(super) fn new(wgpu: &mut Wgpu, steps: &[Submission<'_>]) -> Result<Self> {
         let count: usize = steps.iter().map(|step| step.plan.launches.len()).sum();
         let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;

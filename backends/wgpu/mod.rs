@@ -1,4 +1,5 @@
-//! The wgpu backend: buffers and transfers.
+//! The wgpu backend, which the runtime calls through [`Driver`] and [`KernelExecutor`]. This file opens a device, and
+//! implements those traits: buffers, transfers and submissions.
 
 mod adapters;
 mod clock;
@@ -40,7 +41,7 @@ pub(crate) struct Wgpu {
     queue: Queue,
     faults: Faults,
     dispatcher: Dispatcher,
-    /// What reads go through. It is kept for the next one.
+    /// The staging buffer for reads, which is kept for the next one.
     staging: Option<wgpu::Buffer>,
     last_queries: Option<clock::Queries>,
     limits: Limits,
@@ -91,7 +92,7 @@ fn binding(buffer: &wgpu::Buffer, offset: usize, bytes: usize) -> wgpu::BindingR
     })
 }
 
-/// wgpu's buffer, and the place in it of byte `offset`.
+/// The underlying wgpu buffer, and the position in it of this buffer's byte `offset`.
 fn raw(buffer: &Buffer, offset: usize) -> (&wgpu::Buffer, usize) {
     let (raw, start) = buffer.handle().expect("an empty buffer is never touched");
     (raw, start + offset)
@@ -114,7 +115,7 @@ impl Wgpu {
         self.queue.push(Command::Dispatch { dispatch, stamps }, bytes)
     }
 
-    /// Lends `sink` at most [`TRANSFER`] bytes.
+    /// Reads at most [`TRANSFER`] bytes into the staging buffer, and passes the mapped bytes to `sink`.
     fn lend(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         let skip = bytes.start % WORD;
         let len = (skip + bytes.len()).next_multiple_of(WORD);

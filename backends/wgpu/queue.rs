@@ -14,16 +14,17 @@ use crate::{
     observe::call::{self, Span},
 };
 
-/// The bytes of parameters and uploads in one submission. It holds 128 launches.
+/// The size of the arena, the buffer that holds one submission's parameters and small uploads. It fits 128 launches.
 const ARENA: usize = 128 << 10;
 
 /// The largest upload that goes through the arena.
 const SMALL: usize = ARENA / 4;
 
-/// Things in the arena start on a multiple of this, which no device's alignment for uniforms passes.
+/// The alignment of data in the arena. No device needs more for a uniform binding.
 const ALIGNMENT: usize = 256;
 
-/// Work on this many bytes dwarfs the cost of a submission, so the device may as well start.
+/// Pending commands are submitted once they touch this many bytes, since that much work dwarfs the cost of a
+/// submission.
 const WORTH_STARTING: usize = 8 << 20;
 
 /// A caller that never reads is made to wait once this many submissions are under way.
@@ -32,7 +33,7 @@ pub(super) const MAX_SUBMITTED: usize = 8;
 /// The timestamps of a dispatch, if it has any: whether it writes the first before it, and the second after it.
 pub(super) type Stamps = Option<(Queries, [bool; 2])>;
 
-/// The end of all that was submitted at some time.
+/// A fence, which is passed once everything submitted before it is done.
 pub(super) struct Mark {
     last: Option<wgpu::SubmissionIndex>,
     is_passed: Arc<AtomicBool>,
@@ -49,7 +50,8 @@ pub(super) struct Queue {
     device: wgpu::Device,
     queue: wgpu::Queue,
     faults: Faults,
-    /// Writes to it are ordered with submissions, so each submission can reuse it.
+    /// The buffer for parameters and small uploads. Writes to it are ordered with submissions, so each submission can
+    /// reuse it.
     arena: wgpu::Buffer,
     /// The next submission: the arena's content, the commands, and the bytes that they work on.
     content: Vec<u8>,
@@ -80,7 +82,7 @@ impl Queue {
         self.queue.get_timestamp_period()
     }
 
-    /// Puts `data` in the arena for the next command, and gives its place.
+    /// Puts `data` in the arena for the next command, and returns its offset.
     fn place(&mut self, data: &[u8]) -> Result<usize> {
         if self.content.len() + data.len() > ARENA {
             self.submit()?;
@@ -109,7 +111,7 @@ impl Queue {
             let from = (self.arena.clone(), self.place(data)?);
             return self.push(Command::Copy { from, to: (buffer.clone(), offset), bytes: data.len() }, data.len());
         }
-        // wgpu's own write goes before every command of the next submission.
+        // wgpu's own write runs before every command of the next submission, so submit the pending commands first.
         self.submit()?;
         self.faults.catch(|| {
             self.queue.write_buffer(buffer, offset as u64, data);
@@ -131,7 +133,8 @@ impl Queue {
         self.content.clear();
         self.commands.clear();
         self.work = 0;
-        // The calls that queued this work have returned, and their results must never be read.
+        // A failure here ends the device: the calls that queued this work have returned, and their results must never
+        // be read.
         self.submitted.extend(submission.inspect_err(|why| self.faults.give_up(why))?);
         self.submissions += 1;
         if self.submitted.len() > MAX_SUBMITTED {
@@ -206,7 +209,7 @@ impl Queue {
     }
 
     pub(super) fn has_passed(&self, mark: &Mark, waits: bool) -> Result<bool> {
-        // With no submission under way when it was made, there was nothing to pass.
+        // If no submission was under way when the mark was made, it has passed already.
         if waits || mark.last.is_none() {
             mark.last.iter().try_for_each(|last| self.wait_for(Some(last.clone())))?;
             return self.faults.check_alive().map(|()| true);

@@ -24,7 +24,7 @@ use crate::{
 
 const LEVELS: [Arithmetic; 3] = [Arithmetic::Native, Arithmetic::Guarded, Arithmetic::Integer];
 
-/// The kind of the probes of `fma`.
+/// The value in `kinds` that selects the probe of `fma`.
 const FMA: i32 = 4;
 
 /// The most trust that `LOCKSTRIDE_ARITHMETIC` allows.
@@ -46,7 +46,7 @@ pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
     Ok(())
 }
 
-/// Plans and queues a map. No device has been made of this executor yet, so the runtime cannot do it.
+/// Plans and queues a map. The runtime cannot do it, because this executor has no `Device` yet.
 pub(super) fn submit_map(wgpu: &mut Wgpu, op: &Op<'_>) -> Result<()> {
     let parts = op.parts();
     let plan = &plan(op, &parts, &wgpu.limits)?.expect("a map has no lists");
@@ -58,12 +58,12 @@ struct Probe<T> {
     kinds: Vec<i32>,
     operands: [Vec<T>; 3],
     expected: Vec<T>,
-    /// Whether each row's factors are ordinary or NaN. A guarded device's `fma` meets no others.
+    /// For each row, whether its factors are ordinary or NaN. A guarded device's `fma` is given no others.
     is_screened: Vec<bool>,
 }
 
-/// By its first input: `a * b + c`, which a device may fuse; `(a + b) - a`, which it may simplify; `a / b`; `sqrt(a)`;
-/// and, unless integers do everything, the device's own `fma(a, b, c)`.
+/// The probe's function. Its first input selects a formula: `a * b + c`, which a device may fuse; `(a + b) - a`, which
+/// it may simplify; `a / b`; `sqrt(a)`; and, except at the integer level, the device's own `fma(a, b, c)`.
 fn function(dtype: DType, level: Arithmetic) -> Result<Function> {
     let mut builder = Builder::default();
     let [kind, a, b, c] = [DType::I32, dtype, dtype, dtype].map(|dtype| builder.input(dtype));
@@ -147,7 +147,8 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
         wrong.inspect(|&(row, _)| log::info!("{level} {} is wrong here: {}", T::DTYPE, self.describe(row))).is_none()
     }
 
-    /// The level, and whether the device's `fma` is right at it.
+    /// Finds the highest level up to `most` that gets every bit right, and whether the device's `fma` is also right at
+    /// it.
     fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
         let mut upload = |bytes: &[u8]| -> Result<Buffer> {
             let buffer = wgpu.allocate(bytes.len())?;

@@ -64,7 +64,7 @@ pub(super) fn fill(template: &str, names: &[(&str, &dyn ToString)]) -> String {
     text
 }
 
-/// The constants, the launch and the arithmetic.
+/// The start of every shader: its constants, the launch's uniform and the arithmetic helpers.
 pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64: bool) -> String {
     let native_f64 = trust.f64 != Arithmetic::Integer && computes_in_f64;
     let mut source = String::from(if native_f64 { ENABLE_F64 } else { "" });
@@ -88,7 +88,7 @@ pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64
         )
 }
 
-/// With `in_u64`, it loads and stores 64-bit integers.
+/// The WGSL of one of the library's kernels. With `in_u64`, wide loads and stores are made of 64-bit integers.
 pub(super) fn source(kernel: &KernelKey, trust: Trust, in_u64: bool) -> String {
     let programs = kernel.finish.iter().chain([&kernel.term]).map(|program| &**program);
     let source = prelude(&kernel.constants(), trust, kernel.number() == Some(DType::F64) || computes_in_f64(programs));
@@ -161,7 +161,7 @@ fn body(kernel: &KernelKey) -> String {
     }
 }
 
-/// The binding and the accessors of one operand. That at place 0 is the destination.
+/// The binding and the accessors of one operand. The operand at place 0 is the destination.
 fn operand(name: &str, place: usize, Operand { size, packed, written, window }: Operand, width: usize) -> String {
     let unit = if packed { size * width } else { size.max(4) };
     // Where threads share a word that one of them writes, all go through atomics.

@@ -28,7 +28,8 @@ pub struct Findings {
     differences: Vec<Difference>,
 }
 
-/// What a checked function gives: a tensor, a pair, an array or a `Vec` of them, or `()` if it only writes to its inputs.
+/// What a checked function gives: a tensor, a pair, an array or a `Vec` of them, or `()` if it only writes to its
+/// inputs.
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Outputs: sealed::Outputs {}
 
@@ -83,7 +84,8 @@ impl Findings {
         &self.differences
     }
 
-    /// What did not run, and why: backends with no device or no kernel body, and expanded inputs that the function does not take.
+    /// What did not run, and why: backends with no device or no kernel body, and expanded inputs that the function does
+    /// not take.
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = &str> {
         self.skipped.iter().map(String::as_str)
     }
@@ -117,8 +119,8 @@ impl fmt::Display for Difference {
 /// They are also expanded along their first dimension, and then compared with contiguous inputs that repeat alike.
 /// New memory holds NaN and lies between guard bytes.
 ///
-/// A device for which a [`Kernel`](crate::kernel::Kernel) has no body is skipped. If that is the CPU, the first device that
-/// has one gives the bits to compare with.
+/// A device for which a [`Kernel`](crate::kernel::Kernel) has no body is skipped. If that is the CPU, the first device
+/// that has one gives the bits to compare with.
 ///
 /// The copies lie on a stand-in for the device, each in a storage of its own. Any other tensor that `function` needs
 /// must be made on `inputs[0].device()`, or moved there with [`Tensor::to_device`].

@@ -18,21 +18,21 @@ use crate::base::{dtype::DType, layout::Layout};
 pub(crate) struct Buffer(Arc<Storage<dyn Any + Send + Sync>>);
 
 struct Storage<Owner: ?Sized> {
-    /// Where it lies in the allocation.
+    /// The storage's byte range within the allocation.
     bytes: Range<usize>,
     /// The backend's own object. Drivers refuse empty allocations, so an empty buffer has none.
     handle: Option<Arc<dyn Any + Send + Sync>>,
     usage: Usage,
-    /// What the memory goes back to. It is dropped after the handle.
+    /// The owner that takes the memory back, such as the allocator. It is dropped after the handle.
     _owner: Owner,
 }
 
-/// What the runtime notes about a storage. It changes these only while it holds the device's lock.
+/// The runtime's bookkeeping for a storage. The runtime changes it only while it holds the device's lock.
 #[derive(Default)]
 pub(crate) struct Usage {
     /// The write counter: it rises whenever an op, an upload or a replay writes to the storage.
     pub writes: AtomicU64,
-    /// The device's count of writes at the last write to this storage, which orders the writes to different storages.
+    /// The value of the device's write counter at this storage's last write. It orders writes to different storages.
     pub written_at: AtomicU64,
     /// The number of the capture that allocated it, while that capture is under way, and otherwise 0.
     pub capture: AtomicU64,
@@ -62,8 +62,10 @@ impl Buffer {
         Self(Arc::new(Storage { bytes, handle, usage: Usage::default(), _owner: owner }))
     }
 
-    /// A new storage over some of the bytes, which start on a multiple of any window's alignment. It keeps what `owner`
-    /// makes of this buffer. Ops take two parts of one allocation to be separate, so only one of them may be an operand.
+    /// A new storage over a range of this one's bytes, which must start on a multiple of the window alignment. The new
+    /// storage keeps alive what `owner` makes of this buffer.
+    ///
+    /// Ops assume that distinct storages do not overlap, so only one part of an allocation may be an operand.
     pub(crate) fn part<T: Any + Send + Sync>(self, bytes: Range<usize>, owner: impl FnOnce(Self) -> T) -> Self {
         assert!(bytes.end <= self.bytes());
         let start = self.0.bytes.start;
@@ -74,7 +76,7 @@ impl Buffer {
         self.0.bytes.len()
     }
 
-    /// The backend's own object, and the byte of it at which the buffer starts, unless the buffer is empty.
+    /// The backend's own object and this buffer's byte offset in it, or `None` if the buffer is empty.
     pub(crate) fn handle<H: Any>(&self) -> Option<(&H, usize)> {
         let handle = self.0.handle.as_ref()?;
         Some((handle.downcast_ref().expect("operands were checked to be on one device"), self.0.bytes.start))
@@ -89,7 +91,7 @@ impl Buffer {
         self.identity() == other.identity()
     }
 
-    /// The number of its clones, with this one.
+    /// The number of clones of this buffer, itself included.
     pub(crate) fn clones(&self) -> usize {
         Arc::strong_count(&self.0)
     }
@@ -99,7 +101,7 @@ impl Buffer {
     }
 }
 
-/// Elements that are known to lie inside a buffer.
+/// A strided view whose elements are known to lie inside its buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct View<'a> {
     buffer: &'a Buffer,
@@ -135,7 +137,8 @@ impl<'a> View<'a> {
         !self.shares_buffer(other.buffer) || other.layout.numel() == 0 || !other.layout.may_overlap(self.layout)
     }
 
-    /// Whether this is a whole new tensor: it has elements, and fills a buffer that is no source.
+    /// Whether this view can be a new result: it has elements, is contiguous from offset 0, and its buffer is none of
+    /// `sources`.
     pub(super) fn is_fresh<'b>(&self, sources: impl IntoIterator<Item = &'b Buffer>) -> bool {
         let numel = self.layout.numel();
         let is_packed = numel > 0 && self.layout.is_contiguous() && self.layout.offset() == 0;

@@ -1,18 +1,18 @@
-//! A user's own kernel.
+//! The op that runs a user's own kernel. `crate::kernel` builds it.
 
 use std::{ops::Range, panic::Location, sync::Arc};
 
 use super::{Buffer, Numbers, Op, View};
 use crate::base::{dtype::DType, error::Result, layout::MAX_RANK};
 
-/// With the table of faults, this fills the 8 bindings that every WebGPU device has.
+/// The most tensor parameters of a kernel. With the fault table, they fill the 8 bindings that every WebGPU device has.
 pub(crate) const MAX_TENSORS: usize = 7;
 
-/// The table of faults has a pair of words for each dimension of each tensor, and one for its raw offsets: whether an
-/// access was out of range, and the largest such index. A maximum is the same in any order of threads.
+/// The fault table's slots per tensor: one for each dimension, and one for raw offsets. A slot is two words: whether an
+/// access was out of range, and the largest such index. A maximum does not depend on the order of threads.
 pub(crate) const FAULT_SLOTS: usize = MAX_RANK + 1;
 
-/// The word after them, which tells that the driver cut a loop short.
+/// The index of the fault table's last word, which is set if the driver cut a loop short.
 pub(crate) const CUT_SHORT: usize = 2 * FAULT_SLOTS * MAX_TENSORS;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,27 +43,27 @@ impl Parameter {
     }
 }
 
-/// Source code, and the call that gave it.
+/// Source code, and the location of the Rust call that supplied it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Text {
     pub code: String,
     pub origin: &'static Location<'static>,
 }
 
-/// A kernel in one language.
+/// A kernel's source in one language.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Texts {
     pub header: Option<Text>,
     pub body: Option<Text>,
 }
 
-/// All that a compiler sees of a kernel.
+/// Everything about a kernel that its compilation depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Definition {
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub workgroup: Option<[usize; 3]>,
-    /// Whether it notes wrong indices in the table of faults.
+    /// Whether the kernel records out-of-range indices in the fault table.
     pub reports: bool,
     pub wgsl: Texts,
     pub cuda: Texts,
@@ -79,26 +79,26 @@ impl Definition {
     }
 }
 
-/// Some of a launch's threads, numbered row-major, for one call of its CPU body.
+/// A range of a launch's threads, numbered row-major, which one call of the CPU body runs.
 pub(crate) struct Share<'a> {
     pub op: &'a Custom<'a>,
     pub threads: Range<usize>,
     /// The start of each tensor's buffer. Other shares use the same elements at the same time.
     pub buffers: &'a [*mut u8],
-    /// Null unless the kernel reports.
+    /// The fault table, or null if the kernel does not report faults.
     pub faults: *mut u32,
 }
 
 /// A kernel's CPU body. It may panic, since a user wrote it.
 pub(crate) type Body = Arc<dyn Fn(Share<'_>) -> Result<()> + Send + Sync>;
 
-/// One thread for each index below `size`. No output has an element in common with another tensor.
+/// A launch of a user's kernel, with one thread for each index below `size`. No output overlaps another tensor.
 pub(crate) struct Custom<'a> {
     pub definition: &'a Arc<Definition>,
     pub size: [usize; 3],
     pub tensors: &'a [View<'a>],
     pub scalars: &'a Numbers,
-    /// The table of faults. It may be empty unless the kernel reports, and then loops go unchecked too.
+    /// The fault table. It may be empty if the kernel does not report faults, and then loops go unchecked too.
     pub faults: &'a Buffer,
     pub host: &'a Body,
 }

@@ -10,7 +10,8 @@ use crate::base::{
     numerics::{CHUNK, MATMUL_CHUNK, SCAN_BLOCK},
 };
 
-/// With a destination and one more operand, this fills the 8 bindings that every WebGPU device has.
+/// The most sources of one op. With a destination and one more operand, they fill the 8 bindings that every WebGPU
+/// device has.
 pub(crate) const MAX_SOURCES: usize = 6;
 
 /// Where an input of a function comes from.
@@ -37,7 +38,7 @@ impl<'a> Source<'a> {
     }
 }
 
-/// A function of sources that all have `shape`, which has elements.
+/// A function applied elementwise to sources that all have `shape`. That shape is never empty of elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Elementwise<'a> {
     pub function: &'a Function,
@@ -66,13 +67,13 @@ pub(crate) struct Map<'a> {
     pub values: Elementwise<'a>,
 }
 
-/// What a reduction and a scan share.
+/// The operands that a reduction and a scan have in common.
 pub(crate) struct Fold<'a> {
     pub dst: View<'a>,
-    /// In a working dtype, and numbered row-major over `dims`.
+    /// The values to combine. They are in a working dtype, and numbered row-major over `dims`.
     pub terms: Elementwise<'a>,
     pub dims: &'a [usize],
-    /// Takes each result to the destination's dtype.
+    /// Converts each result to the destination's dtype.
     pub finish: &'a Function,
 }
 
@@ -85,38 +86,40 @@ pub(crate) struct Reduce<'a> {
     pub chunk: usize,
 }
 
-/// Adds each block's running sums to its carry. The destination has the terms' shape.
+/// A prefix sum within each block, plus that block's carry. The destination has the terms' shape.
 pub(crate) struct Scan<'a> {
     pub fold: Fold<'a>,
-    /// `[blocks, outputs]`, or empty if there is one block, whose carry is 0.
+    /// The offset to add to each block, as `[blocks, outputs]`. It is empty if there is one block, whose carry is 0.
     pub carries: &'a Buffer,
-    /// Whether a running sum stops before its own term.
+    /// Whether the prefix sum is exclusive, so that each result leaves out its own term.
     pub exclusive: bool,
 }
 
 /// The softmax of each row, or its logarithm, with the bits of the written formula.
 ///
-/// Only devices that work on the host get it. The others run the formula's own reductions and maps.
+/// Only the CPU backend is given this op. The others run the formula as separate reductions and maps.
 pub(crate) struct Softmax<'a> {
-    /// A new tensor of the terms' shape, in their dtype or in one whose working dtype that is.
+    /// A new tensor of the terms' shape. Its working dtype is the terms' dtype.
     pub dst: View<'a>,
-    /// Floats, of which each `row_len` in row-major order are a row.
+    /// The float inputs. In row-major order, every `row_len` of them form a row.
     pub terms: Elementwise<'a>,
     pub row_len: usize,
     pub as_logarithm: bool,
 }
 
 impl Softmax<'_> {
-    /// The longest row. A longer one would not stay in the cache, and is better shared among threads.
+    /// The longest row that this op takes. A longer one would not stay in the cache, and is better shared among
+    /// threads.
     pub(crate) const LONGEST: usize = 1 << 16;
 }
 
-/// `[.., M, K] × [.., K, N]`, with equal batch dimensions, for each chunk of `K`.
+/// The batched product `[.., M, K] × [.., K, N]`, with one result per chunk of `K`. The batch dimensions are equal.
 pub(crate) struct Matmul<'a> {
-    /// `[.., M, N]`, for the first chunk. It has any layout, unless further chunks follow it in a new buffer.
+    /// The `[.., M, N]` result of the first chunk. With one chunk it may have any layout. Otherwise it starts a new
+    /// buffer, in which the other chunks' results follow it.
     pub dst: View<'a>,
     pub operands: [View<'a>; 2],
-    /// Takes an operand's element to the working dtype.
+    /// Converts an operand's element to the working dtype.
     pub widen: &'a Function,
     pub finish: &'a Function,
     /// Whether each term is one fused multiply-add. It is set only where that can change a result.
@@ -131,7 +134,7 @@ impl Matmul<'_> {
 }
 
 impl Fold<'_> {
-    /// The number of results that `chunk` leaves.
+    /// Validates the fold, and returns its number of results: one per output and per `chunk` terms.
     fn checked(&self, chunk: usize) -> usize {
         let dtype = self.terms.function.program.result();
         assert!(dtype == dtype.working() && self.finish.program.inputs[..] == [dtype]);

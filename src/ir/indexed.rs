@@ -1,11 +1,12 @@
-//! The ops in which data says where to read or write. Sorting, indexing and sparse structure are built from these.
+//! The ops whose addresses depend on data: gather, scatter, search and histogram. Sorting, indexing and sparse patterns
+//! are built from these.
 
 use super::{Buffer, Elementwise, Op, View};
 use crate::base::dtype::DType;
 
 /// A gather, `other[i] = table[i with index[i] along dim]`, or a scatter, which goes the other way.
 ///
-/// An index outside the table moves nothing. A scatter's other indices never name one element twice.
+/// An index outside the table is skipped. A scatter's in-range indices never name one element twice.
 pub(crate) struct Indexed<'a> {
     pub table: View<'a>,
     pub dim: usize,
@@ -22,24 +23,26 @@ impl<'a> Indexed<'a> {
     }
 }
 
-/// `dst[i]` = how many of `rising` are below `first + i`. Both are packed vectors of i32, none of them negative.
+/// A binary search: `dst[i]` is the number of elements of the sorted list `rising` that are below `first + i`. Both are
+/// contiguous vectors of non-negative i32.
 pub(crate) struct Search<'a> {
     pub dst: View<'a>,
     pub rising: View<'a>,
     pub first: usize,
 }
 
-/// Half a pass of a radix sort, over each chunk of each row of `[rows, len]` digits.
+/// The counting or the ranking step of a radix sort pass, over each chunk of each row of `[rows, len]` digits.
 ///
-/// Without `starts`, it counts each digit into row-major `[rows, bins, chunks]`. With them, in that same layout,
-/// each element gets its digit's start plus the number of equal digits before it in its chunk.
+/// Without `starts`, it writes a histogram of the digits, as row-major `[rows, bins, chunks]`. With `starts` in that
+/// same layout, it writes each element's rank: its digit's start plus the number of equal digits before it in its
+/// chunk.
 pub(crate) struct DigitHistogram<'a> {
     pub dst: View<'a>,
-    /// i32, taken modulo `bins`, which is a power of two.
+    /// The digits, as i32. They are taken modulo `bins`, which is a power of two.
     pub digits: Elementwise<'a>,
     pub bins: usize,
     pub chunk: usize,
-    /// Empty for counting.
+    /// The first rank of each digit in each chunk. It is empty for the counting step.
     pub starts: &'a Buffer,
 }
 

@@ -1,4 +1,7 @@
-//! The primitive operations that backends run. An op is validated once, when it is built here.
+//! The intermediate representation: the primitive ops that backends run, and the scalar language inside them.
+//!
+//! The tensor, sparse and custom-kernel layers build ops, and the planner and the backends consume them. An op is
+//! validated once, when it is built here.
 
 mod buffer;
 mod builder;
@@ -23,7 +26,7 @@ pub(crate) use owned::{OwnedOp, Parts};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
 pub(crate) use sparse::{Entries, Mirrored, Pieces, SparseProduct, Target};
 
-/// One unit of work. Its destination has elements.
+/// One unit of work for a device. Its destination is never empty.
 pub(crate) enum Op<'a> {
     Map(Map<'a>),
     Reduce(Reduce<'a>),

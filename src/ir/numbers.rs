@@ -1,4 +1,5 @@
-//! The numbers that an op gets at run time. They are no part of its plan, so new ones compile and plan nothing.
+//! The scalar arguments that an op gets at run time. They are not part of its plan, so new values need no planning or
+//! compilation.
 
 use std::{ops::Deref, sync::Arc};
 
@@ -25,11 +26,12 @@ impl Variable {
     }
 }
 
-/// The bits of some numbers, as a slice, and the variables that some of them were read from.
+/// A list of scalar arguments as bit patterns. It remembers which were read from a [`Variable`], so that a replay can
+/// read those again.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Numbers {
     bits: SmallVec<[u64; 4]>,
-    /// Each with its place among the bits, and the dtype that it takes there.
+    /// Each variable, with its index in `bits` and the dtype that it is converted to.
     variables: Vec<(usize, Variable, DType)>,
 }
 
@@ -38,7 +40,7 @@ impl Numbers {
         self.bits.push(bits);
     }
 
-    /// Adds the value that a variable has now. It fails if `dtype` cannot hold that.
+    /// Appends a variable's current value. It fails if `dtype` cannot hold that value.
     pub(crate) fn push_variable(&mut self, variable: &Variable, dtype: DType) -> Result<()> {
         let bits = variable.get().to_bits(dtype)?;
         self.variables.push((self.bits.len(), variable.clone(), dtype));
@@ -53,7 +55,7 @@ impl Numbers {
         self.bits.extend_from_slice(other);
     }
 
-    /// The numbers at some places, in that order.
+    /// The numbers at these indices, in that order.
     pub(crate) fn select(&self, places: &[usize]) -> Self {
         let variable = |(new, old): (usize, &usize)| {
             let found = self.variables.binary_search_by_key(old, |&(at, ..)| at).ok()?;
@@ -69,7 +71,8 @@ impl Numbers {
         !self.variables.is_empty()
     }
 
-    /// Reads the variables again, and tells whether any bits changed. If a dtype cannot hold its value, none do.
+    /// Reads the variables again, and returns whether any bits changed. If a value does not fit its dtype, the call
+    /// fails and changes nothing.
     pub(crate) fn refresh(&mut self) -> Result<bool> {
         let mut bits = self.bits.clone();
         for (at, variable, dtype) in &self.variables {

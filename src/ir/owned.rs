@@ -1,7 +1,7 @@
 //! An op without its borrows, for plans and recordings.
 //!
-//! [`Op::parts`] takes an op apart into lists of one kind each. [`OwnedOp`] keeps all of that except the buffers, which it
-//! names by slot, and the numbers. Given those two, it is the op again.
+//! [`Op::parts`] flattens an op into uniform lists of operands, buffers and functions. [`OwnedOp`] keeps all of that
+//! except the numbers and the buffers, which it names by slot. [`OwnedOp::with`] rebuilds the op from those two.
 
 use std::{
     hash::{Hash, Hasher},
@@ -52,7 +52,7 @@ enum Kind {
         bins: usize,
         chunk: usize,
     },
-    /// Each round has its numbers of terms and of partial sums.
+    /// `rounds` has each round's number of terms and of partial sums.
     SparseProduct {
         dim: usize,
         has_entries: bool,
@@ -63,7 +63,7 @@ enum Kind {
     },
 }
 
-/// An op, taken apart.
+/// An op flattened into uniform lists, so that one piece of code can key, store and bind every kind.
 pub(crate) struct Parts<'a> {
     kind: Kind,
     /// The shape of its elementwise values, if it has any.
@@ -74,7 +74,7 @@ pub(crate) struct Parts<'a> {
     lists: SmallVec<[&'a Buffer; 8]>,
     pub functions: SmallVec<[&'a Function; 2]>,
     custom: Option<&'a Custom<'a>>,
-    /// Its distinct buffers. A buffer's place here is its slot.
+    /// Its distinct buffers. A buffer's index here is its slot.
     pub buffers: SmallVec<[&'a Buffer; 8]>,
 }
 
@@ -182,12 +182,12 @@ impl<'a> Parts<'a> {
         numbers
     }
 
-    /// Words that two ops share only if they differ in nothing but their buffers' contents and their numbers.
+    /// The op's key in the plan cache. Two ops with one key differ only in their buffers' contents and their numbers.
     ///
-    /// The layouts' offsets and strides settle the alignment, since every buffer is aligned. The slots tell which operands
-    /// share a buffer, and the lengths of the lists give a sparse pattern's shape of work. A program is known by its
-    /// address, which no other can take while an [`OwnedOp`] holds it. A user's kernel has no key, because a cache must not
-    /// keep its closure alive.
+    /// The layouts' offsets and strides settle the alignment, since every buffer is aligned. The slots tell which
+    /// operands share a buffer, and the lengths of the lists give a sparse pattern's shape of work. A program is known
+    /// by its address, which no other can take while an [`OwnedOp`] holds it. A user's kernel has no key, because a
+    /// cache must not keep its closure alive.
     pub(crate) fn key(&self) -> Option<Key> {
         if self.custom.is_some() {
             return None;
@@ -220,7 +220,7 @@ impl<'a> Parts<'a> {
     }
 }
 
-/// Collects what is hashed, word by word, and so describes a value exactly.
+/// A hasher that keeps every word written to it, so that keys never collide.
 pub(crate) struct Key(pub SmallVec<[u64; 128]>);
 
 impl Hasher for Key {
@@ -237,7 +237,7 @@ impl Hasher for Key {
 
 struct Operand {
     layout: Layout,
-    /// Its slot and its dtype, or `None` for positions.
+    /// The operand's slot and dtype, or `None` for a [`Source::Position`].
     elements: Option<(usize, DType)>,
 }
 
@@ -252,7 +252,8 @@ pub(crate) struct OwnedOp {
 }
 
 impl OwnedOp {
-    /// Gives `run` the op on `buffers`, which are by slot and have the sizes of those that it was made with.
+    /// Rebuilds the op and passes it to `run`. `buffers` is indexed by slot, and each must have the size of the
+    /// original.
     pub(crate) fn with<T>(&self, buffers: &[&Buffer], mut numbers: &[u64], run: impl FnOnce(&Op<'_>) -> T) -> T {
         let (mut operands, mut functions) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 2]>::new());
         for Operand { layout, elements } in &self.operands {

@@ -18,14 +18,14 @@ pub(crate) enum Primitive {
     Mul,
     Min,
     Max,
-    // Likewise, for floats alone.
+    // As above, but only for floats.
     Div,
     Sqrt,
     Floor,
     Ceil,
     Round,
     Canonical,
-    /// Backends get its steps from [`maths`](super::maths).
+    /// A transcendental function. Backends get its steps from [`maths`](super::maths).
     Maths(Maths),
     // From a working dtype to bool.
     Eq,
@@ -35,19 +35,21 @@ pub(crate) enum Primitive {
     And,
     Xor,
     Select,
-    /// Of an i32 or i64, with zeros coming in. The count is taken modulo the number of bits.
+    /// A logical shift of an i32 or i64. The count is taken modulo the number of bits.
     ShiftRight,
-    /// To the node's dtype, for the pairs that [`Builder`](super::Builder) uses. A NaN comes out canonical.
+    /// A conversion to the node's dtype, for the pairs that [`Builder`](super::Builder) uses. A NaN comes out
+    /// canonical.
     Cast,
     /// [`random_below`](crate::base::numerics::random_below), on four i64s.
     Random,
     /// A wgpu device's own `fma`, whether or not that rounds once. Only the self-test that finds out uses it.
     #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     NativeFma,
-    // In the program of a `Maths` alone, whose values are all integers and bools.
+    // Only in the program of a `Maths` function, whose values are all integers and bools.
     Or,
     ShiftLeft,
-    /// On the bits of floats. It is exactly rounded if the operands and the result are normal or 0.
+    /// Unguarded arithmetic on the bits of floats. It is exactly rounded if the operands and the result are normal or
+    /// 0.
     QuickAdd,
     QuickMul,
     QuickDiv,
@@ -56,14 +58,14 @@ pub(crate) enum Primitive {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Node {
     Input(usize),
-    /// A value that arrives at run time, so that a new one compiles nothing.
+    /// A value that is passed at run time, so that changing it needs no compilation.
     Scalar(usize),
     Constant(u64),
-    /// The operands are earlier nodes.
+    /// A primitive applied to earlier nodes.
     Apply(Primitive, SmallVec<[usize; 4]>),
 }
 
-/// The last node is the result, and every node leads to it.
+/// A straight-line program. The last node is the result, which depends on every other node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Program {
     pub inputs: SmallVec<[DType; 8]>,
@@ -84,7 +86,7 @@ impl Program {
         })
     }
 
-    /// Its nodes, and those of the functions that it calls.
+    /// The number of its nodes, including those of the maths functions that it calls.
     pub(crate) fn steps(&self) -> usize {
         self.nodes.len() + self.calls().map(|(function, dtype)| function.program(dtype).nodes.len()).sum::<usize>()
     }
@@ -98,7 +100,7 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    /// The function that gives its one input. There is one for each dtype, so that cached plans recognise it.
+    /// The identity function. One instance per dtype is shared, because the plan cache knows a program by its address.
     pub(crate) fn identity(dtype: DType) -> &'static Self {
         static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
             let program =

@@ -1,22 +1,22 @@
-//! Sums over rows of any lengths: the sparse × dense product, and the compressed form that it reads.
+//! The sparse × dense product, which is a segmented sum over rows of any length, and the compressed form that it reads.
 
 use std::sync::OnceLock;
 
 use super::{Buffer, Function, Op, View};
 use crate::base::{dtype::DType, error::Result, host};
 
-/// Consecutive runs of terms, each of which is summed to one value.
+/// One round of a segmented sum: consecutive runs of terms, each of which is summed to one value.
 ///
 /// Rows are cut into pieces of at most [`PIECE`](crate::base::numerics::PIECE) terms, so the work of one thread is
 /// bounded. Each piece is a whole subtree of the summation order.
 pub(crate) struct Pieces {
-    /// Rising, and one more than the pieces: where each starts among the terms.
+    /// The index of each piece's first term, in ascending order, and then the end of the last piece.
     pub starts: Mirrored<u32>,
-    /// One per piece, with rising rows and slots. Empty when piece `i` is simply the whole of row `i`.
+    /// Where each piece's sum goes, with rows and slots ascending. Empty when piece `i` is simply the whole of row `i`.
     pub targets: Mirrored<Target>,
-    /// Entries, or slots of the round before.
+    /// The number of terms: entries in the first round, and the previous round's partial sums in a later one.
     pub terms: usize,
-    /// How many partial sums it leaves, per dense column.
+    /// How many partial sums this round leaves, per dense column.
     pub slots: usize,
 }
 
@@ -25,13 +25,13 @@ impl Pieces {
         self.starts.buffer.bytes() / size_of::<u32>() - 1
     }
 
-    /// Whether it has targets.
+    /// Whether the pieces have explicit targets, as they do when some row was cut.
     pub(crate) fn is_split(&self) -> bool {
         self.targets.buffer.bytes() > 0
     }
 }
 
-/// A list on the device. It comes to the host only if work must be split for a binding limit.
+/// A list on the device with a cached host copy, which is fetched only if work must be split to fit a binding.
 pub(crate) struct Mirrored<T> {
     pub buffer: Buffer,
     host: OnceLock<Vec<T>>,
@@ -47,7 +47,7 @@ impl<T: bytemuck::Pod> Mirrored<T> {
         self.host.get().map(Vec::as_slice)
     }
 
-    /// The items, which `read` brings to the host unless they are there.
+    /// Returns the host copy, and calls `read` to download it the first time.
     pub(crate) fn fetch(&self, read: impl FnOnce(&Buffer, &mut [u8]) -> Result<()>) -> Result<&[T]> {
         if let Some(items) = self.host() {
             return Ok(items);
@@ -75,9 +75,9 @@ impl Target {
 /// The entries of a matrix, row after row.
 #[derive(Clone, Copy)]
 pub(crate) struct Entries<'a> {
-    /// i32, each of them a row of the dense operand.
+    /// Each entry's column as an i32, which selects a row of the dense operand.
     pub columns: &'a Buffer,
-    /// In the working dtype.
+    /// Each entry's value, in the working dtype.
     pub values: &'a Buffer,
 }
 
@@ -88,13 +88,14 @@ pub(crate) struct SparseProduct<'a> {
     pub dense: View<'a>,
     /// The dimension of `i`. Rows are numbered row-major over the dimensions up to it.
     pub dim: usize,
-    /// Without them, term `e` is row `e` of a row-major `dense` in the working dtype.
+    /// The sparse factor. If it is `None`, term `e` is row `e` of `dense`, which is row-major and in the working dtype.
     pub entries: Option<Entries<'a>>,
-    /// Every row has a piece in the first. Each further one sums the partial sums of the round before.
+    /// The rounds of summation. Every row has a piece in the first. Each later round sums the previous one's partial
+    /// sums.
     pub rounds: &'a [Pieces],
     /// `[slots, columns]` of scratch space for each round.
     pub partials: &'a [Buffer],
-    /// Takes an element of `dense` to the working dtype, and a sum to that of `dst`.
+    /// `widen` converts an element of `dense` to the working dtype, and `finish` converts a sum to the dtype of `dst`.
     pub widen: &'a Function,
     pub finish: &'a Function,
 }
@@ -112,7 +113,7 @@ impl<'a> SparseProduct<'a> {
         self.dst.layout().shape()[self.dim + 1..].iter().product()
     }
 
-    /// The entries, if they are what this round sums.
+    /// The entries for round 0. Later rounds sum partial sums, and get `None`.
     pub(crate) fn entries_of(&self, round: usize) -> Option<Entries<'a>> {
         self.entries.filter(|_| round == 0)
     }

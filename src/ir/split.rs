@@ -1,7 +1,7 @@
 //! Splits a program that is too large for one kernel into parts that run in turn.
 //!
-//! Each part stores the value of one node, and later parts read it as an input. Every node has a dtype and is rounded to
-//! it whether or not it is stored, so splitting changes no bit.
+//! Each part stores the value of one node, and later parts read it as an input. Every node has a dtype and is rounded
+//! to it whether or not it is stored, so splitting changes no bit.
 
 use std::sync::Arc;
 
@@ -10,16 +10,17 @@ use super::{MAX_SOURCES, Node, Primitive, Program};
 /// The most numbers that fit the parameters of one launch.
 const MAX_SCALARS: usize = 32;
 
-/// What a program takes to compile, or the most that one kernel may take on some device.
+/// An estimate of a program's compile cost. It also serves as a device's budget for one kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cost {
-    /// Its own primitives.
+    /// The number of the program's own primitives.
     pub steps: usize,
-    /// Those of the maths functions that it calls, each of which a compiler inlines. A step in f64 counts twice.
+    /// The number of primitives in the maths functions that it calls, which a compiler inlines. A step in f64 counts
+    /// twice.
     pub inlined_steps: usize,
 }
 
-/// All that decides whether some nodes fit one kernel.
+/// The measures that decide whether a set of nodes fits one kernel: its cost, inputs and scalars.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Size {
     cost: Cost,
@@ -67,13 +68,13 @@ pub(crate) struct Part {
     pub inputs: Vec<Origin>,
     /// Which of the whole program's scalars it takes.
     pub scalars: Vec<usize>,
-    /// The earlier parts whose results no later part reads.
+    /// The earlier parts whose results can be freed after this one, since no later part reads them.
     pub frees: Vec<usize>,
 }
 
 /// The parts of `program`, of which the last gives its result. Each fits `budget`, or is a single step.
 ///
-/// The nodes are visited in order. While a node and all that it needs do not fit, its costliest operand becomes a part.
+/// The nodes are visited in order. While a node and its dependencies do not fit, its costliest operand becomes a part.
 /// So the time is linear in the number of nodes.
 pub(crate) fn split(program: &Program, budget: Cost) -> Vec<Part> {
     let count = program.nodes.len();
@@ -114,9 +115,10 @@ struct Splitter<'a> {
     program: &'a Program,
     /// For each node, the part that stores it, or `usize::MAX`.
     part_of: Vec<usize>,
-    /// For each node, how many parts there were when it was found to fit. It reads only those, so it still fits later.
+    /// For each node, how many parts existed when it was found to fit. The node reads only those, so it still fits
+    /// later.
     parts_seen: Vec<usize>,
-    /// For each node, the last search that reached it.
+    /// For each node, the number of the last search that visited it.
     last_search: Vec<usize>,
     searches: usize,
     parts: Vec<Part>,

@@ -1,4 +1,4 @@
-//! What an op is called, and the least memory that it must move.
+//! An op's name and its least memory traffic, for profiles.
 
 use super::{Elementwise, Op, Source, View};
 
@@ -18,7 +18,7 @@ impl Op<'_> {
         }
     }
 
-    /// Each distinct element of each operand, once.
+    /// The least bytes that the op must move, counting each distinct element of each operand once.
     pub(crate) fn bytes(&self) -> u64 {
         let sources = |values: Elementwise<'_>| values.sources.iter().filter_map(Source::view).map(bytes).sum::<u64>();
         match self {

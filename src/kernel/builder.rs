@@ -1,4 +1,4 @@
-//! Describing a kernel.
+//! The builder that describes a kernel's parameters and bodies, and checks that description.
 
 use std::{fmt, panic::Location, sync::Arc};
 
@@ -15,10 +15,10 @@ use crate::{
     plan::gpu::GROUP,
 };
 
-/// With the tensors' layouts, they fill the parameters of a launch.
+/// The most scalar parameters of a kernel. With the tensors' layouts, they fill the parameters of a launch.
 const MAX_SCALARS: usize = 32;
 
-/// What bodies have besides their parameters.
+/// The names that every body has besides its parameters, which no parameter may take.
 const BUILT_IN: [&str; 3] = ["id", "local_id", "group_id"];
 
 pub(super) type Body = Arc<dyn Fn(&Work<'_>) -> BodyResult + Send + Sync>;
@@ -30,15 +30,16 @@ pub type BodyResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum OutOfRange {
-    /// It waits for the device, and gives an [`Index`](crate::ErrorKind::Index) error with the tensor, the index and the
-    /// bound. The other writes have then taken place.
+    /// The launch waits for the device, and gives an [`Index`](crate::ErrorKind::Index) error with the tensor, the
+    /// index and the bound. The other writes have then taken place.
     #[default]
     Error,
-    /// Nothing, so on a GPU it is only queued. This suits a kernel that has been tested, and a stencil that pads with zeros.
+    /// The launch reports nothing, so on a GPU it is queued without waiting. This suits a kernel that has been tested,
+    /// and a stencil that pads with zeros.
     Ignore,
 }
 
-/// A [`Kernel`] in the making. [`build`](Self::build) reports any mistake.
+/// Describes a [`Kernel`] step by step. [`build`](Self::build) reports any mistake.
 #[derive(Clone)]
 #[must_use = "`build` gives the kernel"]
 pub struct Builder {
@@ -66,12 +67,12 @@ impl Builder {
         self.with(name, dtype, Role::Input(rank))
     }
 
-    /// Adds a tensor that it writes, and may read.
+    /// Adds a tensor that the kernel writes, and may read.
     pub fn output(self, name: impl Into<String>, dtype: DType, rank: usize) -> Self {
         self.with(name, dtype, Role::Output(rank))
     }
 
-    /// Adds a number, of which it may have 32. A new value compiles nothing.
+    /// Adds a scalar parameter. A kernel may have up to 32, and a new value needs no compilation.
     pub fn scalar(self, name: impl Into<String>, dtype: DType) -> Self {
         self.with(name, dtype, Role::Scalar)
     }
@@ -90,7 +91,7 @@ impl Builder {
         self
     }
 
-    /// Declarations for that body: functions, constants and `var<workgroup>`.
+    /// Declarations for the WGSL body: functions, constants and `var<workgroup>`.
     #[track_caller]
     pub fn wgsl_header(mut self, declarations: impl Into<String>) -> Self {
         self.definition.wgsl.header = text(declarations);
@@ -100,17 +101,17 @@ impl Builder {
     /// The statements that each thread runs on CUDA, in C++17. No header can be included.
     ///
     /// # Safety
-    /// Nothing checks CUDA C++. In the kernel as it is finally built, for every size and all arguments that it or a clone
-    /// is launched with, the body must have no undefined behaviour: it must not race, write to an input, store a bool
-    /// other than 0 or 1, or touch memory that is neither its own nor an element of its tensors. The accessors check
-    /// their indices, and `data` does not.
+    /// Nothing checks CUDA C++. In the kernel as it is finally built, for every size and all arguments that it or a
+    /// clone is launched with, the body must have no undefined behaviour: it must not race, write to an input, store a
+    /// bool other than 0 or 1, or touch memory that is neither its own nor an element of its tensors. The accessors
+    /// check their indices, and `data` does not.
     #[track_caller]
     pub unsafe fn cuda(mut self, body: impl Into<String>) -> Self {
         self.definition.cuda.body = text(body);
         self
     }
 
-    /// Declarations for that body, such as `__device__` functions.
+    /// Declarations for the CUDA body, such as `__device__` functions.
     ///
     /// # Safety
     /// As for [`cuda`](Self::cuda).
@@ -120,11 +121,11 @@ impl Builder {
         self
     }
 
-    /// The CPU's body, which is called with shares of the threads, on several threads at once.
+    /// The body for the CPU. Several host threads call it at once, each with a range of the launch's threads.
     ///
-    /// The device waits for it, so it must not wait for another thread that uses the device. It may use rayon. Its own
-    /// calls of lockstride give an [`InUse`](crate::ErrorKind::InUse) error. Its panic comes out of the launch, and so
-    /// does its error, as [`Body`](crate::ErrorKind::Body) unless it is one of the library's.
+    /// The device waits for the body, so the body must not wait for another thread that uses the device. It may use
+    /// rayon. Its own calls to lockstride give an [`InUse`](crate::ErrorKind::InUse) error. A panic propagates out of
+    /// the launch. So does an error, as [`Body`](crate::ErrorKind::Body) unless it is one of the library's.
     pub fn cpu(self, body: impl Fn(&Work<'_>) -> BodyResult + Send + Sync + 'static) -> Self {
         Self { cpu: Some(Arc::new(body)), ..self }
     }
@@ -136,7 +137,7 @@ impl Builder {
         Self { workgroup: Some(super::launch::extents(shape)), ..self }
     }
 
-    /// Chooses what an index that is out of range leads to.
+    /// Chooses what a launch does about an out-of-range index.
     pub fn out_of_range(mut self, policy: OutOfRange) -> Self {
         self.definition.reports = policy == OutOfRange::Error;
         self

@@ -1,4 +1,5 @@
-//! What a CPU body sees. Elements move by relaxed atomics, which cost nothing more, so no body can cause a data race.
+//! The accessors through which a CPU body sees its arguments. Elements are read and written by relaxed atomics, which
+//! cost no more than plain accesses, so no body can cause a data race.
 
 use std::{
     fmt,
@@ -17,7 +18,7 @@ use crate::{
     ir::custom::{FAULT_SLOTS, Parameter, Role, Share},
 };
 
-/// A share of a launch's threads, with its arguments.
+/// The share of a launch's threads that one call of a CPU body runs, with the launch's arguments.
 pub struct Work<'a> {
     pub(super) share: Share<'a>,
 }
@@ -109,7 +110,7 @@ unsafe impl<T: Element, const RANK: usize> Sync for Input<'_, T, RANK> {}
 /// A tensor that a CPU body writes, and may read.
 pub struct Output<'a, T, const RANK: usize>(Input<'a, T, RANK>);
 
-/// Evaluates `$body` with `$atomic` naming the element at `$pointer`.
+/// Evaluates `$body` with `$atomic` bound to an atomic view of the element at `$pointer`.
 macro_rules! atomically {
     ($pointer:expr, $atomic:ident => $body:expr) => {
         atomically!($pointer, $atomic => $body; 1 AtomicU8, 2 AtomicU16, 4 AtomicU32, _ AtomicU64)
@@ -145,7 +146,7 @@ impl<T: Element, const RANK: usize> Input<'_, T, RANK> {
         self.load(self.position(index))
     }
 
-    /// What lies `offset` elements from the first, for a body that applies the strides itself.
+    /// The element `offset` positions from the first, for a body that applies the strides itself.
     #[inline]
     pub fn at(&self, offset: isize) -> T {
         let position = Some(self.offset.wrapping_add_signed(offset)).filter(|position| self.span.contains(position));
@@ -158,7 +159,7 @@ impl<T: Element, const RANK: usize> Input<'_, T, RANK> {
     #[inline]
     fn position(&self, index: [usize; RANK]) -> Option<usize> {
         if let Some(dim) = (0..RANK).find(|&dim| index[dim] >= self.shape[dim]) {
-            // A negative index then reads as it does on a GPU.
+            // Wrap a negative index to 32 bits, so that it is reported as it is on a GPU.
             let wrapped = i32::try_from(index[dim] as isize).map(|index| index as u32);
             note(self.faults, dim, wrapped.or(u32::try_from(index[dim])).unwrap_or(u32::MAX));
             return None;

@@ -78,7 +78,7 @@ pub struct Kernel {
     pub(super) cpu: Option<Body>,
 }
 
-/// Up to three sizes, with ones after them.
+/// Checks a size of up to three dimensions, and pads it with ones.
 pub(super) fn extents(sizes: impl Ints) -> Result<[usize; 3]> {
     let sizes = sizes.list();
     if sizes.len() > 3 || sizes.iter().any(|&size| size < 0) {
@@ -136,7 +136,7 @@ impl Kernel {
         })
     }
 
-    /// The tensors, and the bits of the scalars.
+    /// Checks the arguments against the parameters, and returns the tensors and the scalars' bits.
     fn bind<'a>(&self, arguments: &[&'a dyn Argument]) -> Result<(Vec<&'a Tensor>, Numbers)> {
         let (parameters, mut tensors, mut scalars) = (&self.definition.parameters, Vec::new(), Numbers::default());
         if arguments.len() != parameters.len() {
@@ -228,7 +228,7 @@ impl Kernel {
             });
             return launch(&faults.await?);
         }
-        // The table is none of the user's transfers.
+        // The profile counts this upload as a wait, since the fault table is not one of the user's transfers.
         let faults = profiler::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)))?;
         launch(&faults)?;
         device.idle().await?;
@@ -241,7 +241,7 @@ fn in_kernel(definition: &Definition, why: Error) -> Error {
     why.at(format_args!("kernel `{}`", definition.name))
 }
 
-/// The first fault in the table.
+/// Turns the first fault in the fault table, if there is one, into an error.
 fn report(definition: &Definition, layouts: &[Layout], table: &[u32]) -> Result<()> {
     if table[CUT_SHORT] != 0 {
         bail!(Limit, "this driver ends a thread's loops after 65,535 iterations in all, so the results are wrong");

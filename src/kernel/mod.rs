@@ -1,4 +1,4 @@
-//! Your own kernels, right on any view.
+//! Your own kernels, which work on any strided view.
 //!
 //! Give a [`Kernel`] a WGSL body, a CUDA body, a closure for the CPU, or any of them. Each body reads and writes
 //! its tensors through accessors that follow their shapes, strides and offsets. Those arrive at run time, so a new
@@ -36,8 +36,8 @@
 //! | An element of `x` | `x_get(i, j)` | `x.get(i, j)` | `x.get([i, j])` |
 //! | Writing to an output | `x_set(i, j, value)` | `x.set(i, j, value)` | `x.set([i, j], value)` |
 //! | Sizes and strides | `x_size(0)`, `x_stride(0)` | `x.size(0)`, `x.stride(0)` | the same |
-//! | So many elements from the first | `x_at(offset)` | `x.at(offset)` | the same |
-//! | A raw pointer to the first | | `x.data` | |
+//! | The element at a raw offset | `x_at(offset)` | `x.at(offset)` | the same |
+//! | A raw pointer to the first element | | `x.data` | |
 //!
 //! | Dtype | WGSL | CUDA |
 //! |---|---|---|
@@ -46,14 +46,14 @@
 //! | f16, bf16, f32 | `f32` | `float` |
 //! | f64 | `F64` | `double` |
 //!
-//! `I64` and `F64` are structs of `bits: vec2<u32>`, low word first, so they work on every device. Names that start with
-//! `exact_` or `lockstride` are reserved, and no other name of the library is visible.
+//! `I64` and `F64` are structs of `bits: vec2<u32>`, low word first, so they work on every device. Names that start
+//! with `exact_` or `lockstride` are reserved, and no other name of the library is visible.
 //!
 //! # The same bits
 //!
 //! Accessors move values exactly, and store a NaN as the canonical one. The arithmetic and its order are yours.
-//! In Rust and CUDA, `+ - * /` and `sqrt` are exact and never fused. **WGSL's float operators and functions are not**, and
-//! nor is any vendor's `exp`. The exact helpers have the bits of the library's own ops:
+//! In Rust and CUDA, `+ - * /` and `sqrt` are exact and never fused. **WGSL's float operators and functions are not**,
+//! and nor is any vendor's `exp`. The exact helpers have the bits of the library's own ops:
 //!
 //! - `exact_OP_T(..)` in WGSL and CUDA, where `T` is `f32`, `f64`, `i32` or `i64`, and `OP` is `add`, `sub`, `mul`,
 //!   `minimum`, `maximum`, `neg`, `abs`, `eq`, `ne`, `lt`, `le`, `gt` or `ge`. Floats also have `div`, `sqrt`,

@@ -15,7 +15,7 @@ pub(crate) enum Span {
     Stall,
 }
 
-/// Starts a span, which lasts until its result is dropped.
+/// The profiler's hook. It starts a span, which lasts until the returned guard is dropped.
 pub(crate) type Observer = fn(Span) -> Option<Box<dyn Any>>;
 
 thread_local! {
@@ -35,7 +35,7 @@ pub(crate) fn observe(span: Span) -> Option<Box<dyn Any>> {
 
 /// Runs the body of a public operation. The outermost name wins, since that is what the user called.
 ///
-/// One that may copy needs `#[track_caller]`, so that its copies name the user's line.
+/// An operation that may copy needs `#[track_caller]`, so that its copies name the user's line.
 #[track_caller]
 pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if is_in_kernel() {
@@ -47,7 +47,8 @@ pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Re
     body().map_err(|error| error.in_op(op))
 }
 
-/// `None` inside another call. The span ends first, while the call is still current.
+/// Makes `call` the current call until the returned guard is dropped, or returns `None` inside another call. The guard
+/// ends the span first, while the call is still current.
 fn enter(call: Call) -> Option<impl Sized> {
     CURRENT.get().is_none().then(|| {
         CURRENT.set(Some(call));
@@ -59,12 +60,13 @@ pub(crate) fn is_in_kernel() -> bool {
     IN_KERNEL.get()
 }
 
-/// From now on, this thread's calls are refused, since they would deadlock.
+/// Marks this thread as one that runs users' CPU bodies. Its calls to the library are refused, since they would
+/// deadlock.
 pub(crate) fn keep_for_kernels() {
     IN_KERNEL.set(true);
 }
 
-/// Ends a scope, even if its body panics.
+/// A scope guard: it runs its closure when dropped, even during a panic.
 pub(crate) struct OnExit<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for OnExit<F> {

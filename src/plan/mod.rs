@@ -1,4 +1,4 @@
-//! Decides how a device carries out an op. The runtime calls it, and backends run what it gives.
+//! Decides how a device carries out an op. The runtime calls it, and backends run the resulting [`Plan`].
 //!
 //! | Module | Job |
 //! |---|---|
@@ -30,24 +30,26 @@ pub(crate) struct Plan {
     pub launches: Vec<gpu::Launch>,
     /// The size of the scratch memory that it needs in the slot after the op's own buffers, or 0.
     pub scratch_bytes: usize,
-    /// The operands that go through that memory, each with its layout before and after.
+    /// The operands that are staged in scratch memory, for copy reports: each with its dtype and its layouts before and
+    /// after.
     pub copies: Vec<(DType, [Layout; 2])>,
-    /// Whether it suits every op with the same key. One that follows the contents of a sparse pattern does not.
+    /// Whether the plan can be cached for every op with the same key. One that depends on a sparse pattern's contents
+    /// cannot.
     pub is_reusable: bool,
 }
 
 impl Plan {
-    /// The op itself, with no launches.
+    /// A plan with no launches, for a device that interprets the op itself.
     pub(crate) fn interpreted(parts: &Parts<'_>) -> Self {
         Self { op: parts.to_owned(), launches: Vec::new(), scratch_bytes: 0, copies: Vec::new(), is_reusable: true }
     }
 }
 
-/// A plan with all that it needs to run.
+/// A plan with the buffers and numbers for one run.
 #[derive(Clone, Copy)]
 pub(crate) struct Submission<'a> {
     pub plan: &'a Plan,
-    /// By slot.
+    /// The buffers, indexed by slot.
     pub buffers: &'a [&'a Buffer],
     pub numbers: &'a [u64],
 }

@@ -1,4 +1,5 @@
-//! The fewest nested loops that visit an op's elements.
+//! Builds an op's loop nest: orders and merges its dimensions into the fewest loops that visit its elements. The GPU
+//! planner and the CPU backend both use it.
 
 use crate::{
     base::{
@@ -20,12 +21,13 @@ pub(crate) const DATA: usize = 3;
 /// The last place in a [`Cursor`]: a scan's carries, or a counter for a kernel's own use.
 pub(crate) const EXTRA: usize = 1 + MAX_SOURCES;
 
-/// A position, or a stride, for each operand of an op.
+/// A position, or a stride, for each operand of an op. An operand's index in the array is called its place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor(pub [isize; EXTRA + 1]);
 
 impl Cursor {
-    /// It wraps, since a step past a loop's end may be formed and never used.
+    /// Advances by `times` steps of `strides`. The arithmetic wraps, since a step past a loop's end may be formed and
+    /// never used.
     #[inline]
     pub(crate) fn step(self, strides: Self, times: usize) -> Self {
         Self(std::array::from_fn(|at| self.0[at].wrapping_add(strides.0[at].wrapping_mul(times as isize))))
@@ -44,13 +46,13 @@ impl Cursor {
         (1..).zip(layouts).fold(Self::default(), |cursor, (place, layout)| cursor.with(place, value(layout)))
     }
 
-    /// How far apart neighbours lie in the first source that moves at all.
+    /// The absolute stride of the first source whose stride is not 0.
     fn distance(&self) -> usize {
         self.0[1..EXTRA].iter().find(|&&stride| stride != 0).map_or(usize::MAX, |stride| stride.unsigned_abs())
     }
 }
 
-/// One loop.
+/// One loop of a nest: its trip count, and each operand's stride.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Axis {
     pub size: usize,
@@ -65,7 +67,7 @@ pub(crate) fn count(axes: &[Axis]) -> usize {
     axes.iter().map(|axis| axis.size).product()
 }
 
-/// The place of element `number` in `axes`.
+/// The cursor at iteration `number` of the loops `axes`, starting from `at`.
 #[inline]
 pub(crate) fn locate(axes: &[Axis], mut at: Cursor, mut number: usize) -> Cursor {
     for axis in axes {
@@ -79,15 +81,16 @@ pub(crate) fn locate(axes: &[Axis], mut at: Cursor, mut number: usize) -> Cursor
     at
 }
 
-/// Each list of loops starts with the fastest, and has at least one.
+/// An op's loop nest. Each list of loops starts with the fastest, and has at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Nest {
     pub start: Cursor,
-    /// Over the outputs.
+    /// The loops over the outputs.
     pub outer: PerDim<Axis>,
-    /// Over the terms of one output, in their logical order.
+    /// The loops over the terms of one output, in their logical order.
     pub inner: PerDim<Axis>,
-    /// The terms in one chunk, and what moves from one chunk to the next besides them.
+    /// The number of terms in one chunk. `per_chunk` is how far each operand moves from one chunk to the next, in
+    /// addition to stepping over the terms.
     pub chunk: usize,
     pub per_chunk: Cursor,
 }
@@ -97,7 +100,7 @@ impl Nest {
         Self::of_elementwise(map.dst.layout(), map.values)
     }
 
-    /// The outer loops take the terms in row-major order.
+    /// The nest of a softmax, whose outer loops take the terms in row-major order.
     pub(crate) fn of_softmax(softmax: &Softmax<'_>) -> Self {
         Self::of_elementwise(softmax.dst.layout(), softmax.terms)
     }
@@ -125,7 +128,8 @@ impl Nest {
         Self::of_fold(&scan.fold, SCAN_BLOCK, EXTRA, |dim| scan.fold.dst.layout().strides()[dim])
     }
 
-    /// The operand at `chunked` is row-major `[chunks, outputs]`. Outputs follow the sources' order in memory.
+    /// The nest of a reduction or a scan. The operand at place `chunked` is row-major `[chunks, outputs]`. Outputs
+    /// follow the sources' order in memory.
     fn of_fold(fold: &Fold<'_>, chunk: usize, chunked: usize, dst_stride: impl Fn(usize) -> isize) -> Self {
         let (mut outer, mut inner) = (PerDim::new(), PerDim::new());
         for (dim, &size) in fold.terms.shape.iter().enumerate().rev() {
@@ -141,13 +145,13 @@ impl Nest {
         Self { start: starts(fold.terms.sources), outer: merged(outer), inner: merged(inner), chunk, per_chunk }
     }
 
-    /// The outer loops are the result's columns, its rows, and then its batches.
+    /// The nest of a dense product. The outer loops are the result's columns, its rows, and then its batches.
     ///
     /// Batches that share one factor become more rows or columns of one product, which then reads that factor once.
     pub(crate) fn of_matmul(matmul: &Matmul<'_>) -> Self {
         let (dst, layouts @ [a, b]) = (matmul.dst.layout(), matmul.operands.map(|operand| operand.layout()));
         let (rows, columns) = (dst.rank() - 2, dst.rank() - 1);
-        // Along the dimension that it has in the result and in each operand, if any.
+        // Builds a loop from the dimension that it runs along in the result and in each operand, if any.
         let axis = |size, dims: [Option<usize>; 3]| {
             let mut strides = Cursor::default();
             for (place, (layout, dim)) in [dst, a, b].into_iter().zip(dims).enumerate() {
@@ -165,7 +169,7 @@ impl Nest {
             if let Some(own) = [1, 0].into_iter().find(|&own| batch.strides.0[1 + own] == 0) {
                 match merged([outer[own], batch])[..] {
                     [both] => (outer[own], batch) = (both, Axis::ONCE),
-                    // Where the two cannot be one loop, the longer one is the product's.
+                    // If the two cannot be merged, the longer one becomes the product's rows or columns.
                     _ if batch.size > outer[own].size => std::mem::swap(&mut outer[own], &mut batch),
                     _ => {}
                 }
@@ -182,8 +186,8 @@ impl Nest {
         }
     }
 
-    /// The inner loop is the one that an index steps along. The sources are the index, a position that counts
-    /// along that loop, and the data.
+    /// The nest of a gather or a scatter. The inner loop is the table's indexed dimension. The sources are the index, a
+    /// position that counts along that loop, and the data.
     pub(crate) fn of_indexed(op: &Indexed<'_>) -> Self {
         let (table, other) = if op.scatters { (DST, DATA) } else { (DATA, DST) };
         let layouts = [(table, op.table.layout()), (other, op.other.layout()), (1, op.index.layout())];
@@ -201,7 +205,7 @@ impl Nest {
         Self::unchunked(cursor(&|layout| layout.offset() as isize), merged(outer), merged([indexed]))
     }
 
-    /// The extra place has the number to look for, and the one after the source's counts along that source.
+    /// The nest of a search. [`EXTRA`] counts the numbers to look for, and place 2 counts positions in the sorted list.
     pub(crate) fn of_search(op: &Search<'_>) -> Self {
         let none = Cursor::default();
         let outer = Axis { size: op.dst.layout().numel(), strides: none.with(DST, 1).with(EXTRA, 1) };
@@ -210,7 +214,7 @@ impl Nest {
         Self::unchunked(start, merged([outer]), merged([inner]))
     }
 
-    /// The counts, or the starts at the extra place, are at their first bin.
+    /// The nest of a histogram. The cursor points at bin 0 of the counts, or of the starts at [`EXTRA`] when ranking.
     pub(crate) fn of_histogram(op: &DigitHistogram<'_>) -> Self {
         let (sources, [rows, len]) = (op.digits.sources, [0, 1].map(|dim| op.digits.shape[dim]));
         let (binned, [per_row, per_digit]) = if op.ranks() { (EXTRA, [len as isize, 1]) } else { (DST, [0, 0]) };
@@ -225,8 +229,8 @@ impl Nest {
         }
     }
 
-    /// The outer loops are the rows and then the batches, and the inner ones the columns, which the extra place
-    /// numbers. The source is what `round` sums, and `per_chunk` goes from one of its rows to the next.
+    /// The nest of one round of a sparse product. The outer loops are the rows and then the batches. The inner loops
+    /// are the columns, which [`EXTRA`] numbers. The source is what `round` sums, and `per_chunk` is its row stride.
     pub(crate) fn of_sparse(op: &SparseProduct<'_>, round: usize) -> Self {
         let (dst, dense) = (op.dst.layout(), op.dense.layout());
         let stride = |dim: usize| if dense.numel() > 0 && dense.shape()[dim] > 1 { dense.strides()[dim] } else { 0 };
@@ -277,7 +281,8 @@ impl Nest {
         (1..EXTRA).find_map(|place| self.transposed_axis(place))
     }
 
-    /// The outer loop along which an operand is closest together, if it is closer than along the first.
+    /// The outer loop in which an operand has its smallest non-zero stride, if that is smaller than in the fastest
+    /// loop.
     pub(crate) fn transposed_axis(&self, place: usize) -> Option<usize> {
         let distance = |axis: usize| self.outer[axis].strides.0[place].unsigned_abs();
         (1..self.outer.len())

@@ -6,11 +6,13 @@ use crate::ir::{Softmax, split::Cost};
 /// Up to this many keys, comparing every pair is less work than the passes of a radix sort.
 pub(crate) const SHORT_SORT: usize = 32;
 
-/// The CPU's widest digit, whose bins' last lines still fit its cache, and the keys that one of its threads takes.
+/// The widest radix digit on the CPU, in bits: the cache lines that its bins are writing to still fit the cache.
+/// `HOST_CHUNK` is the number of keys that one thread takes.
 const HOST_DIGIT: u32 = 11;
 const HOST_CHUNK: usize = 1 << 15;
 
-/// So few keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are keys.
+/// Up to this many keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are
+/// keys.
 const HOST_ONE_PASS: usize = 1 << 19;
 
 /// The fewest keys for one thread of a GPU, and the most threads for one row.
@@ -23,9 +25,9 @@ const HOST_BUDGET: Cost = Cost { steps: 512, inlined_steps: usize::MAX };
 /// What the planner knows of a device.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Target {
-    /// It interprets ops on the host.
+    /// The device interprets ops on the host.
     Host,
-    /// It runs kernels, within these limits.
+    /// The device runs kernels, within these limits.
     Kernels(Limits),
 }
 

@@ -120,7 +120,7 @@ impl SparseTensor {
         let shape: PerDim<_> = self.shape[..last - 1].iter().copied().chain([length as usize]).collect();
         let mut coordinates = self.all_coordinates();
         let [row, column] = [last - 1, last].map(|dim| coordinates[dim].expr().to_dtype(DType::I64));
-        // The lesser of the two counts along the diagonal.
+        // The lesser of the row and the column is the index along the diagonal, so drop the other.
         _ = coordinates.remove(if offset < 0 { last - 1 } else { last });
         let is_on = (column - row).eq(offset.clamp(-rows, columns) as i64);
         self.scattered(&coordinates, &shape, |numbers| is_on.where_cond(numbers, -1).packed())
@@ -135,7 +135,7 @@ impl SparseTensor {
         })
     }
 
-    /// What `dense` has at some `coordinates`, once it is broadcast to `shape`, whose first dimensions they are in.
+    /// Gathers from `dense`, broadcast to `shape`, at `coordinates` in the leading dimensions.
     pub(super) fn sampled(&self, dense: &Tensor, coordinates: &[Tensor], shape: &[usize]) -> Result<Tensor> {
         self.device().check_same(dense.device())?;
         if layout::broadcast(shape, dense.shape())?[..] != *shape {

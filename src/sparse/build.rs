@@ -56,7 +56,7 @@ impl SparseTensor {
         copying_async(values.dtype(), values.numel(), Self::merged(&shape, coordinates, values)).await
     }
 
-    /// For a table of codes, the tensor with one more dimension that has a 1 at each code, in `dtype`.
+    /// One-hot encodes a tensor of codes. The result has one more dimension, with a 1 of `dtype` at each code.
     ///
     /// Codes are integers or whole floats, from 0 up to but not including `classes`.
     ///
@@ -122,7 +122,8 @@ impl SparseTensor {
         })
     }
 
-    /// Sorts entries whose coordinates are valid and no one else's, and sums the duplicates.
+    /// Sorts the entries and sums the duplicates. The coordinates must be valid and not shared, since the result may
+    /// keep them.
     pub(super) async fn merged(shape: &[usize], coordinates: Vec<Tensor>, values: &Tensor) -> Result<Self> {
         let (device, dtype, count) = (values.device(), values.dtype(), values.numel());
         let build = |coordinates, values: Tensor| {
@@ -170,7 +171,7 @@ impl Tensor {
     }
 }
 
-/// A copy of a user's coordinates along `dim`, if they are valid.
+/// Checks a user's coordinates along `dim`, and returns a copy of them.
 pub(super) async fn checked(list: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
     if let Some(Outlier { place, value }) = Outlier::first(list, shape[dim]).await? {
         bail!(Index, "entry {} has index {value}, which is outside dimension {dim} of shape {shape:?}", place[0]);

@@ -1,4 +1,4 @@
-//! From and to CSR and CSC, and to dense.
+//! Converts sparse tensors from and to CSR and CSC, and to dense tensors.
 
 use super::{SparseTensor, build::checked, copying_async, order::Coordinates};
 use crate::{
@@ -18,7 +18,8 @@ use crate::{
     },
 };
 
-/// What [`SparseTensor::to_csr`] and [`SparseTensor::to_csc`] give. For CSC, read columns for rows and rows for columns.
+/// What [`SparseTensor::to_csr`] and [`SparseTensor::to_csc`] give. For CSC, read columns for rows and rows for
+/// columns.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Compressed {
@@ -66,7 +67,7 @@ impl SparseTensor {
         values.device().block_on("from_csc", Self::decompress([pointers, rows, values], shape, true))
     }
 
-    /// Its rows, in new tensors.
+    /// Converts to CSR, in new tensors.
     #[doc(alias = "to_sparse_csr")]
     #[track_caller]
     pub fn to_csr(&self) -> Result<Compressed> {
@@ -80,7 +81,7 @@ impl SparseTensor {
         })
     }
 
-    /// Its columns, in new tensors.
+    /// Converts to CSC, in new tensors.
     #[doc(alias = "to_sparse_csc")]
     #[track_caller]
     pub fn to_csc(&self) -> Result<Compressed> {
@@ -98,7 +99,8 @@ impl SparseTensor {
         })
     }
 
-    /// Zeros of `shape`, with each value at its `coordinates`, unless `edit` makes that row-major number negative.
+    /// Scatters the values into zeros of `shape`, at their `coordinates`. `edit` gets the row-major indices, and can
+    /// drop an entry by making its index negative.
     pub(super) fn scattered(
         &self,
         coordinates: &[Tensor],
@@ -143,7 +145,7 @@ impl SparseTensor {
     }
 }
 
-/// The last dimension of a matrix or of a batch of them.
+/// Checks that `shape` is that of a matrix or a batch of them, and returns the index of its last dimension.
 pub(super) fn last_of_matrix(shape: &[usize]) -> Result<usize> {
     if shape.len() < 2 {
         bail!(Shape, "shape {shape:?} is not that of a matrix, or of a batch of matrices");

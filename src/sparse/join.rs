@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// Parts and wholes. Each result has its own copy of the entries, and operands must have one dtype and one device.
+/// Selecting and joining. Each result has its own copy of the entries, and operands must have one dtype and one device.
 impl SparseTensor {
     /// Fixes `dim` at `index` and removes it, as when taking one matrix out of a batch. It waits for the device.
     #[track_caller]
@@ -60,7 +60,7 @@ impl SparseTensor {
         })
     }
 
-    /// One matrix with these, of any shapes, along its diagonal. Many small graphs then multiply as one.
+    /// The block-diagonal matrix of `matrices`, which may have any shapes. Many small graphs then multiply as one.
     #[track_caller]
     pub fn block_diag(matrices: &[impl Borrow<Self>]) -> Result<Self> {
         let parts: Vec<&Self> = matrices.iter().map(Borrow::borrow).collect();
@@ -81,7 +81,8 @@ impl SparseTensor {
         })
     }
 
-    /// The parts' entries one after the other, which `coordinates` must leave sorted.
+    /// Concatenates the parts' entries. `coordinates` gives a part's new coordinates along a dimension, and must leave
+    /// the whole sorted.
     fn chained(
         parts: &[&Self],
         shape: &[usize],
@@ -102,7 +103,7 @@ pub(super) fn check_parts(parts: &[&SparseTensor]) -> Result<()> {
     check_count(parts.iter().fold(0, |count: usize, part| count.saturating_add(part.nnz())), "entries")
 }
 
-/// One vector with what `list` gives for each part, by its number.
+/// Concatenates the vectors that `list` gives for each part and its index.
 pub(super) fn joined(
     parts: &[&SparseTensor],
     dtype: DType,

@@ -1,6 +1,6 @@
-//! What a sparse tensor builds on first use and then keeps.
+//! A cache for the derived forms that a sparse tensor builds on first use.
 //!
-//! Callers hold the device's lock, so threads that arrive together build it once.
+//! Callers hold the device's lock, so threads that arrive together build a form only once.
 
 use std::sync::Arc;
 
@@ -22,9 +22,9 @@ impl<K, V> Default for Memo<K, V> {
 }
 
 impl<K: Clone + PartialEq, V> Memo<K, V> {
-    /// What was built for this key from data of this version, or else what `build` gives.
+    /// Returns the value cached for this key and version, or else builds and caches it.
     ///
-    /// What comes from constant data is built outside any capture, so that a replay does not build it again.
+    /// A value of constant data is built outside any capture, so that a replay does not build it again.
     pub(super) fn get(&self, key: &K, version: Version, build: impl FnOnce() -> Result<V>) -> Result<Arc<V>> {
         if let Some(found) = self.find(key, version) {
             return Ok(found);

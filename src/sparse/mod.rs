@@ -1,4 +1,6 @@
-//! Sparse tensors: the handle, what it tells about itself, and what shares its pattern.
+//! Sparse tensors, which users and the file readers build, written over the indexing steps of `tensor::index`.
+//!
+//! This file has the handle, its accessors, and the ops that keep its pattern.
 
 mod algebra;
 mod build;
@@ -63,9 +65,9 @@ pub struct SparseTensor {
 }
 
 struct Values {
-    /// In the pattern's own order, and a whole buffer.
+    /// The values in the pattern's own order. They fill a whole buffer.
     stored: Tensor,
-    /// For each order of dimensions in which a product or a sum has used them, in the working dtype.
+    /// Cached copies in the working dtype, one for each order of dimensions that a product or a sum has used.
     compressed: Arc<Memo<PerDim<usize>, Tensor>>,
 }
 
@@ -167,9 +169,9 @@ impl SparseTensor {
         })
     }
 
-    /// Other values on the same pattern, whose sorting and compressed forms are shared and not built again.
+    /// A tensor with new values on the same pattern, whose sorting and compressed forms are shared and not built again.
     ///
-    /// They are a vector of any dtype in the order of [`values`](Self::values), an expression that gives one, or
+    /// `values` is a vector of any dtype in the order of [`values`](Self::values), an expression that gives one, or
     /// a Rust number for every entry.
     ///
     /// ```
@@ -224,12 +226,12 @@ impl SparseTensor {
         (0..self.rank()).map(|dim| self.coordinates(dim).alias()).collect()
     }
 
-    /// Takes a list from the pattern's own order to this tensor's row-major one.
+    /// Permutes a per-entry list from the pattern's own order to this tensor's row-major order.
     fn sorted(&self, list: &Tensor) -> Result<Tensor> {
         self.pattern.sorted(&self.order, list)
     }
 
-    /// The values in this tensor's row-major order and in the working dtype. A copy that this takes is kept.
+    /// The values in this tensor's row-major order and in the working dtype. If that needs a copy, the copy is cached.
     fn compressed_values(&self) -> Result<Tensor> {
         let (stored, working) = (&self.values.stored, self.dtype().working());
         if self.pattern.is_sorted(&self.order) && stored.dtype() == working {
@@ -239,13 +241,13 @@ impl SparseTensor {
         Ok(self.values.compressed.get(&self.order, self.values.version(), build)?.alias())
     }
 
-    /// Makes a copy of the values.
+    /// Runs `copy`, and reports it as a copy of this tensor's values.
     fn copying<T>(&self, reason: Reason, dtype: DType, copy: impl FnOnce() -> Result<T>) -> Result<T> {
         copying(reason, dtype, self.nnz(), copy)
     }
 }
 
-/// Makes a copy of `count` values.
+/// Runs `copy`, and reports it as a copy of `count` values.
 fn copying<T>(reason: Reason, dtype: DType, count: usize, copy: impl FnOnce() -> Result<T>) -> Result<T> {
     copies::make(reason, dtype, [&Layout::of(&[count])?; 2], copy)
 }
@@ -260,8 +262,8 @@ impl Values {
         Self { stored, compressed: Arc::default() }
     }
 
-    /// Values change only if a capture made them. A form of them then holds until the next write, and each capture
-    /// builds its own, so that its replays build that again.
+    /// The version under which forms of these values are cached. Values change only if a capture made them. A form is
+    /// then valid until the next write, and each capture builds its own, so that its replays rebuild it.
     fn version(&self) -> Version {
         let usage = self.stored.buffer().usage();
         if usage.is_replayed.load(Relaxed) { [1 + usage.writes.load(Relaxed), capture::number()] } else { CONSTANT }

@@ -1,4 +1,4 @@
-//! The row-major order of coordinates, in a shape of any size.
+//! Sorts and compares coordinates in row-major order, even where a linear index would overflow.
 
 use crate::{
     base::error::Result,
@@ -17,14 +17,15 @@ pub(super) struct Coordinates<'a> {
     pub device: &'a Device,
 }
 
-/// The row-major numbers over some neighbouring dimensions, which are all below `bound`.
+/// One word of a sort key: the row-major indices over some neighbouring dimensions, which are all below `bound`.
 pub(super) struct Word {
     pub numbers: Tensor,
     pub bound: usize,
 }
 
 impl Coordinates<'_> {
-    /// At least one word, the fastest first. A new one starts where a number would overflow.
+    /// Packs the coordinates into one or more words, the least significant first. A new word starts where an i64 would
+    /// overflow.
     pub(super) fn words(&self) -> Result<Vec<Word>> {
         let mut groups = vec![(Vec::new(), 1i64)];
         for &(list, size) in self.dims.iter().rev().filter(|(_, size)| *size > 1) {
@@ -47,7 +48,7 @@ impl Coordinates<'_> {
     }
 }
 
-/// The places of the entries after a stable sort.
+/// The permutation that sorts the entries stably: for each sorted position, the entry's original index.
 pub(super) fn sort(words: Vec<Word>) -> Result<Tensor> {
     let mut places: Option<Tensor> = None;
     for Word { numbers, bound } in words {

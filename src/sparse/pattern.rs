@@ -1,4 +1,4 @@
-//! Where a sparse tensor's entries lie, and the forms of that which its ops have needed.
+//! A sparse tensor's pattern: the coordinates of its entries, and the cached sorted and compressed forms of them.
 
 use std::sync::Arc;
 
@@ -18,17 +18,17 @@ use crate::{
     },
 };
 
-/// Distinct entries in row-major order. An `order` names its dimensions, the slowest first.
+/// The coordinates of distinct entries, sorted row-major. An `order` argument lists the dimensions, the slowest first.
 pub(super) struct Pattern {
     pub shape: PerDim<usize>,
     pub count: usize,
     /// A whole buffer for each dimension, in the [narrowest dtype](index::dtype_for) for its size.
     pub coordinates: Vec<Tensor>,
     pub device: Device,
-    /// By the dimensions that had to be sorted.
+    /// The cached sorting permutations, keyed by the dimensions that had to be sorted.
     places: Memo<PerDim<usize>, Tensor>,
     columns: Memo<PerDim<usize>, Tensor>,
-    /// By the order, and by how many of its dimensions number the rows.
+    /// The cached compressed rows, keyed by the order and by how many of its dimensions number the rows.
     rows: Memo<(PerDim<usize>, usize), Segments>,
 }
 
@@ -54,7 +54,7 @@ impl Pattern {
         self.unsorted(order).is_empty()
     }
 
-    /// Where each entry lies, taken row-major in `order`, unless they are sorted so.
+    /// The permutation that sorts the entries row-major in `order`, or `None` if they are already sorted that way.
     pub(super) fn places(&self, order: &[usize]) -> Result<Option<Arc<Tensor>>> {
         let dims = self.unsorted(order);
         (!dims.is_empty())
@@ -62,7 +62,8 @@ impl Pattern {
             .transpose()
     }
 
-    /// A list with an element for each entry, taken row-major in `order`. It may be the same storage.
+    /// Permutes a per-entry list to be row-major in `order`. If nothing has to move, the result shares the list's
+    /// storage.
     pub(super) fn sorted(&self, order: &[usize], list: &Tensor) -> Result<Tensor> {
         self.places(order)?.map_or_else(|| Ok(list.alias()), |places| list.taken(0, &places))
     }
@@ -87,14 +88,15 @@ impl Pattern {
         index::count_below(&self.sorted(order, &numbers)?, 0, rows + 1)
     }
 
-    /// Those rows, ready to be summed.
+    /// The rows of [`starts`](Self::starts), cut into pieces for summing.
     pub(super) async fn rows(&self, order: &[usize], leading: usize) -> Result<Arc<Segments>> {
         let build =
             async { Segments::new(self.starts(order, leading)?, self.count, self.size(&order[leading..])).await };
         self.rows.get_async(&(order.into(), leading), build).await
     }
 
-    /// The dimensions to sort by. A stable sort keeps the last ones sorted, as far as they are in the pattern's order.
+    /// The leading dimensions of `order` that need sorting by. A stable sort keeps the trailing ones sorted, as far as
+    /// they are in the pattern's own order.
     fn unsorted(&self, order: &[usize]) -> PerDim<usize> {
         let mut dims: PerDim<_> = order.iter().copied().filter(|&dim| self.shape[dim] > 1).collect();
         dims.truncate(dims.windows(2).rposition(|pair| pair[0] > pair[1]).map_or(0, |at| at + 1));

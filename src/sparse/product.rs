@@ -57,7 +57,8 @@ impl SparseTensor {
         self.device().block_on("matmul_into", self.product(Side::Left, dense, Some(out))).map(drop)
     }
 
-    /// The entries of `left × right` that this tensor stores, on its pattern. Its own values play no part.
+    /// Computes `left × right` only at this tensor's entries, and returns it on the same pattern. This tensor's values
+    /// are not used.
     ///
     /// `left` is `[.., M, K]` and `right` is `[.., K, N]`, with batches that broadcast to this tensor's. Each entry
     /// has the bits of `(row * column).sum()`, in the dtypes of a product.
@@ -127,7 +128,7 @@ impl SparseTensor {
         let matrices = out.view(&shapes.batch_of([m, n])[..])?;
         match side {
             Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]), &out)?, &matrices).await?,
-            // The transpose of the product is that of the transposes, the other way round.
+            // `dense × sparse` is computed as `(sparseᵀ × denseᵀ)ᵀ`.
             Side::Right => {
                 let (dense, this) = (
                     dense.as_matrices(0, &shapes.batch_of([m, k]), &out)?,
@@ -139,7 +140,7 @@ impl SparseTensor {
         Ok(out)
     }
 
-    /// `out = self × dense`, where those two have all the batches.
+    /// `out = self × dense`. `dense` and `out` already have every batch dimension of the result.
     async fn multiply(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
         let (last, batches) = (self.rank() - 1, out.rank() - 2);
         check_count(self.shape[last], "terms in a row of the sparse operand")?;

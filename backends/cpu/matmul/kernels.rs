@@ -10,14 +10,14 @@ use crate::{
     base::numerics::MATMUL_BLOCK,
 };
 
-/// The rows of a whole register tile. With two vectors in each they leave just enough of 16 registers for the
-/// operands, and with four, of 32.
+/// The rows of a whole register tile. Rows of two vectors leave just enough of 16 registers for the operands, and rows
+/// of four vectors just enough of 32.
 pub(super) const ROWS: usize = 6;
 
 /// How many vectors of sums the kernel for inner products keeps, so that their additions overlap.
 const GROUPS: usize = 2;
 
-/// The most inner products that it computes at once.
+/// The most inner products that one kernel call computes at once.
 pub(super) const MOST_INNER: usize = GROUPS * MOST_LANES;
 
 /// Rows of unit stride, which lie `pitch` elements apart.
@@ -46,9 +46,9 @@ impl<T> Rows<T> {
 #[derive(Clone, Copy)]
 pub(super) struct Strip<T> {
     pub left: Rows<T>,
-    /// The elements from one term of `left` to the next. If it is not 1, the rows lie side by side.
+    /// The stride of `left` from one term to the next. If it is not 1, `left` is transposed and its rows are adjacent.
     pub left_step: isize,
-    /// The first panel.
+    /// The first panel of the right factor.
     pub right: Rows<T>,
     pub sums: Rows<T>,
     pub depth: usize,
@@ -63,14 +63,14 @@ pub(super) struct Strip<T> {
 /// What the sums of a [`Strip`] hold.
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
-    /// The sums of the blocks so far. The terms start a block. The first ones start from 0 in place of what is there,
-    /// and after the last ones a NaN is made canonical.
+    /// The total of the blocks so far, and these terms start a new block. With `is_first` the total starts from 0,
+    /// whatever is in memory. With `is_last` a NaN is made canonical at the end.
     Blocks { is_first: bool, is_last: bool },
     /// The sum of one block so far, which these terms continue.
     WithinBlock,
 }
 
-/// One block or less of several inner products, whose factors both lie along memory.
+/// The operands of several inner products, of at most one block each. Both factors are contiguous along the terms.
 #[derive(Clone, Copy)]
 pub(super) struct Inner<T> {
     /// A row for each product. With a pitch of 0 they share one. Otherwise the rows of both factors are consecutive
@@ -94,14 +94,14 @@ pub(super) struct Kernels<T> {
     /// How many inner products `inner` computes.
     pub inner_products: usize,
     pub inner: unsafe fn(Inner<T>, &mut [T; MOST_INNER]),
-    /// One block or less of one inner product.
+    /// The kernel for at most one block of a single inner product.
     pub serial: fn(&[T], &[T]) -> T,
 }
 
 /// How a product's terms are rounded.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rounding {
-    /// The product, and then the sum.
+    /// The product is rounded, and then the sum.
     Twice,
     Fused,
     /// The products are exact, so both ways give the same bits.
@@ -271,7 +271,7 @@ fn serial<I: Isa, T: Lane, const FUSED: bool>(left: &[T], right: &[T]) -> T {
     )
 }
 
-/// Each lane takes one product, so the factors are transposed as they are loaded.
+/// Computes several inner products, one per SIMD lane, so the factors are transposed as they are loaded.
 ///
 /// # Safety
 /// Both factors have as many rows as [`Kernels::inner_products`] says.
@@ -295,7 +295,7 @@ unsafe fn inner<I: Isa, T: Lane, const FUSED: bool>(block: Inner<T>, sums: &mut 
     )
 }
 
-/// Sums as many terms as fill [`COLUMNS`].
+/// Sums the terms in whole groups of [`COLUMNS`], and leaves the rest to the caller.
 ///
 /// # Safety
 /// As for [`inner`].

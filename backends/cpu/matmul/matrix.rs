@@ -15,7 +15,7 @@ pub(super) struct Matrix {
     pub start: *mut u8,
     /// The bytes of an element.
     pub size: usize,
-    /// The rows and the columns, and the elements from one to the next of each.
+    /// The numbers of rows and columns. `strides` has the stride of each, in elements.
     pub shape: [usize; 2],
     pub strides: [isize; 2],
     /// For a narrow dtype, the cast of an operand to the working dtype, or of a result from it.
@@ -156,7 +156,7 @@ pub(super) fn padded<T>(len: usize) -> usize {
     (len.div_ceil(line) | 1) * line
 }
 
-/// Deals a row out to `panels` panels, which lie `step` bytes apart.
+/// Distributes one row over `panels` panels, which lie `step` bytes apart.
 ///
 /// # Safety
 /// All of those bytes exist.

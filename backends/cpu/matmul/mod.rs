@@ -1,6 +1,7 @@
-//! Dense products. This file picks a method for the shape and the strides, and shares tiles of the result among the
-//! threads. The structure is that of BLIS (Van Zee and van de Geijn, 2015): packed panels, cache blocks and a register
-//! tile. The order of each sum is fixed, so none of these choices changes a bit.
+//! Dense products, which the CPU executor runs for each `Matmul` op. This file picks a method for the shape and the
+//! strides, and shares tiles of the result among the threads. The structure is that of BLIS (Van Zee and van de Geijn,
+//! 2015): packed panels, cache blocks and a register tile. The order of each sum is fixed, so none of these choices
+//! changes a bit.
 
 mod kernels;
 mod matrix;
@@ -29,7 +30,7 @@ use crate::{
 const FEW_ROWS: usize = 2 * ROWS;
 const LONG_ROW: usize = 512;
 
-/// The terms that a packed block has at least, which pay for loading and storing its sums.
+/// The fewest terms in a packed block, which is enough to pay for loading and storing its sums.
 const DEPTH: usize = 512;
 
 /// How many multiplications cost as much as one element of a plain loop.
@@ -117,7 +118,7 @@ impl Product {
         (best, if is_streamed { Method::Streamed } else { Method::Packed })
     }
 
-    /// Whether the left (0) or the right (1) factor's terms lie closer together than its steps along `other` do.
+    /// Whether the left (0) or the right (1) factor has a smaller stride along the terms than along `other`.
     fn is_along_terms(&self, side: usize, other: Axis) -> bool {
         let distance = |axis: Axis| axis.strides.0[self.places[side]].unsigned_abs();
         other.size == 1 || distance(self.terms) < distance(other)
@@ -138,7 +139,8 @@ impl Product {
     fn tile<T>(&self, method: Method, kernels: &Kernels<T>, depth: usize, copies: usize, threads: usize) -> [usize; 2] {
         let (size, shape) = (size_of::<T>(), [self.rows.size, self.columns.size]);
         let units = [ROWS, if method == Method::Packed { kernels.vectors } else { 4 } * kernels.lanes];
-        // Streaming gains from long rows, so there each thread has one tile. Otherwise a few even out the threads' speeds.
+        // Streaming gains from long rows, so there each thread has one tile. Otherwise a few even out the threads'
+        // speeds.
         let (widest, wanted) = match method {
             Method::Packed => (PACKED_BYTES / DEPTH / size, 4 * threads),
             Method::Streamed => (SUMS_BYTES / 8 / size / shape[0].max(4), threads),
@@ -152,7 +154,8 @@ impl Product {
                 ([0, 1].map(|dim| extent(dim, parts[dim])), copies * parts[0] * parts[1]);
             let is_enough =
                 threads == 1 || (tiles >= wanted && (tiles.is_multiple_of(threads) || tiles >= 8 * threads));
-            // Cutting the rows means packing the right factor again, and cutting the columns only reading the left again.
+            // Cutting the rows means packing the right factor again, and cutting the columns only reading the left
+            // again.
             let dim = usize::from(method != Method::Packed || (2 * width > height && width > 2 * units[1]));
             if is_enough || cost(tile, depth) < 2 * TASK || tile[dim] <= 2 * units[dim] {
                 return tile;

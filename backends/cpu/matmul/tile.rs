@@ -34,7 +34,7 @@ pub(super) enum Method {
     Packed,
     /// For few rows: the right factor is read once, in the order of memory, and no copy of it is made.
     Streamed,
-    /// For one or two rows, and a right factor whose columns lie along memory: each vector lane takes a column, or with
+    /// For one or two rows, and a right factor whose columns are contiguous: each vector lane takes a column, or with
     /// few columns a block of terms.
     Inner,
 }
@@ -45,7 +45,7 @@ pub(super) struct Tile<'a, T> {
     pub right: Matrix,
     pub dst: Matrix,
     pub kernels: &'a Kernels<T>,
-    /// [`SCRATCH_BYTES`] of this thread's own.
+    /// This thread's own working memory, of [`SCRATCH_BYTES`].
     pub scratch: *mut u8,
 }
 
@@ -104,7 +104,8 @@ impl<T: Lane> Tile<'_, T> {
         let slabs = terms.div_ceil((most - most % MATMUL_BLOCK).max(MATMUL_BLOCK));
         let depth = terms.div_ceil(slabs).next_multiple_of(MATMUL_BLOCK).min(terms);
         let (panel_step, staging) = (depth * width + CACHE_LINE / size, self.part(Part::Staging));
-        // Packing does not pay if only one or two strips of rows read the right factor, or if that is one panel already.
+        // Packing does not pay if only one or two strips of rows read the right factor, or if that is one panel
+        // already.
         let is_left_alone = columns.is_multiple_of(self.kernels.lanes)
             && (rows <= 2 * ROWS || (columns <= width && right.strides[0].unsigned_abs() <= width));
 
@@ -169,7 +170,8 @@ impl<T: Lane> Tile<'_, T> {
         }
     }
 
-    /// The sums of the current block wait in memory while a few rows at a time pass over all columns.
+    /// Runs [`Method::Streamed`]. The current block's sums stay in memory while a few rows of the right factor at a
+    /// time are swept across all columns.
     unsafe fn streamed(&self, sums: Rows<T>) {
         let ([rows, terms], all) = (self.left.shape, self.right.shape[1]);
         let columns = all - all % self.kernels.lanes;

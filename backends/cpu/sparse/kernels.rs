@@ -180,7 +180,8 @@ impl<T: Lane> Strip<'_, T> {
                     keep_in_order();
                 };
             }
-            // A short row of a narrow strip takes one jump out of written-out code, which is predicted better than a loop.
+            // A short row of a narrow strip takes one jump out of written-out code, which is predicted better than a
+            // loop.
             macro_rules! written_out {
                 ($($at:literal)+) => {{
                     const { assert!([$($at),+].len() == BLOCK) };

@@ -1,4 +1,5 @@
-//! Where a tensor's elements lie in its storage. Pure arithmetic that knows no device.
+//! Shapes, strides and offsets: where a tensor's elements lie in its storage. It is pure arithmetic that knows no
+//! device. Tensors call it to make views and to check overlap, and the IR and the planner read its layouts.
 
 mod overlap;
 mod picture;
@@ -85,14 +86,14 @@ impl Layout {
         self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)
     }
 
-    /// The layout with one index of each dimension that repeats its elements.
+    /// The layout with each broadcast (stride 0) dimension cut to size 1.
     pub(crate) fn unexpanded(&self) -> Self {
         let shape =
             self.shape.iter().zip(&self.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
         Self { shape: shape.collect(), ..self.clone() }
     }
 
-    /// The layout in a storage that starts with its [`span`](Self::span).
+    /// The same layout, shifted so that its lowest element is at position 0.
     pub(crate) fn rebased(&self) -> Self {
         Self { offset: if self.numel() == 0 { 0 } else { self.offset - self.span().start }, ..self.clone() }
     }
@@ -208,7 +209,7 @@ pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<PerDim<usize>> {
     Ok(shape)
 }
 
-/// Checks the rank and each size of a shape. Sparse tensors need no more.
+/// Checks the rank and each size of a shape, but not their product. That is all that a sparse tensor's shape needs.
 pub(crate) fn extents(shape: &[i128]) -> Result<PerDim<usize>> {
     if shape.len() > MAX_RANK {
         bail!(Limit, "shape {shape:?} has {} dimensions, and the limit is {MAX_RANK}", shape.len());
@@ -232,7 +233,7 @@ fn sizes(shape: &[i128]) -> Result<PerDim<usize>> {
     Ok(sizes)
 }
 
-/// Resolves a dimension that may count from the end. As in PyTorch, a scalar answers to 0 and -1.
+/// Resolves a dimension that may count from the end. As in PyTorch, a scalar accepts 0 and -1.
 pub(crate) fn wrap_dim(dim: i128, rank: usize) -> Result<usize> {
     let count = rank.max(1) as i128;
     if !(-count..count).contains(&dim) {

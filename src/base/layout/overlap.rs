@@ -4,7 +4,7 @@ use super::{Layout, PerDim};
 use crate::base::{error::Result, host};
 
 impl Layout {
-    /// The `(size, stride)` of the dimensions that have neighbours, with strides made positive and rising.
+    /// The `(size, stride)` of each dimension larger than 1, sorted by absolute stride.
     fn rising(&self) -> PerDim<(usize, usize)> {
         let dims = self.shape.iter().zip(&self.strides).map(|(&size, stride)| (size, stride.unsigned_abs()));
         let mut dims: PerDim<_> = dims.filter(|&(size, _)| size > 1).collect();
@@ -36,8 +36,8 @@ impl Layout {
         }))
     }
 
-    /// A layout that does not overlap itself and has this one's elements, of which there are some. If it
-    /// has others too, a mask along its last dimension tells them apart.
+    /// A layout that covers this one's elements without overlapping itself. This layout must not be empty. If the
+    /// result covers other positions too, a mask along its last dimension marks the real elements.
     pub(crate) fn untangled(&self) -> Result<(Self, Option<Vec<bool>>)> {
         let mut dims = PerDim::<(usize, usize)>::new();
         for (size, stride) in self.rising().into_iter().filter(|&(_, stride)| stride > 0) {
@@ -72,8 +72,8 @@ impl Layout {
             && (0..self.rank()).all(|dim| self.shape[dim] == 1 || self.strides[dim] == other.strides[dim])
     }
 
-    /// `false` only if the two have no element in common. It sees that for separate ranges, and for
-    /// interleaved views such as two columns or two blocks of a matrix.
+    /// A conservative overlap test, which is `false` only if the two have no element in common. It recognises disjoint
+    /// ranges, and interleaved views such as two columns or two blocks of a matrix.
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
         let (a, b) = (self.span(), other.span());
         if a.start.max(b.start) >= a.end.min(b.end) {
@@ -97,7 +97,8 @@ fn reach(dims: &[(usize, usize)]) -> usize {
     dims.iter().map(|(size, stride)| (size - 1) * stride).sum()
 }
 
-/// How many of the rising dimensions may collide. Each later one steps past all before it.
+/// How many of the first dimensions, sorted by stride, may collide. Each later one has a stride beyond the reach of all
+/// before it.
 fn tangled(dims: &[(usize, usize)]) -> usize {
     (0..dims.len()).rfind(|&dim| dims[dim].1 <= reach(&dims[..dim])).map_or(0, |dim| dim + 1)
 }

@@ -43,7 +43,7 @@ impl Layout {
         text + &self.grid(drawn)
     }
 
-    /// How many elements in a row lie one after the other.
+    /// The length of the contiguous runs that row-major order visits.
     fn run(&self) -> usize {
         let dims = self.shape.iter().zip(&self.strides).rev().filter(|&(&size, _)| size > 1);
         dims.scan(1, |run, (&size, &stride)| (stride == *run as isize).then(|| *run *= size).map(|()| *run))
@@ -79,7 +79,7 @@ impl Layout {
         text + "\n(each position has its element's row-major number, . for none, or * for several)"
     }
 
-    /// What lies at the first positions of the span. It adds a dimension at a time, so any size is quick.
+    /// What lies at each of the span's first positions. It adds one dimension at a time, so it is quick for any size.
     fn cells(&self) -> [Cell; CELLS] {
         let mut cells = [Cell::Gap; CELLS];
         cells[0] = Cell::One(0);

@@ -1,4 +1,4 @@
-//! The shapes of a matrix product, whichever factor is sparse.
+//! Checks and broadcasts the shapes of a matrix product, for dense and sparse factors alike.
 
 use super::{Layout, PerDim, broadcast};
 use crate::base::error::{Result, bail};
@@ -10,7 +10,7 @@ pub(crate) struct Product {
     pub m: usize,
     pub k: usize,
     pub n: usize,
-    /// Row-major, without the dimension that a vector lacks.
+    /// The result's row-major layout, without the dimension that a vector lacks.
     pub result: Layout,
 }
 
@@ -33,7 +33,7 @@ impl Product {
         Ok(Self { batch, m: m.unwrap_or(1), k, n: n.unwrap_or(1), result })
     }
 
-    /// The shapes that `bmm` takes.
+    /// Checks that the shapes are `[B, M, K]` and `[B, K, N]`, as `bmm` requires.
     pub(crate) fn check_batched(left: &[usize], right: &[usize]) -> Result<()> {
         match (left, right) {
             ([batches, _, _], [others, _, _]) if batches == others => Ok(()),

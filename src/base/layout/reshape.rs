@@ -5,7 +5,8 @@ use std::fmt;
 use super::{Layout, PerDim, sizes, wrap_dim};
 use crate::base::error::{Result, bail, error};
 
-/// Two dimensions that a new shape would join, though the outer does not step over the inner exactly.
+/// Why a view failed: two dimensions that the new shape would merge, though the outer stride is not the inner size
+/// times the inner stride.
 #[derive(Debug)]
 pub(crate) struct Seam<'a> {
     layout: &'a Layout,
@@ -14,7 +15,7 @@ pub(crate) struct Seam<'a> {
 }
 
 impl Layout {
-    /// Checks a shape for these elements, and works out its `-1`, if any.
+    /// Checks that `shape` holds this layout's number of elements, and infers its `-1`, if any.
     pub(crate) fn infer(&self, shape: &[i128]) -> Result<PerDim<usize>> {
         let mut open = (0..shape.len()).filter(|&dim| shape[dim] == -1);
         let (open, second) = (open.next(), open.next());

@@ -8,7 +8,7 @@ impl Layout {
         dim_of(dim, &self.shape)
     }
 
-    /// A dimension to index, which a scalar does not have, with its size.
+    /// Resolves a dimension to index into, and returns it with its size. A scalar has none.
     fn axis(&self, dim: i128) -> Result<(usize, i128)> {
         if self.rank() == 0 {
             bail!(Dim, "a tensor of shape [] has no dimension {dim}");
@@ -167,7 +167,7 @@ impl Layout {
         Self::from_dims(&dims, self.offset as i128)
     }
 
-    /// Any layout inside a storage of `capacity` elements.
+    /// A layout with arbitrary strides, checked to lie inside a storage of `capacity` elements.
     pub(crate) fn strided(shape: &[i128], strides: &[i128], offset: i128, capacity: usize) -> Result<Self> {
         if shape.len() != strides.len() {
             bail!(Shape, "shape {shape:?} and strides {strides:?} differ in length");

@@ -14,7 +14,7 @@ pub(super) fn cos<W: Word>(x: Float<W>) -> Float<W> {
     turned(x, 1)
 }
 
-/// The sine of `|x|` plus some right angles.
+/// `sin(|x| + right_angles · π/2)`.
 #[inline(always)]
 fn turned<W: Word>(x: Float<W>, right_angles: i64) -> Float<W> {
     let (tables, size) = (Float::<W>::TABLES, x.size());
@@ -31,10 +31,10 @@ fn turned<W: Word>(x: Float<W>, right_angles: i64) -> Float<W> {
     size.below(Float::<W>::INFINITY).float(signed, x.like(f64::NAN))
 }
 
-/// The nearest number of right angles modulo 4, and the angle that is left, as a head and a tail.
+/// Argument reduction: the nearest multiple of π/2, as a count modulo 4, and the remaining angle as a head and a tail.
 ///
-/// This is Payne and Hanek's reduction (1983). The digits of 2/π that come before three words of them add only whole
-/// turns, and those after them too little to matter, even to the float that lies closest to a right angle.
+/// This is Payne and Hanek's reduction (1983). It uses three words of the digits of 2/π. Earlier digits add only whole
+/// turns, and later ones add too little to matter, even for the float that lies closest to a multiple of π/2.
 #[inline(always)]
 fn reduced<W: Word>(size: Int<W>) -> (Int<W>, Float<W>, Float<W>) {
     let (tables, width, fraction) = (Float::<W>::TABLES, Float::<W>::WIDTH, Float::<W>::FRACTION);
@@ -45,7 +45,7 @@ fn reduced<W: Word>(size: Int<W>) -> (Int<W>, Float<W>, Float<W>) {
     let middle = mantissa * second;
     let low = middle + high_product(mantissa, third);
     let carry = (low ^ Float::<W>::SIGN).is_less(middle ^ Float::<W>::SIGN).int(size.like(1), size.like(0));
-    // Two bits count right angles, and adding a half makes that the nearest count.
+    // The top two bits count multiples of π/2, and adding a half rounds that count to nearest.
     let high = mantissa * first + high_product(mantissa, second) + carry + (1 << (width - 3));
     let (upper, lower) = (high << 2 | low >> (width - 2), low << 2);
 
@@ -57,7 +57,7 @@ fn reduced<W: Word>(size: Int<W>) -> (Int<W>, Float<W>, Float<W>) {
     (high >> (width - 2), r, rest)
 }
 
-/// A word of the digits of 2/π, which starts `offset` bits and some whole words into their table.
+/// One word of the digits of 2/π, starting `offset` bits plus `words` whole words into their table.
 #[inline(always)]
 fn digits<W: Word>(offset: Int<W>, words: usize) -> Int<W> {
     let (table, width) = (Float::<W>::TABLES.turns, Float::<W>::WIDTH);
@@ -75,7 +75,7 @@ fn high_product<W: Word>(a: Int<W>, b: Int<W>) -> Int<W> {
     (a >> half) * (b >> half) + (first >> half) + (second >> half)
 }
 
-/// The top digits of a word, as many as a float stores, as a fraction that starts after `earlier` such parts.
+/// The top `FRACTION` bits of a word as a binary fraction, scaled down to follow `earlier` parts of that width.
 #[inline(always)]
 fn part<W: Word>(word: Int<W>, earlier: i64) -> Float<W> {
     let unit = word.like(Float::<W>::power(-earlier * Float::<W>::FRACTION));

@@ -4,14 +4,15 @@ use std::f64::consts::LOG2_E;
 
 use super::word::{Float, Int, Word};
 
-/// `x = k · ln 2 + r`, with `|r|` up to a little over `ln 2 / 2`.
+/// A reduced argument: `x = k · ln 2 + r`, with `|r|` up to a little over `ln 2 / 2`.
 struct Reduced<W> {
     k: Int<W>,
-    /// Exact, and a small correction to it.
+    /// The remainder, as an exact head and a small correction.
     r: [Float<W>; 2],
 }
 
-/// For `whole`, of which `head` is nearly all. Its magnitude is no more than [`clamped`] leaves.
+/// Reduces the argument `whole`, which must be [`clamped`]. The remainder is taken from `head`, which is `whole`
+/// without any small tail.
 #[inline(always)]
 fn reduced<W: Word>(whole: Float<W>, head: Float<W>) -> Reduced<W> {
     let ([high, low], rounder) = (Float::<W>::TABLES.ln_2, Float::<W>::ROUNDER);
@@ -20,7 +21,7 @@ fn reduced<W: Word>(whole: Float<W>, head: Float<W>) -> Reduced<W> {
     Reduced { k: rounded.bits() - Float::<W>::bits_of(rounder), r: [head + k * -high, k * -low] }
 }
 
-/// Just past where the result becomes 0 or infinite.
+/// Clamps `x` to just past the points where `e^x` becomes 0 or infinite.
 #[inline(always)]
 fn clamped<W: Word>(x: Float<W>) -> Float<W> {
     let [least, most] = if W::BITS == 32 { [104.5, 89.0] } else { [746.0, 710.0] };
@@ -35,7 +36,8 @@ fn plain<W: Word>(x: Float<W>) -> (Float<W>, Int<W>) {
     (r * r * r.polynomial(Float::<W>::TABLES.exp) + r + 1.0, k)
 }
 
-/// `e^r` as two terms, which are within a third of an ulp. Their sum is exact whenever the result can be.
+/// `e^r` as a head and a tail, which together are within a third of an ulp. Their sum is exact whenever the result can
+/// be.
 #[inline(always)]
 fn careful<W: Word>([high, low]: [Float<W>; 2]) -> (Float<W>, Float<W>) {
     let (r, rest) = high.add_exactly(low);
@@ -75,24 +77,24 @@ pub(super) fn tanh<W: Word>(x: Float<W>) -> Float<W> {
     (x.size().below(Float::<W>::power(-40)) | x.is_nan()).float(x, result)
 }
 
-/// With `e = e^-|x|`, it is `1 / (1 + e)` or `e / (1 + e)`. What the sums lose corrects the quotient.
+/// With `e = e^-|x|`, the sigmoid is `1 / (1 + e)` or `e / (1 + e)`. The sums' rounding errors correct the quotient.
 #[inline(always)]
 pub(super) fn sigmoid<W: Word>(x: Float<W>) -> Float<W> {
     let (falling, one, zero) = (clamped((x.bits() | Float::<W>::SIGN).float()), x.like(1.0), x.like(0.0));
     let Reduced { k, r } = reduced(falling, falling);
     let (head, tail) = careful(r);
     let (value, rest) = head.add_exactly(tail);
-    // Any smaller `e` is lost beside 1 just the same.
+    // Clamping the exponent is safe, since any smaller `e` also vanishes when added to 1.
     let scale = one.shifted(k.below(-70).int(k.like(-70), k));
     let (sum, lost) = one.add_exactly(value * scale);
     let quotient = x.is_negative().float(value, one) / sum;
     let excess = x.is_negative().float(rest, zero) - quotient * (rest * scale + lost);
-    // The correction is so small that a line will do for the reciprocal.
+    // The correction is so small that a linear approximation of `1 / sum` is enough.
     let result = (excess * (sum * -0.5 + 1.5) + quotient).scaled(x.is_negative().int(k, k.like(0)));
     x.is_nan().float(x, result)
 }
 
-/// Below 1 it is `x + x · P(x²)`, and from there `1 - e^Q(x - 1)`.
+/// Below 1, `erf x` is `x + x · P(x²)`. From 1 on, it is `1 - e^Q(x - 1)`.
 #[inline(always)]
 pub(super) fn erf<W: Word>(x: Float<W>) -> Float<W> {
     let tables = Float::<W>::TABLES;

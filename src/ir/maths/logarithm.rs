@@ -27,7 +27,7 @@ fn logarithm<W: Word>(x: Float<W>, is_subnormal: Flag<W>) -> (Float<W>, Float<W>
     let s = s_head + s_tail;
     let square = s * s;
 
-    // The heads of `ln 2` and of `ln c` are so short that this sum is exact.
+    // The heads of `ln 2` and of `ln c` have so few bits that this sum is exact.
     let (coarse, fine) = ((nearest & 15).pick(&tables.ln_heads).float(), (nearest & 15).pick(&tables.ln_tails).float());
     let (head, lost) = (k * tables.ln_2[0] + coarse).add_exactly(s_head);
     (head, k * tables.ln_2[1] + fine + s * square * square.polynomial(tables.atanh) + s_tail + lost)
@@ -48,7 +48,7 @@ pub(super) fn log<W: Word>(x: Float<W>) -> Float<W> {
 #[inline(always)]
 pub(super) fn pow<W: Word>(x: Float<W>, y: Float<W>) -> Float<W> {
     let (fraction, infinity, one) = (Float::<W>::FRACTION, Float::<W>::INFINITY, x.like(1.0));
-    // Beyond this, any base but 1 gives 0 or infinity.
+    // Clamp the exponent: beyond this bound, any base but 1 gives 0 or infinity.
     let factor = y.size_up_to(y.bits().like(Float::<W>::power(fraction + 13)).float()).signed_as(y);
     let ((head, tail), (high, low)) = (logarithm(x, x.size().below(Float::<W>::LEAST_NORMAL)), factor.split());
     let (short, _) = (head + tail).split();
@@ -58,7 +58,7 @@ pub(super) fn pow<W: Word>(x: Float<W>, y: Float<W>) -> Float<W> {
     let extreme = (x.size().is(0) ^ y.is_negative()).float(x.like(0.0), x.like(f64::INFINITY));
     let magnitude = is_extreme.float(extreme, ordinary);
 
-    // The digits of `y` from its units down. Those of a large one are all 0.
+    // The bits of `y` from its units bit down, which tell whether it is whole and odd. For a large `y` they are all 0.
     let exponent = (y.size() >> fraction) - Float::<W>::BIAS;
     let digits = (y.bits() | Float::<W>::LEAST_NORMAL) << (exponent + (Float::<W>::WIDTH - 1 - fraction));
     let digits = exponent.above(fraction).int(digits.like(0), digits);

@@ -1,7 +1,8 @@
-//! The transcendental functions, each written once from exactly rounded steps and integer ones.
+//! The transcendental functions, each written once from exactly rounded float steps and integer steps. The CPU backend
+//! calls them directly, and the planner emits their traced programs for wgpu and CUDA.
 //!
 //! A function is generic over a [`Word`]. On plain integers it is the CPU's code, which the compiler vectorises. On a
-//! [`Traced`](traced) word it leaves a program of the scalar language, which the other backends emit.
+//! [`Traced`](traced) word it records a program of the scalar language, which the other backends emit.
 //!
 //! A function computes every case and selects, so a step may see garbage that is then dropped. Its only branches are
 //! shortcuts for a CPU's vector in which no element has a special case. In the case that is kept, no float step meets
@@ -20,7 +21,7 @@ mod word;
 
 pub(crate) use self::word::Word;
 
-/// Gives each function a variant, and a type for its code.
+/// Defines [`Maths`] with one variant per function, and a [`Code`] type for each.
 macro_rules! functions {
     ($($variant:ident = $module:ident::$name:ident($($operand:ident),+);)+) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +42,7 @@ macro_rules! functions {
                 }
             }
 
-            /// What `visitor` makes of this function's code.
+            /// Calls `visitor` with this function's [`Code`] type.
             pub(crate) fn visit<V: Visitor>(self, visitor: V) -> V::Output {
                 $(
                     struct $variant;
@@ -73,9 +74,10 @@ functions! {
     Pow = logarithm::pow(x, y);
 }
 
-/// One function, as a type, so that each gets a loop of its own.
+/// One function as a type, so that a generic loop is compiled separately for each.
 pub(crate) trait Code {
-    /// On the bits of f32 or f64. A function of one operand ignores the second. The bits of a NaN are unspecified.
+    /// Evaluates the function on the bits of f32 or f64. A function of one operand ignores the second. The bits of a
+    /// NaN are unspecified.
     fn of<W: Word>(operands: [W; 2]) -> W;
 }
 

@@ -11,7 +11,8 @@ use crate::{
     ir::{Builder, Primitive, Program},
 };
 
-/// A node of a program that is being built. Floats too are integers there, since only their steps tell them apart.
+/// A node of a program that is being traced. Floats are held as integers there: only the primitives applied to a value
+/// tell which it is.
 #[derive(Clone, Copy)]
 struct Traced<'a, const BITS: u32> {
     builder: &'a RefCell<Builder>,
@@ -49,7 +50,7 @@ impl<const BITS: u32> Word for Traced<'_, BITS> {
     }
 }
 
-/// For a function of so many operands.
+/// Traces a function that has this many operands.
 struct Tracer<const BITS: u32>(usize);
 
 impl<const BITS: u32> Visitor for Tracer<BITS> {
@@ -65,7 +66,7 @@ impl<const BITS: u32> Visitor for Tracer<BITS> {
 }
 
 impl Maths {
-    /// Its steps on the bits of an f32 or an f64.
+    /// The function's traced program, over the bits of an f32 or an f64.
     pub(crate) fn program(self, dtype: DType) -> &'static Program {
         static PROGRAMS: [[OnceLock<Arc<Program>>; 2]; Maths::ALL.len()] =
             [const { [const { OnceLock::new() }; 2] }; _];

@@ -1,4 +1,4 @@
-//! What the functions are written in: floats, integers and flags of one width, with Rust's operators.
+//! The types that the maths functions are written in: floats, integers and flags of one width, with Rust's operators.
 
 use std::ops;
 
@@ -8,18 +8,18 @@ use crate::ir::Primitive;
 /// The bits of an f32 or an f64, or of a signed integer as wide, or a flag.
 pub(crate) trait Word: Copy {
     const BITS: u32;
-    /// A flag that is set. One that is clear is 0.
+    /// The bits of a flag that is set. A clear flag is 0.
     const SET: u64 = 1;
 
-    /// Another word of the same program.
+    /// A constant of the same kind as `self`, and in the same program if `self` is traced.
     fn constant(self, bits: u64) -> Self;
 
     fn apply(self, primitive: Primitive, other: Self) -> Self;
 
-    /// On a flag.
+    /// Chooses between two words by this flag.
     fn select(self, if_set: Self, if_clear: Self) -> Self;
 
-    /// The item of a table of up to 16 at this index. Any other index gives garbage.
+    /// Looks this index up in a table of up to 16 items. An index outside the table gives garbage.
     #[inline(always)]
     fn pick(self, table: &[u64]) -> Self {
         let (mut found, mut at) = (self.constant(table[0]), 1);
@@ -83,14 +83,14 @@ words! {
 #[derive(Clone, Copy)]
 pub(super) struct Float<W>(pub W);
 
-/// Signed, and wrapping. `>>` brings in zeros.
+/// A signed integer with wrapping arithmetic. `>>` is a logical shift.
 #[derive(Clone, Copy)]
 pub(super) struct Int<W>(pub W);
 
 #[derive(Clone, Copy)]
 pub(super) struct Flag<W>(W);
 
-/// The right operand may be a Rust number.
+/// Implements binary operators, whose right operand may also be a Rust number.
 macro_rules! operators {
     ($type:ident, $number:ty: $($trait:ident $method:ident $primitive:ident),+) => {$(
         impl<W: Word> ops::$trait for $type<W> {
@@ -132,7 +132,8 @@ impl<W: Word> Flag<W> {
         Self(self.0.constant(if value { W::SET } else { 0 }))
     }
 
-    /// Whether the case that it marks can be left out. A function must give the same bits either way.
+    /// Whether the flag is known to be clear, so that its special case can be skipped. A function must give the same
+    /// bits either way.
     #[inline(always)]
     pub(super) fn is_known_clear(self) -> bool {
         self.0.is_known_clear()
@@ -201,7 +202,7 @@ impl<W: Word> Float<W> {
     pub(super) const SIGN: i64 = -1 << (W::BITS - 1);
     pub(super) const LEAST_NORMAL: i64 = 1 << Self::FRACTION;
     pub(super) const INFINITY: i64 = Self::power(Self::BIAS + 1);
-    /// Adding this rounds a small number to a whole one, which the low bits then hold.
+    /// Adding this constant rounds a small number to an integer, which the sum's low bits then hold.
     pub(super) const ROUNDER: f64 = (3u64 << (Self::FRACTION - 1)) as f64;
 
     /// The bits of 2^exponent.
@@ -252,21 +253,22 @@ impl<W: Word> Float<W> {
         limit.bits().is_less(self.size()).float(limit, self.size().float())
     }
 
-    /// The upper half of the digits and the rest. A product of two such parts is exact, unless both are rests.
+    /// Splits the mantissa into its upper half and the rest. A product of two such parts is exact, unless both are
+    /// rests.
     #[inline(always)]
     pub(super) fn split(self) -> (Self, Self) {
         let head = (self.bits() & (-1 << ((Self::FRACTION + 2) / 2))).float();
         (head, self - head)
     }
 
-    /// The sum with a number of no greater magnitude, and what its rounding lost (Dekker, 1971).
+    /// Fast two-sum (Dekker, 1971): the rounded sum and its rounding error. `lesser` must be no greater in magnitude.
     #[inline(always)]
     pub(super) fn add_exactly(self, lesser: Self) -> (Self, Self) {
         let sum = self + lesser;
         (sum, (self - sum) + lesser)
     }
 
-    /// Times 2^exponent, where both this and the result are normal.
+    /// Multiplies by 2^exponent. Both this number and the result must be normal.
     #[inline(always)]
     pub(super) fn shifted(self, exponent: Int<W>) -> Self {
         (self.bits() + (exponent << Self::FRACTION)).float()
@@ -276,20 +278,21 @@ impl<W: Word> Float<W> {
     #[inline(always)]
     pub(super) fn scaled(self, exponent: Int<W>) -> Self {
         let bits = self.shifted(exponent).bits();
-        // Between 1 and 2, floats lie as far apart as the subnormals do once those are lifted to below 1.
+        // Floats in [1, 2) have the spacing of the subnormals scaled up to [0, 1), so adding 1 rounds as a subnormal
+        // would.
         let subnormal = ((bits + Self::power(-1)).float() + 1.0).bits() - Self::power(0);
         let large = bits.above(Self::INFINITY).int(bits.like(Self::INFINITY), bits);
         bits.below(Self::LEAST_NORMAL).int(subnormal, large).float()
     }
 
-    /// A small number that is not negative, times 2^(BIAS - 1). That makes a subnormal normal.
+    /// Multiplies a small non-negative number by 2^(BIAS - 1), which scales a subnormal up into the normal range.
     #[inline(always)]
     pub(super) fn lifted(self) -> Self {
         let subnormal = (self.bits() | Self::power(0)).float() + -1.0;
         self.bits().below(Self::LEAST_NORMAL).float(subnormal, (self.bits() + Self::power(-1)).float())
     }
 
-    /// The polynomial with these coefficients, the constant one first.
+    /// Evaluates a polynomial by Horner's rule. The constant coefficient comes first.
     #[inline(always)]
     pub(super) fn polynomial(self, coefficients: &[f64]) -> Self {
         let mut at = coefficients.len() - 1;
@@ -301,7 +304,8 @@ impl<W: Word> Float<W> {
         value
     }
 
-    /// One of two polynomials, for the float steps of the longer alone, which is the second.
+    /// Evaluates one of two polynomials, chosen by a flag, in only as many float steps as the longer takes. `second`
+    /// must be the longer.
     #[inline(always)]
     pub(super) fn either(self, is_first: Flag<W>, first: &[f64], second: &[f64]) -> Self {
         let mut at = first.len() - 1;

@@ -1,4 +1,4 @@
-//! Seeing, and forbidding, the copies that the library makes.
+//! Recording and forbidding the copies that the library makes.
 //!
 //! ```
 //! use lockstride::{Backend, DType, Device, ErrorKind, Tensor, copies};
@@ -46,10 +46,11 @@ thread_local! {
     /// Why this thread is making a copy, if it is.
     static MAKING: Cell<Option<Reason>> = const { Cell::new(None) };
     static POLICY: Cell<Policy> = const { Cell::new(Policy::Allow) };
-    /// The place among the reports of that of `record_repeated`, and of one that is to miss what is copied now.
+    /// `REPEATED` is the index in `REPORTS` of the report that `record_repeated` is filling. `SKIPPED` is the index of
+    /// a report that must leave out the current copies.
     static REPEATED: Cell<Option<usize>> = const { Cell::new(None) };
     static SKIPPED: Cell<Option<usize>> = const { Cell::new(None) };
-    /// One for each `record` that is under way.
+    /// The stack of open reports: one for each `record` that is under way.
     static REPORTS: RefCell<Vec<Report>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -78,7 +79,7 @@ pub fn allow<T>(body: impl FnOnce() -> T) -> T {
     under(Policy::Allow, body)
 }
 
-/// For looking at a tensor, which should not disturb what is being looked for.
+/// Runs `body` without recording or forbidding its copies, so that printing a tensor does not disturb a report.
 pub(crate) fn ignore<T>(body: impl FnOnce() -> T) -> T {
     under(Policy::Ignore, body)
 }
@@ -92,7 +93,8 @@ pub(crate) fn current() -> Option<Reason> {
     MAKING.get()
 }
 
-/// The gate that every copy passes. `copy` takes the elements from the first layout to the second.
+/// Runs `copy` unless copies are forbidden, and reports it. Every copy in the library goes through here. `layouts` has
+/// the source's layout and then the destination's.
 pub(crate) fn make<T>(
     reason: Reason,
     dtype: DType,
@@ -170,7 +172,8 @@ fn note(record: impl Fn() -> Record) {
     });
 }
 
-/// Runs `body`, whose copies the open scopes see as usual, and gives those that it does not make [`once`].
+/// Runs `body`, and returns the copies that a replay would repeat: all but those made under [`once`]. The open scopes
+/// see its copies as usual.
 pub(crate) fn record_repeated<T>(body: impl FnOnce() -> T) -> (T, Report) {
     let open = REPORTS.try_with(|reports| reports.borrow().len()).unwrap_or(0);
     let _scope = set_for_scope(&REPEATED, Some(open));

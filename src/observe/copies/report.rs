@@ -1,4 +1,4 @@
-//! What a recording scope found, and how it prints.
+//! The report that [`record`](super::record) returns, and how it prints.
 
 use std::{cmp::Reverse, collections::HashMap, fmt, panic::Location};
 
@@ -11,11 +11,12 @@ const SHOWN: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reason {
-    /// The call exists to copy, as do `copy`, `copy_`, `to_device`, `cat` and `repeat`, and the conversions of sparse tensors.
+    /// The call exists to copy, as do `copy`, `copy_`, `to_device`, `cat` and `repeat`, and the conversions of sparse
+    /// tensors.
     Requested,
     /// `reshape` or `flatten` could not give a view.
     Reshape,
-    /// `contiguous` met a tensor that was not.
+    /// `contiguous` was called on a tensor that was not contiguous.
     NotContiguous,
     /// The source of a write may overlap its destination.
     Overlap,
@@ -53,9 +54,9 @@ pub struct Record {
     pub location: &'static Location<'static>,
     /// The type of the elements.
     pub dtype: DType,
-    /// How the elements lay. Offsets count from the lowest element, so slices of one shape share a record.
+    /// The source's layout. Offsets count from the lowest element, so slices of one shape share a record.
     pub source: Layout,
-    /// How they lie now.
+    /// The copy's layout.
     pub destination: Layout,
     /// The size of one such copy.
     pub bytes_each: u64,
@@ -67,7 +68,7 @@ pub struct Record {
 #[derive(Clone, Default)]
 pub struct Report {
     records: Vec<Record>,
-    /// So that a long loop takes no more memory than one pass. The keys have a count of 0.
+    /// Each record's index in `records`, so that a repeated copy only raises a count. The keys have a count of 0.
     places: HashMap<Record, usize>,
 }
 

@@ -1,4 +1,5 @@
-//! Plans a user's kernel: its windows, its parameters, and boxes of threads that fit a grid.
+//! Plans a user's kernel: binds its tensors, fills in its parameters, and cuts its threads into boxes that fit a
+//! launch.
 
 use std::sync::Arc;
 
@@ -11,14 +12,15 @@ use crate::{
     },
 };
 
-/// The fields that come first: the cells in this box, its corner, and its sides. A cell is a workgroup if the kernel
-/// asked for those, and otherwise a thread.
+/// The number of leading parameter fields, which describe the launch's box: its count of cells, its corner and its
+/// sides. A cell is a workgroup if the kernel sets a workgroup shape, and otherwise a thread.
 const BOX: usize = 7;
 
-/// The fields of a tensor before its sizes and strides: its first element, its lowest, and how many it spans.
+/// The number of fields before a tensor's sizes and strides: its offset, its lowest position, and the length of its
+/// span.
 const PLACE: usize = 3;
 
-/// A user's kernel with everything that it is compiled for.
+/// A user's kernel, with everything else that its compiled code depends on.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Variant {
     pub definition: Arc<Definition>,
@@ -32,12 +34,12 @@ impl Variant {
         self.definition.workgroup.map_or(GROUP, |shape| shape.iter().product())
     }
 
-    /// Each scalar with the first of its two fields.
+    /// Each scalar parameter, with the index of the first of its two fields.
     pub(crate) fn scalars(&self) -> impl Iterator<Item = (&Parameter, usize)> {
         self.definition.scalars().zip((BOX..).step_by(2))
     }
 
-    /// Each tensor with its rank and its first field.
+    /// Each tensor parameter, with its rank and the index of its first field.
     pub(crate) fn tensors(&self) -> impl Iterator<Item = (&Parameter, usize, usize)> {
         self.definition.tensors().scan(BOX + 2 * self.scalars().count(), |next, tensor| {
             let (rank, first) = (tensor.rank()?, *next);

@@ -1,4 +1,5 @@
-//! What both compilers need from a user's source: the exact helpers that it names, and its lines for an error.
+//! What the wgpu and CUDA backends both need from a user's source: the `exact_*` helpers that it names, and compile
+//! errors that quote its lines.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,7 @@ use crate::{
     },
 };
 
-/// The most letters of a line in an error.
+/// The most characters of a source line that an error quotes.
 const SHOWN: usize = 200;
 
 /// A function such as `exact_add_f32`, which is one of the library's own ops.
@@ -26,7 +27,8 @@ pub(crate) fn is_in_identifier(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// Only those that are named, since each costs time to compile. The compiler reports any other name.
+/// The helpers that the source names. Others are left out, since each costs time to compile. An unknown name is left
+/// for the compiler to report.
 pub(crate) fn helpers(Texts { header, body }: &Texts) -> Vec<Helper> {
     let words = header.iter().chain(body).flat_map(|text| text.code.split(|letter| !is_in_identifier(letter)));
     words.collect::<BTreeSet<_>>().into_iter().filter_map(helper).collect()
@@ -55,9 +57,10 @@ fn helper(name: &str) -> Option<Helper> {
     Some(Helper { name: name.into(), program: Program::clone(&builder.finish(result).program) })
 }
 
-/// An error at a line of the `part`, such as `WGSL body`, and perhaps at a column. Both count from 1.
+/// A compile error that quotes a line of `text`, and marks the column if there is one. Both count from 1. `part` names
+/// the text, such as `WGSL body`.
 pub(crate) fn blame(part: &str, text: &Text, line: usize, column: Option<usize>, message: &str) -> Error {
-    // A brace that was never closed shows only after the end.
+    // The compiler reports an unclosed brace past the end of the user's text.
     let last = text.code.trim_end().lines().count().max(1);
     let (line, column) = if line > last { (last, None) } else { (line.max(1), column) };
     let code = text.code.lines().nth(line - 1).unwrap_or_default();

@@ -10,13 +10,14 @@ use crate::{
 
 /// What differs between the languages.
 pub(crate) struct Dialect {
-    /// A function's head, from its name, its parameters as `(name, type)`, and its result's type, which may be empty.
+    /// Formats a function's signature from its name, its parameters as `(name, type)`, and its result type, which may
+    /// be empty.
     pub head: fn(&str, &[(String, &str)], &str) -> String,
-    /// The keyword that names a value.
+    /// The keyword that declares a local value.
     pub bind: &'static str,
-    /// What goes before the arguments of a function from `head`, or of a load.
+    /// The text that precedes the arguments in a call to a load, or to a function declared by `head`.
     pub context: &'static str,
-    /// An array of one value per lane, from its type and its items.
+    /// Formats an array with one value per lane, from its type and its items.
     pub lanes: fn(&str, &str) -> String,
 }
 
@@ -25,7 +26,7 @@ pub(crate) fn bits(size: usize) -> &'static str {
     if size == 8 { "dword" } else { "word" }
 }
 
-/// Defines `term`, and of `evaluate`, `stage`, `finish` and `combine` those that the kernel's pattern calls.
+/// Defines `term`, and whichever of `evaluate`, `stage`, `finish` and `combine` the kernel's pattern calls.
 pub(crate) fn functions(kernel: &KernelKey, dialect: &Dialect) -> String {
     let mut code = maths(kernel.finish.iter().chain([&kernel.term]).map(|program| &**program), dialect);
     code += &function("term", &kernel.term, Some(OWN_SCALARS), dialect);
@@ -80,7 +81,8 @@ fn maths<'a>(programs: impl Iterator<Item = &'a Program>, dialect: &Dialect) -> 
     code
 }
 
-/// A maths function has no scalars.
+/// Defines one program as a function. `first_scalar` is the index of its first scalar among the kernel's, or `None` for
+/// a maths function, which has no scalars.
 fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect: &Dialect) -> String {
     let parameters: Vec<_> =
         program.inputs.iter().enumerate().map(|(at, dtype)| (format!("x{at}"), bits(dtype.size()))).collect();
@@ -93,7 +95,9 @@ fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect:
                 format!("scalar_{kind}({}{}u)", dialect.context, first_scalar.unwrap_or(0) + scalar)
             }
             Node::Constant(value) => {
-                // A maths function's float steps hide their own operands, but a test for 0 could become one that flushes.
+                // A `constant` is hidden from the compiler, and a `literal` is not. A maths function's float steps hide
+                // their own operands, but the compiler could turn a test for 0 into a float comparison that flushes
+                // subnormals.
                 let tests_it = |(user, _): &(Node, DType)| matches!(user, Node::Apply(Primitive::Eq | Primitive::Lt, operands) if operands.contains(&at));
                 let how = if first_scalar.is_some() || (*value < 2 && program.nodes.iter().any(tests_it)) {
                     "constant"
@@ -138,7 +142,7 @@ pub(crate) fn wrapped(dtype: DType, bits: &str) -> String {
     format!("{bits} & {:#x}u", u32::MAX >> (32 - dtype.bits()))
 }
 
-/// `from` is the dtype of the first operand, and `to` that of the result.
+/// The name of the function that implements a primitive. `from` is the first operand's dtype, and `to` the result's.
 fn callee(primitive: Primitive, from: DType, to: DType) -> String {
     let name = format!("{primitive:?}").to_lowercase();
     match primitive {

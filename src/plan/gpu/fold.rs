@@ -12,7 +12,7 @@ use crate::{
     plan::{DST, EXTRA, Nest, count},
 };
 
-/// Fewer terms in all are not worth compiling a second kernel for.
+/// The fewest terms in all for which a reduction uses vector loads. Fewer do not repay compiling a second kernel.
 const MIN_PACKED: usize = 1 << 12;
 
 fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
@@ -26,7 +26,8 @@ fn folding(kernel: KernelKey, nest: Nest, per_group: usize, flags: usize) -> Wor
     Work { kernel, items: count(&nest.outer) * nest.chunks() / outputs_per_item, per_group, nest, flags }
 }
 
-/// How many neighbouring terms or outputs a thread of a reduction takes at once, and by place, where that is one load.
+/// Chooses a reduction's vector width: how many neighbouring terms or outputs a thread takes at once. Also returns, by
+/// place, which operands can read them in one load.
 fn packing(operands: &Operands<'_, '_>, nest: &Nest) -> (usize, [bool; EXTRA]) {
     let (loops, mut packed) = (
         if nest.outputs_are_closer() { [&nest.outer, &nest.inner] } else { [&nest.inner, &nest.outer] },
@@ -71,7 +72,8 @@ impl<'a> Planner<'a, '_> {
         self.fold(&scan.fold, &Operands { carries, ..operands(&scan.fold) }, Nest::of_scan(scan), &arrange)
     }
 
-    /// If any source exceeds a binding, the terms go through scratch memory. So do the results of a scan, if they exceed one.
+    /// Plans a reduction or a scan. If any source exceeds a binding, the terms are staged in scratch memory. So are a
+    /// scan's results, if they exceed one.
     fn fold(&mut self, fold: &Fold<'a>, operands: &Operands<'a, '_>, nest: Nest, arrange: Arrange<'_>) -> Result<()> {
         let is_scan = operands.carries.is_some();
         let staged_dst = (is_scan && self.exceeds_binding(&nest, DST, operands.dst)).then_some(fold.dst);
@@ -91,7 +93,7 @@ impl<'a> Planner<'a, '_> {
         staged_dst.into_iter().for_each(|dst| self.note_copy(dst));
         self.staged(operands, term, &stages, nest, arrange)?;
         let Some(source) = staged_source else { return Ok(()) };
-        // It is the terms that are stored, which may be more than that source has.
+        // Report the copy by the shape of the staged terms, which may have more elements than that source.
         let is_moved = |dim: usize| fold.terms.sources.iter().any(|source| source.layout().strides()[dim] != 0);
         let stored: Vec<_> =
             (0..).zip(fold.terms.shape).map(|(dim, &size)| if is_moved(dim) { size } else { 1 }).collect();

@@ -1,6 +1,6 @@
 //! Plans gathers, scatters, searches and histograms.
 //!
-//! A table that passes a binding is taken part by part, and each launch skips the indices outside its own part.
+//! A table that is larger than a binding is split into parts, and each launch skips the indices outside its own part.
 
 use super::{
     BINS, GROUP, Pattern, Planner,

@@ -1,4 +1,4 @@
-//! The kernels, each of which exists under the same name in `shaders/` and in `kernels/`.
+//! Describes the library's own kernels, each of which exists under the same name in `shaders/` and in `kernels/`.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ use crate::{
 /// Threads in a workgroup: the most that every WebGPU device has.
 pub(crate) const GROUP: usize = 256;
 
-/// The digits that `histogram` tells apart. A counter for each, in each thread, fills WebGPU's 16 KiB of shared memory.
+/// The number of bins in `histogram`. One counter per bin and thread fills WebGPU's 16 KiB of shared memory.
 pub(crate) const BINS: usize = 16;
 
 /// The side of a transposed tile.
 const TILE: usize = 32;
 
-/// The side of the square of a dense product that one thread computes, and that one workgroup does.
+/// The side of the square of a dense product that one thread computes. `MATMUL_TILE` is the same for a workgroup.
 pub(super) const PATCH: usize = 4;
 pub(super) const MATMUL_TILE: usize = PATCH * GROUP.isqrt();
 
@@ -32,20 +32,21 @@ pub(super) const STAGE: usize = 1024;
 /// The shared memory that every WebGPU device has.
 const SHARED_BYTES: usize = 16 << 10;
 
-/// What its banks serve in one pass.
+/// The bytes that the banks of shared memory serve in one pass.
 const BANK_BYTES: usize = 128;
 
-/// A kernel with everything that it is compiled for. Sizes, strides and scalars are never among that.
+/// Everything that a kernel's compiled code depends on. Sizes, strides and scalars are passed at run time instead.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct KernelKey {
     pub pattern: Pattern,
-    /// Of the first sources. A dense product applies it to each of its two in turn.
+    /// The program that computes a term from the leading sources. A dense product applies it to each factor separately.
     pub term: Arc<Program>,
-    /// Of each sum, if there are any.
+    /// The program that is applied to each sum, if the kernel sums.
     pub finish: Option<Arc<Program>>,
     /// How many neighbouring elements a thread takes at once.
     pub width: usize,
-    /// Whether those of a reduction belong to neighbouring outputs, and are not neighbouring terms of one.
+    /// Whether a reduction's `width` elements belong to neighbouring outputs. Otherwise they are neighbouring terms of
+    /// one.
     pub across: bool,
     pub dst: Operand,
     /// `None` for a position, which has no buffer.
@@ -58,7 +59,7 @@ pub(crate) enum Pattern {
     Map {
         run: usize,
     },
-    /// The same with the `transposed` sources read through tiles of shared memory, so that all loads and stores coalesce.
+    /// A map whose `transposed` sources are read through tiles of shared memory, so that all loads and stores coalesce.
     Transpose {
         transposed: [bool; MAX_SOURCES],
     },
@@ -67,18 +68,19 @@ pub(crate) enum Pattern {
     /// One thread per lane of a chunk.
     ReduceLanes(Primitive),
     Scan,
-    /// One thread per patch, which reads its operands from global memory.
+    /// A dense product with one thread per patch, which reads its operands from global memory.
     MatmulDirect {
         is_fused: bool,
     },
-    /// One workgroup per tile, which stages them in shared memory.
+    /// A dense product with one workgroup per tile, which stages its operands in shared memory.
     MatmulTiled {
         is_fused: bool,
     },
     Indexed,
     Search,
     Histogram,
-    /// Sparse product with threads spread over the dense columns. A GPU's first stage their entries in shared memory.
+    /// Sparse product with threads spread over the dense columns. If `staged`, as on a GPU, the entries go through
+    /// shared memory.
     SparseColumns {
         staged: bool,
     },
@@ -90,7 +92,7 @@ pub(crate) enum Pattern {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Operand {
-    /// Of an element, in bytes.
+    /// The size of an element, in bytes.
     pub size: usize,
     /// Whether a thread's elements are one aligned load or store.
     pub packed: bool,
@@ -102,7 +104,7 @@ pub(crate) struct Operand {
 }
 
 impl Pattern {
-    /// How many windows it has after its operands', and how many scalars after its programs'.
+    /// How many extra windows and scalars the pattern takes, after those of its operands and programs.
     fn extras(self) -> (usize, usize) {
         match self {
             Self::Scan => (1, 0),
@@ -144,13 +146,13 @@ impl KernelKey {
         matches!(self.pattern, Pattern::MatmulDirect { is_fused: true } | Pattern::MatmulTiled { is_fused: true })
     }
 
-    /// The numbers of the sources that it reads through tiles.
+    /// The indices of the sources that it reads through transposed tiles.
     pub(crate) fn transposed(&self) -> impl Iterator<Item = usize> {
         (0..self.sources.len())
             .filter(|&at| matches!(self.pattern, Pattern::Transpose { transposed } if transposed[at]))
     }
 
-    /// The side of those tiles, which together must fit shared memory.
+    /// The side of the transposed tiles, which together must fit shared memory.
     pub(super) fn tile(&self) -> usize {
         let cell: usize = self.transposed().flat_map(|at| self.sources[at]).map(|source| source.size.max(4)).sum();
         if TILE * (TILE + 1) * cell <= SHARED_BYTES { TILE } else { TILE / 2 }

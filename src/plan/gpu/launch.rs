@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{KernelKey, Variant, params};
 use crate::base::seam::seam;
 
-/// What a backend compiles.
+/// Identifies the code that a backend compiles: one of the library's kernels, or a user's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Code {
     Own(Arc<KernelKey>),
@@ -22,7 +22,7 @@ impl Code {
         }
     }
 
-    /// Every source passes through here on its way to a compiler.
+    /// Logs generated source at trace level and returns it. Every source passes through here on its way to a compiler.
     #[cfg_attr(not(test), allow(unused_mut))]
     pub(crate) fn traced(mut source: String) -> String {
         seam!(source(&mut source));
@@ -46,7 +46,8 @@ pub(crate) struct Launch {
     pub bindings: SmallVec<[Binding; 8]>,
     /// The fields of the kernel's `Params`, in order, with zeros where the numbers go.
     pub params: Vec<i64>,
-    /// Which of a submission's numbers it takes. They fill two fields each, from `first_number_field`.
+    /// The indices of the submission's numbers that this launch takes. They fill two fields each, from
+    /// `first_number_field`.
     pub numbers: Vec<usize>,
     pub first_number_field: usize,
     pub first_group: u32,

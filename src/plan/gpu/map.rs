@@ -10,17 +10,18 @@ use crate::{
     plan::{Axis, EXTRA, Nest, count},
 };
 
-/// How many packs one thread takes: on a GPU, enough loads in flight; on a CPU, enough to pay for the thread.
+/// How many packs (vectors of neighbouring elements) one thread takes: on a GPU, enough to keep loads in flight; on a
+/// software driver, enough to pay for the thread.
 const GPU_RUN: usize = 4;
 const SOFTWARE_RUN: usize = 16;
 
-/// Enough for `exp`, `tanh`, `sigmoid` or `erf`.
+/// The longest program with a maths function that still gets vector loads. It admits `exp`, `tanh`, `sigmoid` or `erf`.
 const MAX_WIDE_STEPS: usize = 192;
 
-/// A narrower transpose would leave most of a tile idle.
+/// The shortest side for which a transpose is tiled. A narrower one would leave most of a tile idle.
 const MIN_TILED: usize = 8;
 
-/// A shorter run of adjacent elements is not worth a second launch for its last few.
+/// The shortest inner loop whose remainder is peeled into a second launch, so that the rest can use vector loads.
 const MIN_PEELED: usize = 1 << 16;
 
 impl<'a> Planner<'a, '_> {
@@ -46,9 +47,10 @@ impl<'a> Planner<'a, '_> {
     }
 }
 
-/// The most elements that a thread takes at once. A copy of small elements has little to unroll.
+/// The most elements that a thread takes at once. A plain copy may take more than 4, since it has little code to
+/// unroll.
 ///
-/// Each one repeats a maths function's code, and wide loads repay that only on a GPU, for a short function in f32.
+/// Each element repeats a maths function's code, and wide loads repay that only on a GPU, for a short function in f32.
 fn widest(operands: &Operands<'_, '_>, gpu_shaped: bool) -> usize {
     let (program, sizes) = (&operands.term.program, operands.places().filter(|(_, access)| access.buffer.is_some()));
     let most = WIDE / sizes.map(|(_, access)| access.size).min().unwrap_or(1);
@@ -70,7 +72,7 @@ fn packed(operands: &Operands<'_, '_>, nest: &Nest, width: usize) -> [bool; EXTR
     packed
 }
 
-/// The loop along which the first transposed source is closest together.
+/// The loop to tile together with the innermost one: that in which the first transposed source has its smallest stride.
 fn tiled_axis(operands: &Operands<'_, '_>, nest: &Nest) -> Option<usize> {
     let axis = (0..operands.sources.len()).find_map(|source| transposed_along(operands, nest, source))?;
     (nest.outer[0].size.min(nest.outer[axis].size) >= MIN_TILED).then_some(axis)
@@ -80,7 +82,8 @@ fn transposed_along(operands: &Operands<'_, '_>, nest: &Nest, source: usize) -> 
     operands.sources.get(source)?.buffer.and_then(|_| nest.transposed_axis(1 + source))
 }
 
-/// Plans `map`. Its inner loop is the innermost one, in packs but with the strides of one element.
+/// Plans the `map` kernel. The nest's inner loop is the innermost one: its size counts packs, and its strides one
+/// element.
 fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
     let Axis { size, strides } = nest.outer[0];
     let is_worthwhile = |&width: &usize| size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true);

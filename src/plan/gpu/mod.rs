@@ -1,7 +1,8 @@
 //! Turns an op into launches of kernels, for wgpu and CUDA alike: it picks the kernel, proves alignment, and splits the
 //! work for the device's limits.
 //!
-//! A backend only compiles a launch's [`Code`], and passes it the bindings and the parameters.
+//! The runtime calls [`plan`] when its plan cache has no match. A backend only compiles a launch's [`Code`], and passes
+//! it the bindings and the parameters.
 
 mod custom;
 pub(crate) mod custom_text;
@@ -36,7 +37,7 @@ use crate::{
 /// The widest load and store, in bytes. Buffers and windows start on a multiple of it.
 const WIDE: usize = 16;
 
-/// A GPU unrolls its loops over a program, which a longer one neither needs nor has the registers for.
+/// The longest program whose loops are unrolled. A longer one gains nothing from that, and would run out of registers.
 const MAX_UNROLLED_STEPS: usize = 24;
 
 /// What the planner must know of a device.
@@ -48,7 +49,8 @@ pub(crate) struct Limits {
     pub window_alignment: usize,
     /// The most workgroups in one launch.
     pub groups: u32,
-    /// A GPU gains from shared memory and coalesced loads. A software driver pays dearly for barriers.
+    /// Whether to pick the kernels that suit a GPU, which gains from shared memory and coalesced loads. A software
+    /// driver pays dearly for their barriers.
     pub gpu_shaped: bool,
     /// The most work that its compiler should get in one kernel.
     pub budget: Cost,
@@ -62,11 +64,12 @@ struct Window<'a> {
     bytes: Range<usize>,
 }
 
-/// Plans `op`, whose parts are given. If any of it is impossible, the whole fails.
+/// Plans `op`, given its [`Parts`]. If any launch is impossible, the whole plan fails.
 ///
 /// It gives `None` if a sparse product must be split, and the lists of its pieces have not been fetched yet.
 pub(crate) fn plan(op: &Op<'_>, parts: &Parts<'_>, limits: &Limits) -> Result<Option<Plan>> {
-    // It only has an identity. The runtime allocates the real one for each submission.
+    // A placeholder that is only compared by identity. The runtime allocates the real scratch buffer for each
+    // submission.
     let scratch = &Buffer::new(usize::MAX, ());
     let (buffers, functions, plan) = (&parts.buffers[..], &parts.functions[..], Plan::interpreted(parts));
     let mut planner = Planner { limits: *limits, buffers, functions, scratch, plan, lacks_lists: false };
@@ -100,8 +103,8 @@ struct Planner<'a, 'b> {
 }
 
 impl<'a> Planner<'a, '_> {
-    /// Adds as many launches as `groups` workgroups need. The submission's `numbers` go into the parameters, from the
-    /// field that comes with them.
+    /// Adds as many launches as `groups` workgroups need. The submission's `numbers` go into the parameters, starting
+    /// at `first_number_field`.
     fn repeat(
         &mut self,
         code: &Code,
@@ -147,7 +150,7 @@ impl<'a> Planner<'a, '_> {
         start - start % self.limits.window_alignment..span.end * size
     }
 
-    /// A window over `bytes`, for an operand that cannot be split.
+    /// A window over `bytes` that will not be split further. If it exceeds a binding, the error calls it `what`.
     fn window(&self, what: &str, buffer: &'a Buffer, bytes: Range<usize>) -> Result<Window<'a>> {
         if bytes.len() > self.limits.window_bytes {
             bail!(
@@ -161,9 +164,9 @@ impl<'a> Planner<'a, '_> {
     }
 }
 
-/// Whether every `width` neighbours along `fast` are one aligned unit of the operand at `place`.
+/// Whether the operand at `place` can take `width` neighbours along `fast` in one aligned load or store.
 ///
-/// `others` are its start and all its other strides: an aligned first batch says nothing about the second.
+/// `others` holds its start and all its other strides, since an aligned first batch says nothing about the second.
 fn is_packed(place: usize, width: usize, fast: &Axis, others: impl IntoIterator<Item = Cursor>) -> bool {
     fast.strides.0[place] == 1 && others.into_iter().all(|cursor| cursor.0[place].unsigned_abs().is_multiple_of(width))
 }

@@ -17,7 +17,7 @@ enum Shape {
     Two,
     /// One field for each place of a cursor.
     Cursor,
-    /// The outer and the inner loops. Each has its sizes, and then the strides of each loop.
+    /// The outer and the inner loop nest. Each has its sizes, and then the strides of each loop.
     Loops,
 }
 
@@ -32,7 +32,7 @@ impl Shape {
     }
 }
 
-/// The Rust type of a member.
+/// A Rust type that can be a member of `Params`.
 trait Member {
     const SHAPE: Shape;
 
@@ -97,10 +97,10 @@ macro_rules! params {
 
 // WGSL aligns vectors, so an even number of fields comes before a pair, and a multiple of 4 before a cursor.
 params! {
-    /// What threads or workgroups are numbered over.
+    /// The number of work items, which are dealt out to threads or to workgroups.
     items: usize,
     outputs: usize,
-    /// The terms of one output, those in one chunk, and the number of chunks.
+    /// The number of terms in one output, the number in one chunk, and the number of chunks.
     terms: usize,
     chunk: usize,
     chunks: usize,
@@ -108,18 +108,18 @@ params! {
     /// The numbers of outer and of inner loops.
     ranks: [usize; 2],
     start: Cursor,
-    /// What moves from one chunk to the next, besides the terms.
+    /// How far each operand moves from one chunk to the next, in addition to stepping over the terms.
     step: Cursor,
     /// The loops over outputs, and those over the terms of one output. The fastest comes first.
     loops: [&'a [Axis]; 2],
 }
 
-/// The first field of a member of `Params`, or of the scalars for a name that is no member's.
+/// The index of a member's first field in `Params`. Any other name gives the index at which the scalars start.
 pub(crate) fn offset(name: &str) -> usize {
     Params::MEMBERS.iter().take_while(|(member, _)| *member != name).map(|(_, shape)| shape.fields()).sum()
 }
 
-/// The two fields of a scalar.
+/// Splits a scalar into its two fields: the low and the high 32 bits.
 pub(super) fn halves(bits: u64) -> [i64; 2] {
     [bits as u32, (bits >> 32) as u32].map(i64::from)
 }
@@ -174,10 +174,11 @@ macro_rules! constants {
 }
 
 constants! { OF_EVERY_KERNEL:
-    /// The places of the two lists in `loops` and `ranks`.
+    /// The indices of the outer and the inner nest in `loops` and `ranks`.
     OUTER = 0;
     INNER = 1;
-    /// The scalars that come before those of the programs: a reduction's neutral element, and what to add to a position.
+    /// The indices of the scalars that precede the programs' own: a reduction's neutral element, and the offset to add
+    /// to a position.
     NEUTRAL = 0;
     FIRST_POSITION = 1;
 }
@@ -200,7 +201,7 @@ constants! { OF_HISTOGRAMS:
 }
 
 constants! { OF_DENSE_PRODUCTS:
-    /// Flags: the left or the right factor is closer together along its terms.
+    /// Flags: the left or the right factor has its smaller stride along the summed dimension.
     LEFT_ALONG_TERMS = 1;
     RIGHT_ALONG_TERMS = 2;
 }

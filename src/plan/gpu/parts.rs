@@ -18,7 +18,7 @@ use crate::{
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
 };
 
-/// Kernels number their threads, their terms and their positions in 32 bits.
+/// The most results, terms or positions in one launch, since kernels number them in 32 bits.
 pub(super) const MAX_PER_LAUNCH: usize = 1 << 30;
 
 /// How a kernel reads or writes one operand.
@@ -26,7 +26,7 @@ pub(super) const MAX_PER_LAUNCH: usize = 1 << 30;
 pub(super) struct Access<'a> {
     /// `None` for a position.
     pub buffer: Option<&'a Buffer>,
-    /// Of an element, in bytes.
+    /// The size of an element, in bytes.
     pub size: usize,
     /// How many elements past each position the kernel may go.
     beyond: usize,
@@ -62,7 +62,7 @@ impl<'a> Access<'a> {
 pub(super) struct Operands<'a, 'b> {
     pub dst: Access<'a>,
     pub sources: SmallVec<[Access<'a>; 6]>,
-    /// A scan's, or the starts of a histogram.
+    /// A scan's carries, or a histogram's starts.
     pub carries: Option<Access<'a>>,
     pub term: &'b Function,
     pub finish: Option<&'b Function>,
@@ -83,7 +83,7 @@ impl<'a, 'b> Operands<'a, 'b> {
         accesses.enumerate().chain(self.carries.map(|carries| (EXTRA, carries)))
     }
 
-    /// The kernel in which the operands whose places `packed` accepts move `width` elements at once.
+    /// The key of the kernel for these operands. Those whose place satisfies `packed` move `width` elements at once.
     pub(super) fn kernel(&self, pattern: Pattern, width: usize, packed: impl Fn(usize) -> bool) -> KernelKey {
         let mut windows = 1..;
         let mut operand = |place, access: &Access<'_>| Operand {
@@ -107,22 +107,23 @@ impl<'a, 'b> Operands<'a, 'b> {
     }
 }
 
-/// How a kernel is to go through one part.
+/// The kernel, loop nest and work distribution for one part of an op.
 pub(super) struct Work {
     pub kernel: KernelKey,
-    /// Its `per_chunk` is the kernel's `step`.
+    /// The loop nest, whose `per_chunk` becomes the kernel's `step` parameter.
     pub nest: Nest,
-    /// The things that threads or workgroups are numbered over, and how many one workgroup takes.
+    /// The number of work items, and how many of them one workgroup takes.
     pub items: usize,
     pub per_group: usize,
     pub flags: usize,
 }
 
-/// Gets each part with its positions counted from the starts of its windows.
+/// A callback that chooses the [`Work`] for one part. The nest's positions count from the starts of the part's windows.
 pub(super) type Arrange<'b> = &'b dyn Fn(&Operands<'_, '_>, Nest) -> Work;
 
 impl<'a> Planner<'a, '_> {
-    /// What the operand at `place` needs in `nest`, and the most that it can have: bytes, or else positions.
+    /// The range that the operand at `place` covers in `nest`, and the limit on its length. Both are in bytes, or in
+    /// positions for an operand without a buffer.
     fn need(&self, nest: &Nest, place: usize, access: Access<'_>) -> (Range<usize>, usize) {
         match access.buffer {
             Some(buffer) if buffer.bytes() == 0 => (0..0, 0),
@@ -134,7 +135,8 @@ impl<'a> Planner<'a, '_> {
         }
     }
 
-    /// Whether splitting cannot make an operand fit, or only in parts too small to be worth a launch each.
+    /// Whether an operand must be staged: splitting cannot make it fit a binding, or only in parts too small to be
+    /// worth a launch each.
     pub(super) fn exceeds_binding(&self, nest: &Nest, place: usize, access: Access<'_>) -> bool {
         let (whole, limit) = self.need(nest, place, access);
         if whole.len() <= limit && count(&nest.inner) <= MAX_PER_LAUNCH {
@@ -209,15 +211,15 @@ impl<'a> Planner<'a, '_> {
     }
 }
 
-/// The positions that an operand has in `nest`.
+/// The range of positions that the operand at `place` covers in `nest`.
 fn reach(nest: &Nest, place: usize) -> Range<usize> {
     let axes =
         nest.outer.iter().chain(&nest.inner).copied().chain([Axis { size: nest.chunks(), strides: nest.per_chunk }]);
     span(nest.start.0[place], axes.map(|axis| (axis.size, axis.strides.0[place])))
 }
 
-/// Terms can be cut only where both a chunk and a step of their slowest loop end. Gives the steps from one such
-/// place to the next, and the loop over these runs.
+/// Finds where the terms can be cut: only where both a chunk and a step of their slowest loop end. Returns that loop's
+/// steps between two such points, and a loop over the runs between them.
 fn runs(nest: &Nest) -> (usize, Axis) {
     let slowest = nest.inner[nest.inner.len() - 1];
     let per_step = count(&nest.inner) / slowest.size;
@@ -227,7 +229,7 @@ fn runs(nest: &Nest) -> (usize, Axis) {
     (steps, Axis { size: slowest.size.div_ceil(steps), strides })
 }
 
-/// Cuts the loop that reaches furthest by `length`.
+/// Halves the loop that reaches furthest, where `length` measures one step. Returns `None` if no loop reaches anywhere.
 fn halve(nest: &Nest, length: impl Fn(Cursor) -> usize) -> Option<[Nest; 2]> {
     let reach = |axis: &Axis| (axis.size - 1).saturating_mul(length(axis.strides));
     let (which, axis) =
@@ -235,7 +237,7 @@ fn halve(nest: &Nest, length: impl Fn(Cursor) -> usize) -> Option<[Nest; 2]> {
     (reach(&axis) > 0).then(|| split(nest, which, half(axis.size)))
 }
 
-/// Cuts outer loop `which` after `at` steps. The loop after the last is that over [`runs`].
+/// Cuts outer loop `which` after `at` steps. One past the last outer loop means the loop over [`runs`] of terms.
 pub(super) fn split(nest: &Nest, which: usize, at: usize) -> [Nest; 2] {
     let (steps, axis) = nest.outer.get(which).map_or_else(|| runs(nest), |&axis| (1, axis));
     let part = |start, size: &dyn Fn(usize) -> usize| {

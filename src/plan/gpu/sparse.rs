@@ -17,13 +17,14 @@ use crate::{
     plan::{Axis, Cursor, DST, EXTRA, Nest, count, locate},
 };
 
-/// Up to this many columns, threads spread over columns would leave a GPU's loads uncoalesced.
+/// The most dense columns for `sparse_stream`. With so few, threads spread over columns would leave a GPU's loads
+/// uncoalesced.
 const MAX_STREAMED_COLUMNS: usize = 4;
 
 /// The places of the first three windows: the result, what is summed, and the partial sums.
 const PLACES: [usize; 3] = [DST, 1, EXTRA];
 
-/// What some consecutive pieces of one round touch.
+/// A range of consecutive pieces of one round, with the terms, rows and slots that they touch.
 struct Part {
     pieces: Range<usize>,
     terms: Range<usize>,
@@ -32,7 +33,7 @@ struct Part {
 }
 
 impl Part {
-    /// The least box of the `outer` loops that holds the rows: its first row, and its own loops.
+    /// The bounding box of this part's rows in the `outer` loops, as its first row and its own loops.
     fn enclosed(&self, outer: &[Axis]) -> (usize, PerDim<Axis>) {
         let ends = |axis: usize| [self.rows.start, self.rows.end - 1].map(|row| row / count(&outer[..axis]));
         let slowest = (0..outer.len()).rfind(|&axis| ends(axis)[0] != ends(axis)[1]).unwrap_or(0);
@@ -54,7 +55,8 @@ struct Round<'a, 'b> {
 }
 
 impl Round<'_, '_> {
-    /// What each of its operands steps through besides the rows and the columns, and by which stride.
+    /// For each operand, the range and the stride of its remaining loop besides rows and columns: none for the result,
+    /// the selectable rows or the terms for the source, and the slots for the partial sums.
     fn steps(&self, part: &Part, nest: &Nest) -> [(Range<usize>, isize); 3] {
         let selectable = 0..self.product.dense.layout().shape()[self.product.dim];
         let summed = if self.entries.is_some() { selectable } else { part.terms.clone() };
@@ -79,14 +81,14 @@ impl<'a> Planner<'a, '_> {
         })
     }
 
-    /// Plans some pieces, for the columns of `nest`.
+    /// Plans the pieces in `part` for the columns of `nest`, halving either until every window fits.
     fn pieces(&mut self, round: &Round<'a, '_>, part: &Part, nest: Nest) -> Result<()> {
         let mut windows = self.windows(round, part, &nest);
         let too_wide = windows.iter().position(|window| window.bytes.len() > self.limits.window_bytes);
         let Some(which) = too_wide.or((count(&nest.inner) > MAX_PER_LAUNCH).then_some(0)) else {
             return self.launch_pieces(round, part, nest, &windows);
         };
-        // A later round has only some of the rows, which need not be known until now.
+        // A later round has only some of the rows. Narrow the part to those before splitting it.
         if !round.is_first
             && let exact = self.part(round.pieces, part.pieces.clone())?
             && exact.rows != part.rows
@@ -94,7 +96,7 @@ impl<'a> Planner<'a, '_> {
             return self.pieces(round, &exact, nest);
         }
 
-        // How far the window reaches through what cutting the pieces, or one loop of columns, would shorten.
+        // Compare how much of the window's length is due to the pieces, and how much to the widest loop of columns.
         let length =
             |axis: &Axis| PLACES.get(which).map_or(0, |&at| (axis.size - 1) * axis.strides.0[at].unsigned_abs());
         let by_pieces = match round.steps(part, &nest).get(which) {
@@ -125,7 +127,8 @@ impl<'a> Planner<'a, '_> {
         firsts.map(|first| first - first % (self.limits.window_alignment / size_of::<u32>()))
     }
 
-    /// Those of the operands, then of the pieces' starts and targets, and of any entries' columns and values.
+    /// The launch's windows: the three operands, the pieces' starts and targets, and then any entries' columns and
+    /// values.
     fn windows(&self, round: &Round<'a, '_>, part: &Part, nest: &Nest) -> Vec<Window<'a>> {
         let over = |buffer, span, size| Window { buffer, bytes: self.cover(span, size) };
         let ((first_row, rows), mut windows) = (part.enclosed(&nest.outer), Vec::new());
@@ -196,7 +199,8 @@ impl<'a> Planner<'a, '_> {
         self.launch(&operands, windows, 0, work)
     }
 
-    /// The starts and the targets of a round's pieces. A plan that follows them suits this one pattern alone.
+    /// The host copies of a round's starts and targets. A plan that reads them depends on this sparse pattern, so it is
+    /// marked as not reusable.
     fn lists<'r>(&mut self, round: &'r Pieces) -> Result<(&'r [u32], &'r [Target])> {
         self.plan.is_reusable = false;
         let Some(lists) = round.starts.host().zip(round.targets.host()) else {
@@ -219,7 +223,8 @@ impl<'a> Planner<'a, '_> {
         })
     }
 
-    /// Cuts between the batches or rows that lie furthest apart, since only that narrows the dense operand.
+    /// Halves a part at a boundary of its slowest batch or row loop, since only that narrows the dense operand's
+    /// window.
     fn piece_halves(&mut self, round: &Pieces, part: &Part, outer: &[Axis]) -> Result<[Part; 2]> {
         let (Range { start, end }, (first_row, axes)) = (part.pieces.clone(), part.enclosed(outer));
         let row = first_row + axes[axes.len() - 1].size / 2 * count(&axes[..axes.len() - 1]);
@@ -249,7 +254,7 @@ fn has_packed_columns(nest: &Nest, place: usize, width: usize) -> bool {
     nest.inner[0].size.is_multiple_of(width) && is_packed(place, width, &nest.inner[0], others)
 }
 
-/// With a thread per piece and pack: the pieces in one workgroup, and the workgroups across one piece.
+/// Distributes one thread per piece and pack. Returns the pieces per workgroup, and the workgroups per piece.
 fn spread(packs: usize) -> (usize, usize) {
     let per_group = (GROUP / packs).max(1);
     (per_group, packs.div_ceil(GROUP / per_group))

@@ -1,7 +1,7 @@
-//! Sums whose terms lie too far apart for one window, even a chunk at a time.
+//! Plans sums whose terms lie too far apart for one window, even a chunk at a time.
 //!
-//! They go tile by tile through scratch memory. Maps, which can always be split, fill and empty it, and the
-//! sum runs on it with its usual kernel, so the bits stay the same.
+//! The terms are staged tile by tile in scratch memory. Maps, which can always be split, copy into and out of it. The
+//! sum runs there with its usual kernel, so the bits stay the same.
 
 use std::ops::Range;
 
@@ -20,7 +20,8 @@ const MOST: usize = 16 << 20;
 
 /// An operand of the sum that lies in scratch memory.
 pub(super) struct Stage<'a> {
-    /// It holds `function` of the operands at these places, and takes the first of them.
+    /// The scratch memory holds `function` of the operands at these places. In the sum it takes the first of the
+    /// places.
     pub places: Range<usize>,
     pub function: &'a Function,
 }
@@ -30,7 +31,7 @@ impl Stage<'_> {
         self.function.program.result()
     }
 
-    /// How far its operands move along a loop.
+    /// The largest stride of its operands along a loop.
     fn distance(&self, axis: &Axis) -> usize {
         axis.strides.0[self.places.clone()].iter().map(|stride| stride.unsigned_abs()).max().unwrap_or(0)
     }
@@ -55,7 +56,7 @@ impl Stage<'_> {
         strides
     }
 
-    /// The cursor of the map between the operands at `own` and scratch memory at `staged`.
+    /// The cursor for the map that copies between the operands, at `own`, and scratch memory, at `staged`.
     fn wire(&self, own: Cursor, staged: isize) -> Cursor {
         if self.places.start == DST {
             return Cursor::default().with(DST, own.0[DST]).with(1, staged);
@@ -65,7 +66,7 @@ impl Stage<'_> {
     }
 }
 
-/// Some outputs, and whole chunks of their terms.
+/// The part of a sum that is staged at once: some outputs, and whole chunks of their terms.
 struct Tile {
     nest: Nest,
     terms: Range<usize>,
@@ -88,7 +89,7 @@ impl Tile {
         Some([terms.start..middle, middle..terms.end].map(|terms| Self { nest: nest.clone(), terms }))
     }
 
-    /// The terms as a few sets of nested loops, each with its first term.
+    /// Decomposes the tile's range of terms into a few rectangular loop nests, each with the index of its first term.
     fn boxes(&self) -> Vec<(usize, PerDim<Axis>)> {
         let (inner, Range { start: mut first, end }) = (&self.nest.inner, self.terms.clone());
         let mut boxes = Vec::new();
@@ -123,7 +124,7 @@ impl<'a> Planner<'a, '_> {
         self.plan.copies.push((view.dtype(), [view.layout().clone(), view.layout().unexpanded().to_dense()]));
     }
 
-    /// Sums `term` of the sources, where each stage stands in for its places.
+    /// Plans a sum of `term` over the sources, in which each stage replaces the operands at its places.
     pub(super) fn staged(
         &mut self,
         operands: &Operands<'a, '_>,

@@ -30,7 +30,7 @@ pub(crate) fn check_dtype(indices: &Tensor, what: &str) -> Result<()> {
     Ok(())
 }
 
-/// The first place, in row-major order, at which a bool expression of this shape is true. Waits for the device.
+/// The first index, in row-major order, at which a bool expression of this shape is true. Waits for the device.
 pub(crate) async fn first_where(mask: Expr, shape: &[usize]) -> Result<Option<PerDim<usize>>> {
     let layout = Layout::of(shape)?;
     if layout.numel() == 0 {
@@ -59,7 +59,7 @@ pub(crate) struct Outlier {
 }
 
 impl Outlier {
-    /// The first of some i32 or i64 that is negative, or not below `size`. Waits for the device.
+    /// Finds the first of the i32 or i64 `indices` that is negative, or not below `size`. Waits for the device.
     pub(crate) async fn first(indices: &Tensor, size: usize) -> Result<Option<Self>> {
         let distinct = indices.with_layout(indices.layout().unexpanded());
         let wide = distinct.expr().to_dtype(DType::I64);
@@ -94,7 +94,8 @@ impl Checked {
         Ok(Self { indices: indices.alias(), were_valid: None })
     }
 
-    /// Keeps the worst index for the next wait, and clamps all of them so that the op stays inside its table.
+    /// Defers the check: records the worst index for the next wait to judge, and clamps all indices so that the op
+    /// stays inside its table.
     ///
     /// The worst is the greatest as an unsigned number, so a negative one counts as too large.
     async fn deferred(shape: &[usize], dim: usize, size: usize, indices: &Tensor) -> Result<Self> {

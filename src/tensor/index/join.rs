@@ -1,4 +1,4 @@
-//! New tensors that are made of copies of others.
+//! Joining, repeating and flipping: ops that build a new tensor from copies of others.
 
 use std::borrow::Borrow;
 
@@ -20,11 +20,11 @@ use crate::{
     tensor::{Tensor, expr::Expr},
 };
 
-/// Joining and repeating. Each call is a [requested copy](crate::copies), of any layouts, with all their bits.
+/// Joining and repeating. Each call is a [requested copy](crate::copies) that takes any layouts and keeps every bit.
 ///
 /// Operands must have one dtype and one device.
 impl Tensor {
-    /// Joins tensors along `dim`, in which alone their shapes may differ. The result is contiguous.
+    /// Joins tensors along `dim`. Their shapes may differ only in that dimension. The result is contiguous.
     ///
     /// ```
     /// # use lockstride::{Backend, DType, Device, Tensor};
@@ -74,7 +74,7 @@ impl Tensor {
         })
     }
 
-    /// The whole tensor so many times along each dimension. Spare counts, which come first, add dimensions.
+    /// Repeats the whole tensor `repeats[i]` times along dimension `i`. Extra leading counts add dimensions.
     ///
     /// [`expand`](Self::expand) repeats a dimension of size 1 without copying.
     #[doc(alias = "tile")]
@@ -96,7 +96,7 @@ impl Tensor {
         })
     }
 
-    /// Each slice of `dim` several times in a row. `repeats` is a Rust number, or a vector of i32 or i64 with a
+    /// Repeats each slice of `dim` consecutively. `repeats` is a Rust number, or a vector of i32 or i64 with a
     /// count for each slice. A vector makes the call wait for the device, to learn the total.
     #[track_caller]
     pub fn repeat_interleave(&self, repeats: impl Into<Expr>, dim: impl Int) -> Result<Self> {
@@ -106,7 +106,7 @@ impl Tensor {
             let count = match repeats.as_literal() {
                 Some(Literal::Integer(count @ 0..)) => count,
                 Some(other) => bail!(Argument, "{other} is no count: it must be an integer from 0"),
-                // It is evaluated outside this device's lock, since it may lie on another.
+                // The counts are evaluated outside this device's lock, since they may lie on another device.
                 None => {
                     return repeats
                         .into_tensor()
@@ -118,7 +118,8 @@ impl Tensor {
         })
     }
 
-    /// A copy with the order of `dims` reversed, or of all for `()`. A [`slice`](Self::slice) with step -1 is the same as a view.
+    /// A copy that is reversed along `dims`, or along every dimension for `()`. A [`slice`](Self::slice) with step -1
+    /// gives the same elements as a view.
     #[track_caller]
     pub fn flip(&self, dims: impl Ints) -> Result<Self> {
         named("flip", || {
@@ -151,7 +152,8 @@ impl Tensor {
         })
     }
 
-    /// A contiguous tensor, each of whose dimensions goes through two `(size, stride)` loops over this storage.
+    /// Copies into a contiguous tensor, each of whose dimensions is a slow and a fast `(size, stride)` loop over this
+    /// storage.
     fn spread(&self, dims: &[[(i128, i128); 2]]) -> Result<Self> {
         let layout =
             Layout::row_major(&dims.iter().map(|[slow, fast]| slow.0.saturating_mul(fast.0)).collect::<Vec<_>>())?;
@@ -166,7 +168,7 @@ impl Tensor {
                     [(slow, stride as i128 * fast.0), (fast, stride as i128)].into_iter().filter(|(own, _)| own.0 > 1),
                 );
             }
-            // A view has only so many dimensions, so the shortest loops beyond them run here.
+            // A view has at most `MAX_RANK` dimensions, so the shortest loops beyond that run on the host.
             loops.sort_by_key(|(own, _)| std::cmp::Reverse(own.0));
             let (inside, outside) = loops.split_at(loops.len().min(MAX_RANK));
             let sides = |loops: &[((i128, i128), i128)], [from, to]: [usize; 2]| -> Result<[Layout; 2]> {
@@ -183,7 +185,7 @@ impl Tensor {
     }
 }
 
-/// The dtype and the device of some operands, of which there must be at least one.
+/// Checks that there is at least one operand and that all have one dtype and one device, and returns those.
 pub(crate) fn check_alike<'a>(operands: impl IntoIterator<Item = (DType, &'a Device)>) -> Result<(DType, &'a Device)> {
     let mut operands = operands.into_iter();
     let (dtype, device) = operands.next().ok_or_else(|| error!(Argument, "the list of tensors is empty"))?;
@@ -200,7 +202,7 @@ pub(crate) fn check_alike<'a>(operands: impl IntoIterator<Item = (DType, &'a Dev
     Ok((dtype, device))
 }
 
-/// Whether some operands all have the shape of the first.
+/// Checks that all operands have the shape of the first.
 pub(crate) fn check_shapes<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<()> {
     let mut shapes = shapes.into_iter().enumerate();
     let first = shapes.next().map(|(_, shape)| shape).unwrap_or_default();

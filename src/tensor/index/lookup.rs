@@ -1,4 +1,4 @@
-//! Gathers and scatters by indices that are known to be valid, and the arithmetic on coordinates that makes those.
+//! Gathers and scatters by indices that are known to be valid, and conversions between coordinates and linear indices.
 
 use super::{MAX_COUNT, dtype_for, list};
 use crate::{
@@ -19,22 +19,23 @@ impl Tensor {
         self.exchange(dim, index, &result, false).map(|()| result)
     }
 
-    /// The reverse. It skips an index that is out of range, and no other may occur twice.
+    /// The scatter that reverses [`gathered`](Self::gathered). It skips out-of-range indices, and no other may occur
+    /// twice.
     pub(crate) fn scatter_(&self, dim: usize, index: &Self, source: &Self) -> Result<()> {
         self.exchange(dim, index, source, true)
     }
 
-    /// [`index_select`](Self::index_select).
+    /// [`index_select`](Self::index_select), without checking the indices.
     pub(crate) fn taken(&self, dim: usize, list: &Self) -> Result<Self> {
         self.gathered(dim, &self.along(dim, list)?)
     }
 
-    /// The reverse, as for [`scatter_`](Self::scatter_).
+    /// The scatter that reverses [`taken`](Self::taken), with the rules of [`scatter_`](Self::scatter_).
     pub(crate) fn put_(&self, dim: usize, list: &Self, source: &Self) -> Result<()> {
         self.scatter_(dim, &self.along(dim, list)?, source)
     }
 
-    /// For each of `count` entries, what lies at its `coordinates` in the leading dimensions. One of size 1 broadcasts.
+    /// Gathers the slice at each of `count` `coordinates` in the leading dimensions. A dimension of size 1 broadcasts.
     pub(crate) fn taken_at(&self, coordinates: &[Self], count: usize) -> Result<Self> {
         let (dims, offset) = (self.layout().dims(), self.offset() as i128);
         let (leading, rest) = dims.split_at(coordinates.len());
@@ -79,7 +80,7 @@ pub(crate) fn linear(
     result.assign(sum).map(|()| result)
 }
 
-/// The coordinates in `shape` of some row-major numbers, which are i32.
+/// Converts row-major linear indices, which are i32, to one list of coordinates per dimension of `shape`.
 pub(crate) fn unravel(mut numbers: Tensor, shape: &[usize]) -> Result<Vec<Tensor>> {
     let mut coordinates = Vec::new();
     for &size in shape.iter().skip(1).rev() {

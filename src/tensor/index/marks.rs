@@ -1,4 +1,4 @@
-//! Finding the marked elements of a list, and so the runs of a sorted one.
+//! Stream compaction: finds the marked elements of a list, and with that the runs of equal keys in a sorted one.
 
 use super::{check_count, list};
 use crate::{
@@ -7,7 +7,7 @@ use crate::{
     tensor::{Tensor, expr::Expr},
 };
 
-/// For each of `count` numbers from `first`, how many elements of a rising list of i32 are below it.
+/// For each of `count` consecutive numbers from `first`, counts the elements of a sorted list of i32 that are below it.
 pub(crate) fn count_below(rising: &Tensor, first: usize, count: usize) -> Result<Tensor> {
     let device = rising.device();
     if rising.numel() == 0 {
@@ -16,7 +16,8 @@ pub(crate) fn count_below(rising: &Tensor, first: usize, count: usize) -> Result
     Tensor::produce(Layout::of(&[count])?, I32, device, |dst| device.run(&Op::search(dst, rising.operand(), first)))
 }
 
-/// As i32, 1 for the first element of each run of a list like `like`, given whether each later one differs from the one before.
+/// An i32 flag for each element of `like`, which is 1 where a run starts. `differs` tells whether each element after
+/// the first differs from the one before.
 pub(super) fn run_flags(like: &Tensor, differs: Expr) -> Result<Tensor> {
     let flags = list(like.numel(), I32, like.device())?;
     flags.slice(0, 0, 1, 1)?.fill_(1)?;
@@ -26,23 +27,23 @@ pub(super) fn run_flags(like: &Tensor, differs: Expr) -> Result<Tensor> {
 
 /// The marked elements of a list.
 pub(crate) struct Marks {
-    /// Their number, or a bound on it.
+    /// The number of marked elements, or an upper bound on it.
     pub count: usize,
-    /// For each element, how many are marked up to it and with it.
+    /// The inclusive prefix sum of the marks.
     pub ordinals: Tensor,
-    /// The place of each marked element, and then the length of the list in all remaining places.
+    /// The index of each marked element, padded to `count + 1` items with the length of the list.
     pub bounds: Tensor,
 }
 
 impl Marks {
-    /// The elements, counted row-major, where a bool expression is true. Waits for the device, to learn their number.
+    /// Marks the elements, counted row-major, where a bool expression is true. Waits for the device, to learn their
+    /// number.
     pub(crate) async fn of(mask: Expr) -> Result<Self> {
         check_count(Layout::of(&mask.compile(None)?.shape)?.numel(), "elements")?;
         Self::of_flags(&mask.to_dtype(I32).packed()?.view(-1)?).await
     }
 
-    /// The first element of each run of a list like `like`, given whether each later one differs from the one before.
-    /// Waits for the device.
+    /// Marks the first element of each run, with the arguments of [`run_flags`]. Waits for the device.
     pub(crate) async fn of_runs(like: &Tensor, differs: Expr) -> Result<Self> {
         Self::of_flags(&run_flags(like, differs)?).await
     }
@@ -53,7 +54,7 @@ impl Marks {
         Self::of_ordinals(ordinals, count)
     }
 
-    /// The elements whose flag is 1, of which there are at most `count`. It does not wait.
+    /// Marks the elements whose flag is 1, of which there are at most `count`. It does not wait.
     pub(super) fn at_most(count: usize, flags: &Tensor) -> Result<Self> {
         Self::of_ordinals(flags.running_count(false)?, count)
     }
@@ -66,7 +67,7 @@ impl Marks {
         self.bounds.narrow(0, 0, self.count)
     }
 
-    /// Of each run.
+    /// The length of each run, from one mark to the next.
     pub(crate) fn lengths(&self) -> Result<Expr> {
         self.bounds.neighbours().map(|[starts, ends]| ends - starts)
     }

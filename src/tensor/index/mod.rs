@@ -1,6 +1,7 @@
-//! Indexing, sorting and joining, and the steps on lists of integers that sparse tensors share with them.
+//! Indexing, sorting and joining. Users call them as methods of `Tensor`, and the `sparse` module builds on the same
+//! steps over lists of integers.
 //!
-//! Everything here is written once, over the IR's ops. Places in a list are i32, which halves the memory that they move.
+//! Everything here is written once, over the IR's ops. Indices into a list are i32, which halves their memory traffic.
 
 mod check;
 mod join;
@@ -34,18 +35,19 @@ pub(crate) fn dtype_for(size: usize) -> DType {
     if size <= MAX_COUNT { DType::I32 } else { DType::I64 }
 }
 
-/// A vector that is still to be written.
+/// Allocates a vector whose elements are still to be written.
 pub(crate) fn list(len: usize, dtype: DType, device: &Device) -> Result<Tensor> {
     Tensor::unwritten(Layout::of(&[len])?, dtype, device)
 }
 
 impl Tensor {
-    /// A vector without its last element, and without its first.
+    /// Two views of a vector that pair each element with the next: one without its last element, and one without its
+    /// first.
     pub(crate) fn neighbours(&self) -> Result<[Self; 2]> {
         Ok([self.slice(0, None, -1, 1)?, self.slice(0, 1, None, 1)?])
     }
 
-    /// Reads the last of a vector of i32, as unsigned.
+    /// Reads the last element of an i32 vector as an unsigned count, or gives 0 if the vector is empty.
     pub(crate) async fn last_count(&self) -> Result<usize> {
         Ok(if self.numel() == 0 { 0 } else { self.select(0, -1)?.item_async::<i32>().await? as u32 as usize })
     }

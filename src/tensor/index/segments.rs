@@ -1,4 +1,5 @@
-//! Sums over consecutive runs of any lengths, in the sparse order. Long runs are cut into pieces on the device.
+//! Segmented sums: sums over consecutive runs of any length, in the sparse summation order. Long runs are cut into
+//! pieces on the device.
 
 use super::{Marks, check_count, count_below, linear, list, marks::run_flags};
 use crate::{
@@ -24,7 +25,8 @@ pub(crate) struct Segments {
 }
 
 impl Segments {
-    /// Row `i` has the terms from `starts[i]` to `starts[i + 1]`, and none has more than `longest`.
+    /// Prepares to sum rows, where row `i` has the terms from `starts[i]` to `starts[i + 1]` and none has more than
+    /// `longest`.
     ///
     /// It waits for the device unless that bound shows that no row needs cutting.
     pub(crate) async fn new(mut starts: Tensor, mut terms: usize, longest: usize) -> Result<Self> {
@@ -46,7 +48,7 @@ impl Segments {
             let firsts = offsets(&pieces)?;
             let total = firsts.last_count().await?;
             check_count(total, "pieces of rows")?;
-            // One more, which belongs to the end of the last run.
+            // The run that each piece belongs to. One extra item stands for the end of the last run.
             let owners = count_below(&firsts.neighbours()?[1], 1, total + 1)?;
             let origins = linear(&[(&starts, 1), (&firsts, -(PIECE as i64))], 0, starts.numel(), I32, &device)?;
             let terms_before =
@@ -68,14 +70,14 @@ impl Segments {
         Ok(Self { rounds, count, is_constant: true })
     }
 
-    /// Runs of at most [`PIECE`] terms each.
+    /// Segments in which each run is one piece, so none may have more than [`PIECE`] terms.
     fn uncut(starts: &Tensor, terms: usize) -> Self {
         let whole = Pieces { starts: mirror(starts), targets: Mirrored::new(Buffer::empty()), terms, slots: 0 };
         Self { rounds: vec![whole], count: starts.numel() - 1, is_constant: false }
     }
 
-    /// Each distinct one of some sorted `keys`, and the sum of its rows of `terms`.
-    /// Waits for the device, to learn their number.
+    /// Returns the distinct values of the sorted `keys`, and for each the sum of its rows of `terms`. Waits for the
+    /// device, to learn their number.
     pub(super) async fn sum_by_key(keys: &Tensor, terms: &Tensor) -> Result<(Tensor, Tensor)> {
         let [earlier, later] = keys.neighbours()?;
         let runs = Marks::of_runs(keys, later.expr().ne(earlier)).await?;
@@ -83,7 +85,8 @@ impl Segments {
         Ok((distinct, Self::new(runs.bounds, keys.numel(), longest).await?.sum(terms).await?))
     }
 
-    /// The same sums without waiting, for keys below `bound`. The results are padded, and the padding has the key -1.
+    /// [`sum_by_key`](Self::sum_by_key) without waiting, for keys below `bound`. The results are padded with the key
+    /// -1.
     ///
     /// Each round cuts every run into pieces and sums them, in lists that are long enough for any keys. A sum that is
     /// complete goes through the later rounds alone, which changes no bit: it is added to +0, and is never -0.
@@ -133,7 +136,7 @@ impl Segments {
         let (dst, dense) = (dst.operand(), dense.operand());
         let op = Op::sparse_product(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish });
         while !device.try_run(&op)? {
-            // It must be split for a binding limit, for which the planner reads the pieces.
+            // The product must be split to fit a binding, and for that the planner needs the pieces on the host.
             device.idle().await?;
             let read = |buffer: &Buffer, data: &mut [u8]| device.read(buffer, 0, data);
             let fetch = || {
@@ -145,7 +148,7 @@ impl Segments {
     }
 }
 
-/// Where each of some consecutive runs starts, and then where the last one ends.
+/// The exclusive prefix sum of `lengths`, followed by their total.
 fn offsets(lengths: &Tensor) -> Result<Tensor> {
     let padded = list(lengths.numel() + 1, I32, lengths.device())?;
     padded.narrow(0, 0, lengths.numel())?.assign(lengths)?;
@@ -153,7 +156,7 @@ fn offsets(lengths: &Tensor) -> Result<Tensor> {
     padded.running_count(true)
 }
 
-/// The whole storage of a list that nothing writes to again.
+/// Wraps a list's buffer. The list must fill that buffer, and nothing may write to it again.
 fn mirror<T: bytemuck::Pod>(list: &Tensor) -> Mirrored<T> {
     Mirrored::new(list.buffer().clone())
 }

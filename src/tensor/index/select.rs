@@ -1,4 +1,4 @@
-//! Reading and adding by a user's indices.
+//! The public ops that read or add by a user's indices, and `nonzero`.
 
 use super::{Keys, Marks, Segments, check::Checked, check_count, dtype_for, linear, unravel};
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 /// [`Index`](crate::ErrorKind::Index) error with its value and the bound, before anything is written.
 /// Under [`defer_checks`](crate::defer_checks) they do not wait.
 impl Tensor {
-    /// The slices of `dim` that a vector of indices names, in its order.
+    /// Selects the slices along `dim` that a vector of indices names, in that vector's order.
     ///
     /// ```
     /// # use lockstride::{Backend, DType, Device, Tensor};
@@ -67,7 +67,8 @@ impl Tensor {
     /// Adds slice `i` of `source` to slice `index[i]` of this tensor, along `dim`.
     ///
     /// The slices for one index are summed in their own order and then added, so the bits are the same in every
-    /// run. It sorts the indices, and takes working memory of a few times the size of `source`, which may overlap this tensor.
+    /// run. It sorts the indices, and takes working memory of a few times the size of `source`, which may overlap this
+    /// tensor.
     ///
     /// # Errors
     /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
@@ -137,7 +138,7 @@ impl Tensor {
         Ok((marks.count, unravel(marks.places()?, self.shape())?))
     }
 
-    /// As in PyTorch, a scalar answers to dimension 0.
+    /// Views a scalar as a vector of one element, so that it accepts dimension 0 as in PyTorch.
     pub(super) fn at_least_1d(&self) -> Result<Self> {
         if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.alias()) }
     }

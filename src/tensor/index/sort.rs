@@ -1,4 +1,4 @@
-//! Sorting, and the distinct values.
+//! The public ops that sort and that find distinct values.
 
 use super::{Keys, Marks, list, unravel};
 use crate::{
@@ -11,9 +11,9 @@ use crate::{
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Unique {
-    /// The distinct values, rising.
+    /// The distinct values, in ascending order.
     pub values: Tensor,
-    /// Where each first occurs, counted row-major, as i64.
+    /// The row-major index of each value's first occurrence, as i64.
     pub indices: Tensor,
     /// For each element, the index of its value in `values`, as i64 in the tensor's own shape.
     pub inverse: Tensor,
@@ -61,7 +61,7 @@ impl Tensor {
         order.expr().to_dtype(I64).packed()?.view(self.shape())
     }
 
-    /// The distinct values of all elements, rising. It waits for the device, to learn how many there are.
+    /// The distinct values of all elements, in ascending order. It waits for the device, to learn how many there are.
     ///
     /// As in PyTorch, each NaN is distinct. Of the two zeros, the one that comes first stands for both.
     #[track_caller]
@@ -100,7 +100,7 @@ impl Tensor {
         Ok(Unique { indices: firsts.to_dtype(I64)?, values: self.elements(firsts)?, inverse, counts })
     }
 
-    /// The order of all elements, and the runs of equal ones in it.
+    /// The permutation that sorts all elements, and the runs of equal elements in that order.
     async fn equal_runs(&self) -> Result<(Self, Marks)> {
         let (order, keys) = Keys::of_values(self, self.numel(), false)?.narrowed().await?.sorted()?;
         let [earlier, later] = keys.neighbours()?;
@@ -110,7 +110,7 @@ impl Tensor {
         Ok((order, Marks::of_runs(&keys, differs).await?))
     }
 
-    /// The elements with these row-major numbers.
+    /// Gathers the elements at these row-major indices.
     fn elements(&self, numbers: Self) -> Result<Self> {
         match self.view(-1) {
             Ok(flat) => flat.taken(0, &numbers),
