@@ -1,10 +1,10 @@
-//! For the `lockstride` command alone. Any release may change it.
+//! Helpers that only the `lockstride` command may use. They are not public API, and any release may change them.
 
 #![allow(missing_docs)]
 
 pub use crate::base::units::{table, time};
 
-/// Copies the storage of one tensor to that of another of its size, with no kernel of ours.
+/// Copies one tensor's storage to another's of the same size, with the driver's own copy instead of one of our kernels.
 pub fn copy_by_driver(from: &crate::Tensor, to: &crate::Tensor) -> crate::Result<()> {
     let (device, [from_buffer, to_buffer]) = (from.device(), [from, to].map(|tensor| tensor.operand().buffer()));
     assert!(device == to.device() && from.dtype() == to.dtype() && !from.shares_storage(to));
@@ -12,7 +12,7 @@ pub fn copy_by_driver(from: &crate::Tensor, to: &crate::Tensor) -> crate::Result
     device.with_driver(|driver| driver.copy(from_buffer, to_buffer))
 }
 
-/// A failed write leaves the old file whole.
+/// Writes a text file. A failed write leaves the old file intact.
 pub fn save(path: &std::path::Path, text: &str) -> Result<(), String> {
     let saved = crate::base::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()));
     saved.map_err(|why| format!("{}: {why}", path.display()))

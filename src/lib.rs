@@ -19,8 +19,8 @@
 //!
 //! # Cargo features
 //!
-//! None needs a toolkit or an SDK to build. To leave out the command and its dependencies, set
-//! `default-features = false` and name the others.
+//! No feature needs a toolkit or an SDK to build. To leave out the command and its dependencies, set
+//! `default-features = false` and list the features that you need.
 //!
 //! | Feature | Adds | Default |
 //! |---|---|---|

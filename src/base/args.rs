@@ -1,11 +1,11 @@
-//! Argument types that let callers mix `usize` sizes with negative literals.
+//! The integer argument types of the public API, which let callers mix `usize` sizes with negative literals.
 
 use smallvec::SmallVec;
 
 /// Integer arguments, widened so that checking them cannot overflow.
 pub(crate) type Wide = SmallVec<[i128; 8]>;
 
-/// A list of dimensions, where `()` stands for all of `rank`.
+/// The dimensions in `dims`, where `()` stands for all `rank` of them.
 pub(crate) fn dims_or_all<D: Ints>(dims: D, rank: usize) -> Wide {
     if D::IS_UNIT { (0..rank as i128).collect() } else { dims.list() }
 }
@@ -16,8 +16,8 @@ pub trait Int: sealed::Int {}
 
 /// A shape or a list of dimensions: an integer, array, slice, `Vec` or tuple.
 ///
-/// A tuple may mix types, as in `(batches, -1)`. As a shape, `()` is that of a scalar. As the dimensions to reduce,
-/// squeeze or flip, it is all of them.
+/// A tuple may mix types, as in `(batches, -1)`. As a shape, `()` is the shape of a scalar. As the dimensions to
+/// reduce, squeeze or flip, it means all dimensions.
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Ints: sealed::Ints {}
 

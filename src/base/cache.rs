@@ -1,10 +1,11 @@
-//! A bounded map, for work that is worth keeping and can always be done again: programs, plans and interpreters.
+//! A bounded cache for results that can always be recomputed: programs, plans and the CPU's interpreters.
 
 use std::hash::Hash;
 
 use foldhash::HashMap;
 
-/// Maps lists of `K` to values. Each entry has a weight, and the cache is emptied when the total would pass its limit.
+/// Maps lists of `K` to values. Each entry has a weight, and the cache is emptied when the total would exceed its
+/// limit.
 ///
 /// Emptying costs one more miss for each entry that is still in use, and spares every hit the bookkeeping of an LRU list.
 pub(crate) struct Cache<K, V> {
@@ -22,7 +23,7 @@ impl<K: Clone + Eq + Hash, V> Cache<K, V> {
         self.entries.get_mut(key)
     }
 
-    /// A value that alone passes the limit is not kept.
+    /// Inserts a value, unless its weight alone exceeds the limit.
     pub(crate) fn insert(&mut self, key: &[K], value: V, weight: usize) {
         if weight > self.limit {
             return;

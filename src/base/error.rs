@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type that every layer returns, and the `error!` and `bail!` macros that build it.
 
 use std::{fmt, io};
 
@@ -46,7 +46,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The input is valid, but the library cannot handle it.
     Unsupported,
-    /// A size passes a limit of the library or the device.
+    /// A size exceeds a limit of the library or the device.
     Limit,
     /// The host or the device has no memory left.
     OutOfMemory,
@@ -54,9 +54,9 @@ pub enum ErrorKind {
     Driver,
     /// A [`Kernel`](crate::kernel::Kernel) has no body for the device's backend.
     MissingBody,
-    /// Its body does not compile.
+    /// A custom kernel's body does not compile.
     Compile,
-    /// Its CPU body gave an error of its own.
+    /// A custom kernel's CPU body returned an error of its own.
     Body,
     /// A file could not be read or written.
     Io,
@@ -106,7 +106,7 @@ impl Error {
         Self { op, ..self }
     }
 
-    /// Adds a sentence.
+    /// Appends a sentence to the message.
     pub(crate) fn and(mut self, advice: &str) -> Self {
         self.message = format!("{}. {advice}", self.message);
         self

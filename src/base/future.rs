@@ -8,7 +8,7 @@ use std::{
 
 use super::error::Result;
 
-/// Runs an op's future inside a public blocking call. Its waits block the thread there, so one poll completes it.
+/// Runs an op's future inside a public blocking call. There each wait blocks the thread, so one poll completes it.
 pub(crate) fn complete<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(result) => result,

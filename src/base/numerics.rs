@@ -1,4 +1,5 @@
-//! The arithmetic, the summation orders and the random numbers of `docs/numerics.md`, on the host.
+//! The host's implementation of the arithmetic and the random numbers of `docs/numerics.md`, and the constants of its
+//! summation orders, which all backends share.
 
 use crate::base::dtype::{DType, Element};
 
@@ -8,17 +9,17 @@ pub const NUMERICS_VERSION: u32 = 1;
 /// How many consecutive terms of a sparse sum are added from left to right.
 pub(crate) const BLOCK: usize = 16;
 
-/// The most terms that one thread sums: two levels of the tree, so two accumulators.
+/// The most terms of a sparse sum that one thread adds: two levels of the summation tree, so it needs two accumulators.
 pub(crate) const PIECE: usize = BLOCK * BLOCK;
 
-/// A reduction deals the terms of a chunk out to this many lanes.
+/// The number of lanes in a reduction. Term `i` of a chunk goes to lane `i % LANES`.
 pub(crate) const LANES: usize = 32;
 
 /// How many terms of a reduction give one partial result.
 pub(crate) const CHUNK: usize = LANES * LANES;
 
-/// How many terms of a scan are added from left to right. They are at most one to a lane, so that a
-/// reduction in chunks of this size gives their total.
+/// How many terms of a prefix sum are added from left to right. It is at most one term per lane, so a reduction in
+/// chunks of this size gives each block's total in the same order.
 pub(crate) const SCAN_BLOCK: usize = LANES;
 
 /// How many terms of a dense product are added from left to right.
@@ -43,15 +44,15 @@ pub(crate) trait Number: Element + bytemuck::Pod + PartialOrd {
     /// `self * factor + addend`, rounded once.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
 
-    /// [`mul_add`](Self::mul_add) for code that is compiled with that instruction.
+    /// [`mul_add`](Self::mul_add) for code that is compiled with the FMA instruction enabled.
     fn native_mul_add(self, factor: Self, addend: Self) -> Self;
 
-    /// NaN if either is, and -0 is less than +0.
+    /// The minimum. It is NaN if either operand is, and -0 is less than +0.
     fn least(self, other: Self) -> Self;
 
     fn greatest(self, other: Self) -> Self;
 
-    /// The value as it is stored after arithmetic: processors disagree on the bits of a NaN.
+    /// Replaces any NaN by the canonical one. Results are stored this way, since processors disagree on a NaN's bits.
     fn canonical(self) -> Self;
 }
 
@@ -106,7 +107,8 @@ macro_rules! floats {
 }
 floats!(f32, 0x7fc0_0000, mul_add_f32; f64, 0x7ff8_0000_0000_0000, f64::mul_add);
 
-/// On a processor with no such instruction, Rust 1.95's `f32::mul_add` can round a subnormal result twice.
+/// A correctly rounded f32 multiply-add. On a processor without FMA, Rust 1.95's `f32::mul_add` can round a subnormal
+/// result twice.
 ///
 /// The product is exact in f64. The sum is rounded to odd there, so that rounding it to f32 is as good as rounding once.
 #[inline(always)]
@@ -118,15 +120,15 @@ fn mul_add_f32(a: f32, b: f32, c: f32) -> f32 {
     let sum = product + c;
     let added = sum - product;
     let error = (product - (sum - added)) + (c - added);
-    // The error of a sum that is not finite is NaN, and so neither of these holds.
+    // If the sum is not finite, `error` is NaN and both of these are false.
     let (is_inexact, is_too_far) = (error.abs() > 0.0, error * sum.signum() < 0.0);
     f64::from_bits((sum.to_bits() - u64::from(is_too_far)) | u64::from(is_inexact)) as f32
 }
 
 /// Philox4x32-10, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
 ///
-/// Each word is the low half of a u64, whose high half is never cleared. That is the form of a vector multiplication.
-/// It takes `N` counters through the rounds together, since each round must wait for the one before.
+/// Each 32-bit word is kept in the low half of a u64 whose high half is never cleared, which is the form that SIMD
+/// multiplications take. `N` counters go through the rounds together, to hide the latency of each round.
 #[inline(always)]
 fn philox<const N: usize>(mut counters: [[u64; 4]; N], mut key: [u64; 2]) -> [[u64; 4]; N] {
     macro_rules! rounds {
@@ -140,7 +142,7 @@ fn philox<const N: usize>(mut counters: [[u64; 4]; N], mut key: [u64; 2]) -> [[u
             }
         )+};
     }
-    // A loop would be too long for the compiler to unroll, and then it could not vectorise the caller's.
+    // Unrolled by macro: the compiler would not unroll so long a loop, and then could not vectorise the caller's loop.
     rounds!(1 2 3 4 5 6 7 8 9 10);
     counters
 }
@@ -155,7 +157,7 @@ pub(crate) fn random_bits<const N: usize>(indices: [u64; N], draw: u64, seed: u6
         .map(|words| [words[1] << 32 | words[0] & LOW_HALF, words[3] << 32 | words[2] & LOW_HALF])
 }
 
-/// A number below `range`: Philox's 128 bits as a fraction of it, so the bias is under 2^-64.
+/// A random number below `range`: Philox's 128 bits, read as a fraction, times `range`. The bias is under 2^-64.
 #[inline(always)]
 pub(crate) fn random_below(index: u64, draw: u64, seed: u64, range: u64) -> u64 {
     let [[low, high]] = random_bits([index], draw, seed);
@@ -182,7 +184,8 @@ fn philox_gives_its_published_answers() {
     }
 }
 
-/// Products near half a unit of the addend, and any bits, against the instruction where there is one.
+/// Compares with the FMA instruction, where there is one, on random bits and on products near half an ulp of the
+/// addend.
 #[test]
 #[cfg(target_arch = "x86_64")]
 fn a_multiply_add_in_software_rounds_once() {

@@ -1,6 +1,6 @@
-//! The one way in which tests reach into the library.
+//! The `seam!` macro, which marks the points where tests can plant a fault or observe the path that was taken.
 
-/// Calls a hook of `testing::seam` in a test build, and is nothing in any other build.
+/// Calls a hook of `testing::seam` in a test build, and expands to nothing in any other build.
 macro_rules! seam {
     ($hook:ident($($argument:tt)*)) => {
         #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Sizes and times, for people to read.
+//! Formats sizes, times and tables for copy reports, profiles and the command.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub(crate) fn size(bytes: u64) -> String {
     }
 }
 
-/// With three digits or more.
+/// Formats a duration with at least three digits.
 pub fn time(time: Duration) -> String {
     let (value, unit) = match time.as_secs_f64() {
         seconds @ 1.0.. => (seconds, "s"),
@@ -21,7 +21,7 @@ pub fn time(time: Duration) -> String {
     format!("{value:.0$} {unit}", usize::from(value < 100.0) + usize::from(value < 10.0))
 }
 
-/// Pads the cells of each column to one width. The first `left` columns and the last keep to the left.
+/// Formats rows as aligned columns. The first `left` columns and the last are left-aligned, and the rest right-aligned.
 pub fn table(rows: &[Vec<String>], left: usize) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();

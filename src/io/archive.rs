@@ -1,4 +1,4 @@
-//! What the formats that hold several named arrays have in common.
+//! The code that `.npz` and safetensors share, as formats that hold several named arrays.
 
 use std::{borrow::Borrow, collections::HashSet};
 
@@ -12,13 +12,13 @@ use crate::{
     tensor::Tensor,
 };
 
-/// A model can have thousands of names, which would bury the message.
+/// The most names that an error lists. A model can have thousands, which would bury the message.
 const MAX_LISTED: usize = 20;
 
 pub(super) trait Archive {
     fn names(&self) -> &[String];
 
-    /// Reads the array that is at this place among the names, and no other.
+    /// Reads only the array with index `at` in `names`.
     fn content(&mut self, at: usize) -> Result<Content>;
 
     fn find(&self, name: &str) -> Option<usize> {
@@ -57,13 +57,13 @@ pub(super) fn within(name: &str, error: Error) -> Error {
     error.at(format_args!("array {}", quoted(name)))
 }
 
-/// The first name that comes twice, quoted.
+/// The first duplicate name, quoted.
 pub(super) fn repeated<'a>(names: impl IntoIterator<Item = &'a String>) -> Option<String> {
     let mut seen = HashSet::new();
     names.into_iter().find(|&name| !seen.insert(name)).map(|name| quoted(name))
 }
 
-/// The tensors that a user wants saved, under distinct names.
+/// Collects the tensors that a user wants saved. It fails if two have the same name.
 pub(super) fn gather(
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
 ) -> Result<Vec<(String, Tensor)>> {

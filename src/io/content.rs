@@ -1,4 +1,4 @@
-//! Elements on the host, on their way between a file and a device.
+//! Holds a dense array on the host between a file and a device, and converts its dtype. Every format uses it.
 
 use std::{fmt, io::Write};
 
@@ -71,7 +71,7 @@ pub(super) struct Content {
     pub shape: PerDim<usize>,
     pub column_major: bool,
     pub stored: Stored,
-    /// Little-endian, and exactly as many as the shape needs.
+    /// The elements, little-endian. There are exactly as many as the shape needs.
     pub bytes: Vec<u8>,
 }
 
@@ -108,7 +108,7 @@ impl Content {
     }
 }
 
-/// Lends the bytes of a tensor's elements, in row-major order.
+/// Reads a tensor's elements in row-major order, and calls `borrow` with their bytes.
 pub(super) fn with_bytes<R>(tensor: &Tensor, borrow: impl FnOnce(&[u8]) -> Result<R>) -> Result<R> {
     fn bytes<T: Element>(elements: &[T]) -> &[u8] {
         T::bytes(elements)

@@ -1,10 +1,12 @@
-//! A writer that fails only once.
+//! A writer that reports only its first error and then discards its input. The `.npz` writer uses it.
 //!
-//! A `ZipWriter` completes its archive when it is dropped, and prints to stderr if that fails, as on a full disk.
+//! It is needed because a `ZipWriter` completes its archive when it is dropped, and prints to stderr if that fails, as
+//! on a full disk.
 
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 
-/// After its first error it only counts bytes, from the end of what it took, so that offsets still add up.
+/// Wraps a writer. After the first error it only counts bytes, from the end of what was written, so that offsets stay
+/// consistent.
 pub(super) struct Fused<W> {
     out: W,
     position: u64,
@@ -61,7 +63,7 @@ mod tests {
 
     use super::*;
 
-    /// Or else the archive would find its last member to end before it starts.
+    /// Otherwise the zip writer would find that its last member ends before it starts.
     #[test]
     fn a_failure_while_patching_a_header_leaves_the_position_at_the_end() {
         let mut disk = [0; 8];

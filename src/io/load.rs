@@ -1,4 +1,4 @@
-//! Chooses the reader for a file.
+//! The public loading functions, which choose a reader by the file's extension.
 
 use std::path::Path;
 
@@ -14,11 +14,11 @@ use crate::{
     tensor::Tensor,
 };
 
-/// What a file held.
+/// The tensor that a file held.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Loaded {
-    /// An array. Column-major data stays so, as a strided tensor.
+    /// A dense array. Column-major data keeps its order in memory, and loads as a strided tensor.
     Dense(Tensor),
     /// From SciPy's sparse `.npz`, or a `.mtx` file in coordinate format, with any symmetry expanded.
     Sparse(SparseTensor),

@@ -14,7 +14,7 @@
 //! ```
 //!
 //! Saving takes any layout on any device, and waits for that device. A file that cannot be written gives an
-//! [`Io`](crate::ErrorKind::Io) error. After any error, the file that was there before is whole.
+//! [`Io`](crate::ErrorKind::Io) error. After any error, the file that was there before is intact.
 
 mod archive;
 mod content;

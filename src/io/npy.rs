@@ -1,6 +1,6 @@
-//! NumPy's `.npy` format.
+//! Reads and writes NumPy's `.npy` format, for single files and for the members of a `.npz`.
 //!
-//! The header is read here because npyz trusts it: it allocates the claimed length and multiplies the
+//! The header is parsed here instead of by the npyz crate, which allocates the claimed length and multiplies the
 //! claimed sizes unchecked.
 
 use std::{
@@ -25,7 +25,7 @@ use crate::{
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
-/// A hundred times what NumPy accepts by default.
+/// The longest header accepted: a hundred times NumPy's default limit.
 const MAX_HEADER: usize = 1 << 20;
 
 /// The element types that can be read, with NumPy's codes for them, without the byte order.
@@ -57,7 +57,7 @@ pub(super) fn write_text(out: &mut dyn Write, text: &str) -> Result<()> {
     out.write_all(&[&preamble(&format!("S{}", text.len()), &[]), text.as_bytes()].concat()).map_err(Error::io)
 }
 
-/// What comes before the row-major elements in a file.
+/// The magic string, the version and the header, which precede the row-major elements.
 fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
@@ -68,7 +68,7 @@ fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
     [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes()].concat()
 }
 
-/// NumPy appends arrays to one file and reads the first, so spare bytes are no fault.
+/// Reads one array. Trailing bytes are allowed, since NumPy can append arrays to one file and then reads the first.
 pub(super) fn read(mut source: Source<&mut dyn Read>) -> Result<Content> {
     let Header { code, big_endian, column_major, layout } = Header::read(&mut source)?;
     let Some((stored, _)) = codes().find(|(_, known)| *known == code) else {

@@ -1,4 +1,4 @@
-//! NumPy's `.npz` format: a zip archive of `.npy` files.
+//! Reads and writes NumPy's `.npz` format, a zip archive of `.npy` files. SciPy's sparse format builds on it.
 
 use std::{
     borrow::Borrow,
@@ -43,13 +43,14 @@ pub fn save_npz(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
 ) -> Result<()> {
-    // The iterator is the user's code, whose copies are its own.
+    // Run the user's iterator outside the named call, so that its copies are not attributed to this one.
     let tensors = archive::gather(tensors);
     named("save_npz", || {
         stream::save(path.as_ref(), |out| {
             let mut npz = Writer::new(out, CompressionMethod::Stored);
             let tensors = tensors?;
-            // NumPy looks a name up as it stands before it adds `.npy`.
+            // NumPy tries a name as it is before it appends `.npy`, so an array `x.npy` would be hidden by an array
+            // `x`.
             let names: HashSet<_> = tensors.iter().map(|(name, _)| &name[..]).collect();
             let is_shadowed = |name: &str| name.strip_suffix(".npy").is_some_and(|stem| names.contains(stem));
             if let Some((name, _)) = tensors.iter().find(|(name, _)| is_shadowed(name) || name.starts_with(MACOS)) {
@@ -68,7 +69,7 @@ pub(super) struct Writer<W: Write + Seek> {
 
 impl<W: Write + Seek> Writer<W> {
     pub(super) fn new(out: W, method: CompressionMethod) -> Self {
-        // Like NumPy, always use zip64, without which a member ends at 4 GiB.
+        // Like NumPy, always use zip64, without which a member is limited to 4 GiB.
         Self {
             zip: ZipWriter::new(Fused::new(out)),
             options: SimpleFileOptions::DEFAULT.compression_method(method).large_file(true),
@@ -81,7 +82,7 @@ impl<W: Write + Seek> Writer<W> {
 
     pub(super) fn start(&mut self, name: &str) -> Result<&mut dyn Write> {
         let member = format!("{name}.npy");
-        // Python ends a name at a NUL.
+        // Python truncates a member's name at a NUL.
         if name.contains('\0') || member.len() > u16::MAX.into() {
             bail!(Argument, "the name {} has a NUL or is too long for a zip archive", quoted(name));
         }
@@ -97,7 +98,7 @@ impl<W: Write + Seek> Writer<W> {
 pub(super) struct Npz {
     zip: ZipArchive<BufReader<File>>,
     names: Vec<String>,
-    /// The place of each name among the archive's members.
+    /// For each name, its index among the archive's members.
     members: Vec<usize>,
 }
 
@@ -107,14 +108,14 @@ impl Npz {
         if zip.has_duplicate_names() {
             bail!(Format, "two arrays have the same name");
         }
-        // That is how a small archive unpacks to more than compression can give.
+        // Overlapping members are how a zip bomb unpacks to more than compression alone allows.
         if zip.has_overlapping_files().map_err(broken)? {
             bail!(Format, "the archive's members overlap");
         }
         let (mut names, mut members) = (Vec::new(), Vec::new());
         for (member, name) in zip.file_names().enumerate() {
             let name = name.map_err(broken)?;
-            // Packing the files again by hand adds folders, and macOS adds one of its own.
+            // Skip folder entries, which repacking by hand adds, and the folder that macOS adds.
             if !name.ends_with('/') && !name.starts_with(MACOS) {
                 names.push(name.strip_suffix(".npy").unwrap_or(&name).to_owned());
                 members.push(member);
@@ -129,7 +130,7 @@ impl Npz {
     pub(super) fn read<T>(&mut self, at: usize, read: fn(Source<&mut dyn Read>) -> Result<T>) -> Result<T> {
         let mut member = self.zip.by_index(self.members[at]).map_err(broken)?;
         let value = read(Source { left: member.size(), reader: &mut member })?;
-        // The checksum is compared at the member's end.
+        // Read to the member's end, where the zip reader verifies the checksum.
         io::copy(&mut member, &mut io::sink()).map_err(unreadable)?;
         Ok(value)
     }

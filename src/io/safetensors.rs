@@ -1,6 +1,6 @@
-//! The safetensors format: the length of a JSON header, the header, and the elements.
+//! Reads and writes the safetensors format: the length of a JSON header, the header, and the elements.
 //!
-//! The crate checks the header. Its reader and writer want the whole file in memory, so they are not used.
+//! The safetensors crate only validates the header here. Its own reader and writer need the whole file in memory.
 
 use std::{
     borrow::Borrow,
@@ -35,7 +35,7 @@ use crate::{
     tensor::Tensor,
 };
 
-/// The format's own limit.
+/// The format's own limit on the header, in bytes.
 const MAX_HEADER: usize = 100_000_000;
 
 /// The one key of a header that is not a tensor.
@@ -71,7 +71,7 @@ pub fn save_safetensors(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Borrow<Tensor>)>,
 ) -> Result<()> {
-    // The iterator is the user's code, whose copies are its own.
+    // Run the user's iterator outside the named call, so that its copies are not attributed to this one.
     let tensors = archive::gather(tensors);
     named("save_safetensors", || stream::save(path.as_ref(), |out| write(out, &tensors?)))
 }
@@ -80,7 +80,8 @@ fn write(out: &mut dyn Write, tensors: &[(String, Tensor)]) -> Result<()> {
     if tensors.iter().any(|(name, _)| name == METADATA) {
         bail!(Argument, "the format reserves the name {METADATA:?}");
     }
-    // With the widest first, each is aligned for readers that map the file. The header keeps the user's order.
+    // Store the widest dtypes first, which aligns every tensor for readers that map the file. The header keeps the
+    // user's order.
     let mut order: Vec<_> = (0..tensors.len()).collect();
     order.sort_by_key(|&at| Reverse(tensors[at].1.dtype().size()));
     let (mut offsets, mut start) = (vec![(0, 0); tensors.len()], 0usize);

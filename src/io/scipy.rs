@@ -1,4 +1,4 @@
-//! SciPy's sparse tensors, which are `.npz` files of arrays with agreed names.
+//! Reads and writes SciPy's sparse format: a `.npz` file whose arrays have conventional names.
 
 use std::path::Path;
 
@@ -83,7 +83,7 @@ fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static s
         }
         _ => bail!(Shape, "SciPy's {} format cannot hold shape {shape:?}", format.name()),
     };
-    // SciPy keeps the width that it is given, and some of its solvers take only int32.
+    // Use i32 indices where they fit: SciPy keeps the file's index type, and some of its solvers take only int32.
     if shape.iter().chain([&tensor.nnz()]).all(|&size| i32::try_from(size).is_ok()) {
         for (_, array) in &mut arrays {
             *array = array.to_dtype(DType::I32)?;
@@ -158,7 +158,7 @@ fn compressed(
     }
 }
 
-/// The arguments of a constructor came from the file, so what is wrong with them is wrong with the file.
+/// Turns a constructor's complaint about its arguments into a `Format` error, since those arguments came from the file.
 fn blame_file(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Shape | ErrorKind::Index | ErrorKind::Argument => {

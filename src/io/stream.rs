@@ -1,4 +1,4 @@
-//! Bytes from and to files.
+//! The file input and output that all formats share: reads that do not trust a claimed size, and atomic saves.
 
 use std::{
     fs::File,
@@ -13,7 +13,7 @@ use crate::base::{
 
 pub(super) struct Source<R = BufReader<File>> {
     pub reader: R,
-    /// The most bytes that can follow. It serves to refuse a claim early, never to size an allocation.
+    /// An upper bound on the bytes that remain. It is used to refuse a claimed size early, never to size an allocation.
     pub left: u64,
 }
 
@@ -26,7 +26,7 @@ impl Source {
 }
 
 impl<R: Read> Source<R> {
-    /// The same reader, with a count of its own.
+    /// Borrows the reader as a trait object, with its own copy of `left`.
     pub(super) fn lend(&mut self) -> Source<&mut dyn Read> {
         Source { reader: &mut self.reader, left: self.left }
     }
@@ -48,14 +48,14 @@ impl<R: Read> Source<R> {
     }
 }
 
-/// Appends to a vector whose length the file controls.
+/// Appends to a vector whose length the file controls. Running out of memory is an error instead of an abort.
 pub(super) fn append<T: Copy>(items: &mut Vec<T>, more: &[T]) -> Result<()> {
     items.try_reserve(more.len()).map_err(|_| host::exhausted::<T>(items.len() + more.len()))?;
     items.extend_from_slice(more);
     Ok(())
 }
 
-/// What the system did not report comes from a decompressor, and so is a fault of the content.
+/// Classifies a read error. One with no OS error code comes from a decompressor, so it is a `Format` error.
 pub(super) fn unreadable(why: io::Error) -> Error {
     match why.raw_os_error() {
         Some(_) => Error::io(why),

@@ -23,14 +23,14 @@ pub use self::report::{Entry, Profile};
 pub use crate::runtime::profiler::Kind;
 use crate::{base::error::Result, observe::call::named, runtime::profiler};
 
-/// Runs `body`, and gives its result with a profile of all that this thread asked of any device meanwhile.
+/// Runs `body`, and returns its result with a profile of all the work that this thread gave to any device meanwhile.
 ///
-/// It waits for those kernels before it returns. So that their times are their own, transfers wait for the device
-/// before and after. Scopes nest. A profile keeps about 200 bytes for each op.
+/// It waits for those kernels before it returns. Each transfer waits for the device before and after, so that its time
+/// includes no other work. Scopes nest. A profile keeps about 200 bytes for each op.
 ///
 /// # Errors
-/// That of `body`, or [`Driver`](crate::ErrorKind::Driver) if the work that it queued failed. To keep the profile of a
-/// body that fails, or to use errors of your own, pass `|| Ok(body())`.
+/// The error of `body`, or [`Driver`](crate::ErrorKind::Driver) if the work that it queued failed. To keep the profile
+/// of a body that fails, or to use errors of your own, pass `|| Ok(body())`.
 pub fn record<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
     let scope = named("profile::record", profiler::Scope::open)?;
     let result = body()?;

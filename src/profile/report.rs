@@ -1,4 +1,4 @@
-//! What a profile found, and how it prints.
+//! The result of `profile::record`: totals of its events, and the table that they print as.
 
 use std::{
     cmp::Reverse,
@@ -24,8 +24,8 @@ pub struct Entry {
     pub device: Device,
     /// What the time went to.
     pub kind: Kind,
-    /// The kernel that ran or was compiled, and otherwise empty. A step of several kernels joins them with ` + `.
-    /// The names of the library's own may change.
+    /// The kernel that ran or was compiled, and otherwise empty. A step of several kernels joins them with ` + `. The
+    /// names of the library's own kernels may change.
     pub name: String,
     /// The public operation that was called, such as `"sum"`.
     pub op: &'static str,
@@ -33,18 +33,18 @@ pub struct Entry {
     pub copy: Option<Reason>,
     /// How many events there were.
     pub count: u64,
-    /// How many launches they took. Work that passes a device's limits takes several.
+    /// How many launches the events took. Work that exceeds a device's limits takes several.
     pub launches: u64,
-    /// What they had to move: each distinct element of each operand, once.
+    /// The bytes that the events had to move: each distinct element of each operand, once.
     pub bytes: u64,
     /// Their total time. It is `None` for kernels on a device that has no timestamps.
     pub time: Option<Duration>,
-    /// The time of the quickest.
+    /// The time of the fastest event.
     pub fastest: Option<Duration>,
 }
 
 impl Entry {
-    /// [`bytes`](Self::bytes) over [`time`](Self::time), in units of 10⁹ bytes a second, if it has both.
+    /// [`bytes`](Self::bytes) over [`time`](Self::time), in units of 10⁹ bytes a second, if the entry has both.
     pub fn gigabytes_per_second(&self) -> Option<f64> {
         self.time
             .filter(|time| !time.is_zero() && self.bytes > 0)
@@ -104,7 +104,7 @@ impl Profile {
         profile
     }
 
-    /// By device and kind, the slowest first.
+    /// The entries, sorted by device and kind, and then with the slowest first.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }
@@ -119,7 +119,7 @@ impl Profile {
         self.elapsed
     }
 
-    /// In the order of their first use.
+    /// The devices, in the order of their first use.
     pub(super) fn devices(&self) -> Vec<Device> {
         let mut devices = Vec::new();
         for event in &self.events {

@@ -1,4 +1,4 @@
-//! A profile in Chrome's Trace Event Format.
+//! Saves a profile in Chrome's Trace Event Format.
 
 use std::{
     io::{self, BufWriter, Write},
@@ -20,10 +20,10 @@ use crate::{
 
 impl Profile {
     /// Writes every event as JSON that Perfetto and `chrome://tracing` open, with a track for the host and one for each
-    /// device. A failed write leaves the old file whole.
+    /// device. A failed write leaves the old file intact.
     ///
-    /// The device's clock gives the lengths of kernels and the gaps between them. Their place beside the host's track is
-    /// the earliest that their launches allow.
+    /// The device's clock gives the kernels' durations and the gaps between them. Relative to the host's track, kernels
+    /// are drawn as early as their launch times allow.
     ///
     /// # Errors
     /// [`Io`](crate::ErrorKind::Io), with the path.

@@ -1,4 +1,4 @@
-//! The caching allocator, which stands between every tensor and its backend.
+//! The caching allocator. `Device::allocate` takes the memory of every tensor from it.
 //!
 //! A device runs its work in one order, so a block can be handed out again while queued work still uses it.
 
@@ -14,37 +14,39 @@ use crate::{
 
 const SMALLEST_BLOCK: usize = 256;
 
-/// Block sizes between one power of two and the next.
+/// The number of block sizes from one power of two to the next.
 const SIZES_PER_DOUBLING: usize = 8;
 
-/// A tensor may borrow a block that is far too large for it, so that one pass with the largest shapes warms the
-/// cache for the others. It may live long, so both the ratio and the waste of all such loans are bounded.
+/// The most bytes that all loans together may waste. A *loan* gives a tensor a cached block that is far too large for
+/// it, so that one pass with the largest shapes warms the cache for smaller ones. The tensor may live long, so the
+/// ratio of the two sizes is bounded too.
 const MOST_LENT: usize = 64 << 20;
 const MOST_LENT_RATIO: usize = 1024;
 
-/// Blocks of ever new sizes would pile up, so the cache may hold this multiple of the most that was ever live.
+/// The cache may hold this multiple of the peak of live bytes. Without a bound, blocks of ever new sizes would pile up.
 const MOST_CACHED_RATIO: usize = 4;
 
-/// A host that overcommits kills the process where a GPU would refuse, so a full cache is never told to yield.
+/// The default cache limit for host memory. A host that overcommits kills the process instead of refusing an
+/// allocation, so the allocator would never learn that it should release its cache.
 const HOST_CACHE_LIMIT: usize = 1 << 30;
 
 /// A device's use of memory, from [`Device::memory_stats`](crate::Device::memory_stats). Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MemoryStats {
-    /// What tensors and workspaces hold now.
+    /// The bytes that tensors and workspaces hold now.
     pub live: usize,
-    /// The most that was ever `live`.
+    /// The highest value of `live`.
     pub peak: usize,
-    /// What waits in the cache to be used again.
+    /// The bytes of free blocks that are cached for reuse.
     pub cached: usize,
     /// All that has been taken from the device: `live`, the unused ends of its blocks, and `cached`.
     pub reserved: usize,
-    /// How often the cache had no block to give, and the device was asked.
+    /// How many blocks were allocated from the device, because the cache had none that fitted.
     pub device_allocations: u64,
-    /// What has been moved to the device, from the host or another device.
+    /// The bytes moved to the device, from the host or another device.
     pub uploaded: u64,
-    /// What has been moved from it.
+    /// The bytes moved from the device.
     pub downloaded: u64,
 }
 
@@ -54,19 +56,19 @@ pub(crate) struct Allocator(Arc<Mutex<State>>);
 #[derive(Default)]
 pub(crate) struct State {
     pub stats: MemoryStats,
-    /// The most that may be reserved, and the most that may be cached.
+    /// The most bytes that may be reserved, and the most that may be cached.
     pub limit: Option<usize>,
     pub cache_limit: Option<usize>,
-    /// By size and age. Ages fall, so that of equal blocks the one used last comes first.
+    /// The free blocks, by size and age. `age` counts down, so among equal sizes the most recently used comes first.
     cached: BTreeMap<(usize, i64), Buffer>,
     sizes_by_age: BTreeMap<i64, usize>,
     age: i64,
     lent: usize,
-    /// The peak, which no one resets.
+    /// Like `stats.peak`, but never reset.
     most_live: usize,
 }
 
-/// Gives a block back when its buffer is dropped.
+/// Returns a block to the allocator when its buffer is dropped.
 struct Lease {
     allocator: Allocator,
     block: Option<Buffer>,
@@ -74,7 +76,7 @@ struct Lease {
     lent: usize,
 }
 
-/// `LOCKSTRIDE_MEMORY_CACHE`, or else what suits the kind of device.
+/// The cache limit from `LOCKSTRIDE_MEMORY_CACHE`, or else the default for this kind of device.
 pub(crate) fn default_cache_limit(kind: DeviceKind) -> Result<Option<usize>> {
     match std::env::var_os("LOCKSTRIDE_MEMORY_CACHE").filter(|text| !text.is_empty()) {
         None => Ok((kind != DeviceKind::Gpu).then_some(HOST_CACHE_LIMIT)),
@@ -85,13 +87,13 @@ pub(crate) fn default_cache_limit(kind: DeviceKind) -> Result<Option<usize>> {
     }
 }
 
-/// Whether a block that is large enough for `bytes` wastes little on them.
+/// Whether a block, which is large enough for `bytes`, fits them with little waste.
 fn suits(block: usize, bytes: usize) -> bool {
     block - bytes <= SMALLEST_BLOCK.max(bytes / 4)
 }
 
 impl Allocator {
-    /// Reads or changes the state, and then frees what its limits leave no room for.
+    /// Reads or changes the state, and then frees cached blocks until the limits hold.
     pub(crate) fn with<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.0.lock();
         let result = change(&mut state);
@@ -99,13 +101,13 @@ impl Allocator {
         result
     }
 
-    /// Frees every cached block, and waits, since queued work keeps memory from the driver.
+    /// Frees every cached block, and waits for the device, since the driver cannot reclaim what queued work still uses.
     pub(crate) fn release(&self, driver: &mut dyn Driver) -> Result<()> {
         self.with(|state| while state.free_oldest() {});
         driver.wait()
     }
 
-    /// `bytes` is not 0.
+    /// Allocates `bytes`, which must not be 0, from the cache or else from the driver.
     pub(crate) fn allocate(&self, bytes: usize, driver: &mut dyn Driver) -> Result<Buffer> {
         let (block, lent) = match self.with(|state| state.reuse(bytes).ok_or_else(|| state.rounded(bytes))) {
             Ok(found) => found,
@@ -137,7 +139,7 @@ impl Allocator {
 }
 
 impl State {
-    /// The smallest cached block that will do, and how much of it counts as lent.
+    /// Takes the smallest cached block that can serve `bytes`. Also returns how much of it counts as lent.
     fn reuse(&mut self, bytes: usize) -> Option<(Buffer, usize)> {
         let (&key @ (size, _), _) = self.cached.range((bytes, i64::MIN)..).next()?;
         let lent = if suits(size, bytes) { 0 } else { size - bytes };
@@ -150,7 +152,8 @@ impl State {
         Some((self.remove(key), lent))
     }
 
-    /// One of a few sizes, so that similar requests share blocks. A block that cannot be cached is exact.
+    /// Rounds `bytes` up to a size class, so that similar requests share blocks. It does not round if the block would
+    /// then exceed the cache limit or the memory limit.
     fn rounded(&self, bytes: usize) -> usize {
         let size = bytes.next_multiple_of(SMALLEST_BLOCK.max((1 << bytes.ilog2()) / SIZES_PER_DOUBLING));
         let room = self.limit.map(|limit| limit.saturating_sub(self.in_use()));
@@ -173,7 +176,8 @@ impl State {
                 "{size} bytes more than the {used} in use ({live} live) exceed the memory limit of {limit} bytes"
             );
         }
-        // The new block can stand in for a slightly smaller one, so a growing tensor leaves no trail.
+        // Free a slightly smaller cached block, which the new one replaces, so that a growing tensor does not leave a
+        // block of each size behind.
         if let Some((&key, _)) = self.cached.range(..(size, i64::MIN)).next_back()
             && suits(size, key.0)
         {
@@ -186,7 +190,7 @@ impl State {
         Ok(())
     }
 
-    /// Frees the oldest blocks until the limits hold, with `coming` bytes more.
+    /// Frees the oldest cached blocks until the limits hold, leaving room to reserve `coming` more bytes.
     fn trim(&mut self, coming: usize) {
         let passes = |bytes: usize, limit: Option<usize>| limit.is_some_and(|limit| bytes > limit);
         while (passes(self.stats.cached, self.cache_limit)
@@ -237,7 +241,7 @@ mod tests {
     use super::*;
     use crate::backends::executor::{Properties, Sink};
 
-    /// A device of 10,000 bytes, which gets freed memory back only when it is waited for.
+    /// A mock device of 10,000 bytes, which reclaims freed memory only when it is waited for.
     #[derive(Default)]
     struct Small {
         used: usize,

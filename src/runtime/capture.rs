@@ -1,5 +1,6 @@
-//! The capture that is under way on this thread. It records each op as that runs, and refuses whatever a replay could not
-//! repeat, so that a replay has the bits of running the closure again.
+//! The state of the capture that is under way on this thread. `Device` calls it for each op, allocation and transfer.
+//! It records each op as it runs, and refuses whatever a replay could not repeat, so that a replay gives the same bits
+//! as running the closure again.
 //!
 //! A capture holds every buffer that its ops use. When it allocates, it first reuses one of its own that no tensor holds any
 //! more, so a recording needs about as much memory as one eager run.
@@ -39,7 +40,7 @@ const MAX_LAUNCHES: usize = 100_000;
 const FOREIGN_WRITE: &str = "another thread wrote to a tensor that the closure uses, and a replay would not repeat that. \
                              A capture records only the ops of its own thread";
 
-/// The generator that a closure is given: its address, and its seed and draws at the start.
+/// A snapshot of a `Generator`: its address, which identifies it, its seed and its number of draws.
 #[derive(Clone, Copy)]
 pub(crate) struct Drawing {
     pub address: usize,
@@ -48,15 +49,15 @@ pub(crate) struct Drawing {
 }
 
 struct Capture {
-    /// From 1, and unique in the process.
+    /// The capture's id, which starts from 1 and is unique in the process.
     number: u64,
-    /// The device's count of writes at the start.
+    /// The device's write counter when the capture began.
     started_at: u64,
     tape: Tape,
     launches: usize,
-    /// The place of each buffer among those that the tape holds, by its identity.
+    /// Maps a buffer's identity to its index in `tape.held`.
     places: HashMap<usize, usize>,
-    /// The places of those that it allocated, by their size.
+    /// The indices in `tape.held` of the buffers that the capture allocated, by their size.
     allocated: HashMap<usize, Vec<usize>>,
     generator: Option<Drawing>,
     /// The first refusal. The capture fails with it, even if the closure goes on.
@@ -84,8 +85,9 @@ pub(super) fn is_making_constants() -> bool {
     IS_MAKING_CONSTANTS.get()
 }
 
-/// Runs `make` outside any capture, so it may wait and upload. What it writes must depend on no tensor that can change,
-/// as the compressed form of a sparse pattern does not. Any capture may then use that, on any thread.
+/// Runs `make` outside any capture, so it may wait and upload. It must write only constants: data that depends on no
+/// tensor that can change, such as the compressed form of a sparse pattern. Any capture, on any thread, may then use
+/// that data.
 pub(crate) fn making_constants<T>(make: impl FnOnce() -> T) -> T {
     let _scope = constants_scope();
     make()
@@ -104,7 +106,7 @@ fn with<T>(visit: impl FnOnce(&mut Capture) -> T) -> T {
     CAPTURE.with_borrow_mut(|capture| visit(capture.as_mut().expect("a capture is under way")))
 }
 
-/// Fails during a capture, with a clause that says why the call cannot be recorded.
+/// Fails if this thread is capturing. `why` is a clause that says why the call cannot be recorded.
 pub(crate) fn refuse(why: &str) -> Result<()> {
     if is_on() { with(|capture| capture.refuse(why)) } else { Ok(()) }
 }
@@ -115,8 +117,8 @@ pub(super) fn refuse_waiting() -> Result<()> {
     )
 }
 
-/// Fails if an op on `device` would escape a capture: this thread's, by running on another device, or another thread's,
-/// by using a buffer that the capture allocated.
+/// Fails if an op on `device` would be missed by a capture: by this thread's, because the op runs on another device, or
+/// by another thread's, because the op uses a buffer which that capture allocated.
 pub(super) fn admit<'a, T: IntoIterator<Item = &'a Buffer>>(
     device: &Device,
     buffers: impl FnOnce() -> T,
@@ -134,7 +136,7 @@ pub(super) fn admit<'a, T: IntoIterator<Item = &'a Buffer>>(
     Ok(())
 }
 
-/// A buffer of `bytes`, from `fresh` unless a capture on `device` has one that it no longer needs.
+/// Allocates `bytes`. A capture on `device` first reuses one of its own unused buffers. Otherwise this calls `fresh`.
 pub(super) fn allocate(device: &Device, bytes: usize, fresh: impl FnOnce() -> Result<Buffer>) -> Result<Buffer> {
     if !is_on() || with(|capture| capture.tape.device != *device) {
         return fresh();
@@ -179,7 +181,8 @@ pub(super) fn with_checks<T>(visit: impl FnOnce(&mut Vec<Arc<Check>>) -> T) -> T
     with(|capture| visit(&mut capture.tape.checks))
 }
 
-/// During a capture, the variables that stand for the draws and the seed of a generator, which a replay sets anew.
+/// Records a random draw, if this thread is capturing. Returns the variables that stand for the generator's number of
+/// draws and its seed, which each replay sets again.
 pub(crate) fn draw(generator: Drawing) -> Result<Option<[Variable; 2]>> {
     if !is_on() {
         return Ok(None);
@@ -197,7 +200,7 @@ pub(crate) fn draw(generator: Drawing) -> Result<Option<[Variable; 2]>> {
     })
 }
 
-/// Notes where the closure has left its generator.
+/// Records how many draws the closure has made from its generator.
 pub(crate) fn end_drawing(generator: Drawing) -> Result<()> {
     with(|capture| {
         let count = capture.draws_since_start(generator)?;
@@ -224,7 +227,8 @@ impl Capture {
         self.tape.held.len() - 1
     }
 
-    /// It fails if anything but a recorded op has written to the buffer since the capture began.
+    /// The buffer's index in `tape.held`, where it is added at its first use. It fails if anything but a recorded op
+    /// has written to the buffer since the capture began.
     fn place_of(&mut self, buffer: &Buffer) -> Result<usize> {
         match self.places.get(&buffer.identity()) {
             Some(&place) if self.tape.held[place].is_current() => Ok(place),
@@ -233,7 +237,8 @@ impl Capture {
         }
     }
 
-    /// It fails unless this is the generator that the closure was given, and only its own draws have advanced it.
+    /// How many draws the closure has made. It fails unless `now` is the generator that the closure was given, and only
+    /// recorded draws have advanced it.
     fn draws_since_start(&mut self, now: Drawing) -> Result<usize> {
         // A draw that failed has a counter, and did not advance the generator.
         let most = self.tape.draws.as_ref().map_or(0, |draws| draws.counters.len()) as u64;
@@ -247,7 +252,7 @@ impl Capture {
     }
 }
 
-/// Ends the capture, however its closure ends.
+/// Ends this thread's capture and returns it. It also runs if the closure panics.
 fn take() -> Option<Capture> {
     NUMBER.set(0);
     let capture = CAPTURE.take()?;
@@ -291,7 +296,7 @@ pub(super) fn run<T>(
     let mut capture = take().expect("nothing else ends a capture");
     capture.tape.copies = copies;
 
-    // The ops have run, so their checks are due even if the capture fails.
+    // The ops have run, so their deferred checks become pending even if the capture fails.
     let earlier_checks = named(op, || checks::add(device, &capture.tape.checks));
     let result = capture.refusal.take().map_or(result, Err)?;
     earlier_checks?;

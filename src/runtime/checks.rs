@@ -1,7 +1,8 @@
-//! Checks of indices that are made on the device and reported at the next wait, so that a loop need not stop for each.
+//! Deferred index checks, which run on the device and are reported at the next wait, so that a loop need not stop for
+//! each. Index ops and custom kernels add them, and reads, `synchronize` and tickets report them.
 //!
-//! Each check has a *record*: a small buffer of zeros, in which kernels keep the worst index that they have met. One
-//! record serves every call from one line with the same sizes, so a loop of any length leaves few of them pending.
+//! Each check has a *record*: a small zeroed buffer in which kernels keep the worst index that they have seen. All
+//! calls from one source line with the same sizes share a record, so a loop of any length leaves few checks pending.
 
 use std::{
     cell::{Cell, RefCell},
@@ -21,13 +22,13 @@ use crate::{
 /// The most checks that one thread leaves pending on a device. Before it adds another, it waits and reports them.
 const MOST_PENDING: usize = 256;
 
-/// Gives the error that a record stands for, if there is one.
+/// Decodes a record's bytes, and returns the index error that they show, if any.
 type Judge = Box<dyn Fn(&[u8]) -> Result<()> + Send + Sync>;
 
 pub(crate) struct Check {
     device: Device,
     call: Option<Call>,
-    /// The sizes that its judge compares with.
+    /// The sizes that the indices are checked against.
     key: Vec<usize>,
     record: Buffer,
     judge: Judge,
@@ -42,9 +43,10 @@ thread_local! {
 ///
 /// That covers [`index_select`](crate::Tensor::index_select), [`gather`](crate::Tensor::gather),
 /// [`index_add_`](crate::Tensor::index_add_) and the reports of [custom kernels](crate::kernel). Valid indices give the
-/// same bits as ever. A wrong one is reported by this thread's next wait for that device, inside `body` or after it: a
-/// read, [`synchronize`](Device::synchronize), or a [`Ticket`](crate::Ticket). So wait before you hand results to
-/// another thread. Until then, a lookup has used the nearest valid index, and `index_add_` has added nothing.
+/// same bits as without deferral. A wrong one is reported by this thread's next wait for that device, inside `body` or
+/// after it: a read, [`synchronize`](Device::synchronize), or a [`Ticket`](crate::Ticket). So wait before you hand
+/// results to another thread. Until then, a lookup has used the nearest valid index, and `index_add_` has added
+/// nothing.
 ///
 /// ```
 /// use lockstride::{DType, Device, ErrorKind, Tensor, defer_checks};
@@ -66,7 +68,7 @@ pub(crate) fn are_deferred() -> bool {
     IS_DEFERRED.get() || capture::is_on()
 }
 
-/// The record for the current call's check with this `key`. If there is none, `make` gives one, with its judge.
+/// Finds the record of the current call's check with this `key`. If there is none, `make` creates it and its judge.
 pub(crate) async fn record(
     device: &Device,
     key: &[usize],
@@ -128,12 +130,13 @@ pub(super) fn report_pending(device: &Device) -> Result<()> {
     report(&taken.unwrap_or_default())
 }
 
-/// Waits for the records, and fails for the first that shows a wrong index. Each is reset, so nothing is reported twice.
+/// Reads the records, which waits, and fails for the first that shows a wrong index. Each such record is reset, so that
+/// nothing is reported twice.
 pub(super) fn report(checks: &[Arc<Check>]) -> Result<()> {
     let mut failures = Vec::new();
     for Check { device, call, record, judge, .. } in checks.iter().map(|check| &**check) {
         let mut found = vec![0; record.bytes()];
-        // A record is none of the user's transfers, so a profile counts this as waiting.
+        // Reading a record is not one of the user's transfers, so a profile counts it as waiting.
         let mut read_and_reset = || {
             device.read_unchecked(record, 0, &mut found)?;
             let Err(why) = judge(&found) else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Finding, opening and sharing devices.
+//! The public `Device` handle: finding and opening devices, their lock, and their memory settings.
 
 use std::{
     cell::RefCell,
@@ -71,7 +71,7 @@ impl Device {
     /// Opens the first device of `backend`.
     ///
     /// # Errors
-    /// [`Unavailable`](crate::ErrorKind::Unavailable), saying what to install. No other backend stands in.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable), saying what to install. It never falls back to another backend.
     pub fn new(backend: Backend) -> Result<Self> {
         named("Device::new", || Self::with_index(backend, 0))
     }
@@ -101,11 +101,11 @@ impl Device {
 
     /// Opens the first GPU that works, trying CUDA before wgpu, or else the CPU.
     ///
-    /// Software GPU drivers are passed over, being slower than the CPU backend. The reason for
-    /// passing over a device goes to [`log`] at the info level.
+    /// Software GPU drivers are skipped, since they are slower than the CPU backend. The reason for skipping a device
+    /// goes to [`log`] at the info level.
     ///
     /// # Errors
-    /// If the CPU backend cannot start its threads, or a `LOCKSTRIDE_` variable has a value that makes no sense.
+    /// If the CPU backend cannot start its threads, or a `LOCKSTRIDE_` variable has an invalid value.
     pub fn best() -> Result<Self> {
         for backend in [Backend::Cuda, Backend::Wgpu] {
             let found = Self::list(backend).inspect_err(|why| log::info!("passing over {backend}: {why}"));
@@ -123,7 +123,7 @@ impl Device {
         named("Device::best", || Self::new(Backend::Cpu))
     }
 
-    /// The devices of `backend`, without opening them. wgpu's come with real GPUs first.
+    /// The devices of `backend`, without opening them. For wgpu, real GPUs come first.
     ///
     /// # Errors
     /// [`Unavailable`](crate::ErrorKind::Unavailable), saying what to install, if there are none.
@@ -186,31 +186,33 @@ impl Device {
         self.0.allocator.with(|state| state.stats)
     }
 
-    /// Lets the [`peak`](MemoryStats::peak) start again from what is live now.
+    /// Resets the [`peak`](MemoryStats::peak) to the bytes that are live now.
     pub fn reset_peak_memory(&self) {
         self.0.allocator.with(|state| state.stats.peak = state.stats.live);
     }
 
-    /// Caps the [`reserved`](MemoryStats::reserved) bytes, of which there is no cap at first.
+    /// Caps the [`reserved`](MemoryStats::reserved) bytes. By default there is no cap.
     ///
-    /// The cache yields to it. An allocation that still passes it gives [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
+    /// Cached blocks are freed to stay under the cap. An allocation that still exceeds it gives
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
     pub fn set_memory_limit(&self, bytes: Option<usize>) {
         self.atomically(|| self.0.allocator.with(|state| state.limit = bytes));
     }
 
-    /// What [`set_memory_limit`](Self::set_memory_limit) set.
+    /// The cap that [`set_memory_limit`](Self::set_memory_limit) set.
     pub fn memory_limit(&self) -> Option<usize> {
         self.0.allocator.with(|state| state.limit)
     }
 
-    /// Caps the [`cached`](MemoryStats::cached) bytes. `Some(0)` turns the cache off, and makes every block exact.
+    /// Caps the [`cached`](MemoryStats::cached) bytes. `Some(0)` turns the cache off, and stops rounding up the sizes
+    /// of blocks.
     ///
-    /// At first it is `LOCKSTRIDE_MEMORY_CACHE` from the environment, or else `None` on a GPU and 1 GiB elsewhere.
+    /// The default is `LOCKSTRIDE_MEMORY_CACHE` from the environment, or else `None` on a GPU and 1 GiB elsewhere.
     pub fn set_cache_limit(&self, bytes: Option<usize>) {
         self.0.allocator.with(|state| state.cache_limit = bytes);
     }
 
-    /// The cap on the cache that holds now.
+    /// The current cap on the cache.
     pub fn cache_limit(&self) -> Option<usize> {
         self.0.allocator.with(|state| state.cache_limit)
     }
@@ -226,7 +228,7 @@ impl Device {
 }
 
 impl Device {
-    /// A device of its own, with no limit on its cache.
+    /// Wraps an executor as a new device, which is not in the list of opened ones and has no cache limit.
     pub(crate) fn from_executor(info: DeviceInfo, mut executor: Executor) -> Self {
         Self(Arc::new(Open {
             info,
@@ -248,7 +250,7 @@ impl Device {
         call(self.0.executor.lock().borrow_mut().driver())
     }
 
-    /// For a device whose [target](Self::target) is the host.
+    /// Locks the device and lends its executor. The device's [target](Self::target) must be the host.
     pub(crate) fn with_host<T>(&self, call: impl FnOnce(&mut dyn HostExecutor) -> T) -> T {
         match &mut *self.0.executor.lock().borrow_mut() {
             Executor::Host(executor) => call(&mut **executor),
@@ -256,7 +258,7 @@ impl Device {
         }
     }
 
-    /// For a device that runs kernels.
+    /// Locks the device and lends its executor. The device must be one that runs kernels.
     pub(crate) fn with_kernels<T>(&self, call: impl FnOnce(&mut dyn KernelExecutor) -> T) -> T {
         match &mut *self.0.executor.lock().borrow_mut() {
             Executor::Kernels(executor) => call(&mut **executor),
@@ -266,12 +268,12 @@ impl Device {
 
     /// Runs the steps of one public op with no other thread's op between them.
     pub(crate) fn atomically<T>(&self, steps: impl FnOnce() -> T) -> T {
-        // A CPU body would wait for itself. Each of its steps is refused.
+        // Inside a kernel's CPU body, taking the lock could deadlock. Skip it, since each step is refused anyway.
         let _held = (!call::is_in_kernel()).then(|| self.0.executor.lock());
         steps()
     }
 
-    /// A public op of several steps: [`named`], and [`atomically`](Self::atomically).
+    /// Runs a public op of several steps, both [`named`] and [`atomically`](Self::atomically).
     #[track_caller]
     pub(crate) fn call<T>(&self, op: &'static str, steps: impl FnOnce() -> Result<T>) -> Result<T> {
         named(op, || self.atomically(steps))
@@ -283,7 +285,7 @@ impl Device {
         self.call(op, || future::complete(steps))
     }
 
-    /// What the planner knows of it.
+    /// What the planner needs to know about this device.
     pub(crate) fn target(&self) -> Target {
         self.0.target
     }
@@ -295,7 +297,7 @@ impl Device {
         Ok(())
     }
 
-    /// Room for `count` items of `size` bytes, to be written before it is read.
+    /// Allocates `count` items of `size` bytes. The caller must write them before reading them.
     pub(crate) fn allocate(&self, count: usize, size: usize) -> Result<Buffer> {
         match count.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
             Some(0) => Ok(Buffer::empty()),

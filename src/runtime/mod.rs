@@ -1,4 +1,4 @@
-//! Open devices, and the way from an op to a backend. Tensors run all their ops through a [`Device`].
+//! Manages open devices, and takes an op to its backend. Tensors run all their ops through a [`Device`].
 //!
 //! ```text
 //! op ──plan (cached)──▶ Plan ──submit(buffers, numbers)──▶ the device's queue ──ticket──▶ poll, wait or await

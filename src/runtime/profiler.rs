@@ -1,4 +1,5 @@
-//! Collects one thread's events for a profile. With no scope open, each hook only reads a flag.
+//! Collects one thread's events for `profile::record`. The runtime calls its hooks around each op, transfer and wait.
+//! With no scope open, each hook only reads a flag.
 
 use std::{
     any::Any,
@@ -20,19 +21,19 @@ use crate::{
     plan::{Submission, gpu::Launch},
 };
 
-/// What time went to. Kernels are timed by their device, and the rest by the host, so the two overlap.
+/// The kind of work that was timed. Kernels are timed by their device and the rest by the host, so the two overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Kind {
     /// Running a kernel.
     Kernel,
-    /// Compiling one, or loading it from the cache on disk.
+    /// Compiling a kernel, or loading it from the cache on disk.
     Compile,
     /// The rest of a call that launched kernels: checking, planning, allocating and queueing.
     Launch,
     /// Moving bytes to the device.
     Upload,
-    /// Moving them from it, to the host or to another device.
+    /// Moving bytes from the device, to the host or to another device.
     Download,
     /// Waiting for the device.
     Wait,
@@ -61,9 +62,10 @@ pub(crate) struct Event {
     pub bytes: u64,
     pub launches: u64,
     pub start: Instant,
-    /// `None` for a kernel on a device with no clock.
+    /// The duration. It is `None` for a kernel on a device that has no timestamps.
     pub length: Option<Duration>,
-    /// The part of that which belongs to other events. Until it ends, this is what the profiler had at its start.
+    /// The part of `length` that nested events account for. Until the event ends, this holds the value that the
+    /// profiler's `nested` had at its start.
     pub nested: Duration,
 }
 
@@ -71,16 +73,16 @@ pub(crate) struct Event {
 struct Profiler {
     scopes: usize,
     events: Vec<Event>,
-    /// Kernels whose times are still on their devices, by their place among the events.
+    /// The kernels whose timestamps have not been read yet, each with its index in `events`.
     pending: Vec<(usize, TimestampQuery)>,
-    /// Of the public call under way: its last device, its launches, and the host's time that other events have.
+    /// For the public call under way: the last device it used, its launches, and the host time of its nested events.
     device: Option<Device>,
     launches: u64,
     nested: Duration,
 }
 
 thread_local! {
-    /// Off inside an event too, so that no time is counted twice.
+    /// Whether events are being collected. It is false inside an event too, so that no time is counted twice.
     static ON: Cell<bool> = const { Cell::new(false) };
     static PROFILER: RefCell<Profiler> = RefCell::default();
 }
@@ -89,7 +91,7 @@ pub(crate) fn is_on() -> bool {
     ON.get()
 }
 
-/// Gives the event's place.
+/// Appends an event, and returns its index.
 fn push(event: Event) -> usize {
     PROFILER.with_borrow_mut(|profiler| {
         profiler.events.push(event);
@@ -113,7 +115,7 @@ impl Event {
         }
     }
 
-    /// Ends an event of the host.
+    /// Ends an event that the host's clock times.
     fn end(mut self) {
         let length = self.start.elapsed();
         self.length = Some(length);
@@ -124,7 +126,7 @@ impl Event {
         push(self);
     }
 
-    /// Lasts until the result is dropped.
+    /// Returns a guard that ends the event when it is dropped.
     fn running(self) -> impl Any {
         ON.set(false);
         let mut event = Some(self);
@@ -156,7 +158,7 @@ fn observe(span: Span) -> Option<Box<dyn Any>> {
     }
 }
 
-/// Until it is dropped, the host's time that no other event has is the overhead of a public call's launches.
+/// A guard for one public call. When dropped, it records the host time that no other event covers as launch overhead.
 struct Overhead(Instant);
 
 impl Drop for Overhead {
@@ -169,7 +171,7 @@ impl Drop for Overhead {
     }
 }
 
-/// The event of an op that takes so many launches. They count towards the current call's overhead.
+/// Starts the event of an op's kernels, and adds its `launches` to the current call's count.
 fn kernel(device: &Device, name: &str, bytes: u64, launches: usize) -> Event {
     PROFILER.with_borrow_mut(|profiler| {
         profiler.device = Some(device.clone());
@@ -203,7 +205,7 @@ pub(super) fn submit(device: &Device, submission: Submission<'_>) -> Result<()> 
         pending.extend(query.map(|query| (place, query)));
         pending.iter().filter(|(place, _)| events[*place].device == *device).count() >= MAX_TIMESTAMP_QUERIES
     });
-    // No other device, since the caller may hold this one's lock.
+    // Collect from this device only: the caller may hold its lock, so locking another could deadlock.
     if is_full { collect(device) } else { Ok(()) }
 }
 
@@ -214,7 +216,8 @@ fn collect(device: &Device) -> Result<()> {
     });
     let times = on_host(Kind::Wait, device, 0, || device.with_kernels(|executor| executor.read_times(queries)))?;
     PROFILER.with_borrow_mut(|Profiler { events, .. }| {
-        // The two clocks have no common zero, so the kernels go as early as their launches allow.
+        // The device's clock and the host's have no common origin, so place the kernels as early as their launch times
+        // allow.
         let zero = places.iter().zip(&times).filter_map(|(&at, time)| events[at].start.checked_sub(time.start)).max();
         for (at, time) in places.into_iter().zip(times) {
             events[at].start = zero.map_or(events[at].start, |zero| zero + time.start);

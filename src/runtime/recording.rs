@@ -1,4 +1,4 @@
-//! A finished capture, and its replay.
+//! The public `Recording`, which a capture produces, and its replay.
 
 use std::{
     fmt,
@@ -26,8 +26,8 @@ use crate::{
 
 /// The ops of a closure, which [`Device::capture`] has recorded, and that closure's result.
 ///
-/// A replay runs those ops again on the same memory, with no planning and no allocation. It has the bits that calling the
-/// closure again would have. It reads what the input tensors and each [`Scalar`](crate::Scalar) hold at that time, and
+/// A replay runs those ops again on the same memory, with no planning and no allocation. It gives the same bits as
+/// calling the closure again. It reads what the input tensors and each [`Scalar`](crate::Scalar) hold at that time, and
 /// overwrites the [`outputs`](Self::outputs). On CUDA it is one graph launch, and on wgpu one submission.
 ///
 /// ```
@@ -51,7 +51,7 @@ pub struct Recording<T> {
     tape: Tape,
 }
 
-/// All that a replay needs.
+/// The recorded ops, with everything else that a replay needs.
 pub(super) struct Tape {
     pub device: Device,
     pub held: Vec<Held>,
@@ -62,16 +62,17 @@ pub(super) struct Tape {
     pub copies: Report,
     /// The steps in the backend's own form, on a device that runs kernels.
     graph: Option<Graph>,
-    /// The places of the steps whose numbers have variables.
+    /// The indices of the steps whose numbers include variables.
     variable_steps: Vec<usize>,
-    /// The place of each buffer that the closure made and kept, with the number of tensors that held it then.
+    /// Each buffer that the closure allocated and kept: its index in `held`, and how many tensors held it at the end of
+    /// the capture.
     outputs: Vec<(usize, usize)>,
 }
 
 /// A buffer that a tape uses.
 pub(super) struct Held {
     pub buffer: Buffer,
-    /// What its write counter shows if only the capture has written to it.
+    /// The value that the buffer's write counter has if only the capture has written to it.
     pub writes: u64,
     /// Whether the capture allocated it.
     is_own: bool,
@@ -81,19 +82,19 @@ pub(super) struct Held {
 /// One recorded op.
 pub(super) struct Step {
     pub plan: Arc<Plan>,
-    /// For each of the plan's slots, its place among the held buffers.
+    /// For each of the plan's slots, the buffer's index in the tape's `held`.
     pub places: SmallVec<[usize; 8]>,
     pub numbers: Numbers,
-    /// Whether the graph still has older ones.
+    /// Whether `numbers` have changed since the graph was last given them.
     pub has_new_numbers: bool,
 }
 
 /// The variables through which a replay gives the recorded ops a generator's state.
 pub(super) struct Draws {
     pub seed: Variable,
-    /// The generator's count of draws, at each draw.
+    /// For each recorded draw, the generator's number of earlier draws.
     pub counters: Vec<Variable>,
-    /// How far one run advances it.
+    /// How many draws one replay advances the generator by.
     pub count: u64,
 }
 
@@ -106,10 +107,10 @@ impl Device {
     /// [`defer_checks`](crate::defer_checks), here and in each replay.
     ///
     /// # Errors
-    /// That of `body`, or [`Capture`](crate::ErrorKind::Capture) for a call that a replay could not repeat: a read, an op
-    /// that waits such as `nonzero`, an upload, an op on another device, a capture or a replay, or the use of a tensor that
-    /// another thread has written to meanwhile. [`Limit`](crate::ErrorKind::Limit) beyond 100,000 launches. The ops before
-    /// the error have taken effect.
+    /// The error of `body`, or [`Capture`](crate::ErrorKind::Capture) for a call that a replay could not repeat: a
+    /// read, an op that waits such as `nonzero`, an upload, an op on another device, a capture or a replay, or the use
+    /// of a tensor that another thread has written to meanwhile. [`Limit`](crate::ErrorKind::Limit) beyond 100,000
+    /// launches. The ops before the error have taken effect.
     #[doc(alias = "graph", alias = "record", alias = "trace")]
     #[track_caller]
     pub fn capture<T>(&self, body: impl Fn() -> Result<T>) -> Result<Recording<T>> {
@@ -133,7 +134,7 @@ impl<T> Recording<T> {
         &self.outputs
     }
 
-    /// Gives up the recording and its temporaries, and keeps the outputs.
+    /// Drops the recording and its temporaries, and returns the outputs.
     pub fn into_outputs(self) -> T {
         self.outputs
     }
@@ -143,10 +144,11 @@ impl<T> Recording<T> {
     /// # Errors
     /// These change nothing:
     /// - [`InUse`](crate::ErrorKind::InUse) while a view of an output is alive, since the replay would overwrite it.
-    /// - [`DType`](crate::ErrorKind::DType) if a [`Scalar`](crate::Scalar) no longer fits the dtype that it meets.
+    /// - [`DType`](crate::ErrorKind::DType) if a [`Scalar`](crate::Scalar) no longer fits the dtype that it is
+    ///   converted to.
     /// - [`Argument`](crate::ErrorKind::Argument) if the closure drew random numbers, which need
     ///   [`replay_with`](Self::replay_with).
-    /// - [`Copy`](crate::ErrorKind::Copy) inside [`copies::forbid`], if the closure made a copy that it forbids.
+    /// - [`Copy`](crate::ErrorKind::Copy) inside [`copies::forbid`], if the closure made a forbidden copy.
     #[track_caller]
     pub fn replay(&mut self) -> Result<&T> {
         self.tape.device.clone().call("replay", || {
@@ -164,7 +166,7 @@ impl<T> Recording<T> {
         self.tape.held.iter().filter(|held| held.is_own).map(|held| &held.buffer)
     }
 
-    /// Replays it with a generator of this `seed` and these `draws`, and gives the number of draws after it.
+    /// Replays with a generator that has this `seed` and these `draws`, and returns its new number of draws.
     #[track_caller]
     pub(crate) fn replay_drawing(&mut self, seed: u64, draws: u64) -> Result<u64> {
         let set = |variable: &Variable, word: u64| variable.set(Literal::Integer((word as i64).into()));
@@ -212,7 +214,7 @@ impl Tape {
         step.places.iter().map(|&place| &self.held[place].buffer).collect()
     }
 
-    /// The caller holds the device's lock.
+    /// Checks that a replay is allowed, refreshes the variables and runs the steps. The caller holds the device's lock.
     fn replay(&mut self) -> Result<()> {
         capture::refuse("a replay cannot be part of another recording. Call its closure instead")?;
         capture::admit(&self.device, || self.held.iter().map(|held| &held.buffer))?;
@@ -249,7 +251,8 @@ impl Tape {
 }
 
 impl Drop for Tape {
-    /// Under the lock, so that another recording's replay never sees a buffer's two counts half updated.
+    /// Releases the buffers under the device's lock, so that another recording's replay never sees a buffer's counts of
+    /// clones and of recordings half updated.
     fn drop(&mut self) {
         self.device.atomically(|| (self.graph, self.held) = (None, Vec::new()));
     }

@@ -1,4 +1,5 @@
-//! Runs an op: the host interprets it, and any other device gets its plan, with the op's buffers and numbers.
+//! Runs an op for the tensor layer. The host interprets it. Any other device gets its plan, from the plan cache or the
+//! planner, with the op's buffers and numbers.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
@@ -26,7 +27,7 @@ impl Plans {
         Self(Mutex::new(Cache::new(MOST_CACHED_LAUNCHES)))
     }
 
-    /// As [`gpu::plan`], which it calls only for a key that it does not have.
+    /// Returns the op's cached plan, and calls [`gpu::plan`] on a miss.
     fn get(&self, op: &Op<'_>, parts: &Parts<'_>, limits: &Limits) -> Result<Option<Arc<Plan>>> {
         let (key, mut cache) = (parts.key(), self.0.lock());
         if let Some(plan) = key.as_ref().and_then(|key| cache.get(&key.0)) {
@@ -46,7 +47,8 @@ impl Device {
         self.try_run(op).map(|ran| assert!(ran, "only a sparse product has lists"))
     }
 
-    /// Runs or queues an op, and tells whether it did. It does not if planning needs lists that are still on the device.
+    /// Runs or queues an op. Returns false, having run nothing, if planning needs a sparse product's lists of pieces
+    /// and they have not been fetched from the device.
     pub(crate) fn try_run(&self, op: &Op<'_>) -> Result<bool> {
         let _held = self.0.executor.lock();
         capture::admit(self, || op.parts().buffers)?;

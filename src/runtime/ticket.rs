@@ -21,10 +21,11 @@ use crate::{
     observe::call::named,
 };
 
-/// How often a helper thread asks the device about a ticket that a task awaits. Waiting would hold the device's lock.
+/// How often a helper thread polls the fence of an awaited ticket. It polls, since waiting would hold the device's
+/// lock.
 const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-/// Stands for all the work that was queued on a device when it was taken. Poll it, wait for it, or `await` it.
+/// A handle to all the work that was queued on a device before it was taken. Poll it, wait for it, or `await` it.
 ///
 /// Later work does not delay it, so a program can queue the next batch and then wait for the one before. When it is done,
 /// it reports the [deferred checks](crate::defer_checks) of the thread that took it. Reading those does wait for later work.
@@ -50,7 +51,7 @@ pub struct Ticket {
 /// What a ticket shares with its helper thread.
 struct Mark {
     device: Device,
-    /// The host has no queue, and so no fence.
+    /// `None` on the host, which has no queue.
     fence: Option<Fence>,
     /// The task to wake, for as long as a helper is watching the fence.
     waker: Mutex<Option<Waker>>,
@@ -115,7 +116,7 @@ impl Ticket {
     }
 }
 
-/// It works with any executor, and has the result of [`wait`](Ticket::wait).
+/// A ticket can be awaited in any async executor, with the same result as [`wait`](Ticket::wait).
 impl Future for Ticket {
     type Output = Result<()>;
 

@@ -1,4 +1,4 @@
-//! Moves bytes to a device, from it, and between two devices, and waits for one.
+//! Moves bytes to a device, from it, and between two devices, and waits for queued work. Tensor transfers call it.
 
 use std::{ops::Range, sync::Arc};
 
@@ -38,9 +38,10 @@ impl Device {
         Ok(())
     }
 
-    /// The one point at which an op's future waits. A read after it does not block.
+    /// Completes when the queued work is done, so that a read after it does not block. It is the only point at which an
+    /// op's future yields.
     ///
-    /// Inside a public blocking call it is ready at once, and that read does the waiting.
+    /// Inside a public blocking call it is ready at once, and the following read does the waiting.
     pub(crate) async fn idle(&self) -> Result<()> {
         if call::current().is_some() { Ok(()) } else { self.ticket()?.await }
     }
@@ -75,7 +76,7 @@ impl Device {
             return self.read(buffer, bytes.start, &mut whole).and_then(|()| device.write(target, offset, &whole));
         }
         self.before_waiting()?;
-        // Locked in one order, so that transfers in opposite directions cannot deadlock.
+        // Lock both in address order, so that transfers in opposite directions cannot deadlock.
         let mut both = [self, device];
         both.sort_by_key(|device| Arc::as_ptr(&device.0));
         let _held = both.map(|device| device.0.executor.lock());
@@ -84,7 +85,7 @@ impl Device {
         })
     }
 
-    /// What every wait of a user's call starts with: it is refused in a capture, and it reports the deferred checks.
+    /// Runs before every wait in a public call: it fails inside a capture, and otherwise reports the deferred checks.
     pub(super) fn before_waiting(&self) -> Result<()> {
         capture::refuse_waiting().and_then(|()| checks::report_pending(self))
     }
@@ -104,7 +105,7 @@ impl Device {
         Ok(())
     }
 
-    /// In a profile, the device is idle before and after, so that the time is the transfer's own.
+    /// Runs a transfer. In a profile it waits for the device before and after, so that the time includes no other work.
     fn transfer(&self, kind: Kind, bytes: usize, work: impl FnOnce(&mut dyn Driver) -> Result<()>) -> Result<()> {
         if !profiler::is_on() {
             return self.with_driver(work);
@@ -115,7 +116,7 @@ impl Device {
 
     pub(super) fn wait(&self) -> Result<()> {
         let wait = || self.with_driver(|driver| driver.wait());
-        // The host has no queue.
+        // The host has no queue, so there is no wait to profile.
         if let Target::Host = self.target() { wait() } else { profiler::on_host(Kind::Wait, self, 0, wait) }
     }
 }

@@ -1,4 +1,4 @@
-//! Making new tensors.
+//! The public constructors of dense tensors.
 
 use super::Tensor;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     tensor::expr::Expr,
 };
 
-/// Each of these fails if the shape has a negative size or passes a limit, or if memory runs out.
+/// Each of these fails if the shape has a negative size or exceeds a limit, or if memory runs out.
 impl Tensor {
     /// Copies `data`, which is in row-major order, to the device.
     ///

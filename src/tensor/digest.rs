@@ -1,4 +1,4 @@
-//! A fingerprint of a tensor's values, for comparing results between machines.
+//! `Tensor::digest`: a hash of a tensor's values, for comparing results between machines.
 
 use std::{fmt, str::FromStr};
 
@@ -87,7 +87,8 @@ impl Tensor {
     pub(crate) async fn digest_async(&self) -> Result<Digest> {
         let shape: Vec<_> = self.shape().iter().map(usize::to_string).collect();
         let mut hash = Sha256::new_with_prefix(format!("{}[{}]\n", self.dtype(), shape.join(",")));
-        // The tensor is read in pieces, so that any size takes little memory. The next piece is the last of these.
+        // The tensor is read in pieces, so that any size takes little memory. This is a stack, with the next piece on
+        // top.
         let mut pieces = vec![self.alias()];
         while let Some(piece) = pieces.pop() {
             match piece.shape().iter().position(|&size| size > 1).filter(|_| piece.numel() > PIECE) {

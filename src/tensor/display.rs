@@ -19,7 +19,7 @@ const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
 const LINE: usize = 80;
 const PRECISION: usize = 4;
-/// No f64 has more digits, and Rust panics on a width past 65,535.
+/// The highest precision that is honoured. No f64 has more digits, and Rust panics on a width above 65,535.
 const MAX_PRECISION: usize = 1100;
 const PREFIX: &str = "tensor(";
 
@@ -44,11 +44,11 @@ impl fmt::Display for Tensor {
         if is_empty && self.rank() != 1 {
             notes.push(format!("size=({})", self.shape().iter().map(usize::to_string).collect::<Vec<_>>().join(", ")));
         }
-        // The values alone tell these three apart.
+        // The dtype is left out for f32, i64 and bool, which the printed values identify.
         if !(self.dtype() == DType::F32 || (matches!(self.dtype(), DType::I64 | DType::Bool) && !is_empty)) {
             notes.push(format!("dtype={}", self.dtype()));
         }
-        // An error from `fmt` would make `to_string` panic.
+        // Print a failed read as text, since an error from `fmt` would make `to_string` panic.
         let body =
             self.body(f.precision().unwrap_or(PRECISION).min(MAX_PRECISION)).unwrap_or_else(|why| format!("<{why}>"));
 
@@ -85,7 +85,8 @@ impl Tensor {
         Ok(nested(&cells, &dims, PREFIX.len(), style.width))
     }
 
-    /// The elements shown, row-major, once the dimensions before `dim` have been cut.
+    /// Reads the elements to show, in row-major order. The dimensions before `dim` have already been cut to their
+    /// edges.
     fn edges(&self, is_cut: &[bool], dim: usize) -> Result<Vec<Literal>> {
         fn read<T: Element>(tensor: &Tensor) -> Result<Vec<Literal>> {
             let literal = |element: &T| Literal::from_bits(literal::bits_of(T::bytes(&[*element])), T::DTYPE);
@@ -118,7 +119,7 @@ enum Notation {
 
 impl Style {
     fn of(values: &[Literal], dtype: DType, precision: usize) -> Self {
-        // Zeros, infinities and NaN have no say.
+        // Zeros, infinities and NaN do not affect the choice of notation or width.
         let telling =
             || values.iter().filter(|value| !dtype.is_float() || (value.to_f64().is_finite() && value.to_f64() != 0.0));
         let sizes = || telling().map(|value| value.to_f64().abs());
@@ -150,7 +151,7 @@ impl Style {
     }
 }
 
-/// Brackets round row-major `cells`. Each of `dims` is a size, and whether its middle was left out.
+/// Nests row-major `cells` in brackets. Each of `dims` is a size, and whether its middle was left out.
 fn nested(cells: &[String], dims: &[(usize, bool)], indent: usize, width: usize) -> String {
     let Some((&(size, is_cut), rest)) = dims.split_first() else { return cells.concat() };
     let mut parts: Vec<_> =

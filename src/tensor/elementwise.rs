@@ -1,4 +1,4 @@
-//! Elementwise functions: eager on tensors, and lazy on expressions.
+//! The public elementwise functions: eager on tensors, and lazy on expressions.
 
 use super::Tensor;
 use crate::{
@@ -113,10 +113,10 @@ eager_and_lazy! {
     relu() Relu;
     /// e to the power of a float.
     ///
-    /// This and the next seven are the library's own, with the same bits on every device. They are within 2 ulp over
-    /// the whole range, and have C99's special cases.
+    /// This function, `log`, `sin`, `cos`, `tanh`, `sigmoid`, `erf` and `pow` are the library's own, with the same bits
+    /// on every device. They are within 2 ulp over the whole range, and have C99's special cases.
     exp() Maths(Exp);
-    /// The natural logarithm of a float: -∞ for either zero, and NaN below.
+    /// The natural logarithm of a float: -∞ for either zero, and NaN for a negative number.
     log() Maths(Log);
     /// The sine of a float of any size, in radians.
     sin() Maths(Sin);

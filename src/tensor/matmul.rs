@@ -1,4 +1,4 @@
-//! Dense matrix products.
+//! The public matrix products of a dense tensor, and their implementation for a dense right factor.
 
 use super::Tensor;
 use crate::{
@@ -27,7 +27,7 @@ pub(crate) mod sealed {
     pub(crate) trait Factor {
         fn extents(&self) -> &[usize];
 
-        /// `left × self`, in `out` or else in a new tensor.
+        /// Computes `left × self`, into `out` or else into a new tensor.
         fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor>;
     }
 
@@ -42,7 +42,7 @@ pub(crate) mod sealed {
     }
 }
 
-/// How a dense product is computed, for [`Tensor::matmul_with`] and its kin.
+/// How a dense product is computed, for [`Tensor::matmul_with`] and the other `_with` forms.
 ///
 /// ```
 /// use lockstride::{Backend, Device, MatmulOptions, Tensor};
@@ -71,9 +71,10 @@ impl MatmulOptions {
 
     /// Whether each term is one fused multiply-add, which rounds once. The order of the terms stays the same.
     ///
-    /// That doubles the peak speed of most processors and GPUs. The result has other bits than the default, and these
+    /// That doubles the peak speed of most processors and GPUs. The result's bits differ from the default's, but they
     /// too are the same on every backend. A device with no such instruction computes them in software, far more slowly.
-    /// Products of integers and of f16 values are exact, so it changes nothing for them. A sparse factor refuses it.
+    /// Products of integers and of f16 values are exact, so the option changes nothing for them. With a sparse factor
+    /// it is an error.
     pub const fn fused(mut self, fused: bool) -> Self {
         self.fused = fused;
         self
@@ -82,9 +83,9 @@ impl MatmulOptions {
 
 /// Matrix products. Dense operands are read in place in any layout, and a new result is contiguous.
 ///
-/// Each sum follows one written order, with f16 and bf16 multiplying and adding in f32. Integers wrap.
-/// It is an error if the operands differ in dtype or device, are bool, or have shapes that do not fit.
-/// A sparse right operand follows [the sparse rules](crate::SparseTensor::matmul).
+/// Each sum follows the order that `docs/numerics.md` fixes, with f16 and bf16 multiplying and adding in f32. Integers
+/// wrap. It is an error if the operands differ in dtype or device, are bool, or have shapes that do not fit. A sparse
+/// right operand follows [the sparse rules](crate::SparseTensor::matmul).
 ///
 /// ```
 /// # use lockstride::{Backend, DType, Device, Tensor};
@@ -147,7 +148,7 @@ impl Tensor {
         self.device().call("matmul_into_with", || other.multiplied(self, Some(out), options).map(drop))
     }
 
-    /// Where a product with this factor goes: `out`, if that can take it, or else a new tensor that is still unwritten.
+    /// The destination of a product with this factor: `out`, once it has been checked, or else a new unwritten tensor.
     pub(crate) fn product_target(&self, shapes: &Product, out: Option<&Self>) -> Result<Self> {
         let Some(out) = out else { return Self::unwritten(shapes.result.clone(), self.dtype(), self.device()) };
         if out.shape() != shapes.result.shape() {
@@ -157,7 +158,8 @@ impl Tensor {
         out.check_write(self.dtype(), out.shape()).map(|()| out.alias())
     }
 
-    /// As an operand of a product into `out`: a vector gains the dimension `missing`, and the batches are broadcast.
+    /// Prepares an operand of a product into `out`. It is copied if it may overlap `out`, a vector gains the dimension
+    /// `missing`, and the batches are broadcast to `shape`.
     pub(crate) fn as_matrices(&self, missing: usize, shape: &[usize], out: &Self) -> Result<Self> {
         let copied = self.copy_if_overlapping(out)?;
         let this = copied.as_ref().unwrap_or(self);

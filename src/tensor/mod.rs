@@ -1,4 +1,4 @@
-//! Dense tensors: the handle, what it tells about itself, and copying it.
+//! The public dense `Tensor`: the handle, its accessors and its copies. The submodules add its other methods.
 
 mod create;
 pub(crate) mod digest;
@@ -54,7 +54,7 @@ use crate::{
 /// ```
 #[must_use = "only the calls whose names end in `_`, and `assign`, change a tensor in place"]
 pub struct Tensor {
-    /// Its storage. Every view holds a clone, so their number tells whether any other view is alive.
+    /// The storage. Every view holds a clone, so the number of clones tells whether any other view is alive.
     buffer: Buffer,
     layout: Layout,
     dtype: DType,
@@ -121,7 +121,7 @@ impl Tensor {
         self.with_layout(self.layout.clone())
     }
 
-    /// Without this, `clone` on a reference would compile, and give the same tensor to write to.
+    /// Exists only to warn. Without it, `clone` on a `&Tensor` would silently copy the reference, and not the elements.
     #[doc(hidden)]
     #[deprecated(note = "call `copy` for new storage, or `alias` for another handle")]
     #[allow(clippy::should_implement_trait)]

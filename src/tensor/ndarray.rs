@@ -31,8 +31,8 @@ use crate::{
 impl Tensor {
     /// Copies an array or a view of one to the device.
     ///
-    /// One that is a single run of memory, in any order, travels as that run and keeps its strides. Any other is first
-    /// gathered on the host, and arrives contiguous.
+    /// An array that is a single run of memory, in any order, is uploaded as that run and keeps its strides. Any other
+    /// is first gathered on the host, and arrives contiguous.
     ///
     /// # Errors
     /// [`Limit`](crate::ErrorKind::Limit) for more than [`MAX_RANK`](crate::MAX_RANK) dimensions, or
@@ -54,8 +54,8 @@ impl Tensor {
     /// The elements as a row-major array, read as by [`to_vec`](Self::to_vec).
     ///
     /// # Errors
-    /// [`DType`](crate::ErrorKind::DType) if `T` is not the tensor's dtype, and [`Shape`](crate::ErrorKind::Shape) if `D`
-    /// is not its rank. [`ArrayD`](ndarray::ArrayD) takes any.
+    /// [`DType`](crate::ErrorKind::DType) if `T` is not the tensor's dtype, and [`Shape`](crate::ErrorKind::Shape) if
+    /// `D` is not its rank. [`ArrayD`](ndarray::ArrayD) takes any rank.
     #[track_caller]
     pub fn to_ndarray<T: Element, D: Dimension>(&self) -> Result<Array<T, D>> {
         named("to_ndarray", || {

@@ -1,4 +1,4 @@
-//! Seeded random numbers, made on the device.
+//! The public `Generator`, and the calls that draw seeded random numbers on the device.
 
 use crate::{
     base::{
@@ -50,7 +50,7 @@ impl Generator {
         Self { seed, draws }
     }
 
-    /// What it was made from.
+    /// The seed that the generator was made with.
     pub fn seed(&self) -> u64 {
         self.seed
     }
@@ -60,7 +60,7 @@ impl Generator {
         self.draws
     }
 
-    /// Counts a call as a draw, unless it fails.
+    /// Runs `call` with the next draw, and advances the generator unless the call fails.
     #[track_caller]
     fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Draw) -> Result<T>) -> Result<T> {
         let drawn = named(op, || {
@@ -109,7 +109,8 @@ impl Device {
 }
 
 impl<T> Recording<T> {
-    /// As [`replay`](Self::replay), with the random numbers that the closure would draw from `generator`, which it advances.
+    /// As [`replay`](Self::replay), but with the random numbers that the closure would draw from `generator`. It
+    /// advances the generator as the closure would.
     #[track_caller]
     pub fn replay_with(&mut self, generator: &mut Generator) -> Result<&T> {
         generator.draws = self.replay_drawing(generator.seed, generator.draws)?;
@@ -139,7 +140,7 @@ impl Draw {
     fn normal(&self, index: Expr, dtype: DType) -> Result<Expr> {
         let working = dtype.working();
         let angle = self.unit(index.clone().bit_xor(i64::MIN), if dtype.is_float() { working } else { dtype })?;
-        // Floats are dense near 0, so the tails go out to 9.2 even in f32.
+        // Floats are dense near 0, so the tails reach 9.2 standard deviations even in f32.
         let survival = (self.below(index, 1 << 62) + 1).to_dtype(working) * 0.5f64.powi(62);
         Ok((survival.log() * -2.0).sqrt() * (angle * std::f64::consts::TAU).cos())
     }
@@ -242,8 +243,8 @@ impl Tensor {
     /// Fills this view with integers, uniform from `low` up to but not including `high`.
     ///
     /// # Errors
-    /// [`Argument`](crate::ErrorKind::Argument) if the range is empty or passes the dtype's. Otherwise
-    /// as [`assign`](Self::assign).
+    /// [`Argument`](crate::ErrorKind::Argument) if the range is empty or exceeds the dtype's. Otherwise as
+    /// [`assign`](Self::assign).
     pub fn random_(&self, low: impl Int, high: impl Int, generator: &mut Generator) -> Result<()> {
         generator.draw("random_", |draw| {
             self.assign(draw.integers(self.indices(), low.wide(), high.wide(), self.dtype())?)

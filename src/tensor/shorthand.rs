@@ -1,4 +1,4 @@
-//! Everyday calls that are a few other calls, and so have their bits.
+//! Public convenience calls that are composed of a few other calls, and so give the same bits as those.
 
 use super::Tensor;
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     tensor::expr::Expr,
 };
 
-/// Shorthands for other calls, whose errors they have too.
+/// Shorthands for other calls. They fail in the same ways as those calls.
 ///
 /// ```
 /// use lockstride::{DType, Device, Tensor};
@@ -57,7 +57,7 @@ impl Tensor {
         })
     }
 
-    /// Views of `size` slices of `dim` each. The last may have fewer.
+    /// Splits `dim` into views of `size` indices each. The last may have fewer.
     pub fn split(&self, size: impl Int, dim: impl Int) -> Result<Vec<Self>> {
         named("split", || {
             let (size, whole) = (size.wide(), self.size(dim)?);
@@ -139,7 +139,7 @@ impl Expr {
 
     /// The lazy form of [`Tensor::isinf`].
     pub fn isinf(self) -> Self {
-        // An integer could not be compared with infinity.
+        // `x * 0` is NaN only for an infinity or a NaN. A comparison with infinity would fail for integer dtypes.
         self.clone().apply(Func::Mul, [0.into()]).isnan().logical_and(self.isnan().logical_not())
     }
 }

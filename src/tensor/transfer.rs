@@ -1,4 +1,4 @@
-//! Moving elements between devices, and to and from the host.
+//! The public calls that move elements between devices, and to and from the host.
 
 use std::ops::Range;
 
@@ -18,10 +18,11 @@ use crate::{
     runtime::Device,
 };
 
-/// Transfers. They take any layout, and move no more than its elements, and those of an expanded view once.
+/// Transfers. They take any layout, and move no more elements than the view has. The repeated elements of an expanded
+/// view move only once.
 ///
-/// What is not one packed run is gathered or scattered on its device, which [counts as a copy](crate::copies).
-/// Reading waits for the device. It is an error if `T` is not the tensor's dtype.
+/// A view that is not one packed run of memory is gathered or scattered on its device, which
+/// [counts as a copy](crate::copies). Reading waits for the device. It is an error if `T` is not the tensor's dtype.
 impl Tensor {
     /// The elements in row-major order.
     #[track_caller]
@@ -70,7 +71,7 @@ impl Tensor {
         if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
             return self.copy_as(packed, Reason::Transfer)?.read(out).await;
         }
-        // Elements that repeat travel once.
+        // The view repeats elements, so download a compact form and expand it on the host.
         let compact = self.compact()?;
         copies::make_async(Reason::Transfer, T::DTYPE, [&compact.layout, &packed], async {
             let (mut run, layout) = (T::zeroed(compact.layout.span().len())?, compact.layout.rebased());
@@ -162,7 +163,8 @@ impl Tensor {
         T::fill(out, |bytes| self.device().read(&self.buffer, self.bytes().start, bytes))
     }
 
-    /// The same values in a view whose [`bytes`](Self::bytes) are no more than its elements need.
+    /// The same values in a view that spans no more positions than it has distinct elements. It gathers them if need
+    /// be.
     fn compact(&self) -> Result<Self> {
         let distinct = self.layout.unexpanded();
         if distinct.span().len() <= distinct.numel() {
@@ -172,7 +174,7 @@ impl Tensor {
         self.with_layout(distinct).copy_as(dense, Reason::Transfer)?.expand(self.shape())
     }
 
-    /// Whether bytes that lie as in `layout` can be written straight to this view, which does not overlap itself.
+    /// Whether bytes laid out as `layout` can be written straight to this view, which must not overlap itself.
     fn can_receive(&self, layout: &Layout) -> bool {
         let Range { start, end } = self.bytes();
         let is_whole_words = start.is_multiple_of(WORD) && (end.is_multiple_of(WORD) || end == self.buffer.bytes());
@@ -181,7 +183,7 @@ impl Tensor {
         self.numel() == 0 || (is_whole_words && is_alike)
     }
 
-    /// Writes the tensor that `arrive` puts on this device with `layout`.
+    /// Calls `arrive` to put a temporary with `layout` on this device, and copies that temporary into this view.
     fn scatter(&self, layout: &Layout, arrive: impl FnOnce() -> Result<Self>) -> Result<()> {
         copies::make(Reason::Transfer, self.dtype(), [layout, &self.layout], || self.assign(arrive()?))
     }
@@ -192,7 +194,7 @@ impl Tensor {
         self.send(&sent).map(|()| sent)
     }
 
-    /// Moves this view's bytes over those of `other`.
+    /// Copies this view's bytes over those of `other`, which is on another device.
     fn send(&self, other: &Self) -> Result<()> {
         self.device().send(&self.buffer, self.bytes(), other.device(), &other.buffer, other.bytes().start)
     }

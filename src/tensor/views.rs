@@ -1,4 +1,4 @@
-//! Other ways to look at the same storage.
+//! The public view calls. Each gives the same storage another layout, which `base::layout` computes.
 
 use super::Tensor;
 use crate::{

@@ -1,4 +1,4 @@
-//! One allocation for tensors of changing shape.
+//! The public `Workspace`: one allocation that serves tensors of changing shape.
 
 use std::fmt;
 
@@ -43,11 +43,11 @@ impl Workspace {
 
     /// A contiguous tensor over the first elements, of any rank. They hold what was last written to them.
     ///
-    /// Work that is queued on the tensor before runs first, and does not keep that tensor alive.
+    /// Work that is still queued on the previous tensor runs first, and does not keep that tensor alive.
     ///
     /// # Errors
     /// [`Limit`](crate::ErrorKind::Limit) if `shape` holds more than the [`capacity`](Self::capacity).
-    /// [`InUse`](crate::ErrorKind::InUse) while the tensor before, a view of it, or an [`Expr`](crate::Expr) or a
+    /// [`InUse`](crate::ErrorKind::InUse) while the previous tensor, a view of it, or an [`Expr`](crate::Expr) or a
     /// [`Recording`](crate::Recording) that uses it is alive.
     pub fn take(&mut self, shape: impl Ints) -> Result<Tensor> {
         named("Workspace::take", || {

@@ -1,4 +1,4 @@
-//! Writing through a view.
+//! The public calls that write through a view, with their checks for overlap.
 
 use super::Tensor;
 use crate::{
@@ -28,8 +28,9 @@ macro_rules! updates {
 
 /// Writes. They go through any view, show in every view of the storage, and are atomic to other threads.
 ///
-/// The source broadcasts to this tensor's shape and must have its dtype. If it overlaps this tensor, the
-/// result is as if it had been copied first, and it is, unless each element is read just where it is written.
+/// The source broadcasts to this tensor's shape and must have its dtype. If it overlaps this tensor, the result is as
+/// if it had been copied first. That copy is really made, unless each element is read only at the index where it is
+/// written.
 ///
 /// A tensor in which two indices share an element, as after `expand`, gives an
 /// [`Overlap`](crate::ErrorKind::Overlap) error, except from `fill_`. A refused write changes nothing.
@@ -80,7 +81,7 @@ impl Tensor {
         distinct.copy_as(distinct.layout.to_dense(), Reason::Overlap)?.expand(self.shape()).map(Some)
     }
 
-    /// Whether values of this dtype and shape can be written.
+    /// Fails unless values of this dtype and shape can be written to this view.
     pub(crate) fn check_write(&self, dtype: DType, shape: &[usize]) -> Result<()> {
         if dtype != self.dtype() {
             bail!(DType, "the source is {dtype} and the destination {}; cast the source with `to_dtype`", self.dtype());
@@ -122,7 +123,7 @@ impl Tensor {
             if self.numel() == 0 {
                 return self.assign(value);
             }
-            // Through a view that does not overlap itself, so that no two threads write one element.
+            // Write through a view that does not overlap itself, so that no two threads write one element.
             match self.layout.untangled()? {
                 (layout, None) => self.with_layout(layout).assign(value),
                 (layout, Some(mask)) => {

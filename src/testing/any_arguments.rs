@@ -1,4 +1,5 @@
-//! Seeded programs of public calls with arbitrary arguments. None may panic, and a refused one changes nothing.
+//! Fuzzes the public API with seeded programs of calls with arbitrary arguments. No call may panic, and a refused one
+//! must change nothing.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -14,7 +15,8 @@ use crate::{
     },
 };
 
-/// Work on a tensor between these sizes would be valid and long. Work on a larger one must be refused quickly.
+/// Tensors with a size between these two are not kept, since work on them would be valid but slow. Work on a larger one
+/// must be refused quickly.
 const SMALL: usize = 2000;
 const ABSURD: usize = 1 << 44;
 
@@ -62,7 +64,7 @@ impl Pool {
         if self.flag() { self.pick(DType::ALL) } else { self.pick(&[DType::I64, DType::F32]) }
     }
 
-    /// Often the newest, so that calls build on each other and their operands agree.
+    /// Picks a dense tensor: often the newest, so that calls build on each other and their operands agree.
     fn x(&mut self) -> Tensor {
         let age = if self.flag() { 0 } else { self.random.below(self.dense.len()) };
         self.dense[self.dense.len() - 1 - age].alias()
@@ -101,7 +103,7 @@ impl Pool {
         LoadOptions::new().dtype(self.dtype()).load(path, &self.device).map(drop)
     }
 
-    /// The parts and the shape of a sparse tensor, some of them replaced.
+    /// The compressed parts and the shape of a sparse tensor, with some of them replaced at random.
     fn compressed(&mut self, form: fn(&SparseTensor) -> Result<Compressed>) -> Result<([Tensor; 3], Vec<i64>)> {
         let sparse = self.s();
         let Compressed { pointers, indices, values } = form(&sparse)?;
@@ -118,7 +120,7 @@ impl Pool {
         MtxOptions::new().symmetry(symmetry).pattern(self.flag())
     }
 
-    /// For calls that take as long as their tensor is large, and need no memory.
+    /// Picks a small tensor, for calls whose time grows with its size and that the memory limit would not stop.
     fn small(&mut self) -> Tensor {
         std::iter::repeat_with(|| self.x()).find(|x| x.numel() <= SMALL).unwrap()
     }
@@ -311,7 +313,7 @@ const CALLS: &[Call] = &calls! { |p|
     Kernel::builder(p.pick(&["", "k", "é"])).output("y", p.dtype(), p.int() as usize).workgroup(p.ints()).wgsl("").build().map(drop);
 };
 
-/// How often each call succeeded.
+/// Runs one program, and returns how often each call succeeded.
 fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
     let first = |(dtype, shape): (DType, &[usize])| Tensor::arange(4, dtype, device)?.view(shape);
     let dense = [(DType::F32, &[1, 2, 2][..]), (DType::I64, &[2, 2]), (DType::F32, &[2, 2])].map(first);
@@ -336,7 +338,7 @@ fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
     Ok(successes)
 }
 
-/// `LOCKSTRIDE_PROGRAMS` sets how many run on each device.
+/// `LOCKSTRIDE_PROGRAMS` sets how many programs run on each device.
 #[test]
 fn no_call_panics() {
     let programs = std::env::var("LOCKSTRIDE_PROGRAMS").map_or(150, |count| count.parse().unwrap());

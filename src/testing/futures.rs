@@ -1,4 +1,4 @@
-//! The future of an op that waits gives the bits of its blocking form, and yields where that one blocks.
+//! Tests that the future of a waiting op gives the same bits as its blocking form, and yields where that form blocks.
 
 use std::{
     pin::pin,

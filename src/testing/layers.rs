@@ -1,8 +1,8 @@
-//! Imports point down the layers of `docs/architecture.md`, and never up.
+//! Tests that imports point down the layers of `docs/architecture.md`, and never up.
 
 use std::{fs, path::Path};
 
-/// From the bottom. A layer may use those before it.
+/// The layers, from the bottom. A layer may use those before it.
 const LAYERS: [&str; 12] = [
     "base",
     "observe",
@@ -41,7 +41,7 @@ fn imports(source: &str) -> Vec<String> {
     found
 }
 
-/// Each import under `folder` that leads to none of the `allowed` layers.
+/// Adds to `found` each import under `folder` that leads to none of the `allowed` layers.
 fn strays(folder: &Path, allowed: &[&str], found: &mut Vec<String>) {
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         if path.file_stem().is_some_and(|stem| stem == "tests") {

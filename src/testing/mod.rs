@@ -1,4 +1,4 @@
-//! What exists only in test builds: the seam through which tests plant faults, and the tests that span all layers.
+//! Code for test builds only: the seam through which tests plant faults, and the tests that span all layers.
 
 mod any_arguments;
 #[allow(dead_code, reason = "the API tests use the rest")]

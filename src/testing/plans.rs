@@ -1,4 +1,4 @@
-//! The planner's choices, and a sample of its kernels for the checks on compiled code.
+//! Tests the planner's choices, and collects a sample of its kernels for the backends' checks on compiled code.
 
 use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
@@ -29,7 +29,7 @@ pub(crate) const ROOMY: Limits = Limits {
     budget: Cost { steps: 512, inlined_steps: 8000 },
 };
 
-/// Has work planned as for a GPU backend, checks and notes each plan, and lets a host executor do the work.
+/// A mock kernel executor. It checks and logs each plan, and lets a host executor do the work.
 struct Watched {
     inner: Box<dyn HostExecutor>,
     limits: Limits,
@@ -138,7 +138,7 @@ fn watch(inner: Executor, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
     (device, log)
 }
 
-/// What `work` would launch and allocate within `limits`, given `len` elements. The CPU does the work.
+/// Logs what `work` launches and allocates within `limits`, given a vector of `len` elements. The CPU does the work.
 fn planned<T>(limits: Limits, dtype: DType, len: usize, work: impl FnOnce(Tensor) -> Result<T>) -> Result<Log> {
     let (device, log) = watch(backends::open(Backend::Cpu, 0)?, limits);
     let flat = Tensor::arange(len, dtype, &device)?;
@@ -151,7 +151,8 @@ fn families(log: &Log) -> Vec<&str> {
     log.kernels.iter().map(|kernel| kernel.family()).collect()
 }
 
-/// Tight limits make small tensors split, and both shapes of kernel run whatever the device is.
+/// Limits so tight that small tensors are split: once with the kernels for GPUs, and once with those for software
+/// drivers.
 fn tight_limits() -> [Limits; 2] {
     [true, false].map(|gpu_shaped| Limits { window_bytes: 1 << 16, groups: 3, gpu_shaped, ..ROOMY })
 }
@@ -238,7 +239,7 @@ fn a_new_size_or_scalar_is_the_same_kernel() {
 
 #[test]
 fn a_plan_serves_every_op_that_differs_only_in_buffers_and_numbers() {
-    /// For each op, the first that had its plan.
+    /// For each op, the index of the first op that had the same plan.
     fn firsts(work: impl FnOnce(Tensor) -> Result<()>) -> Vec<usize> {
         let plans = planned(ROOMY, DType::F32, 64, work).unwrap().plans;
         plans.iter().map(|plan| plans.iter().position(|first| first == plan).unwrap()).collect()

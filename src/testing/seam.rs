@@ -1,5 +1,6 @@
-//! The hooks that the `seam!` macro calls. Through them a test plants a fault in a plan, in a kernel's source or in the CPU's
-//! pool, and sees which of the CPU's paths a case takes. Each acts on one thread, so other tests never meet it.
+//! The hooks that the `seam!` macro calls. Through them a test plants a fault in a plan, in a kernel's source or in the
+//! CPU's pool, and sees which of the CPU's paths a case takes. Each hook is thread-local, so other tests are
+//! unaffected.
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,13 +21,13 @@ use crate::{
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "the tests of wgpu plant most of them"))]
 pub(crate) enum Fault {
-    /// The first source starts at its window, wherever its view does.
+    /// The first source is read from the start of its window, whatever its view's offset.
     IgnoredOffset,
-    /// Its strides along the outputs and along the terms are exchanged.
+    /// The first source's strides along the outputs and along the terms are swapped.
     SwappedStrides,
-    /// It is loaded in packs whenever its first row is aligned.
+    /// The first source is loaded in packs whenever its first row is aligned.
     FirstRowProvesAlignment,
-    /// Its positions count from its buffer, and not from its window.
+    /// The first source's positions count from its buffer instead of its window.
     AbsolutePositions,
     LastTaskLostOnThreeThreads,
     /// The first text is replaced by the second, in every kernel that is compiled.
@@ -58,7 +59,7 @@ pub(crate) fn path(path: impl Display) {
     let _ = PATHS.try_with(|paths| paths.borrow_mut().as_mut().map(|paths| paths.insert(path.to_string())));
 }
 
-/// A hook: a pool of so many threads is about to share so many tasks.
+/// A hook: a pool of `threads` threads is about to share `tasks` tasks.
 pub(crate) fn tasks(tasks: &mut usize, threads: usize) {
     *tasks -= usize::from(matches!(PLANTED.get(), Some(Fault::LastTaskLostOnThreeThreads)) && threads == 3);
 }

@@ -1,4 +1,5 @@
-//! Work that, under tight limits, takes every kind of kernel and every primitive.
+//! A workload that reaches every kind of kernel and every primitive under tight limits. The checks on compiled code
+//! take their kernels from it.
 
 use crate::{
     DType, Device, Expr, Generator, MatmulOptions, Result, SparseTensor, Tensor, base::numerics::PHILOX_VECTORS,
@@ -81,7 +82,7 @@ fn every_primitive(x: &Tensor, y: &Tensor) -> Expr {
         .where_cond(value, x.expr().sign() + y.expr().to_dtype(other).to_dtype(dtype))
 }
 
-/// Checks the published answers on the device: a range of 2^64 - 1 gives their high half, less a borrow.
+/// Checks Philox's published answers on the device. A range of 2^64 - 1 gives their high half, less a borrow.
 pub(crate) fn philox_vectors(device: &Device) -> Result<()> {
     let column = |word: fn(&_) -> [u32; 2]| {
         Tensor::from_slice(&PHILOX_VECTORS.each_ref().map(|vector| bytemuck::cast::<_, i64>(word(vector))), 3, device)

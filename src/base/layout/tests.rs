@@ -1,4 +1,4 @@
-//! Each rule is checked against the positions of the elements, found one by one.
+//! Property tests of layouts. Each rule is checked against the elements' positions, enumerated by brute force.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,5 @@
-//! The lines of a text file, one at a time, so that a small gzip file cannot fill memory with text.
+//! Streams the lines of a text file for the Matrix Market reader, unpacking gzip and UTF-16. It holds one line at a
+//! time, so a small gzip file cannot fill memory with text.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -9,19 +10,19 @@ use crate::{
     io::stream::{Source, unreadable},
 };
 
-/// The format's own limit is 1,024. A comment may be of any length.
+/// The longest line accepted, in bytes. The format's own limit is 1,024. A comment may be of any length.
 const MAX_LINE: usize = 1 << 16;
 
-/// The most bytes that deflate can pack into one.
+/// Deflate's highest compression ratio.
 const MAX_RATIO: u64 = 1032;
 
 pub(super) struct Lines {
     reader: Box<dyn BufRead>,
-    /// The current line, without its end.
+    /// The current line, without its line ending.
     bytes: Vec<u8>,
     after_return: bool,
     read: usize,
-    /// The line that an error is about: the last that had any text.
+    /// The line number that errors report: that of the last line that was not blank.
     pub number: usize,
     /// The most bytes that the text can have.
     pub max_len: u64,
@@ -30,7 +31,7 @@ pub(super) struct Lines {
 impl Lines {
     pub(super) fn new(source: Source) -> Result<Self> {
         let (mut reader, mut max_len): (Box<dyn BufRead>, _) = (Box::new(source.reader), source.left);
-        // The name is no guide: browsers unpack a download and leave its `.gz`.
+        // Detect gzip by its magic bytes, since browsers may unpack a download and keep `.gz` in its name.
         if reader.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]) {
             reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
             max_len = max_len.saturating_mul(MAX_RATIO);
@@ -108,7 +109,7 @@ impl Lines {
     }
 }
 
-/// What Windows tools write, with `?` for all that is not ASCII.
+/// A reader that turns UTF-16, which Windows tools write, into ASCII. Other characters become `?`.
 struct Utf16 {
     reader: Box<dyn BufRead>,
     unit: fn([u8; 2]) -> u16,

@@ -1,4 +1,4 @@
-//! The Matrix Market format.
+//! The Matrix Market format: its symmetries, which the reader and the writer share.
 
 mod lines;
 mod read;
@@ -12,12 +12,12 @@ use crate::base::literal::Literal;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Symmetry {
-    /// None.
+    /// No entry is left out.
     #[default]
     General,
-    /// Those above the diagonal, since the matrix equals its transpose.
+    /// The entries above the diagonal, since the matrix equals its transpose.
     Symmetric,
-    /// The diagonal and those above it, since the matrix is the negative of its transpose.
+    /// The entries on and above the diagonal, since the matrix is the negative of its transpose.
     SkewSymmetric,
 }
 
@@ -30,7 +30,7 @@ impl Symmetry {
         }
     }
 
-    /// The first row of a column that a file holds.
+    /// The first row that a file stores of this column.
     fn top(self, column: usize) -> usize {
         match self {
             Self::General => 0,
@@ -41,18 +41,18 @@ impl Symmetry {
 
     /// The row and the column of each value of a file in array format.
     fn places(self, rows: usize, columns: usize) -> impl Iterator<Item = (usize, usize)> {
-        // An empty matrix can have more columns than there is time to count.
+        // A matrix with no rows can claim a huge number of columns, so do not loop over them.
         let columns = if rows == 0 { 0 } else { columns };
         (0..columns).flat_map(move |column| (self.top(column)..rows).map(move |row| (row, column)))
     }
 
-    /// The value across the diagonal from `value`.
+    /// The value at the transposed position, or `None` if there is no symmetry.
     fn mirror(self, value: Literal) -> Option<Literal> {
         match (self, value) {
             (Self::General, _) => None,
             (Self::Symmetric, _) => Some(value),
             (Self::SkewSymmetric, Literal::Integer(value)) => Some(Literal::Integer(-value)),
-            // An array lists its zeros too, and the matrix that it came from had no -0 across from them.
+            // The array format lists zeros too. Mirror them as +0, since the original matrix had no -0 there.
             (Self::SkewSymmetric, Literal::Float(0.0)) => Some(Literal::Float(0.0)),
             (Self::SkewSymmetric, Literal::Float(value)) => Some(Literal::Float(-value)),
         }

@@ -1,4 +1,4 @@
-//! Reads Matrix Market files.
+//! Reads Matrix Market files, for `io::load`.
 
 use std::collections::HashSet;
 
@@ -72,9 +72,10 @@ struct Header {
     field: Field,
     symmetry: Symmetry,
     shape: PerDim<usize>,
-    /// The number of lines that follow.
+    /// The number of data lines that follow the header.
     count: u64,
-    /// What the values become as they are read, so that one that does not fit is blamed on its line.
+    /// The dtype that values are converted to as they are read, so that the error for one that does not fit has its
+    /// line.
     dtype: DType,
 }
 
@@ -110,7 +111,7 @@ impl Header {
         match self.field {
             Field::Pattern => Ok(Literal::Integer(1)),
             Field::Integer => integer().map_err(|_| not_a(word, "whole number that fits i64")),
-            // On its way through f64, a number could lose its last digits, or become whole.
+            // Parse the digits exactly: going through f64 could lose the last ones, or round a fraction to an integer.
             Field::Real if !self.dtype.is_float() => match (real(word)?, whole(word)) {
                 (_, Some(whole)) => Ok(Literal::Integer(whole)),
                 (_, None) => bail!(DType, "{} cannot hold {} exactly", self.dtype, quoted(word)),
@@ -120,7 +121,7 @@ impl Header {
     }
 }
 
-/// Whether the file has coordinates, its field and its symmetry.
+/// Parses the first line. Returns whether the format is `coordinate`, the field and the symmetry.
 fn banner(line: &str) -> Result<(bool, Field, Symmetry)> {
     let lower = line.to_ascii_lowercase();
     let words: Vec<_> = lower.split_whitespace().collect();
@@ -154,7 +155,7 @@ fn banner(line: &str) -> Result<(bool, Field, Symmetry)> {
     Ok((coordinate, field, symmetry))
 }
 
-/// What has been read so far. It grows with the lines, whatever the sizes promised.
+/// The entries read so far. Memory grows with the lines that are read, not with the sizes that the header claims.
 #[derive(Default)]
 struct Entries {
     rows: Vec<i64>,
@@ -162,7 +163,7 @@ struct Entries {
     values: Vec<u8>,
     /// Whether the file's first entry off the diagonal was below it.
     lower: Option<bool>,
-    /// The places that the file lists off the diagonal. It is empty while they are all on one side.
+    /// The off-diagonal coordinates that the file has listed. It stays empty while they are all in one triangle.
     listed: HashSet<(i64, i64)>,
 }
 
@@ -193,7 +194,7 @@ impl Entries {
         Ok(())
     }
 
-    /// A whole matrix under a banner with symmetry would come out doubled.
+    /// Refuses an entry whose mirror image is listed too. A full matrix under a symmetric banner would load doubled.
     fn check_unmirrored(&mut self, row: i64, column: i64) -> Result<()> {
         let is_first = self.listed.is_empty();
         if is_first && *self.lower.get_or_insert(row > column) == (row > column) {
@@ -224,7 +225,7 @@ impl Entries {
     }
 }
 
-/// The column-major matrix that has these pairs of a value and its mirror image.
+/// Builds the full column-major matrix from pairs of a value and its mirror image.
 fn unfold(pairs: &[u8], header: &Header) -> Result<Vec<u8>> {
     let (side, size) = (header.shape[0], header.dtype.size());
     let mut matrix = host::zeroed(side * side * size)?;
@@ -235,7 +236,8 @@ fn unfold(pairs: &[u8], header: &Header) -> Result<Vec<u8>> {
     Ok(matrix)
 }
 
-/// One word per name, and no more: a spare word may be a decimal comma's other half, or an imaginary part.
+/// Splits a line into exactly one word per name. An extra word is an error, since it may be the other half of a number
+/// with a decimal comma, or an imaginary part.
 fn fields<'a>(line: &'a str, names: &[&str]) -> Result<[&'a str; 3]> {
     let mut words = line.split_whitespace();
     let found = std::array::from_fn(|at| if at < names.len() { words.next().unwrap_or_default() } else { "" });

@@ -1,4 +1,4 @@
-//! Writes Matrix Market files.
+//! The public functions that write Matrix Market files.
 
 use std::{
     io::{self, BufWriter, Write},
@@ -55,7 +55,7 @@ impl MtxOptions {
         self
     }
 
-    /// Writes the places of a sparse matrix's entries, stored zeros too, without values. They load as ones.
+    /// Writes only the coordinates of a sparse matrix's entries, including stored zeros. The entries load as ones.
     #[must_use]
     pub fn pattern(mut self, pattern: bool) -> Self {
         self.pattern = pattern;
@@ -204,8 +204,8 @@ fn element(bytes: &[u8], dtype: DType, at: usize) -> Literal {
     Stored::Own(dtype).value(&bytes[at * dtype.size()..][..dtype.size()])
 }
 
-/// Every float is written as the f64 that it equals. The shortest digits of an f32 would be another number to
-/// a reader that parses f64, and one of them even rounds to another f32.
+/// Writes a value and ends the line. Every float is written as the f64 that it equals: the shortest digits of an f32
+/// would be a different number to a reader that parses f64, and in one case even round to a different f32.
 fn end_line(out: &mut dyn Write, value: Literal) -> io::Result<()> {
     match value {
         Literal::Float(value) if value.is_nan() => {

@@ -1,4 +1,5 @@
-//! Steps on the bits of integers, for the library's own use.
+//! Bitwise expression steps and division by a constant. They are private, and serve ops such as sorting and random
+//! numbers.
 
 use super::Expr;
 use crate::{base::dtype::DType, ir::Func};
@@ -12,7 +13,7 @@ impl Expr {
         self.apply(Func::BitXor, [other.into()])
     }
 
-    /// Zeros come in.
+    /// A logical shift, which fills with zeros.
     pub(crate) fn shift_right(self, count: u32) -> Self {
         self.apply(Func::ShiftRight, [count.into()])
     }

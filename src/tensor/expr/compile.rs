@@ -1,4 +1,5 @@
-//! Checks an expression, turns it into a function of its tensors, and runs that function in as many kernels as it needs.
+//! Checks an expression, turns it into a function of its tensors, and runs that function in as many kernels as it
+//! needs. `eval`, `assign` and the reductions call it.
 
 use std::sync::Arc;
 
@@ -23,25 +24,26 @@ use crate::{
     tensor::Tensor,
 };
 
-/// A view is recognised among this many of the latest inputs, which keeps the search linear. An older one is read again.
+/// How many of the latest inputs are searched for a repeated view. The bound keeps compilation linear, and an older
+/// view is simply read again.
 const RECENT_INPUTS: usize = 64;
 
-/// Tensors and positions.
+/// The tensors and positions that a function reads.
 type Inputs = SmallVec<[Expr; MAX_SOURCES]>;
 
 pub(crate) struct Compiled {
     pub function: Function,
     inputs: Inputs,
-    /// What the inputs broadcast to.
+    /// The shape that the inputs broadcast to.
     pub shape: PerDim<usize>,
     /// `None` for a part of a larger function, which is known to fit one kernel.
     lowered: Option<Arc<Lowered>>,
 }
 
 impl Expr {
-    /// `dtype` is that of the result, if the expression is a bare number.
+    /// Checks and lowers the expression. If it is a bare number, `dtype` is the dtype that it takes.
     pub(crate) fn compile(&self, dtype: Option<DType>) -> Result<Compiled> {
-        // Each step has its term, and each input its step.
+        // `terms` has the term of each step in `signature`, and `input_steps` has the step of each input.
         let (mut signature, mut terms) = (SmallVec::<[Step; 16]>::new(), SmallVec::<[&Term; 16]>::new());
         let (mut inputs, mut input_steps) = (Inputs::new(), SmallVec::<[u32; 8]>::new());
         let result = self.fold(|expr, operands: &[u32]| {
@@ -102,7 +104,7 @@ impl Expr {
         storage(self) == storage(other) && self.input_layout() == other.input_layout()
     }
 
-    /// An input with one index of each dimension that repeats its elements.
+    /// This input, with each expanded dimension cut to size 1.
     fn unexpanded_input(&self) -> Self {
         let layout = self.input_layout().unexpanded();
         match self.as_tensor() {
@@ -132,7 +134,7 @@ impl Compiled {
         self.inputs.iter().filter_map(Expr::as_tensor)
     }
 
-    /// Reads another tensor, which broadcasts to the same values, wherever `replacement` gives one.
+    /// Replaces each input tensor for which `replacement` returns another. That one must broadcast to the same values.
     pub(crate) fn replace(&mut self, replacement: impl Fn(&Tensor) -> Result<Option<Tensor>>) -> Result<()> {
         for input in &mut self.inputs {
             if let Some(tensor) = input.as_tensor()
@@ -158,7 +160,7 @@ impl Compiled {
         }
     }
 
-    /// Gives `run` the values, broadcast to a `shape` that has elements.
+    /// Calls `run` with the function and its sources, broadcast to `shape`, which must not be empty.
     ///
     /// A function that is too large for one kernel on `device` is split. Its earlier parts go to temporaries first, so all
     /// of them read their sources before `run` can write anything.
@@ -187,7 +189,8 @@ impl Compiled {
         run(Elementwise::new(&self.function, &sources, shape))
     }
 
-    /// Evaluates all parts but the last, each in the least shape that holds its distinct values, and gives the last.
+    /// Evaluates all parts but the last, each in the smallest shape that holds its distinct values. Returns the last
+    /// part.
     fn last_part(&self, parts: &[Part], device: &Device) -> Result<Self> {
         let mut results: Vec<Option<Expr>> = Vec::new();
         loop {

@@ -1,4 +1,5 @@
-//! The terms of an expression. Clones share their terms, so an expression is a graph with no cycles, of any depth.
+//! The terms (nodes) of an expression, and their traversal. Clones share their terms, so an expression is a directed
+//! acyclic graph of any depth.
 //!
 //! Nothing here recurses, so no depth overflows the stack.
 
@@ -18,11 +19,11 @@ pub(super) enum Term {
     Tensor(Tensor),
     /// Each element's position in this layout, as an i64.
     Position(Layout),
-    /// A Rust number, which takes the dtype of what it meets.
+    /// A Rust number, which takes the dtype of the operands that it is combined with.
     Literal(Literal),
-    /// Likewise, but its value is read when the expression runs, and again in each replay.
+    /// Like a literal, but its value is read when the expression runs, and again in each replay.
     Variable(Variable),
-    /// Exactly these bits.
+    /// A constant with exactly these bits and this dtype.
     Element(u64, DType),
     /// The input of a function that is applied to each result of a reduction.
     Argument(DType),
@@ -30,7 +31,8 @@ pub(super) enum Term {
 }
 
 impl Drop for Term {
-    /// Takes the operands out of each term that dies with this one, so that none of them has any to drop.
+    /// Drops the operands in a loop, since recursion could overflow the stack. Each term that dies with this one is
+    /// emptied first.
     fn drop(&mut self) {
         let Self::Apply(_, operands) = self else { return };
         while let Some(Expr(operand)) = operands.pop() {
@@ -64,17 +66,19 @@ impl Expr {
         &self.0
     }
 
-    /// The address of a term that may be reached along several paths. A tensor or a position is known by its layout.
+    /// The term's address, if it may be reached along several paths. Inputs get `None`, since they are matched by their
+    /// storage and layout.
     fn shared_address(&self) -> Option<usize> {
         let is_input = matches!(self.term(), Term::Tensor(_) | Term::Position(_));
         (!is_input && Arc::strong_count(&self.0) > 1).then(|| Arc::as_ptr(&self.0).addr())
     }
 
-    /// Calls `visit` with each term and what it gave for that term's operands, and gives what it gives for the whole.
+    /// Folds the graph bottom-up: calls `visit` with each term and the values of its operands, and returns the root's
+    /// value.
     ///
     /// Operands come before their users, from left to right. A shared term is visited once, unless it is an input.
     pub(super) fn fold<'a, T: Clone>(&'a self, mut visit: impl FnMut(&'a Self, &[T]) -> Result<T>) -> Result<T> {
-        // The terms on the way down, each with its next operand, and the values of the operands before that.
+        // `path` has the current term's ancestors, each with its next operand. `values` has their finished operands.
         let (mut path, mut values) = (SmallVec::<[_; 16]>::new(), SmallVec::<[T; 16]>::new());
         let (mut shared, mut current) = (HashMap::<usize, T>::default(), (self, 0));
         loop {

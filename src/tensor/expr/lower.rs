@@ -1,4 +1,4 @@
-//! Turns the structure of an expression into a program of the IR, and keeps that program for the next such expression.
+//! Lowers the structure of an expression to a program of the IR, for `compile`. Programs are cached by that structure.
 
 use std::sync::{Arc, LazyLock};
 
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// The most steps in all kept signatures. Each takes about 200 bytes, with its share of the program.
+/// The most steps in all cached signatures. Each takes about 200 bytes, with its share of the program.
 const MOST_CACHED_STEPS: usize = 1 << 16;
 
 /// One term of an expression, without its tensor or its number. A list of steps is a *signature*, which decides the program.
@@ -25,9 +25,9 @@ const MOST_CACHED_STEPS: usize = 1 << 16;
 pub(super) enum Step {
     /// The next input of the program: a tensor, a position or an argument.
     Input(DType),
-    /// A number with this dtype, or one that takes the dtype of what it meets.
+    /// A number with this dtype. With `None`, it takes the dtype of the operands that it is combined with.
     Number(Option<DType>),
-    /// A function of so many earlier steps.
+    /// A function, the number of its operands, and their steps.
     Apply(Func, u8, [u32; 4]),
     /// The step that is the result, and its dtype if it is a number that has none.
     Result(u32, Option<DType>),
@@ -35,10 +35,11 @@ pub(super) enum Step {
 
 pub(super) struct Lowered {
     pub program: Arc<Program>,
-    /// For each scalar of the program, the step of its number and the dtype that this takes.
+    /// For each scalar of the program, the step that supplies its number, and the dtype that the number is converted
+    /// to.
     pub scalars: Vec<(usize, DType)>,
     size: Size,
-    /// Its parts, for each budget that it passes. Each kind of device has one budget.
+    /// The program's parts, cached for each budget that it exceeds. Each kind of device has one budget.
     splits: Mutex<Vec<(Cost, Arc<[Part]>)>>,
 }
 
@@ -56,7 +57,7 @@ impl Lowered {
         Ok(lowered)
     }
 
-    /// Its parts, unless it fits one kernel.
+    /// The parts that the program is split into, or `None` if it fits one kernel.
     pub(super) fn parts(&self, budget: Cost) -> Option<Arc<[Part]>> {
         if self.size.fits(budget) {
             return None;
@@ -70,10 +71,10 @@ impl Lowered {
     }
 }
 
-/// What a step has become.
+/// What a step was lowered to.
 enum Value {
     Node(usize),
-    /// A number with no dtype of its own, and its node for each dtype that it has met.
+    /// A number with no dtype of its own, with one node for each dtype that it has been used as.
     Loose(Vec<usize>),
 }
 

@@ -1,7 +1,7 @@
 //! Lazy elementwise expressions, and the reductions that they feed. Every elementwise op of a tensor is one of these.
 //!
-//! An expression is a `graph` of terms. To run it, `compile` lists the terms, `lower` turns that list into a program of the
-//! IR or finds the one that it has kept, and the device gets one op for each part of that program.
+//! An expression is a `graph` of terms. To run it, `compile` lists the terms, `lower` turns that list into a program of
+//! the IR or finds it in its cache, and the device gets one op for each part of that program.
 
 mod bits;
 mod compile;
@@ -55,9 +55,8 @@ use crate::{
 /// # Ok::<(), lockstride::Error>(())
 /// ```
 ///
-/// Tensors broadcast, must share one dtype where they meet, and are read when the expression runs. A
-/// Rust number takes the dtype of what it meets, and is an error if an integer dtype cannot hold it
-/// exactly.
+/// Tensors broadcast, must have one dtype where they are combined, and are read when the expression runs. A Rust number
+/// takes the dtype of the other operand, and is an error if an integer dtype cannot hold it exactly.
 ///
 /// An expression may have any size, and a clone shares its terms, so a part that is used twice is computed once. One that
 /// is too large for a kernel, such as one that reads over 6 different views, runs as several, with temporaries between them
@@ -81,7 +80,7 @@ impl Expr {
         })
     }
 
-    /// The lazy form of [`Tensor::to_dtype`]. On a Rust number, it only says which dtype that takes.
+    /// The lazy form of [`Tensor::to_dtype`]. On a Rust number, it only fixes the number's dtype.
     pub fn to_dtype(self, dtype: DType) -> Self {
         self.apply(Func::To(dtype), [])
     }
@@ -101,12 +100,12 @@ impl Expr {
         if let Term::Tensor(tensor) = self.term() { Some(tensor) } else { None }
     }
 
-    /// The tensor that this is, or else that it evaluates to.
+    /// The tensor itself if the expression is a bare tensor, and otherwise its evaluated result.
     pub(crate) fn into_tensor(self) -> Result<Tensor> {
         self.as_tensor().map(Tensor::alias).map_or_else(|| self.clone().eval(), Ok)
     }
 
-    /// The same steps on what `replace` gives for each of its views.
+    /// The same expression, with each distinct view replaced by what `replace` returns for it.
     pub(crate) fn on_others(self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
         let mut known = foldhash::HashMap::default();
         self.fold(|expr, operands: &[Self]| match expr.term() {
@@ -126,7 +125,7 @@ impl Expr {
         Self::of(Term::Apply(func, operands))
     }
 
-    /// Exactly these bits.
+    /// A constant with exactly the bits and the dtype of `value`.
     pub(crate) fn element<T: Element>(value: T) -> Self {
         Self::of(Term::Element(literal::bits_of(T::bytes(&[value])), T::DTYPE))
     }
@@ -148,17 +147,17 @@ impl Expr {
         Self::of(Term::Variable(variable))
     }
 
-    /// The Rust number that this is, if it is no more.
+    /// The value, if the expression is a bare Rust number.
     pub(crate) fn as_literal(&self) -> Option<Literal> {
         if let Term::Literal(literal) = self.term() { Some(*literal) } else { None }
     }
 
-    /// Whether it is no more than a Rust number or a [`Scalar`].
+    /// Whether the expression is a bare Rust number or [`Scalar`].
     pub(crate) fn is_number(&self) -> bool {
         matches!(self.term(), Term::Literal(_) | Term::Variable(_))
     }
 
-    /// The bits of such a number in `dtype`.
+    /// Converts a bare number to `dtype`, as the scalar argument of an op.
     pub(crate) fn as_number(&self, dtype: DType) -> Result<Numbers> {
         Ok(self.compile(Some(dtype))?.function.scalars)
     }

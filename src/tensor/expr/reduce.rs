@@ -1,4 +1,5 @@
-//! Runs a reduction: the expression's terms in chunks, then the chunks' results, until one is left.
+//! Runs a reduction in rounds: it reduces the expression's values in chunks, then the chunks' results, until each
+//! output has one value. The public reductions, `cumsum` and long dense products use it.
 
 use std::sync::OnceLock;
 
@@ -22,14 +23,14 @@ pub(crate) struct Reduction {
     pub(super) expr: Expr,
     pub(super) dtype: DType,
     pub(super) shape: PerDim<usize>,
-    /// Rising.
+    /// The dimensions to reduce, in ascending order.
     pub(super) dims: PerDim<usize>,
     pub(super) keepdim: bool,
     pub(super) device: Device,
 }
 
 impl Reduction {
-    /// `()` means all dimensions.
+    /// Checks the expression and the dimensions. `()` means all dimensions.
     pub(crate) fn new(expr: Expr, dims: impl Ints, keepdim: bool) -> Result<Self> {
         let compiled = expr.compile(None)?;
         Layout::of(&compiled.shape)?;
@@ -44,7 +45,7 @@ impl Reduction {
         })
     }
 
-    /// The dimensions that a user's list stands for, rising.
+    /// The dimensions that a user's list stands for, in ascending order.
     pub(crate) fn dims_of(dims: impl Ints, shape: &[usize]) -> Result<PerDim<usize>> {
         let named = layout::distinct_dims(&dims_or_all(dims, shape.len()), shape)?;
         // PyTorch would reduce everything here and NumPy nothing, so neither is a safe guess.
@@ -105,7 +106,8 @@ pub(super) fn finishing(dtype: DType, finish: impl FnOnce(Expr) -> Expr) -> Resu
     Ok(finish(Expr::argument(dtype).apply(Func::Canonical, [])).compile(None)?.function)
 }
 
-/// The first and the last step of a product in `dtype`. They are made once, since a small product takes little longer.
+/// The functions that widen the elements of a product in `dtype`, and that finish its sums. They are cached, since
+/// building them takes nearly as long as a small product.
 pub(crate) fn widen_and_finish(dtype: DType) -> Result<&'static [Function; 2]> {
     static MADE: [OnceLock<Result<[Function; 2]>>; DType::ALL.len()] = [const { OnceLock::new() }; _];
     let make = || {
@@ -115,7 +117,7 @@ pub(crate) fn widen_and_finish(dtype: DType) -> Result<&'static [Function; 2]> {
     MADE[dtype as usize].get_or_init(make).as_ref().map_err(Clone::clone)
 }
 
-/// A new tensor with one result per chunk and output.
+/// Runs one round of a reduction, into a new tensor with one result per chunk and output.
 pub(super) fn chunks(
     terms: &Compiled,
     dims: &[usize],

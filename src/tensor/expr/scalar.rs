@@ -1,4 +1,4 @@
-//! Numbers that can change between the replays of a recording.
+//! The public `Scalar`: a number that can change between the replays of a recording.
 
 use std::fmt;
 
@@ -12,9 +12,9 @@ use crate::{
 
 /// A number that a [`Recording`](crate::Recording) reads anew in each replay, such as a learning rate or a position.
 ///
-/// It goes wherever an expression or a [kernel](crate::kernel::Kernel::launch) takes a Rust number, and follows the same
-/// rules: it takes the dtype of what it meets, and is an error if an integer dtype cannot hold it exactly. It lives on the
-/// host, and is read when the expression runs. Clones share one value.
+/// It goes wherever an expression or a [kernel](crate::kernel::Kernel::launch) takes a Rust number, and follows the
+/// same rules: it takes the dtype of the other operand, and is an error if an integer dtype cannot hold it exactly. It
+/// lives on the host, and is read when the expression runs. Clones share one value.
 ///
 /// ```
 /// use lockstride::{DType, Device, Scalar, Tensor};

@@ -1,4 +1,5 @@
-//! Running sums: the totals of short blocks are scanned, then carried into the blocks.
+//! Prefix sums, for `cumsum`, sorting and indexing. The totals of short blocks are scanned recursively, and then added
+//! to the blocks as carries.
 
 use super::{
     Expr, Reduction,
@@ -29,7 +30,7 @@ impl Expr {
 }
 
 impl Tensor {
-    /// The running sums of a vector of i32, as i32. If `exclusive`, each stops before its own term.
+    /// The prefix sum of a vector of i32, as i32. If `exclusive`, each sum stops before its own term.
     pub(crate) fn running_count(&self, exclusive: bool) -> Result<Self> {
         scan(&self.expr().compile(None)?, 0, Function::identity(self.dtype()), exclusive)
     }

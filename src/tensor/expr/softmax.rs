@@ -1,4 +1,4 @@
-//! `softmax` and its logarithm.
+//! `softmax` and `log_softmax`: one op where the device has it, and otherwise maps and reductions.
 
 use super::{Expr, Reduction};
 use crate::{

@@ -1,4 +1,4 @@
-//! Each public reduction, as terms, a way to combine them, and a last step.
+//! The public reductions. Each is defined by its terms, the operation that combines them, and a final step.
 
 use super::{Expr, Reduction};
 use crate::{
@@ -57,7 +57,8 @@ impl Reduction {
         })
     }
 
-    /// The least index among the elements that equal the extreme. If any is NaN, only those do.
+    /// `argmax` or `argmin`: the least index among the elements that equal the extreme, or among the NaNs if there are
+    /// any.
     fn place_of(self, combine: Primitive) -> Result<Tensor> {
         let reduced: PerDim<_> =
             (0..self.shape.len()).map(|dim| if self.dims.contains(&dim) { self.shape[dim] } else { 1 }).collect();
@@ -94,7 +95,7 @@ impl Reduction {
         }
     }
 
-    /// `combine` is `Max` for any and `Min` for all. Over nothing, their neutral elements give false and true.
+    /// `any` if `combine` is `Max`, and `all` if it is `Min`. With no terms, the neutral elements give false and true.
     fn truth(&self, combine: Primitive) -> Result<Tensor> {
         self.run(self.terms(DType::Bool).to_dtype(DType::I32), combine, |result| result.gt(0))
     }
@@ -105,8 +106,9 @@ macro_rules! reductions {
     ($($(#[$doc:meta])* $name:ident($($before:ident: $first:ty)? ; $($after:ident: $second:ty)?) = |$this:ident| $body:expr;)+) => {
         /// Reductions over `dims`: one dimension, several, or `()` for all. `keepdim` keeps them, with size 1.
         ///
-        /// They read any layout in place, give a contiguous result, and combine terms in one written order.
-        /// A NaN term makes the result NaN. A dimension that is out of range or repeated is an error.
+        /// They read any layout in place, give a contiguous result, and combine terms in the order that
+        /// `docs/numerics.md` fixes. A NaN term makes the result NaN. A dimension that is out of range or repeated is
+        /// an error.
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]

@@ -1,7 +1,8 @@
-//! The stable sort of rows of integer keys.
+//! A stable radix sort of rows of integer keys. `sort`, `unique`, `index_add_` and sparse tensors use it.
 //!
-//! Each pass ranks the keys by one digit and scatters them. Counting, summing the counts and ranking are separate
-//! launches, so no workgroup waits for another. The result is unique, so each device may choose its own digits.
+//! Each pass ranks the keys by one digit and scatters them. The histogram, its prefix sum and the ranking are separate
+//! launches, so no workgroup waits for another. A stable sort has only one result, so each device may choose its own
+//! digit width.
 
 use std::ops::Range;
 
@@ -23,7 +24,8 @@ use crate::{
     },
 };
 
-/// Row-major `[rows, len]` i32 or i64 whose order is that of the `bits` of `word - least`, as an unsigned number.
+/// Sort keys. `words` is row-major `[rows, len]`, in i32 or i64. A word's key is the range `bits` of `word - least`,
+/// read as an unsigned number.
 pub(crate) struct Keys {
     pub words: Tensor,
     least: i64,
@@ -31,13 +33,13 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    /// One row of numbers below `bound`.
+    /// One row of keys, from numbers that are all below `bound`.
     pub(crate) fn below(words: &Tensor, bound: usize) -> Result<Self> {
         let bits = usize::BITS - bound.saturating_sub(1).leading_zeros();
         Ok(Self { words: words.view((1, words.numel()))?, least: 0, bits: 0..bits })
     }
 
-    /// Keys that order the values in each `len` of them. Both zeros are equal, and every NaN is [`Keys::nan`].
+    /// Keys that order `values`, in rows of `len`. The two zeros are equal, and every NaN becomes [`Keys::nan`].
     pub(crate) fn of_values(values: &Tensor, len: usize, descending: bool) -> Result<Self> {
         check_count(values.numel(), "elements")?;
         let (dtype, flip) = (values.dtype(), -i64::from(descending));
@@ -66,7 +68,7 @@ impl Keys {
         dtype.working().infinity_and_nan().map(|(_, nan)| nan as i64)
     }
 
-    /// Drops the bits in which no keys differ, and so their passes. Waits for the device.
+    /// Drops the leading and trailing bits in which no keys differ, which saves their passes. Waits for the device.
     pub(crate) async fn narrowed(self) -> Result<Self> {
         if self.words.shape()[1] <= SHORT_SORT || self.words.numel() == 0 {
             return Ok(self);
@@ -78,18 +80,19 @@ impl Keys {
         let least = extreme(wide.clone(), Primitive::Min).await?;
         let span = extreme(wide.clone(), Primitive::Max).await?.wrapping_sub(least);
         let above = wide - least;
-        // Ones below each key's lowest one.
+        // `(x - 1) & !x` masks the trailing zeros of `x`, so the least such mask has the low bits that no key uses.
         let unused = extreme((above.clone() - 1).bit_and(above.bit_xor(-1)).bit_and(i64::MAX), Primitive::Min).await?;
         let end = i64::BITS - span.leading_zeros();
         Ok(Self { least, bits: unused.count_ones().min(end)..end, ..self })
     }
 
-    /// Where each element of the sorted rows came from in its row, or else what `carried` has at that place.
+    /// The sorting permutation: each sorted element's original index in its row. If `carried` is given, the result has
+    /// its values at those indices instead.
     pub(crate) fn order(self, carried: Option<Tensor>) -> Result<Tensor> {
         self.sort(carried, false).map(|(order, _)| order)
     }
 
-    /// The order and the sorted words of the only row, as vectors.
+    /// Sorts a single row, and returns the permutation and the sorted words as vectors.
     pub(crate) fn sorted(self) -> Result<(Tensor, Tensor)> {
         let (order, words) = self.sort(None, true)?;
         Ok((order.view(-1)?, words.view(-1)?))
@@ -112,7 +115,7 @@ impl Keys {
             };
             let moved = |data: &Tensor| {
                 let result = Tensor::unwritten(layout.clone(), data.dtype(), &device)?;
-                // The rank of a digit counts through all rows.
+                // Radix ranks are numbered across all rows, and those of a short sort within each row.
                 let table = if len <= SHORT_SORT { result.alias() } else { result.view(-1)?.expand((rows, -1))? };
                 table.scatter_(1, &ranks, data).map(|()| result)
             };
@@ -124,7 +127,8 @@ impl Keys {
         Ok((order, self.words))
     }
 
-    /// Counts, for each key, those that are less and those that are equal and earlier.
+    /// Ranks short rows by comparing every pair: it counts the keys that are less, and those that are equal and
+    /// earlier.
     fn rank_pairs(&self) -> Result<Tensor> {
         let len = self.words.shape()[1] as i128;
         let (own, other) = (self.words.unsqueeze(2)?, self.words.unsqueeze(1)?);
@@ -133,7 +137,7 @@ impl Keys {
         Reduction::new(terms.clone(), 2, false)?.run(terms, Primitive::Add, |count| count)
     }
 
-    /// Each key's place after a stable sort by `width` bits from `shift`.
+    /// Each key's index after a stable sort by the `width` bits that start at bit `shift`.
     fn rank(&self, shift: u32, width: u32, chunk: usize) -> Result<Tensor> {
         let (device, shape, bins) = (self.words.device(), self.words.shape(), 1 << width);
         let digits = (self.words.expr() - self.least).shift_right(shift).to_dtype(I32).compile(None)?;
