@@ -1,5 +1,5 @@
-// The primitives of the scalar language, on bits. PTX defines each float instruction here as IEEE 754
-// does, and the `_rn` intrinsics are never fused or flushed. A bool is 0 or 1.
+// The primitives of the scalar language, which take and return bit patterns. PTX defines each float instruction here as
+// IEEE 754 does, and the `_rn` intrinsics are never fused or flushed. A bool is 0 or 1.
 
 #define FUNCTION __device__ __forceinline__
 
@@ -39,8 +39,8 @@ BITS(dword)
 INTEGER(i32, word)
 INTEGER(i64, dword)
 
-// NVIDIA's own `min` passes over a NaN. Here the two choices differ only for a NaN or for zeros, and
-// ORing their bits settles both.
+// NVIDIA's own `min` ignores a NaN operand, so ours is two selections. They differ only for a NaN or for zeros of
+// opposite sign, and ORing their bits is right in both cases.
 #define FLOAT(F, T, P, SIGN, INFINITE, QUIET)                                                  \
     FUNCTION T add_##F(T a, T b) { return bits(__##P##add_rn(value(a), value(b))); }           \
     FUNCTION T sub_##F(T a, T b) { return bits(__##P##sub_rn(value(a), value(b))); }           \
@@ -73,7 +73,8 @@ FUNCTION dword i64_to_f64(dword x) { return bits(__ll2double_rn(x)); }
 FUNCTION dword f32_to_f64(word x) { return canonical_f64(bits(double(value(x)))); }
 FUNCTION word f64_to_f32(dword x) { return canonical_f32(bits(__double2float_rn(value(x)))); }
 
-// These saturate, but a NaN gives the lowest integer when either side has 64 bits.
+// These conversions saturate. With a 64-bit operand or result the hardware turns NaN into the lowest integer, so NaN is
+// tested for.
 FUNCTION word f32_to_i32(word x) { return __float2int_rz(value(x)); }
 FUNCTION dword f64_to_i64(dword x) { return is_nan(x) ? 0 : __double2ll_rz(value(x)); }
 
@@ -93,7 +94,7 @@ FUNCTION word f32_to_f16(word x) {
     return is_nan(x) ? 0x7e00 : narrowed;
 }
 
-// Philox4x32-10's 128 bits, as a fraction of `range`.
+// A random number below `range`: the 128 bits of Philox4x32-10, read as a fraction, times `range`.
 FUNCTION dword random_i64(dword index, dword draw, dword seed, dword range) {
     u32 a = index, b = index >> 32, c = draw, d = draw >> 32, key_low = seed, key_high = seed >> 32;
 #pragma unroll

@@ -1,15 +1,15 @@
-// The accessors of a user's tensors, and the numbering of its threads. Threads come in cells, each of them a whole
-// block or a single thread, and a launch covers a box of cells.
+// The prelude of a user's kernel: its tensor accessors and its thread numbering. A launch covers a 3-D box of cells,
+// where a cell is a whole block if the kernel has a workgroup shape, and otherwise one thread.
 
 struct Params {
-    // The tensors, then the table of faults.
+    // The tensors, and then the table that records out-of-range indices.
     void* windows[TENSORS + 1];
     i64 first_group;
-    // The cells, the box's corner and its sides, then two fields for each scalar, then those of each tensor.
+    // The number of cells, the box's corner and its sides, then two fields for each scalar, then each tensor's fields.
     i64 fields[FIELDS];
 };
 
-// How a dtype lies in memory, what a user's code sees of it, and the ways between those and its bits.
+// For each dtype: its type in memory, the type that a user's code sees, and the conversions to and from its bits.
 #define DTYPE(NAME, STORED, VALUE, BITS, OF_BITS, TO_BITS)                     \
     struct Type_##NAME {                                                       \
         using Stored = STORED;                                                 \
@@ -36,7 +36,7 @@ template <typename Type> FUNCTION typename Type::Value scalar(const Params& para
     return Type::of_bits(constant_dword(params.fields[at], params.fields[at + 1]));
 }
 
-// Tensor number TENSOR, whose fields start at FIRST. `Pointee` is const for an input.
+// The accessor of tensor number TENSOR, whose fields start at FIRST. `Pointee` is const for an input.
 template <typename Type, typename Pointee, u32 TENSOR, u32 FIRST, u32 RANK> class Accessor {
     const Params& params;
 
@@ -54,7 +54,7 @@ template <typename Type, typename Pointee, u32 TENSOR, u32 FIRST, u32 RANK> clas
         atomicMax(faults + 1, index < -(1ll << 31) || index >> 32 > 0 ? ~0u : u32(index));
     }
 
-    // The first RANK of `index` give an offset from the first element, unless one is out of range.
+    // Turns the first RANK indices into an offset from the first element. If one is out of range, it returns false.
     FUNCTION bool find(const i64* index, i64& offset) const {
         offset = 0;
 #pragma unroll
@@ -114,7 +114,7 @@ FUNCTION uint3 unravel(u32 number, u32 rows, u32 columns) {
     return {number / columns / rows, number / columns % rows, number % columns};
 }
 
-// Calls `body` with this thread's index, its index within its cell, and the cell's.
+// Calls `body` with this thread's global index, its index within its cell, and the cell's index.
 template <typename Body> FUNCTION void each_thread(const Params& params, Body body) {
     constexpr u32 CELL = CELL_X * CELL_Y * CELL_Z;
     u32 number = (u32(params.first_group) + blockIdx.x) * (THREADS / CELL) + threadIdx.x / CELL;
@@ -124,7 +124,7 @@ template <typename Body> FUNCTION void each_thread(const Params& params, Body bo
     body(uint3{cell.x * CELL_X + within.x, cell.y * CELL_Y + within.y, cell.z * CELL_Z + within.z}, within, cell);
 }
 
-// No name of ours may take one from the user's code, and a macro has no namespace.
+// Macros have no namespace, so remove those that could clash with names in the user's code.
 #undef KERNEL
 #undef KERNEL_WITH_BOUNDS
 #undef BITS

@@ -1,12 +1,13 @@
-// The loops and operands of every kernel. `Params`, `Cursor` and the names of flags and scalars are generated from
-// `src/plan/gpu/params.rs`. `term`, `evaluate` and `finish` come from the op's scalar programs.
+// The loop nest and the operand loads and stores that all of the library's kernels use. `Params`, `Cursor` and the
+// names of flags and scalars are generated from `src/plan/gpu/params.rs`. `term`, `evaluate` and `finish` come from the
+// op's scalar programs.
 
 FUNCTION word scalar_word(const Params& params, u32 at) { return params.scalars[at][0]; }
 FUNCTION dword scalar_dword(const Params& params, u32 at) {
     return constant_dword(params.scalars[at][0], params.scalars[at][1]);
 }
 
-// The scalars that come after the programs', which each kernel names for itself.
+// A kernel's own scalar arguments, which follow the scalars of its programs.
 FUNCTION dword argument(const Params& params, u32 at) { return scalar_dword(params, ARGUMENTS + at); }
 
 FUNCTION Cursor advance(Cursor at, const Cursor& strides, u32 times) {
@@ -15,7 +16,7 @@ FUNCTION Cursor advance(Cursor at, const Cursor& strides, u32 times) {
     return at;
 }
 
-// Moves to element `number` of the loops from FIRST outwards.
+// Advances a cursor to iteration `number` of the loops from FIRST outwards.
 template <int LOOPS, int FIRST = 0> FUNCTION Cursor locate(const Params& params, Cursor at, u32 number) {
     const Loops& loops = params.loops[LOOPS];
     // Unrolled, because a run-time index would copy the parameters to local memory.
@@ -43,13 +44,13 @@ template <int PLACE> FUNCTION i64 position(const Params& params, const Cursor& a
     return at.places[PLACE] + lane * params.loops[PACKED_LOOPS].strides[0].places[PLACE];
 }
 
-// How an element of SIZE bytes lies in memory, and in a register.
+// The types that hold an element of SIZE bytes in memory and in a register.
 template <int SIZE> struct Sized { using Stored = word; using Bits = word; };
 template <> struct Sized<1> { using Stored = unsigned char; using Bits = word; };
 template <> struct Sized<2> { using Stored = unsigned short; using Bits = word; };
 template <> struct Sized<8> { using Stored = dword; using Bits = dword; };
 
-// A packed operand moves as one unit of whole words, and any other one element by element.
+// Loads and stores an operand: as one unit of whole words if it is packed, and otherwise element by element.
 template <int PLACE, int WINDOW, int SIZE, bool PACKED> struct Operand {
     using Stored = typename Sized<SIZE>::Stored;
     using Bits = typename Sized<SIZE>::Bits;
@@ -81,7 +82,7 @@ template <int PLACE, int WINDOW, int SIZE, bool PACKED> struct Operand {
     }
 };
 
-// A source whose value is its position.
+// A source that has no buffer: each element's value is its position.
 template <int PLACE> struct Position {
     static FUNCTION Lanes<dword> load(const Params& params, const Cursor& at) {
         Lanes<dword> values;

@@ -1,7 +1,8 @@
-// What reductions and scans share: an item is one chunk of the terms of RESULTS neighbouring outputs.
+// The indexing that reductions, scans and histograms share. A work item is one chunk of the terms of RESULTS
+// neighbouring outputs.
 
 struct Chunk {
-    // The output's place, with the operand that has one element per chunk moved to this chunk's.
+    // The cursor at the output. The operand that has one element per chunk points at this chunk's element.
     Cursor at;
     u32 first, end;
 };

@@ -1,7 +1,9 @@
-// One thread counts the digits of a chunk, or with carries ranks them. No thread needs another, so there is no barrier.
+// The digit histogram of a radix sort. Each thread counts the digits of one chunk of keys, or ranks them from given
+// starts if CARRIED is set. No thread needs another, so there is no barrier.
 
 KERNEL(const Params params) {
-    // Registers cannot be indexed by data. Each thread has a column, and so a bank, to itself.
+    // The counters are in shared memory, since registers cannot be indexed by data. Each thread has its own column, and
+    // so its own bank.
     __shared__ u32 counters[BINS][GROUP];
 
     u32 thread = threadIdx.x, item = (u32(params.first_group) + blockIdx.x) * GROUP + thread;

@@ -1,6 +1,6 @@
 // What the dense products share. The outer loops are the result's columns, its rows, then its batches.
 
-// A square of the result, for one chunk of terms.
+// A square of the result (a patch or a tile), with one chunk of its terms.
 struct Square {
     Cursor at;
     u32 column, row, first, end;
@@ -14,7 +14,7 @@ FUNCTION Square square_of(const Params& params, u32 item, u32 side) {
     return {at, item % across * side, item / across % down * side, first, min(first + u32(params.chunk), u32(params.terms))};
 }
 
-// Past the edge, the last row or column is read again, and its sums are never stored.
+// Moves to a row or a column. Past the edge it clamps to the last one, and those sums are never stored.
 template <int AXIS> FUNCTION Cursor along(const Params& params, const Cursor& at, u32 index) {
     return advance(at, params.loops[OUTER].strides[AXIS], min(index, u32(params.loops[OUTER].sizes[AXIS]) - 1));
 }
@@ -36,7 +36,7 @@ FUNCTION Number add_term(Number sum, Number a, Number b) {
 #endif
 }
 
-// A thread's sums. Every loop over them is unrolled, so that they stay in registers.
+// The PATCH × PATCH sums of one thread. Every loop over them is unrolled, so that they stay in registers.
 struct Patch {
     Number sums[PATCH][PATCH] = {};
 
@@ -58,7 +58,7 @@ struct Patch {
         update([&](Number sum, u32 down, u32 across) { return add_term(sum, a[down], b[across]); });
     }
 
-    // Its columns lie `gap` apart.
+    // Stores the patch, whose columns lie `gap` apart in the result.
     FUNCTION void write(const Params& params, const Cursor& at, u32 top, u32 first_column, u32 gap) const {
         const Loops& loops = params.loops[OUTER];
 #pragma unroll

@@ -3,7 +3,8 @@
 
 enum : u32 { SIDE = TILE / PATCH };
 
-// Fills a tile such that loads coalesce. Past the last term both factors are 0, and adding +0 changes no sum.
+// Fills a tile in shared memory with coalesced loads. Past the last term both factors are 0, and adding +0 changes no
+// sum.
 template <typename Load> FUNCTION void stage(Number (&tile)[DEPTH][TILE + 1], bool along_terms, u32 terms, Load load) {
 #pragma unroll
     for (u32 pass = 0; pass < TILE * DEPTH; pass += GROUP) {

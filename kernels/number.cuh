@@ -1,4 +1,4 @@
-// The dtype that a kernel sums in.
+// Addition and multiplication of `Number`, the dtype that a kernel sums in.
 
 #define JOINED(name, dtype) name##dtype
 #define TYPED(name, dtype) JOINED(name, dtype)

@@ -8,7 +8,7 @@ struct alignas(8) Target {
     u32 row, slot;
 };
 
-// A piece's first term, counted from the window's.
+// The index of a piece's first term, relative to the window's first term.
 FUNCTION u32 start_of(const Params& params, u32 piece) {
     const u32* starts = (const u32*)params.windows[STARTS];
     return starts[piece - u32(argument(params, PIECE_BASE))] - u32(argument(params, TERM_BASE));
@@ -40,7 +40,7 @@ FUNCTION Terms add(Terms a, Terms b) {
     return a;
 }
 
-// Of this block.
+// The first piece that this block works on.
 FUNCTION u32 first_piece(const Params& params) {
     u32 number = u32(params.first_group) + blockIdx.x;
     return u32(argument(params, FIRST)) + number / u32(argument(params, TILES)) * u32(argument(params, PER_GROUP));

@@ -10,5 +10,5 @@ FUNCTION Terms product(const Params& params, const Cursor& at, u32 column, Numbe
     return factors;
 }
 
-// A place in shared memory. A gap every 32 entries keeps rows of equal length off a single bank.
+// An index into shared memory, with a gap after every 32 entries so that rows of equal length do not share one bank.
 FUNCTION u32 padded(u32 at) { return at + at / 32; }

@@ -1,5 +1,5 @@
-// The first half of the reduction order: a lane takes every LANES-th term of its chunk. A thread's WIDTH elements are
-// one lane of RESULTS outputs, or ABREAST lanes of one.
+// Step one of the reduction order: a lane combines every LANES-th term of its chunk. A thread's WIDTH elements are
+// either one lane of RESULTS outputs, or ABREAST lanes of one output.
 
 enum : u32 { ABREAST = WIDTH / RESULTS };
 

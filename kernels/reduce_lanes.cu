@@ -3,7 +3,7 @@
 
 enum : u32 { PARTS = LANES / ABREAST, CHUNKS = GROUP / PARTS };
 
-// A gap after each sweep of the banks keeps threads that hold several lanes off each other's.
+// Adds a gap after every BANKS lanes, which avoids bank conflicts when each thread holds several lanes.
 FUNCTION u32 column(u32 lane) { return lane + lane / BANKS; }
 
 KERNEL(const Params params) {

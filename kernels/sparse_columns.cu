@@ -1,8 +1,8 @@
 // Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so a block loads it once,
-// coalesced, into shared memory. Each round takes a slice of every piece, so that long pieces do not wait for each
+// coalesced, into shared memory. Each pass takes a slice of every piece, so that long pieces do not wait for each
 // other.
 
-// Three blocks to a multiprocessor leave a thread 80 registers. Left to choose, NVRTC 13 spills to fit six.
+// Three blocks per multiprocessor give each thread 80 registers. Without this bound, NVRTC 13 spills to fit six.
 KERNEL_WITH_BOUNDS(GROUP, 3)(const Params params) {
     __shared__ u32 bounds[GROUP + 1], longest;
     __shared__ u32 columns[STAGE + STAGE / 32];

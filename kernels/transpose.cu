@@ -1,5 +1,6 @@
-// A block stages a tile of each transposed source along that source's fast loop, the second, and then computes and
-// writes along the destination's, the first. The extra position is an element's place in the tile.
+// An elementwise op with transposed sources. A block loads a tile of each such source into shared memory along that
+// source's fastest loop (the second). It then computes and stores along the destination's fastest loop (the first). The
+// EXTRA place of the cursor holds an element's index in the tile.
 
 KERNEL(const Params params) {
     const Loops& loops = params.loops[OUTER];
@@ -18,7 +19,7 @@ KERNEL(const Params params) {
         if (left + down < width && top + across < height) stage(params, moved(corner, down, across));
     }
     __syncthreads();
-    // All loads are issued before the first store, so that they wait for memory together.
+    // All loads are issued before the first store, so that their latencies overlap.
     Results results[TILE * TILE / GROUP];
 #pragma unroll
     for (u32 pass = 0; pass < TILE * TILE / GROUP; pass++) {

@@ -1,4 +1,4 @@
-// A source that `transpose` reads through shared memory. The extra column spreads a column of the tile over all banks.
+// A source that `transpose` reads through a tile of shared memory. One column of padding avoids bank conflicts.
 
 template <typename Source> struct TransposedTile {
     using Bits = typename Source::Bits;

@@ -1,9 +1,10 @@
-// What reductions and scans share: an item is one chunk of the terms of RESULTS neighbouring outputs.
+// The indexing that reductions, scans and histograms share. A work item is one chunk of the terms of RESULTS
+// neighbouring outputs.
 
 fn has(flag: u32) -> bool { return (launch.params.flags & flag) != 0u; }
 
 struct Chunk {
-    // The output's place, with the operand that has one element per chunk moved to this chunk's.
+    // The cursor at the output. The operand that has one element per chunk points at this chunk's element.
     at: Cursor,
     first: u32,
     end: u32,

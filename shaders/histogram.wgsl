@@ -1,8 +1,10 @@
-// One thread counts the digits of a chunk, or with carries ranks them. No thread needs another, so there is no barrier.
+// The digit histogram of a radix sort. Each thread counts the digits of one chunk of keys, or ranks them from given
+// starts if CARRIED is set. No thread needs another, so there is no barrier.
 
 @group(0) @binding(WINDOWS) var<storage, read> starts: array<u32>;
 
-// Registers cannot be indexed by data. Each thread has a column, and so a bank, to itself.
+// The counters are in shared memory, since registers cannot be indexed by data. Each thread has its own column, and so
+// its own bank.
 var<workgroup> counters: array<array<u32, GROUP>, BINS>;
 
 @compute @workgroup_size(GROUP)

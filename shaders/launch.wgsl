@@ -4,12 +4,13 @@
 
 struct Launch {
     first_group: u32,
-    // Always 0, which the driver's compiler cannot know. See `arithmetic/native_f32.wgsl`.
+    // The run-time zero: always 0, which the driver's compiler cannot know. See `arithmetic/native_f32.wgsl`.
     zero: u32,
     @align(16) params: Params,
 }
 
 @group(0) @binding(0) var<uniform> launch: Launch;
 
-// A loop's bound that the compiler cannot see. Unrolling a long loop doubles the time that Mesa takes to compile.
+// Hides a loop's bound from the compiler, so that the loop is not unrolled. Unrolling a long loop doubles the time that
+// Mesa takes to compile.
 fn rolled(bound: u32) -> u32 { return bound | launch.zero; }

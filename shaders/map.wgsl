@@ -1,5 +1,5 @@
-// Any elementwise op or copy. A thread finds its place once, then takes up to RUN packs of the innermost
-// loop, which the extra position counts.
+// Any elementwise op or copy. A thread computes its position once, then takes up to RUN packs of the innermost loop.
+// The EXTRA place of the cursor holds its index along that loop.
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
@@ -9,7 +9,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     var at = locate(start(), OUTER, 0u, thread);
     let run = select(RUN, rolled(RUN), RUN > 4u);
-    // Software drivers would load these again in each pass.
+    // Hoisted out of the loop, since software drivers would load these again in each iteration.
     let step = per_chunk();
     let end = launch.params.terms;
     for (var taken = 0u; taken < run; taken++) {

@@ -4,7 +4,7 @@
 alias Row = array<Number, PATCH>;
 alias Patch = array<Row, PATCH>;
 
-// A square of the result, for one chunk of terms.
+// A square of the result (a patch or a tile), with one chunk of its terms.
 struct Square {
     at: Cursor,
     column: u32,
@@ -22,7 +22,7 @@ fn square_of(item: u32, side: u32) -> Square {
     return Square(at, item % squares.x * side, item / squares.x % squares.y * side, first, min(first + launch.params.chunk, launch.params.terms));
 }
 
-// Past the edge, the last row or column is read again, and its sums are never stored.
+// Moves to a row or a column. Past the edge it clamps to the last one, and those sums are never stored.
 fn along(at: Cursor, axis: u32, index: u32) -> Cursor {
     return advance(at, strides_of(OUTER, axis), min(index, size_of(OUTER, axis) - 1u));
 }
@@ -50,7 +50,7 @@ fn row_plus(a: Row, b: Row) -> Row {
     return Row(plus(a[0], b[0]), plus(a[1], b[1]), plus(a[2], b[2]), plus(a[3], b[3]));
 }
 
-// One row of a patch, with every operation checked.
+// Recomputes one row of a patch with every operation guarded, after the quick sums gave a NaN.
 fn exact_row(square: Square, row: u32, columns: vec4<u32>) -> Row {
     var sums = Row();
     for (var first = square.first; first < square.end; first += BLOCK) {

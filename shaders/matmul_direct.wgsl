@@ -10,7 +10,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let square = square_of(item, PATCH);
     let columns = square.column + vec4(0u, 1u, 2u, 3u);
-    // Software drivers would find these again for each term.
+    // Hoisted out of the loops, since software drivers would compute these again for each term.
     let step = strides_of(INNER, 0u);
     var lefts: array<Cursor, PATCH>;
     var rights: array<Cursor, PATCH>;

@@ -6,7 +6,7 @@ const SIDE = TILE / PATCH;
 var<workgroup> lefts: array<array<Number, TILE + 1u>, DEPTH>;
 var<workgroup> rights: array<array<Number, TILE + 1u>, DEPTH>;
 
-// The term, and the row or column, that a thread stages, such that loads coalesce.
+// Which term, and which row or column, a thread loads into shared memory. The choice makes the loads coalesce.
 fn staged(at: u32, flag: u32) -> vec2<u32> {
     return select(vec2(at / TILE, at % TILE), vec2(at % DEPTH, at / DEPTH), (launch.params.flags & flag) != 0u);
 }

@@ -1,4 +1,4 @@
-// Each thread sums its own share, with no help from the others. The kernel defines `terms_of`.
+// The entry point of the sparse kernels in which each thread sums its own piece alone. The kernel defines `terms_of`.
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -7,7 +7,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let end = start_of(share.piece + 1u);
-    // Software drivers would load this again for each term.
+    // Hoisted out of the loops, since software drivers would load this again for each term.
     let per_row = per_chunk();
     var sums = Terms();
     for (var first = start_of(share.piece); first < end; first += BLOCK) {

@@ -11,7 +11,7 @@ struct Target {
 @group(0) @binding(4) var<storage, read> starts: array<u32>;
 @group(0) @binding(5) var<storage, read> targets: array<Target>;
 
-// A piece's first term, counted from the window's.
+// The index of a piece's first term, relative to the window's first term.
 fn start_of(piece: u32) -> u32 { return starts[piece - argument(PIECE_BASE)] - argument(TERM_BASE); }
 
 fn target_of(piece: u32) -> Target {
@@ -26,7 +26,7 @@ fn place_of(row: u32, column: u32) -> Cursor {
     return locate(locate(start(), INNER, 0u, column), OUTER, 0u, row);
 }
 
-// Of this workgroup.
+// The first piece that this workgroup works on.
 fn first_piece(group: u32) -> u32 {
     return argument(FIRST) + (launch.first_group + group) / argument(TILES) * argument(PER_GROUP);
 }

@@ -11,5 +11,5 @@ fn product(row: Cursor, value: Number) -> Terms {
     return factors;
 }
 
-// A place in shared memory. A gap every 32 entries keeps rows of equal length off a single bank.
+// An index into shared memory, with a gap after every 32 entries so that rows of equal length do not share one bank.
 fn padded(at: u32) -> u32 { return at + at / 32u; }

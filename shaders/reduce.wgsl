@@ -1,5 +1,5 @@
-// The first half of the reduction order: a lane takes every LANES-th term of its chunk. A thread's WIDTH elements are
-// one lane of RESULTS outputs, or ABREAST lanes of one.
+// Step one of the reduction order: a lane combines every LANES-th term of its chunk. A thread's WIDTH elements are
+// either one lane of RESULTS outputs, or ABREAST lanes of one output.
 
 const ABREAST = WIDTH / RESULTS;
 
@@ -21,7 +21,7 @@ fn combined(a: Terms, b: Terms) -> Terms {
 
 fn lane_totals(chunk: Chunk, lane: u32) -> Terms {
     var totals = neutrals();
-    // Terms that lie evenly apart are found by adding, which is far quicker on a software driver.
+    // If the terms are evenly spaced, add a stride instead of locating each, which is far quicker on a software driver.
     let is_even = launch.params.ranks[INNER] == 1u;
     let stride = strides_of(INNER, 0u);
     var term = chunk.first + lane;

@@ -7,7 +7,7 @@ const CHUNKS = GROUP / PARTS;
 // The extra column spreads the rows over all banks.
 var<workgroup> lanes: array<array<Number, LANES + 1u>, CHUNKS * RESULTS>;
 
-// A gap after each sweep of the banks keeps threads that hold several lanes off each other's.
+// Adds a gap after every BANKS lanes, which avoids bank conflicts when each thread holds several lanes.
 fn column(lane: u32) -> u32 { return lane + lane / BANKS; }
 
 @compute @workgroup_size(GROUP)

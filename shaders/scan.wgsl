@@ -1,4 +1,4 @@
-// One thread adds a block's running sums to its carry.
+// A prefix sum. Each thread scans one block of terms, and adds the block's carry to each result.
 
 @group(0) @binding(WINDOWS) var<storage, read> carries: array<Number>;
 

@@ -1,7 +1,7 @@
-// Each thread counts the elements below its own number, by bisection. A long list comes part by part, in order,
-// and the last part that has any such element knows the answer.
+// Lower bounds in a sorted list. Each thread counts the elements below its own number, by binary search. A long list is
+// searched part by part, in order, and the last part that has such an element writes the final answer.
 
-// The place that counts along the list.
+// The cursor's place that holds the position in the whole list.
 const PASSED = 2u;
 
 @compute @workgroup_size(GROUP)

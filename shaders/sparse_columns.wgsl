@@ -1,6 +1,6 @@
 // Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so a workgroup loads it
-// once, coalesced, into shared memory. Each round takes a slice of every piece, so that long pieces do not wait for
-// each other.
+// once, coalesced, into shared memory. Each pass takes a slice of every piece, so that long pieces do not wait for each
+// other.
 
 var<workgroup> bounds: array<u32, GROUP + 1u>;
 var<workgroup> longest: atomic<u32>;

@@ -1,5 +1,6 @@
-// A workgroup stages a tile of each transposed source along that source's fast loop, the second, and then computes and
-// writes along the destination's, the first. The extra position is an element's place in the tile.
+// An elementwise op with transposed sources. A workgroup loads a tile of each such source into shared memory along that
+// source's fastest loop (the second). It then computes and stores along the destination's fastest loop (the first). The
+// EXTRA place of the cursor holds an element's index in the tile.
 
 fn moved(at: Cursor, by: vec2<u32>) -> Cursor {
     return advance(advance(at, strides_of(OUTER, 0u), by.x), strides_of(OUTER, 1u), by.y);

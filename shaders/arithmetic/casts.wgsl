@@ -1,4 +1,5 @@
-// Casts, all in integers: WGSL leaves the rounding of its own open, and devices differ out of range.
+// Casts, all in integer code: WGSL does not specify how its own casts round, and devices differ on values that are out
+// of range.
 
 fn i32_to_i64(x: word) -> dword { return vec2(x, 0u - (x >> 31u)); }
 fn i64_to_i32(x: dword) -> word { return x.x; }

@@ -3,7 +3,7 @@
 //
 // Each function has one exit: SwiftShader's compile time doubles with every early return that it inlines.
 
-// Hidden, or lavapipe 26 would turn this test of the bits into a float comparison, which flushes.
+// The run-time zero stops lavapipe 26 from turning this bit test into a float comparison, which would flush subnormals.
 fn is_zero_f32(x: word) -> bool { return ((x << 1u) | launch.zero) == 0u; }
 
 // Whether the magnitude is at least 2^low and below 2^high.
@@ -12,15 +12,16 @@ fn is_within_f32(x: word, low: i32, high: i32) -> bool {
 }
 fn is_zero_or_within_f32(x: word, low: i32, high: i32) -> bool { return is_zero_f32(x) | is_within_f32(x, low, high); }
 
-// No sum of up to 2^12 products of two such values is subnormal or overflows. A fused product keeps all 48 of its
-// bits, so its factors must be larger for the last one to stay above the subnormals.
+// Whether a value is safe for a dense product on a guarded device: no sum of up to 2^12 products of two such values is
+// subnormal or overflows. A fused product keeps all 48 of its bits, so its factors must be larger for the last bit to
+// stay above the subnormals.
 fn is_middling_f32(x: word, is_fused: bool) -> bool { return is_zero_or_within_f32(x, select(-51, -40, is_fused), 51); }
 
 fn is_nan_f32(x: word) -> bool { return (x & ~SIGN) > INFINITY_F32; }
 fn canonical_f32(x: word) -> word { return select(x, NAN_F32, is_nan_f32(x)); }
 
 fn add_f32(a: word, b: word) -> word {
-    // Such values are multiples of 2^-126, and so is their sum.
+    // Ordinary values are multiples of 2^-126, and so is their sum, which therefore is never subnormal.
     let is_ordinary = is_zero_or_within_f32(a, -103, 127) & is_zero_or_within_f32(b, -103, 127);
     var result = a;
     if f32_trust != trust_integer {
@@ -46,7 +47,8 @@ fn mul_f32(a: word, b: word) -> word {
     return result;
 }
 
-// f64 has more than twice the precision, so rounding to it first changes no f32 quotient or root.
+// Division and square root fall back to f64. It has more than twice the precision, so rounding to it first changes no
+// f32 result.
 
 fn div_f32(a: word, b: word) -> word {
     var result = select(corrected_div_f32(a, b), (a ^ b) & SIGN, is_zero_f32(a));
@@ -64,7 +66,7 @@ fn sqrt_f32(a: word) -> word {
     return result;
 }
 
-// An i32 that is ordered as the float is, with both zeros equal.
+// Maps a float to an i32 with the same order, in which the two zeros are equal.
 fn rank_f32(x: word) -> word { return select(x, SIGN - x, x >= SIGN); }
 fn are_ordered_f32(a: word, b: word) -> word { return u32(!(is_nan_f32(a) | is_nan_f32(b))); }
 
@@ -72,11 +74,11 @@ fn eq_f32(a: word, b: word) -> word { return are_ordered_f32(a, b) & eq_i32(rank
 fn lt_f32(a: word, b: word) -> word { return are_ordered_f32(a, b) & lt_i32(rank_f32(a), rank_f32(b)); }
 fn le_f32(a: word, b: word) -> word { return are_ordered_f32(a, b) & le_i32(rank_f32(a), rank_f32(b)); }
 
-// The two choices differ only for a NaN or for zeros, and ORing their bits settles both.
+// The two selections differ only for a NaN or for zeros of opposite sign, and ORing their bits is right in both cases.
 fn min_f32(a: word, b: word) -> word { return select_word(lt_f32(a, b), a, b) | select_word(lt_f32(b, a), b, a); }
 fn max_f32(a: word, b: word) -> word { return min_f32(a ^ SIGN, b ^ SIGN) ^ SIGN; }
 
-// The magnitude goes up to a whole number if `away`, to the nearest if `nearest`, and otherwise down.
+// Rounds the magnitude to a whole number: up if `away`, to the nearest if `nearest`, and otherwise down.
 fn whole_f32(x: word, away: bool, nearest: bool) -> word {
     let exponent = i32(x << 1u >> 24u) - 127;
     let fraction_bits = u32(clamp(23 - exponent, 0, 23));

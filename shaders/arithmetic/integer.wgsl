@@ -1,6 +1,6 @@
-// Bits, i32 and i64. A dword is two words on every device, and a bool is 0 or 1.
+// The bitwise, i32 and i64 primitives. A dword is two words on every device, and a bool is 0 or 1.
 
-// A constant's bits are hidden like any operand's, so that `x + 0.0` and `x - x` are not folded.
+// A constant is ORed with the run-time zero like any operand, so that `x + 0.0` and `x - x` are not folded.
 fn constant_word(low: u32, high: u32) -> word { return low | launch.zero; }
 fn constant_dword(low: u32, high: u32) -> dword { return vec2(low, high) | vec2(launch.zero); }
 fn literal_word(low: u32, high: u32) -> word { return low; }
@@ -39,7 +39,7 @@ fn max_i64(a: dword, b: dword) -> dword { return select_dword(lt_i64(a, b), b, a
 
 const SIGN = 0x80000000u;
 
-// The rest treats a dword as unsigned.
+// The functions below treat a dword as unsigned.
 
 fn is_below(a: dword, b: dword) -> bool { return select(a.y < b.y, a.x < b.x, a.y == b.y); }
 fn is_zero(a: dword) -> bool { return (a.x | a.y | launch.zero) == 0u; }
@@ -49,7 +49,7 @@ fn leading_zeros(a: dword) -> u32 {
     return select(countLeadingZeros(a.y), 32u + countLeadingZeros(a.x), a.y == 0u);
 }
 
-// Counts are below 64. No single shift reaches 32, which backends treat differently.
+// Shift counts must be below 64. No single shift here reaches 32, which backends treat differently.
 fn shift_left(a: dword, count: u32) -> dword {
     let by = count & 31u;
     return select(vec2(a.x << by, (a.y << by) | (a.x >> 1u >> (31u - by))), vec2(0u, a.x << by), count >= 32u);

@@ -1,5 +1,6 @@
-// f64 addition and multiplication in integers, for the maths functions. They take a subnormal for 0, and know no
-// infinity. They call nothing, since SwiftShader's compile time grows with the square of the calls that it inlines.
+// A reduced f64 addition and multiplication in integers, for the maths functions. They treat a subnormal as 0, and do
+// not handle infinities. They call no helper, since SwiftShader's compile time grows with the square of the calls that
+// it inlines.
 
 fn lean_add_f64(a: dword, b: dword) -> dword {
     let swap = select((a.y << 1u) < (b.y << 1u), a.x < b.x, (a.y << 1u) == (b.y << 1u));
@@ -10,7 +11,7 @@ fn lean_add_f64(a: dword, b: dword) -> dword {
     let highs = ((((both.yw & vec2(0xfffffu)) | vec2(0x100000u)) << vec2(9u)) | (both.xz >> vec2(23u))) & present;
     let lows = (both.xz << vec2(9u)) & present;
 
-    // The smaller moves down by whole words and then by bits. What falls off sets its lowest bit.
+    // Shift the smaller right, by whole words and then by bits. Any bits that are lost set its lowest (sticky) bit.
     let gap = min(exponents.x - exponents.y, 63u);
     let moved = select(vec3(0u, lows.y, highs.y), vec3(lows.y, highs.y, 0u), gap >= 32u);
     let carried = (moved.yz << vec2(1u)) << vec2(~gap & 31u);
@@ -31,7 +32,7 @@ fn lean_add_f64(a: dword, b: dword) -> dword {
 }
 
 fn lean_mul_f64(a: dword, b: dword) -> dword {
-    // In digits of 14 bits, a column of products fits a word.
+    // With digits of 14 bits, each column of the long multiplication fits a word.
     const DIGIT = 0x3fffu;
     let x = vec4(a.x, a.x >> 14u, (a.x >> 28u) | (a.y << 4u), ((a.y >> 10u) & 0x3ffu) | 0x400u) & vec4(DIGIT);
     let y = vec4(b.x, b.x >> 14u, (b.x >> 28u) | (b.y << 4u), ((b.y >> 10u) & 0x3ffu) | 0x400u) & vec4(DIGIT);
@@ -45,7 +46,7 @@ fn lean_mul_f64(a: dword, b: dword) -> dword {
     let low = (c5 << 18u) | ((c4 & DIGIT) << 4u) | ((c3 & DIGIT) >> 10u);
     let below = (c3 << 22u) | (u32(((c0 | c1 | c2) & DIGIT) != 0u) << 2u);
 
-    // A product of 2 or more moves down a bit.
+    // Normalise: a product of 2 or more is shifted right by one bit.
     let over = high >> 21u;
     let top = select(vec3(below, low, high), vec3((low << 31u) | (below >> 1u), (high << 31u) | (low >> 1u), high >> 1u), over == 1u);
     let rounded = top.y + u32((top.x | (top.y & 1u)) > SIGN);

@@ -3,7 +3,7 @@
 // WGSL lets a compiler reassociate, fold `x + 0.0` and fuse a product into a sum. ORing the bits with
 // a zero that arrives at run time hides where a value came from. XOR would not do: two of them cancel.
 
-// How far the self-test trusts it: not at all, for ordinary values, or for all.
+// How far the self-test trusts the device's arithmetic: not at all, for ordinary values, or for all values.
 const trust_integer = 0u;
 const trust_guarded = 1u;
 const trust_native = 2u;
@@ -21,7 +21,8 @@ fn native_mul_f32(a: word, b: word) -> word { return bitcast<u32>(hidden_f32(a) 
 fn guess_quotient(a: f32, b: f32) -> f32 { return a / b; }
 fn guess_root(a: f32) -> f32 { return sqrt(a); }
 
-// For normal operands whose quotient is normal. That is never a tie, so one more bit decides the rounding.
+// Correctly rounded division, for normal operands with a normal quotient. That is never a tie, so one more bit decides
+// the rounding.
 fn corrected_div_f32(a: word, b: word) -> word {
     let x = unpack_f32(a);
     let y = unpack_f32(b);
@@ -35,7 +36,7 @@ fn corrected_div_f32(a: word, b: word) -> word {
     return ((a ^ b) & SIGN) | ((u32(x.exponent - y.exponent + 126 - i32(doubled)) << 23u) + ((quotient + 1u) >> 1u));
 }
 
-// For a positive normal operand. This is never a tie either.
+// Correctly rounded square root, for a positive normal operand. It is never a tie either.
 fn corrected_sqrt_f32(a: word) -> word {
     let x = unpack_f32(a);
     let radicand = x.mantissa << (2u - u32(x.exponent & 1));

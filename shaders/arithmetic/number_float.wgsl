@@ -1,12 +1,12 @@
-// The dtype that a kernel sums in, if it is a float.
+// The arithmetic of `Number`, the dtype that a kernel sums in, where that is a float.
 
 alias Number = ${number};
 
 fn plus(a: Number, b: Number) -> Number { return add_${dtype}(a, b); }
 fn times(a: Number, b: Number) -> Number { return mul_${dtype}(a, b); }
 
-// A dense product uses each element many times, so on a guarded device it checks elements and not
-// operations. One that is out of range becomes NaN, and a sum that comes out NaN is done again exactly.
+// A dense product uses each element many times, so on a guarded device it checks each element instead of each
+// operation. An element that is out of range becomes NaN, and a sum that comes out NaN is recomputed exactly.
 
 fn screened(x: Number, is_fused: bool) -> Number {
     return select(x, ~Number(), ${dtype}_trust == trust_guarded && !is_middling_${dtype}(x, is_fused));

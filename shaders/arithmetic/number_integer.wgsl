@@ -1,4 +1,4 @@
-// The dtype that a kernel sums in, if it is an integer. See `number_float.wgsl`.
+// The arithmetic of `Number`, where that is an integer. See `number_float.wgsl`.
 
 alias Number = ${number};
 

@@ -1,5 +1,6 @@
-// The float steps of the maths functions. Operands and results are normal or 0, so a guarded device needs no guard.
-// Their code is chosen in the text, since SwiftShader pays to compile a branch that is never taken.
+// The float steps of the maths functions. Operands and results are normal or 0, so a guarded device needs no guard. The
+// implementation is chosen by text substitution, since SwiftShader is slow to compile even a branch that is never
+// taken.
 
 fn quickadd_f32(a: word, b: word) -> word { return ${single}_add_f32(a, b); }
 fn quickmul_f32(a: word, b: word) -> word { return ${single}_mul_f32(a, b); }

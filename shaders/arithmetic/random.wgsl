@@ -1,4 +1,4 @@
-// Philox4x32-10's 128 bits, as a fraction of `range`.
+// A random number below `range`: the 128 bits of Philox4x32-10, read as a fraction, times `range`.
 
 fn random_i64(index: dword, draw: dword, seed: dword, range: dword) -> dword {
     var counter = vec4(index, draw);

@@ -10,7 +10,7 @@ struct Narrow {
     exponent: i32,
 }
 
-// From a format with `fraction` stored bits and an exponent `bias`.
+// Unpacks a magnitude from a format with `fraction` stored bits and an exponent `bias`.
 fn unpack_narrow(magnitude: u32, fraction: u32, bias: i32) -> Narrow {
     let biased = max(magnitude >> fraction, 1u);
     return Narrow(magnitude - ((biased - 1u) << fraction), i32(biased) - bias - i32(fraction));
@@ -18,19 +18,19 @@ fn unpack_narrow(magnitude: u32, fraction: u32, bias: i32) -> Narrow {
 
 fn unpack_f32(x: word) -> Narrow { return unpack_narrow(x & ~SIGN, 23u, 127); }
 
-// With the mantissa's top bit set, unless it is 0.
+// Shifts the mantissa until its top bit is set, unless it is 0.
 fn normalised_narrow(x: Narrow) -> Narrow {
     let by = countLeadingZeros(x.mantissa) & 31u;
     return Narrow(x.mantissa << by, x.exponent - i32(by));
 }
 
-// Bits that fall off leave the lowest bit set, which is all that rounding must know of them.
+// A right shift with a sticky bit: any bits that are lost set the lowest bit, which is all that rounding needs.
 fn sticky_word(a: u32, count: u32) -> u32 {
     let by = min(count, 31u);
     return (a >> by) | u32(a >> by << by != a);
 }
 
-// To the nearest magnitude of a format, ties to even.
+// Rounds to the nearest magnitude of a format, with ties to even.
 fn round_narrow(value: Narrow, fraction: u32, bias: i32) -> u32 {
     let x = normalised_narrow(value);
     let biased = x.exponent + 31 + bias;

@@ -18,7 +18,7 @@ fn unpack_f64(x: dword) -> Wide {
     return Wide(vec2(x.x, high.mantissa), high.exponent - 32);
 }
 
-// With bit `top` the mantissa's highest, unless it is 0.
+// Shifts the mantissa until its highest set bit is bit `top`, unless it is 0.
 fn normalised_wide(x: Wide, top: u32) -> Wide {
     let by = (leading_zeros(x.mantissa) - (63u - top)) & 63u;
     return Wide(shift_left(x.mantissa, by), x.exponent - i32(by));
@@ -61,13 +61,14 @@ fn soft_mul_f64(a: dword, b: dword) -> dword {
     return with_sign(select(select(large, NAN_F64, product.w == 0u), finite, is_finite_f64(large)), a.y ^ b.y);
 }
 
-// A partial quotient or root, and what it leaves.
+// A partial quotient or root, and its remainder.
 struct Partial {
     digits: dword,
     rest: dword,
 }
 
-// 14 more bits of a quotient. The digit is at most one too small, so the rest stays below twice the divisor.
+// Computes 14 more bits of a quotient. The digit is at most one too small, so the remainder stays below twice the
+// divisor.
 fn divide_further(so_far: Partial, divisor: dword) -> Partial {
     let digit = vec2(shift_right(so_far.rest, 22u).x / ((divisor.y >> 4u) + 1u), 0u);
     return Partial(add_i64(shift_left(so_far.digits, 14u), digit), sub_i64(shift_left(so_far.rest, 14u), mul_i64(digit, divisor)));
@@ -88,7 +89,8 @@ fn div_f64(a: dword, b: dword) -> dword {
     return select(with_sign(magnitude, a.y ^ b.y), NAN_F64, (is_infinite & vanishes) | is_nan_f64(a) | is_nan_f64(b));
 }
 
-// 13 more bits of a root that has `known` bits, from 26 more of the radicand. The digit is at most one too large.
+// Computes 13 more bits of a root that has `known` bits, from 26 more bits of the radicand. The digit is at most one
+// too large.
 fn root_further(so_far: Partial, known: u32, next: u32) -> Partial {
     let dividend = shift_right(add_i64(shift_left(so_far.rest, 14u), vec2(next >> 12u, 0u)), known - 16u).x;
     let digit = vec2(dividend / max(shift_right(shift_left(so_far.digits, 2u), known - 16u).x, 1u), 0u);

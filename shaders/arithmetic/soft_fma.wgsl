@@ -1,5 +1,6 @@
-// `a * b + c` with one rounding, in integers. The exact product and the addend are put at nearly the same bit. The one
-// with the lower exponent is shifted down, and it loses bits only if it is too small to cancel the other.
+// `a * b + c` with one rounding, in integers. The exact product and the addend are normalised to nearly the same
+// leading bit. The one with the lower exponent is shifted down, and it loses bits only if it is too small to cancel the
+// other.
 
 // The exponent that a zero gets, so that it is the one to be shifted.
 const ZERO_EXPONENT = -5000;
@@ -36,7 +37,7 @@ fn add_qwords(a: qword, b: qword) -> qword {
 
 fn qword_negated_if(a: qword, negate: bool) -> qword { return select(a, add_qwords(~a, vec4(1u, 0u, 0u, 0u)), negate); }
 
-// As `sticky_dword`.
+// A right shift with a sticky bit, as in `sticky_dword`.
 fn sticky_qword(a: qword, count: u32) -> qword {
     let near = select(a, vec4(sticky_if(a.zw, !is_zero(a.xy)), 0u, 0u), count >= 64u);
     let by = min(count, 127u) & 63u;

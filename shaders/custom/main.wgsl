@@ -1,7 +1,7 @@
-// Runs a user's body. Threads come in cells, each of them a whole workgroup or a single thread, and a launch covers
-// a box of cells.
+// The entry point that runs a user's body. A launch covers a 3-D box of cells, where a cell is a whole workgroup if the
+// kernel has a workgroup shape, and otherwise one thread.
 
-// The cells, the box's corner and its sides, then two fields for each scalar, then those of each tensor.
+// The number of cells, the box's corner and its sides, then two fields for each scalar, then each tensor's fields.
 struct Params {
     fields: array<vec4<u32>, (FIELDS + 3u) / 4u>,
 }
@@ -12,7 +12,7 @@ fn field(at: u32) -> u32 { return launch.params.fields[at / 4u][at % 4u]; }
 fn scalar_word(at: u32) -> word { return field(at); }
 fn scalar_dword(at: u32) -> dword { return vec2(field(at), field(at + 1u)); }
 
-// An access: its position, and if it is out of range, the slot for that in the table of faults and the index.
+// An access to a tensor. If it is out of range, `slot` is its entry in the table of faults, and `index` the bad index.
 struct Access {
     position: u32,
     slot: u32,
@@ -21,7 +21,8 @@ struct Access {
 
 const INSIDE = FAULT_SLOTS;
 
-// Takes one more index into account. The first dimension comes last, so that its fault is the one that is kept.
+// Adds one dimension's index to an access. The first dimension is added last, so that its fault is the one that is
+// kept.
 fn indexed(so_far: Access, first: u32, rank: u32, dim: u32, index: u32) -> Access {
     let is_outside = index >= field(first + PLACE + dim);
     let position = so_far.position + index * field(first + PLACE + rank + dim);
@@ -56,7 +57,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let within = unravel(lane % (CELL_X * CELL_Y * CELL_Z), shape);
         lockstride_body(cell * shape + within, within, cell${scalars});
     }
-    // A driver that has cut a loop short lets no later one repeat.
+    // Detects Mesa's limit on loop iterations: once a driver has cut a loop short, no later loop repeats.
     if HAS_FAULTS == 1u {
         var passes = 0u;
         for (var turn = 0u; turn < rolled(2u); turn++) {

@@ -1,4 +1,4 @@
-// Writes elements of 4 or 8 bytes.
+// Writes one of a user's tensors, whose elements have 4 or 8 bytes.
 
 fn public_${user}_set(${indices} value: Value_${dtype}) {
     let wanted = ${wanted};

@@ -1,5 +1,5 @@
-// Writes elements of 1 or 2 bytes. Clearing and setting bits leaves the neighbours alone, and gives the right value even
-// if several threads write it.
+// Writes one of a user's tensors, whose elements have 1 or 2 bytes. Clearing and setting bits atomically leaves the
+// neighbours alone, and gives the right value even if several threads write it.
 
 fn public_${user}_set(${indices} value: Value_${dtype}) {
     const per_word = 4u / ${size}u;

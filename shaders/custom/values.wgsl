@@ -1,7 +1,8 @@
-// What a user's code sees of each dtype. A name that starts with `public_` reaches it without that, and every other
-// is hidden from it.
+// The types that a user's code sees for each dtype, and their conversions. A name that starts with `public_` is given
+// to that code without the prefix, and every other name is hidden from it.
 
-// WGSL's own 64-bit types are missing on many devices. As structs, they take no operator by mistake.
+// WGSL's own 64-bit types are missing on many devices. These are structs, so that no operator applies to them by
+// mistake.
 struct public_I64 { bits: vec2<u32> }
 struct public_F64 { bits: vec2<u32> }
 
@@ -20,7 +21,8 @@ fn value_f64(x: dword) -> Value_f64 { return Value_f64(x); }
 
 fn bits_i32(x: i32) -> word { return bitcast<u32>(x); }
 fn bits_i64(x: Value_i64) -> dword { return x.bits; }
-// Hidden, or a literal would let the compiler fold the helper's arithmetic in its own way.
+// The run-time zero stops the compiler from constant-folding a helper's arithmetic on a literal, which could change
+// bits.
 fn bits_f32(x: f32) -> word { return bitcast<u32>(x) | launch.zero; }
 fn bits_f64(x: Value_f64) -> dword { return x.bits; }
 

@@ -1,4 +1,4 @@
-// A thread's WIDTH elements of a source: from one unit if it is packed, and otherwise one by one.
+// Loads a thread's WIDTH elements of a source: as one unit if it is packed, and otherwise one by one.
 
 fn load_${name}(at: Cursor) -> array<${bits}, WIDTH> {
     const per_unit = ${unit}u / ${size}u;

@@ -1,4 +1,4 @@
-// An operand in which each unit that a thread writes is that thread's alone.
+// An operand that needs no atomics, because no two threads write to the same unit.
 
 @group(0) @binding(${binding}) var<storage, ${access}> ${name}: array<Unit${unit}>;
 

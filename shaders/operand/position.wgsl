@@ -1,4 +1,4 @@
-// A source whose value is its position.
+// A source that has no buffer: each element's value is its position.
 
 fn load_${name}(at: Cursor) -> array<dword, WIDTH> {
     var values: array<dword, WIDTH>;

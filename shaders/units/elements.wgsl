@@ -1,6 +1,6 @@
-// Loads and stores of 4, 8 and 16 bytes, and the elements inside them.
+// A unit is one load or store of 4, 8 or 16 bytes. These helpers move elements into and out of units.
 
-// The bits of an element of up to 4 bytes, and of one of 8, low word first.
+// `word` holds the bits of an element of up to 4 bytes, and `dword` those of an 8-byte element, low word first.
 alias word = u32;
 alias dword = vec2<u32>;
 

@@ -1,4 +1,4 @@
-// The wider units, as every device has them.
+// The 8- and 16-byte units as vectors of u32, which every device has.
 
 alias Unit8 = vec2<u32>;
 alias Unit16 = vec4<u32>;

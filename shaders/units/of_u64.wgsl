@@ -1,4 +1,4 @@
-// The wider units for lavapipe, which moves each component of a vector on its own, so that fewer are faster.
+// The 8- and 16-byte units as u64, for lavapipe. It moves each component of a vector on its own, so fewer are faster.
 
 alias Unit8 = u64;
 alias Unit16 = vec2<u64>;

@@ -97,7 +97,8 @@ macro_rules! floats {
             mul(a, b) a * b;
             mul_add(a, b, c) $mul_add(a, b, c);
             native_mul_add(a, b, c) <$type>::mul_add(a, b, c);
-            // The two choices differ only for a NaN or for zeros, and ORing their bits settles both.
+            // The two selections differ only for a NaN or for zeros of opposite sign, and ORing their bits is right in
+            // both cases.
             least(a, b) Self::from_bits(if a < b { a } else { b }.to_bits() | if b < a { b } else { a }.to_bits());
             greatest(a, b) -(-a).least(-b);
             // The choice is made between integers: an optimiser may treat all NaN floats as one value.

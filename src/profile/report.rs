@@ -22,7 +22,7 @@ use crate::{
 pub struct Entry {
     /// The device that was used.
     pub device: Device,
-    /// What the time went to.
+    /// The kind of work that was timed.
     pub kind: Kind,
     /// The kernel that ran or was compiled, and otherwise empty. A step of several kernels joins them with ` + `. The
     /// names of the library's own kernels may change.
