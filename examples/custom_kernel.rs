@@ -80,7 +80,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Err("the kernel's bits depend on the layout or the device".into());
     }
 
-    // Then its launches need not wait.
+    // Once it has passed, drop the index reports, so that its launches need not wait.
     let kernel = inner_products(OutOfRange::Ignore)?;
     let ((), whole) =
         profile::record(|| findings.devices().iter().try_for_each(|device| compare(&kernel, side, device)))?;

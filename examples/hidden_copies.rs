@@ -1,4 +1,4 @@
-//! Finds a copy that hides in a loop, removes it, and keeps it out.
+//! Finds a hidden copy in a loop, removes it, and forbids copies so that it cannot come back.
 //!
 //! `cargo run --release --example hidden_copies [cpu|wgpu|cuda]`
 
@@ -14,7 +14,8 @@ fn energy(images: &Tensor) -> Result<Tensor> {
     (&by_channel * &by_channel).sum(1, false)
 }
 
-/// The same terms in the same order, so the same bits. A reduction takes any dimensions of any layout.
+/// The same energy with no copy, since a reduction takes any dimensions of any layout. It sums the same terms in the
+/// same order, so it gives the same bits.
 fn energy_in_place(images: &Tensor) -> Result<Tensor> {
     (images * images).sum([0, 2], false)
 }

@@ -46,7 +46,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The categories `[K]`, and `Gᵀ`.
+/// Returns the `K` categories, and `Gᵀ`.
 fn groups(categorical: &Tensor) -> Result<(Tensor, SparseTensor)> {
     let Unique { values, inverse, .. } = categorical.unique_all()?;
     let one_hot = SparseTensor::one_hot(&inverse.transpose(0, 1)?, values.numel(), DType::F64)?;
@@ -86,7 +86,7 @@ fn report(table: &Table, device: &Device, shows_sums: bool) -> Result<Digest> {
     Ok(digest)
 }
 
-/// The result, and the milliseconds until the device had it.
+/// Returns the result of `work`, and the milliseconds until the device had finished it.
 fn timed<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     device.synchronize()?;
     let start = Instant::now();

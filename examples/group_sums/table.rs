@@ -8,18 +8,18 @@ pub struct Table {
     rows: usize,
     /// How many columns are categorical. They come first.
     pub categorical: usize,
-    /// Row-major, with each category as its place among `names`. A random table has none.
+    /// The cells, row-major, with each category as its index in `names`. It is empty for a random table.
     cells: Vec<f64>,
     names: Vec<String>,
 }
 
 impl Table {
-    /// 50 columns with 100 categories, and two of numbers.
+    /// A random table: 50 columns with 100 categories, and two numeric columns.
     pub fn random(rows: usize) -> Self {
         Self { rows, categorical: 50, cells: Vec::new(), names: Vec::new() }
     }
 
-    /// A column of numbers is summed, and a column of words is categorical. A header is optional.
+    /// Reads a CSV file. A column of numbers is summed, and a column of words is categorical. A header is optional.
     pub fn read(path: &str) -> Result<Self, Box<dyn Error>> {
         let mut reader = csv::ReaderBuilder::new().has_headers(false).trim(csv::Trim::All).from_path(path)?;
         let mut records = reader.records().collect::<Result<Vec<_>, _>>()?;
@@ -29,7 +29,8 @@ impl Table {
             println!("The first row has no number, and is taken to be a header.");
             records.remove(0);
         }
-        // Words that look like `1,234` or `$5` count towards numbers, so that they are refused and not misread.
+        // Cells such as `1,234` or `$5` count as numeric, so that they are refused instead of being taken for
+        // categories.
         let is_numeric = |&column: &usize| {
             let has_words = |cell: &str| cell.contains(char::is_alphabetic) && number(cell).is_none();
             let figures = records

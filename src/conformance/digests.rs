@@ -1,4 +1,5 @@
-//! Digests of results, and those that are committed, so that no result's bits change unnoticed.
+//! Hashes cases and their results, and compares the reference's results with the committed `digests.txt`, so that no
+//! result's bits change unnoticed.
 
 use std::path::Path;
 
@@ -19,7 +20,7 @@ pub(super) fn joined(digests: impl Iterator<Item = [u8; 32]>) -> String {
     hex(&digests.fold(Sha256::new(), Sha256::chain_update).finalize()[..12])
 }
 
-/// Of the cases, and of the files that they load.
+/// A hash of the cases, and of the files that they load.
 pub(super) fn fingerprint<'a>(cases: impl IntoIterator<Item = &'a Case>, folder: &Path) -> String {
     joined(cases.into_iter().map(|case| {
         let mut hash = Sha256::new_with_prefix(serde_json::to_vec(&(&case.name, &case.steps)).unwrap_or_default());
@@ -29,7 +30,8 @@ pub(super) fn fingerprint<'a>(cases: impl IntoIterator<Item = &'a Case>, folder:
     }))
 }
 
-/// The reference runs on this machine too, so its `digests`, one per case, must be those that were released with it.
+/// Checks the reference's `digests`, one per case, against the committed ones. The reference runs on this machine too,
+/// so it needs checking itself.
 pub(super) fn hold_to_committed(row: &mut Row, suite: &Suite, digests: impl Iterator<Item = [u8; 32]>) {
     let op_of = |case: &Case| if suite.name == "pytorch" { "all" } else { case.op() }.to_owned();
     let results: Vec<_> = suite.cases.iter().zip(digests).collect();

@@ -1,4 +1,4 @@
-//! Writing a case, step by step.
+//! A builder that writes a case step by step, for the suites and the fuzzer.
 
 use serde_json::{Map, Value as Json, json};
 use sha2::{Digest, Sha256};
@@ -12,12 +12,12 @@ use crate::base::dtype::DType;
 pub(super) struct Draft {
     pub case: Case,
     pub random: Random,
-    /// Of the next samples.
+    /// The dtype of the next samples.
     pub dtype: DType,
 }
 
 impl Draft {
-    /// Its values depend on its name and the seed alone, and so not on which other cases exist.
+    /// Starts a case. Its values depend only on its name and the seed, and not on which other cases exist.
     pub(super) fn new(name: String, seed: u64, dtype: DType) -> Self {
         let random = Random(seed ^ crate::base::literal::bits_of(&Sha256::digest(&name)[..8]));
         Self { case: Case { name, ..Case::default() }, random, dtype }

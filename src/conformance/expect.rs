@@ -1,4 +1,4 @@
-//! What a case itself says must hold: its `expect`, its lists of values that are the `same`, and its `digest`.
+//! Checks a case's own claims against a run: its `expect`, its lists of values that are the `same`, and its `digest`.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use super::{
 };
 use crate::base::literal::Literal;
 
-/// A line of `lockstride run`, with only the fields that are fixed. A misspelt one would check nothing.
+/// A line of `lockstride run`, with only the fields to be checked. Unknown fields are refused, since a misspelt one
+/// would check nothing.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Expect {
@@ -28,7 +29,7 @@ struct Expect {
 struct ExpectedError {
     step: Option<usize>,
     kind: Option<String>,
-    /// The wording is no promise.
+    /// Ignored, since the wording of messages may change.
     #[serde(rename = "message")]
     _message: Option<String>,
 }
@@ -131,7 +132,7 @@ impl Expected {
     }
 }
 
-/// An `expect` that says what was found, for the given value if it is short.
+/// An `expect` that records what was found: the error, or else the named value if it is short.
 pub(super) fn recorded(found: &Observation, name: Option<&str>) -> Json {
     if let Some((step, kind)) = found.ending() {
         return json!({"error": {"step": step, "kind": kind}});

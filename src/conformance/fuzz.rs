@@ -1,4 +1,4 @@
-//! Random programs of views, writes, sums, indexing and products.
+//! Generates the random cases of `conform --fuzz`: programs of views, writes, sums, indexing and products.
 //!
 //! Each step is tried on the reference as it is written, so the next one knows every shape.
 
@@ -34,7 +34,7 @@ pub(super) fn program(seed: u64, number: usize) -> Case {
             }
         }
         if let Some(failed) = (steps..draft.case.steps.len()).find(|&at| scope.run(&draft.case.steps[at]).is_err()) {
-            // Devices must refuse alike, so a few programs end in an error.
+            // Devices must also give the same errors, so a few programs keep a step that fails.
             if draft.random.below(25) == 0 {
                 draft.case.steps.truncate(failed + 1);
                 draft.case.expect = Some(json!({"error": {"step": failed}}));
@@ -69,7 +69,7 @@ fn size(draft: &mut Draft) -> usize {
     }
 }
 
-/// A shape that is too large loses its longest dimensions' length.
+/// Adds a random input. If the shape is too large, its longest dimension is halved until it fits.
 fn sample(draft: &mut Draft, dtype: DType, shape: &[usize]) -> String {
     let mut shape = shape.to_vec();
     while shape.iter().map(|&size| size.max(1)).product::<usize>() > MOST_ELEMENTS {
@@ -150,7 +150,7 @@ impl Move<'_> {
         self.on(op, fields)
     }
 
-    /// Something that may broadcast to `x`: an earlier value, perhaps in the same storage, or a new one.
+    /// An operand that may broadcast to `x`: an earlier value, perhaps in the same storage, or a new one.
     fn operand(&mut self, dtype: DType) -> String {
         let fits = |known: &&Known| known.dtype == dtype && self.x.shape.ends_with(&known.shape);
         let earlier: Vec<_> = self.values.iter().filter(fits).map(|known| known.name.clone()).collect();
@@ -228,7 +228,7 @@ impl Move<'_> {
         self.on(op, fields);
     }
 
-    /// Through a sparse tensor, and back to a dense one.
+    /// Converts `x` to a sparse tensor, works on that, and ends with a dense result.
     fn sparse_form(&mut self) {
         let (sparse, rank) = (self.on("to_sparse", json!({})), self.x.shape.len());
         let mut dims = Vec::from_iter(0..rank);

@@ -1,4 +1,5 @@
-//! Runs suites on the reference and on devices, and tallies the verdicts.
+//! The conformance matrix: runs suites on the reference and on devices, and tallies the verdicts. `lockstride conform`
+//! and the tests call it.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -36,11 +37,11 @@ struct Mark {
 /// The devices to judge. Compiling kernels takes most of the time, so several workers each open their own.
 pub struct Matrix {
     columns: Vec<Column>,
-    /// For each worker, the subject of every column after the reference's that has one.
+    /// For each worker, its own open device for each column after the reference, or `None` where it has none.
     crews: Vec<Vec<Option<Subject>>>,
     /// Where failing cases are written.
     folder: Option<PathBuf>,
-    /// The suites and columns of which one has been.
+    /// The suite and column of each failure that has been saved. Only the first of each pair is.
     saved: Mutex<HashSet<(String, usize)>>,
 }
 
@@ -133,7 +134,7 @@ impl Matrix {
         });
         let marks = marks.into_inner();
         let mut row = self.tally("fuzz", String::new(), &marks.iter().collect::<Vec<_>>());
-        // Another run gets through another number of programs.
+        // Drop the digests, since another run would finish a different number of programs.
         row.results.iter_mut().for_each(|cell| cell.digest = None);
         row
     }
@@ -148,7 +149,7 @@ impl Matrix {
         });
     }
 
-    /// One mark per column that has a subject.
+    /// Runs one case on the reference and on a worker's devices. A column with no device gets `None`.
     fn mark(&self, crew: &[Option<Subject>], suite: &str, folder: &Path, case: &Case) -> Vec<Option<Mark>> {
         let marked = |column: usize, subject: Option<&Subject>, start: Instant, (verdict, digest)| {
             let time = start.elapsed();
@@ -169,7 +170,7 @@ impl Matrix {
                 (Verdict::Skipped("too large for it, so the case's own `expect` judges the devices".into()), [0; 32])
             }
         };
-        // If it is beyond the host, there is nothing to compare with.
+        // If the case exceeds the host's limits, there is no reference result to compare with.
         let beyond =
             if let (Verdict::Skipped(why), Some(_)) = (&on_reference.0, &want) { Some(why.clone()) } else { None };
         let reference = marked(0, None, start, on_reference);
@@ -187,7 +188,7 @@ impl Matrix {
         [Some(reference)].into_iter().chain(devices).collect()
     }
 
-    /// The first failure of a suite on a device is shrunk and saved.
+    /// Describes a failure. The first failure of a suite on a device is also shrunk and saved.
     fn failure(
         &self,
         (suite, column): (&str, usize),

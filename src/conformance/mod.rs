@@ -29,7 +29,7 @@ mod watch;
 
 pub use self::check::{Difference, Findings, Outputs, check, check_on};
 
-/// For the `lockstride` command alone. Any release may change it.
+/// Items that only the `lockstride` command may use. They are not public API, and any release may change them.
 #[doc(hidden)]
 pub mod internal {
     pub use super::{

@@ -1,4 +1,4 @@
-//! All that a case did on one device, and how that differs from what it did on another.
+//! Runs a case on one device and records all that it did, and compares two such observations.
 
 use std::path::Path;
 
@@ -16,7 +16,7 @@ use crate::{
     tensor::Tensor,
 };
 
-/// A shown value of up to this many elements is also read as a user would.
+/// A shown value of up to this many elements is also read with `to_vec`, as a user would read it.
 const MOST_READ: usize = 1 << 17;
 
 /// A dense value at the end of a case.
@@ -29,19 +29,19 @@ pub(super) struct Value {
 
 #[derive(Default)]
 pub(super) struct Observation {
-    /// Inputs too, so that a change to one shows.
+    /// Every dense value. Inputs are included, so that a change to one shows.
     pub values: Vec<Value>,
     /// The step, the reason and the bytes of each copy.
     copies: Vec<(usize, Reason, u64)>,
     is_replayed: bool,
     pub error: Option<Located>,
-    /// What is wrong whatever any other device does.
+    /// A failure that needs no comparison with another device, such as a stray write or a panic.
     pub fault: Option<String>,
 }
 
 impl Observation {
-    /// Waits only at the end, so that work is batched as in a real program, unless `audit` asks to see
-    /// whether any step changes a storage that it should not.
+    /// Runs a case. It waits only at the end, so that work is batched as in a real program. With `audit`, it also takes
+    /// snapshots to check that no step changes a storage that it should not.
     pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool, is_replayed: bool) -> Self {
         let (mut this, mut scope) = (Self { is_replayed, ..Self::default() }, Scope::new(&watched.device, folder));
         if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(case, &scope, watched)) {
@@ -59,7 +59,7 @@ impl Observation {
         for (at, step) in case.steps.iter().enumerate() {
             let replayed = self.is_replayed.then(|| replay::run(scope, step)).flatten();
             let (result, report) = replayed.unwrap_or_else(|| copies::record(|| scope.run(step).map(drop)));
-            // Only some devices have bindings.
+            // Leave out `BindingLimit` copies, which only some devices make.
             let copies = report.records().iter().filter(|record| record.reason != Reason::BindingLimit);
             self.copies.extend(copies.map(|record| (at, record.reason, record.bytes_each * record.count)));
             if let Err(failure) = result {
@@ -122,7 +122,7 @@ impl Observation {
         }
     }
 
-    /// The first difference from `want`, and the value that it is in, if it is in one.
+    /// The first difference from `want`, with the name of the value that differs, if any does.
     pub(super) fn differs_from(&self, want: &Self) -> Option<(Option<&str>, String)> {
         if self.ending() != want.ending() {
             return Some((
@@ -130,7 +130,8 @@ impl Observation {
                 format!("{}, but on the reference {}", self.describe_ending(), want.describe_ending()),
             ));
         }
-        // Each capture compresses anew the values that an earlier one made, since a replay may have changed them.
+        // A replayed run has extra `Compress` copies: each capture compresses again the values that an earlier capture
+        // made, since a replay may have changed them.
         let is_compared = |(_, reason, _): &&(usize, Reason, u64)| !self.is_replayed || *reason != Reason::Compress;
         if !self.copies.iter().filter(is_compared).eq(want.copies.iter().filter(is_compared)) {
             return Some((None, format!("its copies, by step, are {:?}, not {:?}", self.copies, want.copies)));
@@ -151,7 +152,7 @@ impl Observation {
         })
     }
 
-    /// The digest of the results alone, so that it outlasts a release that saves a copy.
+    /// A hash of the values and the error. Copies are left out, so that it stays valid if a release avoids one.
     ///
     /// Frozen cases and saved reports hold such digests, so what is hashed here can never change.
     pub(super) fn digest(&self) -> [u8; 32] {

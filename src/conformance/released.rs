@@ -1,4 +1,4 @@
-//! The frozen corpus: cases that carry the digests that each release gave. Every later release must give the same.
+//! The frozen cases, which carry the digests that each release gave. Every later release must give the same.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ const RELEASES: &[(&str, &str)] = &[("release-0.1", include_str!("../../releases
 pub fn released() -> Vec<Suite> {
     let case = |line: &str| {
         let case: Case = serde_json::from_str(line).expect("the frozen cases are tested");
-        // Only the long sums depend on the shape of a kernel.
+        // Only the long sums can depend on which variant of a kernel runs.
         Case { has_one_shape: !case.name.contains("/long/"), ..case }
     };
     let suite = |&(name, lines): &(&str, &str)| Suite {

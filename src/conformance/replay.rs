@@ -1,4 +1,5 @@
-//! Runs a step of a case by capture and replay, so that its results come from the replay alone.
+//! Runs a step of a case by capture and replay, for the `replay` setting, so that its results come from the replay
+//! alone.
 
 use serde_json::Value;
 
@@ -26,13 +27,13 @@ fn capture_and_replay(scope: &mut Scope<'_>, step: &Value) -> Result<(), Failure
 
     let mut recording = device.capture(|| Ok(scope.evaluate(step)))?;
     if recording.outputs().is_ok() {
-        // If the captured run has met a wrong index, the replay must meet it again.
+        // Clear any index error of the captured run, so that the replay must find it again.
         let _ = device.synchronize();
         target.iter().try_for_each(|target| device.write(target, 0, &before))?;
         for buffer in recording.own_buffers() {
             device.write(buffer, 0, &POISON.repeat(buffer.bytes().div_ceil(2))[..buffer.bytes()])?;
         }
-        // The capture has reported the step's copies.
+        // The capture has already reported the step's copies.
         copies::ignore(|| recording.replay().map(drop))?;
         device.synchronize()?;
     }

@@ -1,4 +1,4 @@
-//! The result of a run, as it is saved, and whether two of them agree.
+//! The JSON report of `lockstride conform`, and the comparison of two reports.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -15,7 +15,7 @@ pub struct Report {
     pub platform: String,
     pub seed: u64,
     pub deep: bool,
-    /// The reference first.
+    /// The columns, starting with the reference.
     pub devices: Vec<Column>,
     pub suites: Vec<Row>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,14 +36,14 @@ pub struct Column {
 pub struct Row {
     pub name: String,
     pub cases: usize,
-    /// Of the cases themselves. Digests can be compared only where this is equal.
+    /// A hash of the cases themselves. Digests can be compared only where this is equal.
     pub fingerprint: String,
     /// One per device.
     pub results: Vec<Cell>,
     /// The results op by op, if the suite is frozen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ops: Vec<OpDigests>,
-    /// The lines of `digests.txt` that it would have.
+    /// The lines that `digests.txt` should have for this suite.
     #[serde(skip)]
     pub pins: String,
 }
@@ -65,7 +65,7 @@ pub struct Cell {
     pub failed: usize,
     pub skipped: usize,
     pub seconds: f64,
-    /// Of all results, unless a case was skipped.
+    /// A hash of all the results, or `None` if a case was skipped.
     pub digest: Option<String>,
     /// The first failures and skips.
     pub findings: Vec<Finding>,
@@ -76,15 +76,15 @@ pub struct Finding {
     pub case: String,
     pub skipped: bool,
     pub message: String,
-    /// A case file that shows the failure, made as small as it would go.
+    /// The path of a case file that shows the failure, shrunk as far as possible.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
 
-/// With another report.
+/// The result of comparing a report with another.
 #[derive(Serialize, Deserialize)]
 pub struct Comparison {
-    /// The other's release and platform.
+    /// The other report's release and platform.
     pub other: String,
     pub devices: Vec<Column>,
     pub suites: Vec<Compared>,
@@ -149,7 +149,7 @@ impl Report {
         (0..self.devices.len()).any(|column| self.totals(column)[1] > 0)
     }
 
-    /// For each suite of either, whether the devices of both gave the same results.
+    /// For each suite in either report, whether the devices of both gave the same results.
     pub fn compare(&self, other: &Self) -> Comparison {
         let only_there = other.suites.iter().filter(|theirs| self.suite(&theirs.name).is_none());
         let compared = |Row { name, .. }: &Row| {
@@ -191,7 +191,7 @@ impl Row {
         if self.fingerprint != other.fingerprint {
             return (Agreement::Unknown, "the cases differ: use the same release, seed, depth and filter".into());
         }
-        // A digest is of the first setting alone, so it does not show every failure.
+        // A digest covers only the default setting, so check for failures separately.
         for (row, side) in [(self, "here"), (other, "there")] {
             if let Some(cell) = row.results.iter().find(|cell| cell.failed > 0) {
                 return (Agreement::Different, format!("{} {side} failed {} cases", cell.device, cell.failed));

@@ -1,6 +1,6 @@
-//! Inputs that are made on the host: seeded values, and the layouts that they are put in.
+//! The inputs of `sample` steps, made on the host: seeded values, and the layouts that they are put in.
 //!
-//! Case files name these, so what a seed gives can never change.
+//! Case files refer to these by seed, so what a seed gives must never change.
 
 use std::fmt;
 
@@ -55,7 +55,7 @@ pub(super) enum Values {
     Bits,
     /// The [`EDGES`] values at which arithmetic and casts go wrong, in turn.
     Edges,
-    /// Some of each of those three, and small halves, which tie.
+    /// A mixture of those three kinds, and of small multiples of 0.5, which are rounding ties.
     Mixed,
     /// Floats that are subnormal, or whose products with ordinary ones are.
     Tiny,
@@ -100,7 +100,7 @@ impl Values {
     }
 }
 
-/// Integers drop the fraction, and wrap when they are masked.
+/// The bits of `value` in `dtype`. An integer dtype drops the fraction, and wraps when the caller masks the bits.
 fn number(value: f64, dtype: DType) -> u64 {
     if dtype.is_float() { Literal::Float(value).to_bits(dtype).unwrap_or_default() } else { value as i64 as u64 }
 }
@@ -200,7 +200,7 @@ impl Placement {
         for dim in order {
             strides[dim] = match self.arrangement {
                 Arrangement::Expanded if dim == 0 => 0,
-                // It must not matter, so it is one that would.
+                // The stride of a size-1 dimension must not matter, so give it one that would show if it did.
                 _ if shape[dim] == 1 && self.arrangement != Arrangement::Contiguous => 1001,
                 _ => stride,
             };
@@ -220,7 +220,8 @@ impl Placement {
         Ok((layout, capacity))
     }
 
-    /// A tensor of the row-major elements that `values` gives so many of. The rest of its storage is poison.
+    /// A tensor in this placement. `values` gets the number of distinct elements, and returns them in row-major order.
+    /// The rest of the storage is poison.
     pub(super) fn tensor(
         self,
         shape: &[usize],
@@ -248,8 +249,8 @@ impl fmt::Display for Placement {
     }
 }
 
-/// Row-major `[rank, entries]` coordinates in random order. Row `i` of all batches has `lengths[i]` distinct
-/// entries, or as many as fit, and the list starts again at its end.
+/// Row-major `[rank, entries]` coordinates in random order. Row `i`, counted through all batches, has `lengths[i]`
+/// distinct entries, or as many as fit. `lengths` repeats if it is too short.
 pub(super) fn coordinates(shape: &[usize], lengths: &[usize], seed: u64) -> Result<Vec<i64>> {
     let (Some((&inner, outer)), false) = (shape.split_last(), lengths.is_empty()) else {
         bail!(Argument, "a sparse sample needs a dimension, and at least one length of a row");

@@ -1,4 +1,4 @@
-//! Makes a failing case as small as it can be while it still fails.
+//! Shrinks a failing case as far as it still fails, before the matrix saves it.
 
 use std::{
     collections::BTreeSet,
@@ -20,10 +20,10 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// The fields that name earlier values.
 const OPERANDS: [&str; 10] = ["x", "y", "mask", "index", "repeats", "pointers", "indices", "values", "left", "right"];
 
-/// A sample of up to this many elements is written out.
+/// A sample of up to this many elements gets explicit data in place of its seed.
 const SHORT: usize = 64;
 
-/// A case in which `subject` differs from the reference, with the reference's result as its `expect`.
+/// Returns a smaller case in which `subject` differs from the reference, with the reference's result as its `expect`.
 ///
 /// Gives `None` if the failure is not such a difference, or if the device no longer works at all.
 pub(super) fn shrink(case: &Case, folder: &Path, subject: &Subject, setting: Setting) -> Option<(Case, Flaw)> {
@@ -44,7 +44,7 @@ pub(super) fn shrink(case: &Case, folder: &Path, subject: &Subject, setting: Set
         return None;
     }
     let mut best = attempt(case.steps.clone(), true)?;
-    // A change that did not help is seldom worth trying again at once, so the search goes round.
+    // Resume the search where it last succeeded, since a change that did not help is seldom worth retrying at once.
     let mut next = 0;
     while Instant::now() < deadline {
         let (mut changes, may_be_refused) = (smaller(&best.0.steps, &best.1), best.1.error.is_some());
@@ -62,7 +62,7 @@ pub(super) fn shrink(case: &Case, folder: &Path, subject: &Subject, setting: Set
     Some((Case { expect: Some(expect::recorded(&want, flaw.value.as_deref())), show, ..case }, flaw))
 }
 
-/// Every way to take one thing away, the largest first.
+/// All candidate cases that are one simplification smaller, with the largest simplifications first.
 fn smaller(steps: &[Json], values: &Observation) -> Vec<Vec<Json>> {
     let with = |at: usize, step: Json| [&steps[..at], &[step], &steps[at + 1..]].concat();
     let mut all: Vec<_> = (0..steps.len()).rev().map(|at| without(steps, at, None)).collect();
@@ -106,7 +106,7 @@ fn smaller(steps: &[Json], values: &Observation) -> Vec<Vec<Json>> {
     all
 }
 
-/// Takes out a step. Those that use its result use `instead`, or go too.
+/// Removes a step. Later steps that use its result use `instead`, or are removed too.
 fn without(steps: &[Json], at: usize, instead: Option<&str>) -> Vec<Json> {
     let (mut gone, mut kept) = (vec![&steps[at]["let"]], steps[..at].to_vec());
     for step in &steps[at + 1..] {
@@ -136,7 +136,7 @@ fn lesser(size: u64) -> BTreeSet<u64> {
     [1, size / 2, size - size / 4, size.saturating_sub(1)].into_iter().filter(|less| (1..size).contains(less)).collect()
 }
 
-/// Changes a size wherever it stands, so that operands still fit each other.
+/// Replaces `size` by `less` in a step's shape. It is applied to every step, so that operands still fit each other.
 fn resized(step: &Json, size: u64, less: u64) -> Json {
     edited(step, |step| {
         let sizes = step.get_mut("shape").and_then(Json::as_array_mut).into_iter().flatten();
@@ -155,7 +155,7 @@ fn written_out(step: &Json, values: &Observation) -> Option<Json> {
     }))
 }
 
-/// A vector that is written out, with only some of its elements.
+/// For a vector with explicit data, one step with each half of its elements.
 fn halves(step: &Json) -> Vec<Json> {
     let data = step["data"].as_array().filter(|data| data.len() > 1 && step["shape"] == json!([data.len()]));
     let parts = data.into_iter().flat_map(|data| data.chunks(data.len().div_ceil(2)));

@@ -1,4 +1,4 @@
-//! A tensor on the host, with all of its storage, and how two of them differ.
+//! Snapshots of a tensor on the host, with all of its storage, and descriptions of how two of them differ.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    /// Runs no kernel, so what is judged has no part in the judging.
+    /// Reads the raw storage. It runs no kernel, so a faulty kernel cannot affect the snapshot.
     pub(super) fn of(tensor: &Tensor) -> Result<Self> {
         let buffer = tensor.operand().buffer();
         let mut storage = host::zeroed(buffer.bytes())?;
@@ -48,7 +48,7 @@ impl Snapshot {
         self.layout.positions().map(|position| self.at(position))
     }
 
-    /// The same storage, but for the elements themselves, which are those of `later`.
+    /// This snapshot with its own elements taken from `later`. The rest of the storage is unchanged.
     pub(super) fn with_elements_of(mut self, later: &Self) -> Self {
         let (storage, size) = (Arc::make_mut(&mut self.storage), self.dtype.size());
         for at in self.layout.unexpanded().positions() {

@@ -1,4 +1,4 @@
-//! A device that is being judged, and the settings that must not change its results.
+//! A device under test, and the settings in which the matrix runs each case on it. No setting may change a result.
 
 use std::{
     fmt,
@@ -20,18 +20,18 @@ use crate::{
     runtime::Device,
 };
 
-/// Far below WebGPU's least, so that small tensors are split as large ones would be.
+/// A binding limit far below WebGPU's minimum, so that small tensors are split as large ones would be.
 const SMALL_WINDOW: usize = 64 << 10;
 const FEW_GROUPS: u32 = 3;
 
-/// How a device is driven. What does not apply to a backend is ignored.
+/// A configuration in which a case is run. A backend ignores the fields that do not apply to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Setting {
     /// Small limits: this many bytes to a binding, and few workgroups to a launch.
     #[serde(skip_serializing_if = "Option::is_none")]
     binding: Option<usize>,
-    /// Even on a software driver.
+    /// Whether to use the kernels for GPUs even on a software driver.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     gpu_kernels: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ pub struct Setting {
 impl Setting {
     const THREADS: [u8; 2] = [1, 3];
 
-    /// A watched stand-in for `device`.
+    /// A watched proxy of `device`, in this setting.
     pub fn apply(self, device: &Device) -> Result<Device> {
         Ok(self.watch(device)?.device)
     }
@@ -126,7 +126,8 @@ impl Subject {
         &self.device
     }
 
-    /// Also gives the least binding that the case can run with, if small limits would have split anything.
+    /// Runs a case in one setting. If small limits would have split any work, it also returns the smallest binding that
+    /// the case can run with.
     pub(super) fn observe(&self, case: &Case, folder: &Path, setting: Setting) -> (Observation, Option<usize>) {
         let observe = || {
             let watched = setting.watch(&self.device)?;
@@ -148,7 +149,7 @@ impl Subject {
         !case.is_huge && (is_sampled || self.device.target().limits().is_none())
     }
 
-    /// Runs a case in every setting that could matter, and gives the digest of the first run too.
+    /// Runs a case in every setting that could matter. Returns the verdict, and the digest of the first run.
     pub(super) fn judge(&self, case: &Case, folder: &Path, want: Option<&Observation>) -> (Verdict, [u8; 32]) {
         let limits = self.device.target().limits();
         let mut settings = vec![Setting::default()];
@@ -178,7 +179,7 @@ impl Subject {
             if binding.is_some() && setting.binding.is_none() && !case.is_huge {
                 settings.push(Setting { binding, ..setting });
             }
-            // Last, and under the tightest limits so far, where a step has the most launches.
+            // Replay last, under the tightest limits so far, where a step has the most launches.
             if next + 1 == settings.len() && !setting.replay && self.replays(case) {
                 settings.push(Setting {
                     replay: true,
@@ -193,7 +194,7 @@ impl Subject {
     }
 }
 
-/// Gives the message of a panic in `work`.
+/// Runs `work`, and turns a panic into an error with its message.
 pub(super) fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     panic::catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -203,7 +204,7 @@ pub(super) fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 
 pub(super) fn verdict(case: &Case, found: &Observation, want: Option<&Observation>, setting: Setting) -> Verdict {
     let unmet = expect::unmet(case, found);
-    // Small limits are chosen so that the case fits them.
+    // A case that exceeds the device is skipped, but not under small limits, which are chosen so that it fits.
     if let Some(error) =
         found.error.as_ref().filter(|error| matches!(&error.failure.kind[..], "limit" | "out_of_memory"))
         && (unmet.is_some() && found.fault.is_none() && setting.binding.is_none())

@@ -1,4 +1,4 @@
-//! The harness reaches everything, and it can fail.
+//! Tests of the conformance harness itself: that its cases reach all the code, and that it catches faults.
 
 mod coverage;
 mod planted;

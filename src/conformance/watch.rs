@@ -1,4 +1,5 @@
-//! A device under watch: every new buffer is poisoned and lies between guard bytes.
+//! A watched device: a proxy that poisons every new buffer and puts guard bytes around it. Conformance cases run on
+//! one, so that unwritten results and stray writes show.
 
 use std::{
     ops::Range,
@@ -24,10 +25,10 @@ use crate::{
 /// Repeated, this is a NaN in every float dtype, and not the canonical one.
 pub(super) const POISON: [u8; 2] = [0xf5, 0xff];
 
-/// Bytes on each side of a buffer. No device's alignment for windows passes it.
+/// The guard bytes on each side of a buffer. No device needs a larger alignment for its windows.
 const GUARD: usize = 256;
 
-/// A longer buffer is not read whole for the sake of its guards.
+/// A buffer of up to this many bytes is read whole to check its guards. Of a longer one, only the guards are read.
 const SHORT: usize = 1 << 16;
 
 /// Checking a guard waits for the device, so that is put off until dropped buffers hold this many bytes.
@@ -40,7 +41,7 @@ pub(super) struct Log {
     trespass: Option<String>,
     pub widest_window: usize,
     pub most_groups: u32,
-    /// The most bytes of anything that cannot be split.
+    /// The most bytes that any operand spans which cannot be split between windows.
     pub widest_whole: usize,
 }
 
@@ -52,7 +53,7 @@ struct Block {
 }
 
 impl Log {
-    /// Checks the guards of the blocks that `is_due` picks, and lets those go.
+    /// Checks the guards of the blocks that `is_due` picks, and frees those blocks.
     fn check(&mut self, real: &Device, is_due: impl Fn(&Block) -> bool) -> Result<()> {
         for Block { whole, bytes, .. } in self.blocks.extract_if(.., |block| is_due(block)) {
             let (inside, end) = (GUARD..GUARD + bytes, whole.bytes());
@@ -73,7 +74,8 @@ impl Log {
 }
 
 pub(super) struct Watched {
-    /// It hands all work on to the real one, and so shares its kernels and its dirty cache.
+    /// The proxy. It forwards all work to the real device, and so shares its compiled kernels and its cache of used
+    /// memory.
     pub device: Device,
     real: Device,
     pub log: Arc<Mutex<Log>>,
@@ -98,7 +100,8 @@ impl Watched {
     }
 }
 
-/// Hands each call on to the real device. Its own uploads and reads there are no part of a capture on the watched one.
+/// An executor that forwards each call to the real device. Its own uploads and reads there are not part of a capture on
+/// the watched device.
 struct Proxy {
     real: Device,
     limits: Option<Limits>,

@@ -1,4 +1,4 @@
-//! `lockstride conform`.
+//! `lockstride conform`: chooses the suites and the devices, runs the conformance matrix and writes its report.
 
 use std::{
     io::Write,
@@ -21,7 +21,7 @@ use crate::{
     html, table,
 };
 
-/// Cases fall into few groups that share no kernels, so more workers would mostly wait.
+/// The default limit on workers. Cases fall into only a few groups that share no kernels, so more would mostly wait.
 const MOST_JOBS: usize = 4;
 
 #[derive(clap::Args)]
@@ -126,7 +126,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         comparison: None,
     };
     report.comparison = other.map(|other| report.compare(&other));
-    // Each is tried, so that one that fails does not lose the run.
+    // Try every file before reporting an error, so that one failed write does not lose the run.
     let files = [(&args.json, serde_json::to_string_pretty(&report)? + "\n"), (&args.html, html::page(&report))];
     let saved = files.map(|(path, text)| path.iter().try_for_each(|path| save(path, &text)));
     table::print(&report, out)?;
@@ -165,7 +165,7 @@ fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {
     for path in &args.matrix {
         suites.push(of_matrix(path, seed)?);
     }
-    // Files of one name from different folders stay apart in the report.
+    // Files with the same name from different folders get distinct names in the report.
     for at in 0..suites.len() {
         while suites[..at].iter().any(|earlier| earlier.name == suites[at].name) {
             suites[at].name += " again";

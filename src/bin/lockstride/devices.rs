@@ -1,4 +1,4 @@
-//! `lockstride devices`.
+//! `lockstride devices`: lists each backend's devices, or why it has none.
 
 use std::{io::Write, process::ExitCode};
 

@@ -1,4 +1,4 @@
-//! What the flags of several commands share.
+//! The parsing and checking of flags that several commands share.
 
 use std::{
     fmt,
@@ -33,7 +33,7 @@ impl fmt::Display for Choice {
 }
 
 impl Choice {
-    /// A backend stands for its first device.
+    /// Opens the device. A backend alone stands for its first device.
     pub fn open(self) -> lockstride::Result<Device> {
         Device::with_index(self.0, self.1.unwrap_or(0))
     }
@@ -43,7 +43,7 @@ impl Choice {
     }
 }
 
-/// Finds out now, and not after the run, that a file cannot or must not be written.
+/// Checks before the run that each output can be written, and would not overwrite an input or another output.
 pub fn check_outputs<'a>(
     inputs: impl IntoIterator<Item = &'a PathBuf>,
     outputs: impl IntoIterator<Item = &'a PathBuf>,

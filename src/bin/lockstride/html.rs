@@ -1,4 +1,4 @@
-//! A conformance report as one page, with no script and nothing to fetch.
+//! Renders the report of `lockstride conform` as one HTML page, with no script and nothing to fetch.
 
 use lockstride::conformance::internal::{Comparison, Finding, Report};
 
@@ -6,7 +6,7 @@ use crate::table::{agreement, conclusion, outcome, plain, replay, seconds, verdi
 
 const TEMPLATE: &str = include_str!("report.html");
 
-/// Names come from files and drivers, and stay text.
+/// Escapes text for HTML, since names come from files and drivers.
 pub fn text(raw: &str) -> String {
     plain(raw).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }

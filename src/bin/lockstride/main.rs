@@ -54,7 +54,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args, out),
     };
     outcome.unwrap_or_else(|why| {
-        // A reader that has seen enough, such as `head`, needs no message.
+        // A broken pipe needs no message: a reader such as `head` has simply seen enough.
         if why.downcast_ref::<io::Error>().is_none_or(|why| why.kind() != io::ErrorKind::BrokenPipe) {
             let _ = writeln!(io::stderr(), "lockstride: {why}");
         }

@@ -1,4 +1,4 @@
-//! `lockstride run`.
+//! `lockstride run`: runs the cases of a file on one device, and prints a line of JSON for each.
 
 use std::{
     collections::BTreeMap,
@@ -103,7 +103,7 @@ fn run_case<'a>(
     Ok(Outcome::Ran { values: values.map_err(|failure| Located { step: case.steps.len(), failure })?, seconds })
 }
 
-/// Gives the median time of a timed step, under the name of what it made or wrote to.
+/// Runs a step. If it is timed, returns the name of the value that it made or wrote to, and its median time.
 fn run_step<'a>(step: &'a Value, scope: &mut Scope<'_>, device: &Device) -> Result<Option<(&'a str, f64)>, Failure> {
     let ran = scope.run(step)?;
     device.synchronize()?;

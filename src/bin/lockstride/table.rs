@@ -1,4 +1,4 @@
-//! A conformance report as text.
+//! Prints the report of `lockstride conform` as text. The HTML page shares its wording.
 
 use std::io::{self, Write};
 
@@ -7,12 +7,12 @@ use lockstride::conformance::internal::{Agreement, Cell, Comparison, Finding, Re
 /// How many findings of one suite on one device are printed. The JSON and the page have more.
 const SHOWN: usize = 3;
 
-/// Names come from files and drivers, and must not steer the terminal.
+/// Escapes control characters, since names come from files and drivers and must not control the terminal.
 pub fn plain(text: &str) -> String {
     text.chars().map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
-/// A word for the whole cell, and its text.
+/// A cell's status, which is its CSS class, and its text.
 pub fn verdict(cell: &Cell) -> (&'static str, String) {
     match *cell {
         Cell { failed: failed @ 1.., .. } => ("failed", format!("{failed} FAILED")),
@@ -28,7 +28,7 @@ pub fn seconds(report: &Report) -> impl Iterator<Item = String> {
         .map(|column| format!("{:.1}", report.suites.iter().map(|suite| suite.results[column].seconds).sum::<f64>()))
 }
 
-/// A word for the whole report, and its sentences.
+/// The whole report's status, which is its CSS class, and its summary.
 pub fn conclusion(report: &Report) -> (&'static str, String) {
     let devices: Vec<_> =
         (1..report.devices.len()).map(|column| (&report.devices[column], report.totals(column))).collect();
@@ -74,7 +74,7 @@ pub fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for line in lines {
         let cells: String =
             line[1..].iter().zip(&widths[1..]).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-        // A format's width is at most 65,535, and a name's is not.
+        // Pad by hand, since a name may be longer than the 65,535 that a format's width allows.
         writeln!(out, "{}{}{cells}", line[0], " ".repeat(widths[0] - line[0].chars().count()))?;
     }
 
@@ -93,7 +93,7 @@ pub fn replay(file: &str, device: &str) -> String {
     format!("lockstride conform {file} --device {}", if device == "reference" { "cpu" } else { device })
 }
 
-/// A word for its colour, and its text.
+/// An agreement's CSS class, and its text.
 pub fn agreement(agreement: Agreement) -> (&'static str, &'static str) {
     match agreement {
         Agreement::Same => ("passed", "the same"),
@@ -102,7 +102,7 @@ pub fn agreement(agreement: Agreement) -> (&'static str, &'static str) {
     }
 }
 
-/// A word for the whole comparison, and its sentence.
+/// The whole comparison's CSS class, and its summary.
 pub fn outcome(comparison: &Comparison) -> (&'static str, String) {
     match (comparison.count(Agreement::Same), comparison.count(Agreement::Different)) {
         (_, 1..) => ("failed", "The machines DIFFER.".into()),

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::Failure;
 use crate::{DType, MatmulOptions};
 
-/// Remembers which fields were asked for, so that a misspelt one is not passed over.
+/// A step's fields. It remembers which were asked for, so that a misspelt one is reported.
 pub(super) struct Fields<'a> {
     fields: &'a Map<String, Value>,
     known: RefCell<Vec<&'static str>>,
@@ -61,7 +61,7 @@ impl<'a> Fields<'a> {
         Ok(MatmulOptions::new().fused(self.or_default("fused")?))
     }
 
-    /// The one of an op's several results that the field `part` names.
+    /// For an op with several results, picks the one that the field `part` names.
     pub(super) fn part<T, const N: usize>(&self, parts: [(&str, T); N]) -> Result<T, Failure> {
         let (wanted, names) = (self.get::<&str>("part")?, parts.each_ref().map(|(name, _)| *name).join(", "));
         let found = parts.into_iter().find(|(name, _)| *name == wanted);

@@ -4,7 +4,7 @@ use super::{Failure, Item, Scope, fields::Fields};
 use crate::{Expr, Tensor};
 
 impl Scope<'_> {
-    /// `None` if `op` is not one of them.
+    /// Runs an indexing, sorting or joining op. Returns `None` for any other op.
     pub(super) fn indexing(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
         let (x, index, dim) = (|| self.tensor(step, "x"), || self.tensor(step, "index"), || step.int("dim"));
         let xs = || step.get::<Vec<_>>("xs")?.into_iter().map(|name| self.dense(name)).collect::<Result<Vec<_>, _>>();

@@ -1,4 +1,4 @@
-//! Elements to and from JSON, without loss.
+//! Converts elements to and from the JSON of case files, without loss.
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -34,7 +34,7 @@ pub(crate) fn bits(value: &Value, dtype: DType) -> Result<u64, Failure> {
     bits.ok_or_else(|| Failure { kind: ErrorKind::DType.to_string(), message: format!("{dtype} cannot hold {value}") })
 }
 
-/// Reads back as the same value, though every NaN prints alike.
+/// An element as JSON that reads back as the same value. All NaNs print alike.
 fn printed(bits: u64, dtype: DType) -> Value {
     match Literal::from_bits(bits, dtype) {
         Literal::Integer(value) if dtype == DType::Bool => (value != 0).into(),
@@ -49,13 +49,13 @@ fn printed(bits: u64, dtype: DType) -> Value {
     }
 }
 
-/// Reads back as the same bits.
+/// An element as JSON that reads back as the same bits, in hex if need be.
 pub(crate) fn exactly(element: u64, dtype: DType) -> Value {
     let value = printed(element, dtype);
     if bits(&value, dtype).is_ok_and(|read| read == element) { value } else { format!("{element:#x}").into() }
 }
 
-/// `bits` of `T`'s dtype as Rust's own values.
+/// Converts bit patterns of `T`'s dtype to Rust values.
 pub(super) fn elements<T: Element>(bits: &[u64]) -> crate::Result<Vec<T>> {
     let mut elements = T::zeroed(bits.len())?;
     T::fill(&mut elements, |bytes| {

@@ -1,4 +1,5 @@
-//! Case files, and what can go wrong in a case.
+//! The case format of `docs/cases.md`: reading and writing case files, and the errors of a case. `lockstride run` and
+//! the conformance matrix both run cases through `Scope`.
 
 mod fields;
 mod indexing;
@@ -25,7 +26,7 @@ use super::subject::Setting;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Case {
     pub name: String,
-    /// Each is interpreted in its turn, so that a malformed step fails only its own case.
+    /// The steps, as raw JSON. Each is parsed only when it runs, so that a malformed step fails only its own case.
     pub steps: Vec<Value>,
     #[serde(default)]
     pub show: Vec<String>,
@@ -37,16 +38,17 @@ pub struct Case {
     /// The digest that all of its dense values must have, as a report of this case alone gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) digest: Option<String>,
-    /// That in which a failure was found.
+    /// For a saved failure, the setting in which it was found.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setting: Option<Setting>,
-    /// Too large for the reference and for further settings, so its `expect` alone judges it.
+    /// Whether the case is too large for the reference and for further settings, so that its `expect` alone judges it.
     #[serde(rename = "huge", default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) is_huge: bool,
-    /// It is about arithmetic, so a software driver need not compile a GPU's kernels for it too.
+    /// Whether one variant of each kernel is enough, as for a case about arithmetic. A software driver then need not
+    /// compile a GPU's kernels for it too.
     #[serde(skip)]
     pub(super) has_one_shape: bool,
-    /// Kept, because a misspelt `expect` would check nothing.
+    /// Unknown fields. They are kept to be reported, because a misspelt `expect` would check nothing.
     #[serde(flatten)]
     pub(super) other: serde_json::Map<String, Value>,
 }
@@ -57,7 +59,7 @@ impl Case {
         self.name.split('/').next().unwrap_or_default()
     }
 
-    /// Writes it with a step to a line, and with paths that hold wherever the file lies.
+    /// Writes the case with one step per line, and with absolute paths, so that the file works from any folder.
     pub(super) fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
         let step = |step: &Value| {
             let mut step = step.clone();
@@ -99,7 +101,7 @@ pub fn read(path: &Path) -> Result<Vec<Case>, String> {
     Ok(cases)
 }
 
-/// Showing the values counts as one step past the last.
+/// A failure with the index of its step. Showing the values counts as one step past the last.
 #[derive(Serialize)]
 pub struct Located {
     pub step: usize,

@@ -1,4 +1,4 @@
-//! The ops of the case format, each mapped to the public API. `indexing` and `sparse` have their own.
+//! Maps each op of the case format to the public API. The indexing and sparse ops are in their own modules.
 
 use super::{Failure, Item, Scope, fields::Fields, json};
 use crate::{
@@ -54,7 +54,7 @@ macro_rules! elementwise {
 
 macro_rules! reduction {
     ($op:expr, $x:expr, $step:expr, $rank:expr) => {{
-        // In a case, as in PyTorch, no dimension means all.
+        // In a case, as in PyTorch, an empty list of dimensions means all of them.
         let rank = $rank as i64;
         let or_all = |dims: Vec<i64>| if dims.is_empty() { (0..rank).collect() } else { dims };
         let dims = || $step.ints("dims").map(or_all);
@@ -111,7 +111,7 @@ impl Scope<'_> {
         }
     }
 
-    /// `y`, or else the number `value`.
+    /// The second operand: the number `value` if the step has one, and otherwise `y`.
     pub(super) fn other(&self, dtype: DType, step: &Fields<'_>) -> Result<Expr, Failure> {
         match step.optional_value("value") {
             Some(value) => Ok(Expr::literal(Literal::from_bits(json::bits(value, dtype)?, dtype))),
@@ -161,7 +161,8 @@ impl Scope<'_> {
         }))
     }
 
-    /// Gives a sample's elements, once it is told how many: its `data` if it has any, and otherwise seeded ones.
+    /// Returns a function from a count to a sample's elements: the step's `data` if it has any, and otherwise seeded
+    /// ones.
     pub(super) fn draw(&self, step: &Fields<'_>) -> Result<Draw, Failure> {
         let dtype = step.dtype()?;
         if step.optional_value("data").is_none() {

@@ -1,4 +1,4 @@
-//! The named values of a case as it runs.
+//! Runs the steps of a case, and keeps the values that they name.
 
 use std::path::Path;
 
@@ -27,15 +27,15 @@ impl From<SparseTensor> for Item {
 
 pub struct Scope<'a> {
     pub(crate) device: &'a Device,
-    /// Where the case file lies.
+    /// The folder of the case file, which paths are relative to.
     pub(super) folder: &'a Path,
-    /// In the order in which they were made.
+    /// The named values, in the order in which they were made.
     pub(crate) items: Vec<(String, Item)>,
 }
 
-/// What a step that has run says of itself.
+/// What the caller needs to know about a step that has run.
 pub struct Ran<'a> {
-    /// Of what it made or wrote to.
+    /// The name of the value that it made or wrote to.
     pub name: &'a str,
     /// How often it asks to be repeated and timed.
     pub time: u32,
@@ -53,7 +53,7 @@ impl<'a> Scope<'a> {
         Ok(ran)
     }
 
-    /// Runs a step, and names nothing.
+    /// Runs a step, and returns its result without adding it to the scope.
     pub fn evaluate<'b>(&self, step: &'b Value) -> Result<(Ran<'b>, Option<Item>), Failure> {
         let step = Fields::new(step)?;
         let (op, time): (&str, _) = (step.get("op")?, step.or_default("time")?);
@@ -87,7 +87,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// The first value that shares the storage of `tensor`, which is one of them.
+    /// The name of the first value that shares the storage of `tensor`, which must be in the scope.
     pub fn owner(&self, tensor: &Tensor) -> &str {
         let shares = |(_, item): &&(_, Item)| matches!(item, Item::Dense(other) if other.shares_storage(tensor));
         self.items.iter().find(shares).map_or("", |(name, _)| name)

@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl Scope<'_> {
-    /// `None` if the step is not one of them.
+    /// Runs a step that takes or gives a sparse tensor. Returns `None` for any other step.
     pub(super) fn on_sparse(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
         let (tensor, shape) = (|field| self.tensor(step, field), || step.ints("shape"));
         let is_sparse =
@@ -82,7 +82,8 @@ impl Scope<'_> {
         }))
     }
 
-    /// Its entries are sorted here, so that a case about a large product does not spend its time on that.
+    /// Builds a random sparse tensor. Its entries are sorted on the host, so that a case about a large product does not
+    /// spend its time sorting.
     fn sparse_sample(&self, step: &Fields<'_>) -> Result<SparseTensor, Failure> {
         let (shape, dtype): (Vec<_>, _) = (step.get("shape")?, step.dtype()?);
         let drawn = sample::coordinates(&shape, &step.get::<Vec<_>>("lengths")?, step.get("seed")?)?;

@@ -1,6 +1,6 @@
-//! The plainest reading of each IR op, as a backend that all others are compared with.
+//! The reference backend: the simplest implementation of each IR op, which all other backends are compared with.
 //!
-//! It uses neither the planner nor any backend's code, and spells out the numbers of `docs/numerics.md` itself.
+//! It uses neither the planner nor any backend's code, and has its own copies of the constants in `docs/numerics.md`.
 
 mod scalar;
 

@@ -1,4 +1,5 @@
-//! The scalar language, one value at a time. Values are bits, with the unused high ones zero.
+//! The reference's interpreter for scalar programs, one value at a time. Values are bits, with the unused high ones
+//! zero.
 
 use half::{bf16, f16};
 
@@ -34,10 +35,10 @@ fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 
                     Primitive::QuickAdd => apply(Primitive::Add, float, operand(0), operand(1)),
                     Primitive::QuickMul => apply(Primitive::Mul, float, operand(0), operand(1)),
                     Primitive::QuickDiv => apply(Primitive::Div, float, operand(0), operand(1)),
-                    // Its accuracy is judged by the API's tests instead.
+                    // This shares the backends' definition, so the API's tests judge its accuracy.
                     Primitive::Maths(function) => call(*function, *dtype, [operand(0), operand(operands.len() - 1)]),
                     Primitive::Cast => cast(operand(0), nodes[operands[0]].1, *dtype),
-                    // Judged by Philox's published answers instead.
+                    // This shares the CPU's code, so it is tested against Philox's published answers.
                     Primitive::Random => random_below(operand(0), operand(1), operand(2), operand(3)),
                     _ => apply(*primitive, nodes[operands[0]].1, operand(0), operand(operands.len() - 1)),
                 }
@@ -48,7 +49,7 @@ fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 
     values[nodes.len() - 1]
 }
 
-/// A maths function of one operand ignores the second.
+/// Evaluates a maths function. A function of one operand ignores the second.
 pub(super) fn call(function: Maths, dtype: DType, operands: [u64; 2]) -> u64 {
     run(function.program(dtype), &[], &operands)
 }

@@ -1,4 +1,4 @@
-//! Dense products.
+//! Cases for dense products.
 
 use serde_json::json;
 
@@ -64,7 +64,7 @@ fn sizes_and_layouts(sweep: &mut Sweep) {
     add(&[17, 3], &[3, 16], plain, Values::Mixed);
     around(&[64, 4096]).for_each(|k| add(&[2, k], &[k, 1], plain, ordinary));
     add(&[800, 1, 2], &[800, 2, 1], plain, ordinary);
-    // Past a small window: along the batches, and with either operand or both to be gathered.
+    // These exceed a small window: along the batches, and with either operand or both needing to be gathered.
     add(&[3, 2, 3], &[3, 3, window / 7], plain, ordinary);
     add(&[1, 130], &[130, window / 120], [Contiguous.at(0), Reversed.at(1)], ordinary);
     add(&[window / 4000 + 1, 4100], &[4100, 1], [Transposed.at(1), Contiguous.at(0)], ordinary);
@@ -80,7 +80,7 @@ fn sizes_and_layouts(sweep: &mut Sweep) {
     }
 }
 
-/// Into a result of any layout.
+/// Products into a destination of any layout.
 pub(super) fn product_into(sweep: &mut Sweep) {
     let (is_thorough, window) = (sweep.is_thorough, (1 << 16) / sweep.dtype.size());
     let placements = sweep.placements();
@@ -104,11 +104,11 @@ pub(super) fn product_into(sweep: &mut Sweep) {
     add([&[65, 3], &[3, 17], &[65, 17]], plain, Reversed.at(1));
     add([&[97, 3], &[3, 257], &[97, 257]], plain, Transposed.at(1));
     add([&[2, 4097], &[4097, 3], &[2, 3]], plain, Transposed.at(1));
-    // Past a small window: the result, and an operand that must be gathered.
+    // These exceed a small window: by the result, and by an operand that must be gathered.
     add([&[window / 5, 3], &[3, 7], &[window / 5, 7]], plain, Transposed.at(1));
     add([&[window / 4000 + 1, 4090], &[4090, 2], &[window / 4000 + 1, 2]], Transposed.at(1), Reversed.at(1));
     sweep.case("onto-its-operands", |draft| {
-        // Their elements take turns, so that narrow ones share words.
+        // The two views are interleaved, so elements of under 4 bytes share words.
         let both = draft.sample(&[5, 5, 2], Contiguous.at(1), Values::Ordinary);
         let [first, second] = [0, 1].map(|at| draft.on("select", &both, json!({"dim": 2, "at": at})));
         draft.on("matmul_", &first, json!({"left": second, "right": second}));

@@ -1,4 +1,4 @@
-//! Copies, constructors, elementwise functions, casts and writes: all that runs as a map.
+//! Cases for everything that runs as a map: copies, constructors, elementwise functions, casts and writes.
 
 use serde_json::{Value as Json, json};
 
@@ -17,7 +17,8 @@ fn all_operands(sweep: &Sweep) -> Vec<(Vec<usize>, Placement)> {
     [sweep.operands(SHAPE), vec![(Vec::new(), Arrangement::Contiguous.at(4))], sweep.boundaries()].concat()
 }
 
-/// A placement for the second operand: the first's at boundaries, where both can then be packed or tiled.
+/// A placement for the second operand. For the boundary shapes it is the first operand's, so that both can be packed or
+/// tiled.
 fn partner(draft: &mut Draft, shape: &[usize], placement: Placement) -> Placement {
     if shape == SHAPE { draft.random.pick(&Arrangement::ALL).at(draft.random.below(4)) } else { placement }
 }
@@ -43,7 +44,7 @@ fn each_value(sweep: &mut Sweep, name: &str, op: &str, fields: &Json) {
 
 pub(super) fn copy(sweep: &mut Sweep) {
     each_operand(sweep, "", Values::Bits, sweep.op, &json!({}));
-    // `contiguous` has nothing to do for these, and they are where loads are wide.
+    // `contiguous` would not copy these vectors, so `clone` them to reach the wide loads.
     for (shape, placement) in sweep.boundaries().into_iter().filter(|(shape, _)| shape.len() == 1) {
         sweep.case(format_args!("packed/{shape:?}/{placement}"), |draft| {
             let x = draft.sample(&shape, placement, Values::Bits);
@@ -179,7 +180,7 @@ pub(super) fn write(sweep: &mut Sweep) {
     for (shape, placement) in all_operands(sweep) {
         sweep.case(format_args!("{shape:?}/{placement}"), |draft| {
             let (x, mut other) = (draft.sample(&shape, placement, Values::Mixed), partner(draft, &shape, placement));
-            // Only then is a write tiled, or its source packed where its destination is not.
+            // Only with a contiguous source is a write tiled, or its source packed where its destination is not.
             if shape != SHAPE && matches!(placement.arrangement, Arrangement::Transposed | Arrangement::Stepped) {
                 other.arrangement = Arrangement::Contiguous;
             }

@@ -1,4 +1,5 @@
-//! Inputs that have exposed faults in other tensor libraries, by kind of fault. The small ones state their result.
+//! Cases with inputs that have exposed faults in other tensor libraries, by kind of fault. The small ones state their
+//! result.
 
 use serde_json::{Value as Json, json};
 
@@ -56,7 +57,7 @@ fn reduce(draft: &mut Draft, op: &str, x: &str) -> String {
     )
 }
 
-/// Shows `x` again, as it is now.
+/// Expects that `x` now holds `data`.
 fn holds(draft: &mut Draft, x: &str, data: Json) {
     draft.case.show = vec![x.into()];
     draft.expect(data);
@@ -145,7 +146,8 @@ fn overlaps(sweep: &mut Sweep) {
     });
 }
 
-/// Small limits take every kernel past its grid and its window. The deep cases pass the real ones.
+/// Cases at the limits of sizes. The small-limits setting already exceeds every kernel's grid and window, and the deep
+/// cases here exceed the real ones.
 fn limits(sweep: &mut Sweep) {
     sweep.case("grid/dense-batches", |draft| {
         let (x, y) = (any(draft, &[65_536, 3, 4]), any(draft, &[65_536, 4, 1]));

@@ -1,4 +1,4 @@
-//! The maths functions, and what is built on them. Odd sizes keep each to one kernel.
+//! Cases for the maths functions, and what is built on them. Odd sizes keep each function to one compiled kernel.
 
 use serde_json::{Value as Json, json};
 
@@ -77,7 +77,7 @@ pub(super) fn softmax(sweep: &mut Sweep) {
             draft.on(op, &x, json!({"dim": at % 3}));
         });
     }
-    // The CPU takes rows that lie along memory whole: several at a time, or one of several chunks.
+    // The CPU processes contiguous rows whole. These cover several rows at a time, and one row of several chunks.
     let rows = [([5, 1], Contiguous), ([70, 33], Stepped), ([23, 200], Padded), ([2, 2050], Contiguous)];
     for (shape, arrangement) in rows {
         let values = if shape[1] == 33 { Values::Mixed } else { Values::Ordinary };

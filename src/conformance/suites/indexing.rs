@@ -1,4 +1,4 @@
-//! Indexing, joining and sorting.
+//! Cases for indexing, joining and sorting.
 
 use serde_json::json;
 
@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// Indices below `bound`, which are i32 in every other case.
+/// Indices below `bound`. They are i32 if the placement's offset is odd, and otherwise i64.
 fn indices(draft: &mut Draft, shape: &[usize], placement: Placement, bound: usize) -> String {
     draft.sample_in([I64, I32][placement.offset % 2], shape, placement, Values::Below(bound as u64))
 }
@@ -28,7 +28,7 @@ fn indexed(sweep: &Sweep) -> Vec<(Vec<usize>, Placement, usize, usize, Placement
     all.push((vec![3, 5], Stepped.at(1), 1, 0, Contiguous.at(0)));
     if sweep.is_thorough {
         all.extend(around(&[32, 256]).map(|count| (vec![3, 3], Transposed.at(1), 0, count, Reversed.at(0))));
-        // Past a small window: the table along the index, the table across it, and the indices.
+        // These exceed a small window: the table along the index, the table across it, and the indices.
         all.extend([
             (vec![2 * window + 1], Reversed.at(1), 0, 301, Contiguous.at(1)),
             (vec![3, window - 1], Stepped.at(0), 1, 9, Contiguous.at(0)),
@@ -38,7 +38,7 @@ fn indexed(sweep: &Sweep) -> Vec<(Vec<usize>, Placement, usize, usize, Placement
     all
 }
 
-/// The last step fails for an index at the bound, far above it or negative.
+/// Cases whose last step must fail, for an index that is at the bound, far above it or negative.
 fn refusals(sweep: &mut Sweep, last_step: impl Fn(&mut Draft, &str, &str)) {
     for bad in [3, 1 << 32, -1i64].into_iter().take(if sweep.is_thorough { 3 } else { 0 }) {
         sweep.case(format_args!("refused/{bad}"), |draft| {
@@ -139,7 +139,7 @@ pub(super) fn sorting(sweep: &mut Sweep) {
     all.extend([(vec![3, 67], Transposed.at(1), 1, Values::Mixed), (vec![67], Reversed.at(0), 0, Values::Edges)]);
     if sweep.is_thorough {
         all.extend(around(&[32, 64]).map(|len| (vec![len, 3], Contiguous.at(0), 0, Values::Few)));
-        // Past a workgroup, a small window, and the chunk of a CPU's thread.
+        // These exceed a workgroup, a small window, and one CPU thread's chunk.
         all.extend([
             (vec![259, 33], Contiguous.at(0), 1, Values::Bits),
             (vec![32_769], Stepped.at(1), 0, Values::Bits),

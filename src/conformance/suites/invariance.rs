@@ -1,4 +1,4 @@
-//! Results that must have the same bits as each other, on every device and on the reference too.
+//! Cases whose results must have the same bits as each other, on every device and on the reference too.
 
 use serde_json::json;
 
@@ -53,7 +53,7 @@ pub(super) fn layouts(sweep: &mut Sweep) {
     }
 }
 
-/// Some batches or columns on their own, as they are among the others.
+/// A few batches or columns that are computed alone must equal their part of the whole result.
 pub(super) fn pieces(sweep: &mut Sweep) {
     for op in OPS.into_iter().filter(|&op| op != "sum_all") {
         sweep.case(op, |draft| {

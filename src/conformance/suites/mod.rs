@@ -1,4 +1,4 @@
-//! The built-in cases. One record per op generates that op's, over dtypes, layouts and sizes.
+//! The built-in suites. Each op has one record, which generates its cases over dtypes, layouts and sizes.
 
 mod dense;
 mod elementwise;
@@ -26,7 +26,7 @@ use crate::base::dtype::DType::{self, BF16, F16, F32, F64, I32, I64, U8};
 /// Cases that are reported together.
 pub struct Suite {
     pub name: String,
-    /// What the paths in them are relative to.
+    /// The folder that paths in the cases are relative to.
     pub folder: PathBuf,
     pub cases: Vec<Case>,
 }
@@ -54,7 +54,7 @@ const INTEGERS: &[DType] = dtypes_where!(|dtype| !dtype.is_float());
 const NUMBERS: &[DType] = dtypes_where!(|dtype| !matches!(dtype, DType::Bool));
 const WORKING: &[DType] = dtypes_where!(|dtype| !dtype.is_narrow());
 const SPARSE_FACTORS: &[DType] = dtypes_where!(|dtype| dtype.is_float() || !dtype.is_narrow());
-/// One of each size, which is all that a copy cares about.
+/// One dtype of each size, since only the size matters to a copy.
 const SIZES: &[DType] = &[U8, F16, F32, F64];
 
 /// A suite, an op, how to write its cases, the dtypes that it takes, and those that a quick run sweeps thoroughly.
@@ -189,7 +189,7 @@ const RECORDS: &[Record] = &[
 /// Inputs chosen by `scripts/record-cases.py`, with PyTorch's results.
 const RECORDED: &str = include_str!("recorded.jsonl");
 
-/// `deep` sweeps every op thoroughly in every dtype, and adds cases of gigabytes.
+/// The built-in suites for a seed. `deep` sweeps every op thoroughly in every dtype, and adds cases of gigabytes.
 pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
     let suite = |name: &str, cases| Suite { name: name.into(), folder: PathBuf::new(), cases };
     let generated = RECORDS
@@ -209,7 +209,8 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
 /// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
 /// only by their casts, as do bool and u8. So a quick run gives an op one of each pair.
 fn waits(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
-    // A maths function is slow to compile, and is that of f32 between two casts. What is built on them is slower still.
+    // A maths function is slow to compile, and in f16 and bf16 it is only the f32 function between two casts. Ops that
+    // are built on them are slower still.
     match (suite, op, dtype) {
         ("functions", "exp" | "softmax", F16) | ("functions", "pow", BF16) => return false,
         ("functions", "relu", _) => return dtype.size() < 4,
@@ -236,7 +237,7 @@ fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, 
             sweep.cases.truncate(1);
             sweep.cases[0].expect = Some(json!({"error": {"kind": "dtype"}}));
         }
-        // These have no kernel of their own whose shape depends on the kind of device.
+        // The kernels of these suites are the same on every kind of device.
         let has_one_shape = !is_thorough || (matches!(suite, "indexing" | "formats") && !deep);
         cases.extend(
             sweep
@@ -260,14 +261,14 @@ struct Sweep {
 }
 
 impl Sweep {
-    /// Unless it says otherwise, no step of the case may fail.
+    /// Adds a case. Unless it expects an error, none of its steps may fail.
     fn case(&mut self, name: impl Display, write: impl FnOnce(&mut Draft)) {
         let mut draft = self.draft(&name);
         write(&mut draft);
         self.keep(draft);
     }
 
-    // These two stand apart so that they are not compiled again for each closure.
+    // These two are not generic, so that they are not compiled again for each closure.
     #[inline(never)]
     fn draft(&self, name: &dyn Display) -> Draft {
         Draft::new(
@@ -282,12 +283,13 @@ impl Sweep {
         self.cases.push(draft.case);
     }
 
-    /// Every arrangement, between them at each offset within a word.
+    /// Every arrangement, with offsets that together cover 0 to 3.
     fn placements(&self) -> Vec<Placement> {
         (0..).zip(Arrangement::ALL).map(|(at, arrangement)| arrangement.at(at % 4)).collect()
     }
 
-    /// `shape` in every placement, then with size-1 dimensions, and empty. Odd sizes keep all to one kernel.
+    /// `shape` in every placement, then with size-1 dimensions, and empty. Odd sizes keep them all to one compiled
+    /// kernel.
     fn operands(&self, shape: [usize; 3]) -> Vec<(Vec<usize>, Placement)> {
         let odd = [
             (vec![1, shape[1], 1], Arrangement::Stepped.at(1)),

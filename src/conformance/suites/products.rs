@@ -1,4 +1,4 @@
-//! Products with a sparse factor.
+//! Cases for products with a sparse factor.
 
 use std::path::Path;
 
@@ -74,7 +74,7 @@ pub(super) fn sparse(sweep: &mut Sweep) {
     [70, 3, 1].into_iter().for_each(|columns| add([1, 40, 9], short, columns, Stepped.at(1), ordinary));
     add([700, 2, 3], short, 2, plain, ordinary);
     add([1, 2, 70_000], &[65_537, 1], 1, Expanded.at(0), ordinary);
-    // Past a small window: the dense batches, the result, the entries, and the partial sums.
+    // These exceed a small window: the dense batches, the result, the entries, and the partial sums.
     let window = (1 << 16) / size;
     add([5, 3, window / 3], &[300, 0, 2], 1, Reversed.at(1), ordinary);
     add([2, window / 15, 5], &[1, 0], 8, plain, ordinary);
@@ -97,7 +97,7 @@ pub(super) fn mixed(sweep: &mut Sweep) {
             for is_left in [true, false] {
                 sweep.case(format_args!("{sparse:?}/{dense:?}/{read}/{written}/{is_left}"), |draft| {
                     let mut x = draft.sparse(sparse, lengths, Values::Ordinary);
-                    // On the other side, every matrix is transposed.
+                    // With the sparse factor on the right, every matrix is transposed.
                     let mut dense_of = |shape: &[usize], placement, is_matrix: bool| {
                         let (mut shape, rank) = (shape.to_vec(), shape.len());
                         if is_matrix && !is_left {
@@ -133,7 +133,7 @@ pub(super) fn mixed(sweep: &mut Sweep) {
     add(&[5, 9], &[2, 9, 8], &[2, 5, 8], short, [Aligned.at(0); 2]);
     add(&[5, 9], &[9, 8], &[5, 8], short, [Aligned.at(0), Padded.at(0)]);
     add(&[2, 3, 300], &[2, 1, 300, 3], &[2, 2, 3, 3], &[300, 0, 257, 2], odd);
-    // Past a small window: batches that share the matrix, and a result whose columns lie far apart.
+    // These exceed a small window: batches that share the matrix, and a result whose columns lie far apart.
     add(&[2, 300], &[window / 250, 300, 1], &[window / 250, 2, 1], &[1, 257], [Contiguous.at(0); 2]);
     add(&[window / 5, 3], &[3, 7], &[window / 5, 7], &[1, 0, 0], [Contiguous.at(0), Transposed.at(1)]);
     sweep.case("onto-its-operand", |draft| {

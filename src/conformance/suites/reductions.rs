@@ -1,4 +1,4 @@
-//! Reductions and running sums.
+//! Cases for reductions and prefix sums.
 
 use serde_json::{Value as Json, json};
 
@@ -25,7 +25,7 @@ fn add(sweep: &mut Sweep, shape: &[usize], placement: Placement, values: Values,
     });
 }
 
-/// Values that let every term count.
+/// The kind of values with which every term affects the result of `op`.
 fn telling(op: &str) -> Values {
     match op {
         "prod" => Values::Factors,
@@ -65,7 +65,7 @@ pub(super) fn reduction(sweep: &mut Sweep) {
         return;
     }
     let is_f32_sum = (sweep.op, sweep.dtype) == ("sum", DType::F32);
-    // In packs: of terms and of outputs, each with few terms and with a last chunk that ends between lanes.
+    // Packed loads, of terms and of outputs: each with few terms, and with a last chunk that ends between lanes.
     let packed: [(&[usize], &[i64]); 5] =
         [(&[3, 3084], &[1]), (&[1030, 8], &[0]), (&[345, 12], &[1]), (&[7, 596], &[0]), (&[3, 35, 44], &[0, 2])];
     for (shape, dims) in packed {
@@ -91,7 +91,8 @@ pub(super) fn reduction(sweep: &mut Sweep) {
     }
     add(&[7, 3, 300], Stepped.at(1), &[0, 2]);
     add(&[1100, 3], Expanded.at(0), &[0]);
-    // Past a small window: along the terms, along uneven terms, along the outputs, and those that must be gathered.
+    // These exceed a small window: along the terms, along uneven terms, along the outputs, and with terms to be
+    // gathered.
     add(&[window + 1025], Reversed.at(1), &[0]);
     add(&[window / 5 + 9, 5], Padded.at(0), &[]);
     add(&[window / 5 + 9, 5], Contiguous.at(3), &[1]);
@@ -124,7 +125,7 @@ pub(super) fn scan(sweep: &mut Sweep) {
         add(&[terms, 3], Contiguous.at(0), 0);
     }
     around(&[256]).for_each(|outputs| add(&[3, outputs], Stepped.at(0), 0));
-    // Past a small window: along the terms, and with the source, the result or both to be gathered.
+    // These exceed a small window: along the terms, and with the source, the result or both to be gathered.
     add(&[window + 33], Reversed.at(1), 0);
     add(&[window / 2 + 1, 3], Transposed.at(0), 1);
     add(&[3, window / 2 + 1], Transposed.at(0), 0);

@@ -1,4 +1,4 @@
-//! Building, converting, joining and adding sparse tensors.
+//! Cases for building, converting, joining and adding sparse tensors.
 
 use serde_json::json;
 
@@ -31,7 +31,7 @@ pub(super) fn building(sweep: &mut Sweep) {
         all.push((vec![3], 1001, 3));
     }
     if sweep.is_deep || sweep.dtype == F32 {
-        // No row-major number of these fits 32 bits, and none of the last fits 64.
+        // The linear indices of large shapes overflow 32 bits, and those of the last shape overflow 64.
         all.extend([
             (vec![3; 8], 51, 3),
             (vec![], 5, 1),
@@ -55,7 +55,7 @@ pub(super) fn building(sweep: &mut Sweep) {
     }
 }
 
-/// There and back again, and from rows that are not sorted.
+/// Round trips through CSR or CSC, and construction from rows that are not sorted.
 pub(super) fn compressed(sweep: &mut Sweep) {
     let (op, mut shapes) = (sweep.op, vec![vec![5, 9]]);
     if sweep.is_thorough {

@@ -1,4 +1,4 @@
-//! Views. Each is also read through a kernel, and written through.
+//! Cases for views. Each view is also read through a kernel, and written through.
 
 use serde_json::json;
 

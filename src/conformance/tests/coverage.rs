@@ -1,4 +1,4 @@
-//! No op and no variant of a kernel goes without a case.
+//! Tests that every op, every variant of a kernel and every path of the CPU backend has a default case.
 
 use std::{collections::BTreeSet, path::Path};
 
@@ -38,7 +38,7 @@ fn every_op_of_the_case_format_has_a_case() {
     assert_eq!(arms.filter(|&op| op != "load").collect::<BTreeSet<_>>(), used);
 }
 
-/// The functions of `shaders/arithmetic/`, `kernels/arithmetic.cuh` and the CPU's `primitives.rs` that it calls.
+/// The functions of `shaders/arithmetic/`, `kernels/arithmetic.cuh` and the CPU's `primitives.rs` that `program` calls.
 fn calls(program: &Program) -> impl Iterator<Item = String> {
     program.nodes.iter().filter_map(|(node, to)| match node {
         Node::Apply(primitive @ (Primitive::And | Primitive::Xor | Primitive::Select), _) => {
@@ -163,7 +163,7 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
     });
 }
 
-/// Its primitives are the same, and so are the cases.
+/// The CPU has the same primitives and cases as the kernels, so this checks only its own paths.
 #[test]
 fn every_path_of_the_cpu_backend_has_a_case_at_each_level() {
     let (suites, info) = (built_in(0, false), Device::list(Backend::Cpu).unwrap().remove(0));

@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// Runs the cases whose names start with `prefix` until one fails, which must be for the reason that `mentions` tells.
+/// Runs the cases whose names start with `prefix` until one fails. Its message must contain `mentions`.
 fn catches(backend: Backend, fault: Fault, prefix: &str, mentions: &str) {
     let Some(subject) = subject(backend) else { return };
     static SUITES: std::sync::LazyLock<Vec<crate::conformance::suites::Suite>> =
@@ -33,7 +33,7 @@ fn catches(backend: Backend, fault: Fault, prefix: &str, mentions: &str) {
     assert!(message.contains(mentions), "{fault:?}: {message}");
 }
 
-/// With kernels of its own, so that no other test gets a faulty one.
+/// Opens a separate device with its own compiled kernels, so that no other test gets a faulty one.
 fn subject(backend: Backend) -> Option<Subject> {
     let executor = optional(&backend.to_string(), Device::list(backend).and_then(|_| backends::open(backend, 0)))?;
     Some(Subject::new(&Device::list(backend).unwrap()[0], executor))

@@ -27,11 +27,11 @@ const CONTEXT: usize = 0xc0;
 static GPU: Mutex<Option<Gpu>> = Mutex::new(None);
 
 thread_local! {
-    /// How often this thread has pushed the context. Being plain, it outlasts the thread's destructors.
+    /// How often this thread has pushed the context. It has no destructor, so it is still usable while the thread ends.
     static PUSHES: Cell<usize> = const { Cell::new(0) };
     /// How many calls of the driver this thread has made.
     static CALLS: Cell<u64> = const { Cell::new(0) };
-    /// This thread's last fault, so that `cuGetErrorString` can tell all of it.
+    /// The message of this thread's last fault, which `cuGetErrorString` returns.
     static LAST: RefCell<CString> = RefCell::default();
 }
 
@@ -41,7 +41,7 @@ pub extern "C" fn cuda_sim_calls() -> u64 {
     CALLS.get()
 }
 
-/// Ends every call of the driver.
+/// Turns the result of a driver call into its `CUresult`. It also counts the call, and keeps any fault's message.
 fn status(result: Result<()>) -> u32 {
     CALLS.set(CALLS.get() + 1);
     let Err(fault) = result else { return 0 };

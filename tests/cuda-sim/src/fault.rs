@@ -1,4 +1,4 @@
-//! What the simulator reports.
+//! The simulator's error type: a CUDA status with a message.
 
 use std::{ffi::CStr, fmt};
 

@@ -1,4 +1,4 @@
-//! One simulated device. Handles are small numbers, and none is 0.
+//! The state of the simulated device, on which the driver's entry points act. Handles are small numbers, and none is 0.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -23,7 +23,7 @@ const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_THREADS: u32 = 1024;
 const MAX_SHARED: u64 = 48 << 10;
 
-/// A real queue is finite too: a caller that never waits is made to.
+/// The most commands in a stream. A real queue is finite too, so a caller that never waits is made to wait.
 const MAX_QUEUED: usize = 1024;
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ pub struct Gpu {
     /// Graphs that are being built, and executable ones with the graph that each was made from.
     graphs: HashMap<usize, Graph>,
     executables: HashMap<usize, (usize, Graph)>,
-    /// Of any event or graph.
+    /// The last handle that was given to an event or a graph.
     last_handle: usize,
     clock: Clock,
     random: fastrand::Rng,
@@ -115,7 +115,7 @@ impl Gpu {
         Ok(address)
     }
 
-    /// Frees at once. The documentation does not promise that queued work is waited for, so it is not.
+    /// Frees at once, without waiting for queued work, since CUDA's documentation does not promise to wait.
     pub fn free(&mut self, address: u64) -> Result<()> {
         self.retire(address)?;
         self.memory.free(address)
@@ -167,8 +167,8 @@ impl Gpu {
         self.last_handle
     }
 
-    /// Whether no stream has the event still ahead of it. Each call first runs one command of such a stream, as a GPU
-    /// would go on while the host polls.
+    /// Whether the event has been passed. If a stream still has it queued, each call first runs one of that stream's
+    /// commands, as a GPU would make progress while the host polls.
     pub fn query_event(&mut self, event: usize) -> Result<bool> {
         self.event(event)?;
         let is_ahead = |queue: &VecDeque<Command>| {
@@ -186,7 +186,7 @@ impl Gpu {
         self.last_handle
     }
 
-    /// A node's handle has its graph's in the upper half, and its place in the lower.
+    /// Returns the node's handle, which has the graph's handle in its upper half and the node's index in the lower.
     pub fn add_kernel_node(&mut self, graph: usize, dependencies: &[usize], launch: Launch) -> Result<usize> {
         self.check_launch(&launch)?;
         let dependencies = dependencies.iter().map(|node| node ^ (graph << 32)).collect();
@@ -200,7 +200,7 @@ impl Gpu {
         Ok(self.last_handle)
     }
 
-    /// It changes later launches alone. The graph that the node was added to must still exist.
+    /// Changes a node for later launches only. The graph that the node was added to must still exist.
     pub fn set_kernel_node(&mut self, executable: usize, node: usize, launch: Launch) -> Result<()> {
         self.check_launch(&launch)?;
         let origin = self.executable(executable)?.0;
@@ -240,7 +240,7 @@ impl Gpu {
         self.events.remove(&event).map(drop).ok_or_else(|| fault!(InvalidHandle, "no such event"))
     }
 
-    /// In milliseconds.
+    /// The time between two events, in milliseconds.
     pub fn elapsed(&mut self, start: usize, end: usize) -> Result<f32> {
         match (*self.event(start)?, *self.event(end)?) {
             (Some(start), Some(end)) => Ok((end - start).as_secs_f32() * 1e3),

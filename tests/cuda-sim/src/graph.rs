@@ -1,4 +1,4 @@
-//! Graphs of kernel nodes.
+//! CUDA graphs of kernel nodes, and the random order in which the simulator runs them.
 
 use crate::{
     Launch,
@@ -7,12 +7,12 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub struct Graph {
-    /// Each with the places of the earlier nodes that it depends on.
+    /// Each node's launch, with the indices of the earlier nodes that it depends on.
     nodes: Vec<(Launch, Vec<usize>)>,
 }
 
 impl Graph {
-    /// Gives the node's place.
+    /// Adds a node, and returns its index.
     pub(crate) fn add(&mut self, launch: Launch, dependencies: Vec<usize>) -> Result<usize> {
         if dependencies.iter().any(|&node| node >= self.nodes.len()) {
             bail!(InvalidValue, "a dependency is no node of this graph");

@@ -1,4 +1,4 @@
-//! What kind of GPU and driver to play.
+//! The `CUDA_SIM_` environment variables, which choose the GPU and the driver to simulate.
 
 use std::{path::PathBuf, str::FromStr};
 

@@ -1,11 +1,11 @@
-//! Results as an SVG chart: a bar for each workload's share of the device's copy bandwidth.
+//! Draws the results for `bench --svg`: a bar for each workload's share of the device's copy bandwidth.
 
 use super::report::{Report, Row, seconds};
 use crate::html::text;
 
 const LINE: usize = 20;
 
-/// About the width of a letter.
+/// The approximate width of a letter, in pixels.
 const LETTER: usize = 7;
 
 /// The length of the longest bar, and the room for its label.

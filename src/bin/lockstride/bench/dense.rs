@@ -8,7 +8,8 @@ use super::workload::{Call, Inputs, Problem, Sum, Workload};
 
 const TINY_OPS: usize = 1000;
 
-/// `call` of random `x` and `y`, which has `results` elements and moves `moved` in all. `expected` gets their values.
+/// A workload that times `call` on random `x` and `y`. The result has `results` elements, and the call reads and writes
+/// `moved` elements in all. `expected` gets the values of `x` and `y`, and a result's index.
 fn of_pair(
     name: &str,
     shapes: [Vec<usize>; 2],
@@ -40,7 +41,7 @@ fn of_one(
     of_pair(name, [shape.into(), vec![0]], counts, move |x, _| call(x), move |x, _, at| expected(x, at))
 }
 
-/// Over the rows.
+/// A softmax over each row.
 fn softmax(name: &str, shape @ [rows, len]: [usize; 2], as_logarithm: bool) -> Workload {
     Workload::new(name, move || {
         let (x, xs) = Inputs::new()?.floats(shape, DType::F32)?;
@@ -60,7 +61,7 @@ fn softmax(name: &str, shape @ [rows, len]: [usize; 2], as_logarithm: bool) -> W
     })
 }
 
-/// Uniform or normal numbers. They are those of the same draw in f64, but for rounding.
+/// Draws uniform or normal numbers. They must equal the same draw in f64, apart from rounding.
 fn random(name: &str, len: usize, is_normal: bool) -> Workload {
     let draw = move |dtype, device: &Device| match is_normal {
         true => Tensor::randn(len, dtype, &mut Generator::new(1), device),
@@ -70,19 +71,19 @@ fn random(name: &str, len: usize, is_normal: bool) -> Workload {
         let cpu = Inputs::new()?.cpu;
         let wide = draw(DType::F64, &cpu)?.to_vec::<f64>()?;
         Ok(Problem {
-            // It only tells the device.
+            // This input only tells the stage which device to use.
             inputs: vec![("x".into(), Tensor::zeros(1, DType::F32, &cpu)?)],
             stage: Box::new(move |inputs| Ok(Box::new(move || draw(DType::F32, inputs[0].device())))),
             is_first: false,
             bytes: len * size_of::<f32>(),
             results: len,
-            // Near 0, a normal number is the root of the logarithm of nearly 1, which magnifies that one's rounding.
+            // Near 0, a normal number comes from the logarithm of nearly 1, which magnifies rounding errors.
             expected: Box::new(move |at| Sum { value: wide[at], magnitude: if is_normal { 40.0 } else { 1.0 } }),
         })
     })
 }
 
-/// A chain of additions of 16 elements, where the time of a call is all overhead.
+/// A chain of additions of 16-element tensors, so small that a call's time is all overhead.
 fn tiny_ops(name: &str, is_replayed: bool) -> Workload {
     let chain = |x: &Tensor, y: &Tensor| (0..TINY_OPS).try_fold(x.alias(), |sum, _| sum.add(y));
     let eager = of_pair(name, [vec![16], vec![16]], [16, TINY_OPS * 48], chain, |x, y, at| {

@@ -21,10 +21,10 @@ use crate::Fatal;
 const FEWEST_SAMPLES: usize = 5;
 const MOST_SAMPLES: usize = 10_000;
 
-/// The deepest order here has about this many roundings in a row.
+/// The rounding errors that a result may accumulate: about the longest chain of additions in any summation order here.
 const ROUNDINGS: f64 = 64.0;
 
-/// Gives seconds, and takes at least `budget` in all.
+/// Calls `once` repeatedly for about `budget`, and returns the spread of its times in seconds.
 fn sample(budget: Duration, mut once: impl FnMut() -> Result<Option<Duration>>) -> Result<Option<Spread>> {
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < FEWEST_SAMPLES || (start.elapsed() < budget && times.len() < MOST_SAMPLES) {
@@ -43,7 +43,7 @@ fn timed<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<(T, Dur
 
 /// The bytes that the driver's own copy reads and writes in a second.
 pub fn copy_bandwidth(device: &Device, small: bool, budget: Duration) -> Result<f64> {
-    // Several at once hide the launch. A GPU's cache would hold less than 256 MiB in all.
+    // Several copies in a row hide the launch overhead. On a GPU the buffers total 256 MiB, more than its cache.
     const COPIES: usize = 4;
     let bytes = if small {
         1 << 16
@@ -58,7 +58,7 @@ pub fn copy_bandwidth(device: &Device, small: bool, budget: Duration) -> Result<
     Ok(times.map_or(0.0, |times| (2 * COPIES * bytes) as f64 / times.median))
 }
 
-/// With no `budget`, it only checks.
+/// Checks and times one workload. With no `budget`, it only checks.
 pub fn run(workload: &Workload, device: &Device, budget: Option<Duration>, export: Option<&Path>) -> Row {
     let mut row = Row { name: workload.name.clone(), ..Row::default() };
     row.failure = fill(&mut row, workload, device, budget, export).err().map(|why| why.to_string());

@@ -1,4 +1,4 @@
-//! `lockstride bench`.
+//! `lockstride bench`: chooses the workloads, runs them on one device and writes the results.
 
 mod chart;
 mod dense;
@@ -100,7 +100,7 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
     }
     bar.finish_and_clear();
 
-    // Each is tried, so that one that fails does not lose the run.
+    // Try every file before reporting an error, so that one failed write does not lose the run.
     let files = [(&args.json, serde_json::to_string_pretty(&report)? + "\n"), (&args.svg, chart::draw(&report))];
     let saved = files.map(|(path, text)| path.iter().try_for_each(|path| save(path, &text)));
     writeln!(out, "{}", plain(&if args.check_only { report.verdicts() } else { report.table() }))?;

@@ -1,4 +1,4 @@
-//! Results as JSON, as a table, and beside earlier ones.
+//! Benchmark results: their JSON format, their table, and the comparison of two runs.
 
 use std::{path::Path, time::Duration};
 
@@ -9,7 +9,7 @@ use lockstride::{
 };
 use serde::{Deserialize, Serialize};
 
-/// Later releases must go on reading every earlier one.
+/// The version of the JSON. Later releases must go on reading every earlier version.
 const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Report {
     kind: String,
     driver: String,
     small: bool,
-    /// What the driver's own copy reads and writes.
+    /// The bytes that the driver's own copy reads and writes in a second.
     pub copy_bytes_per_second: f64,
     pub workloads: Vec<Row>,
 }
@@ -40,13 +40,13 @@ pub struct Row {
     pub failure: Option<String>,
 }
 
-/// In seconds.
+/// A workload's times, in seconds.
 #[derive(Serialize, Deserialize)]
 pub struct Timing {
     pub first: f64,
-    /// By the host's clock, until the device is idle again.
+    /// A call's time by the host's clock, until the device is idle again.
     pub call: Spread,
-    /// By the device's, if it has one.
+    /// The kernels' time by the device's clock, if it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernels: Option<Spread>,
 }
@@ -60,7 +60,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// There is at least one time.
+    /// The median and quartiles of `times`, which must not be empty.
     pub fn of(mut times: Vec<f64>) -> Self {
         times.sort_by(f64::total_cmp);
         let last = times.len() - 1;
@@ -74,7 +74,7 @@ pub fn seconds(seconds: f64) -> String {
 }
 
 impl Row {
-    /// Over the kernels' time, or else over the call's.
+    /// The bytes moved, divided by the kernels' time if that is known, and otherwise by the call's.
     pub fn bytes_per_second(&self) -> Option<f64> {
         let Timing { call, kernels, .. } = self.timing.as_ref().filter(|_| self.bytes > 0)?;
         Some(self.bytes as f64 / kernels.as_ref().unwrap_or(call).median).filter(|speed| speed.is_finite())
@@ -173,7 +173,7 @@ impl Report {
                 (None, _) => "absent".into(),
             }));
             if let ([Some(before), Some(after)], [Some(old), Some(new)]) = (both, calls) {
-                // Quartiles that overlap could be noise.
+                // If the interquartile ranges overlap, the difference could be noise.
                 let change = match (new.upper_quartile < old.lower_quartile, new.lower_quartile > old.upper_quartile) {
                     (true, _) => "faster",
                     (_, true) => "slower",

@@ -32,7 +32,8 @@ pub fn workloads(small: bool) -> Vec<Workload> {
     all
 }
 
-/// Its products, and one with ordinary values on its pattern, which shows what its own values cost.
+/// The workloads for a matrix file: its products, and one product with ordinary values on its pattern, which shows
+/// whether the file's own values cost extra.
 pub fn of_file(path: &Path) -> Result<Vec<Workload>> {
     let mut random = Inputs::new()?;
     let matrix = io::load(path, &random.cpu)?.into_sparse()?.to_dtype(DType::F32)?;

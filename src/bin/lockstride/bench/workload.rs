@@ -1,4 +1,5 @@
-//! What a workload is. Each uses the public API alone, and brings a plain reading of its result.
+//! The types that describe a benchmark workload. Each workload uses the public API alone, and has a plain scalar
+//! computation of its result to be checked against.
 
 use std::path::Path;
 
@@ -13,21 +14,21 @@ pub struct Workload {
     pub make: Box<dyn Fn() -> Result<Problem, Fatal>>,
 }
 
-/// What is timed.
+/// The call that is timed.
 pub type Call = Box<dyn Fn() -> Result<Tensor>>;
 
-/// Takes the inputs on a device, and does the work that is not timed.
+/// The untimed setup: it takes the inputs on a device, and returns the call to time.
 pub type Stage = Box<dyn Fn(Vec<Tensor>) -> Result<Call>>;
 
 pub struct Problem {
-    /// On the CPU.
+    /// The named inputs, on the CPU.
     pub inputs: Vec<(String, Tensor)>,
     pub stage: Stage,
-    /// Whether each call is staged anew, because only the first does the work in question.
+    /// Whether the setup runs again before each call, because only a first call does the work being measured.
     pub is_first: bool,
     /// What one call must read and write: each distinct element, once.
     pub bytes: usize,
-    /// The number of elements in the result, and the terms of each.
+    /// The number of elements in the result. `expected` gives the value of each.
     pub results: usize,
     pub expected: Box<dyn Fn(usize) -> Sum>,
 }
@@ -38,7 +39,7 @@ impl Workload {
     }
 }
 
-/// A sum in f64, with what bounds the error of any order of it.
+/// A sum in f64, with the sum of its terms' magnitudes, which bounds the rounding error of any summation order.
 #[derive(Clone, Copy, Default)]
 pub struct Sum {
     pub value: f64,
@@ -69,12 +70,12 @@ impl Inputs {
         Ok(Self { cpu: Device::new(Backend::Cpu)?, random: Generator::new(0) })
     }
 
-    /// From -1 to 1.
+    /// Uniform numbers from -1 to 1.
     pub fn uniform(&mut self, shape: impl Ints, dtype: DType) -> Result<Tensor> {
         (Tensor::rand(shape, dtype, &mut self.random, &self.cpu)? * 2.0 - 1.0).eval()
     }
 
-    /// The same, with its values.
+    /// As `uniform`, with the values on the host too.
     pub fn floats(&mut self, shape: impl Ints, dtype: DType) -> Result<(Tensor, Vec<f64>)> {
         let tensor = self.uniform(shape, dtype)?;
         values(&tensor).map(|values| (tensor, values))

@@ -1,5 +1,5 @@
-//! Runs a launch. Blocks run one at a time, and each thread runs until it must wait for others, both
-//! in an order that the seed decides. So no kernel gets away with assuming that a warp moves together.
+//! Runs a launch, for `Gpu`. Blocks run one at a time, and each thread runs until it must wait for others, both in an
+//! order that the seed decides. So a kernel that assumes that a warp runs in lockstep fails.
 
 mod shuffle;
 mod thread;
@@ -60,7 +60,7 @@ fn coordinates(index: u64, sizes: [u32; 3]) -> [u32; 3] {
     [index % x, index / x % y, index / x / y].map(|at| at as u32)
 }
 
-/// A fault comes with the thread that made it.
+/// A result whose fault comes with the index of the thread that caused it.
 type Blamed<T> = std::result::Result<T, (usize, Fault)>;
 
 fn run_block(threads: &mut [Thread], machine: &mut Machine<'_>, random: &mut fastrand::Rng) -> Blamed<()> {

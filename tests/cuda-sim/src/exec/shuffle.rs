@@ -46,7 +46,7 @@ pub(super) fn exchange(warp: &mut [Thread], kernel: &Kernel) -> Blamed<()> {
     Ok(())
 }
 
-/// The lane to read, or `None` if that lies outside the lane's segment, and it keeps its own value.
+/// The lane to read from, or `None` if that is outside the segment, in which case the lane keeps its own value.
 fn source_lane(shuffle: &Shuffle, lane: usize, slots: &[u64]) -> Option<usize> {
     let field = |slot: usize, shift: u32| (slots[slot] >> shift) as isize & 31;
     let (lane, operand, segment) = (lane as isize, field(shuffle.lane, 0), field(shuffle.clamp, 8));

@@ -1,4 +1,4 @@
-//! One thread's registers, and its steps.
+//! The interpreter for one thread: its registers, and the execution of its instructions.
 
 use super::traffic::{Touch, Traffic};
 use crate::{
@@ -44,7 +44,7 @@ impl Thread {
         Self { index, slots: kernel.slots.clone(), state: State::Ended, last: 0, next: 0, branches: 0 }
     }
 
-    /// Starts afresh in a block, with the values of [`SPECIAL`](crate::ptx::SPECIAL).
+    /// Resets the thread for a new block, with these values of the [`SPECIAL`](crate::ptx::SPECIAL) registers.
     pub(super) fn start(&mut self, special: [[u32; 3]; 4]) {
         for (slot, &value) in self.slots.iter_mut().zip(special.as_flattened()) {
             *slot = value.into();
@@ -126,7 +126,7 @@ impl Thread {
         Ok(())
     }
 
-    /// It takes no part in the search for races.
+    /// Runs an atomic operation. The race detector ignores atomics.
     fn atomic(&mut self, access: &Access, operand: Slot, function: &Function, machine: &mut Machine<'_>) -> Result<()> {
         let (address, size, _) = self.resolve(access, true, machine)?;
         let memory = if access.space == Space::Shared { &mut machine.shared } else { &mut *machine.global };

@@ -1,7 +1,7 @@
 //! Counts what a launch's loads and stores would cost on hardware.
 //!
-//! The n-th time since a barrier that each thread of a warp runs an instruction makes one request. No cache is
-//! assumed, so a sector that two requests need counts twice.
+//! A request is a warp's n-th execution of one instruction since the last barrier. No cache is assumed, so a sector
+//! that two requests need counts twice.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -19,22 +19,22 @@ const WORD: u64 = 4;
 pub(crate) struct Traffic {
     sectors_loaded: usize,
     sectors_stored: usize,
-    /// Through shared memory, and how many of them only a bank conflict makes necessary.
+    /// The passes through shared memory, and how many of them are due to bank conflicts.
     passes: usize,
     conflicts: usize,
-    /// By thread and instruction.
+    /// How often each thread has run each instruction since the last barrier.
     turns: HashMap<(usize, usize), usize>,
-    /// By warp, instruction and turn.
+    /// The open requests, by warp, instruction and turn.
     requests: HashMap<(usize, usize, usize), Request>,
 }
 
 struct Request {
     touch: Touch,
-    /// With the thread that has each.
+    /// Each participating thread, with its address.
     addresses: Vec<(usize, u64)>,
 }
 
-/// What an instruction does for each thread.
+/// The access that an instruction makes in each thread.
 pub(super) struct Touch {
     pub space: Space,
     pub bytes: u64,
@@ -49,7 +49,7 @@ impl Traffic {
         request.or_insert(Request { touch, addresses: Vec::new() }).addresses.push((thread, address));
     }
 
-    /// For when a block's threads have met at a barrier, or ended.
+    /// Counts the open requests. It is called when a block's threads have met at a barrier, or ended.
     pub(super) fn settle(&mut self) {
         self.turns.clear();
         for (_, Request { touch: Touch { space, bytes, is_store }, mut addresses }) in self.requests.drain() {

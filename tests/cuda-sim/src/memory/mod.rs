@@ -20,7 +20,7 @@ const SHARED_BITS: u32 = 24;
 /// What `cuMemAlloc` promises.
 const GLOBAL_ALIGNMENT: u64 = 256;
 
-/// Allocation `index` starts in the middle of its range, and no better aligned than `alignment`.
+/// The start of allocation `index`: the middle of its range, aligned to `alignment` and to nothing larger.
 const fn address(index: usize, bits: u32, alignment: u64) -> u64 {
     ((index as u64 + 1) << bits) + (1 << (bits - 1)) + alignment
 }

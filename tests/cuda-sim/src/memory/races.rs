@@ -1,4 +1,4 @@
-//! Finds pairs of accesses, one of them a write, that nothing orders.
+//! The race detector. It finds pairs of accesses, at least one of them a write, that nothing orders.
 //!
 //! Blocks run one after another, and time ticks at each block's start and at each barrier. Two accesses
 //! of one launch are ordered only if one thread made both, or a barrier of their block lies between.
@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::region::PAGE;
 use crate::fault::{Result, bail};
 
-/// Never goes back, so what an earlier launch left in a history needs no clearing.
+/// The logical time of accesses. It never goes back, so what an earlier launch left in a history needs no clearing.
 #[derive(Default)]
 pub(crate) struct Clock {
     now: u64,
@@ -83,7 +83,7 @@ impl Accessor<'_> {
 #[derive(Clone, Copy, Default)]
 struct Cell {
     writer: Stamp,
-    /// Two are enough: of any two threads that read, one is not the next writer.
+    /// Two readers are enough to remember: of any two threads that read, at least one is not the next writer.
     readers: [Stamp; 2],
 }
 

@@ -55,7 +55,7 @@ impl Region {
         })
     }
 
-    /// Gives `each` every page of a range, the range's part of it, and how many bytes came before.
+    /// Calls `each` with every page of a range, the range's part of that page, and how many bytes came before.
     fn visit(
         &mut self,
         offset: u64,

@@ -1,4 +1,4 @@
-//! From one statement to an [`Op`]. Every modifier must be known, since each can change the meaning.
+//! Decodes one PTX statement into an [`Op`]. Every modifier must be known, since each can change the meaning.
 
 use super::{Access, Function, Op, Shuffle, ShuffleMode, Slot, Space, Type, convert, float, integer, scope::Scope};
 use crate::fault::{Result, bail, fault};
@@ -26,7 +26,7 @@ pub(super) fn decode(statement: &str, scope: &mut Scope) -> Result<(Option<(Slot
         (["atom", space, name @ ("add" | "min" | "max"), ty], [dst, address, operand]) => Op::Atomic {
             access: access(&[space, ty], dst, address, scope)?.ok_or_else(unknown)?,
             operand: scope.slot(operand)?,
-            // A float's would flush subnormals.
+            // Float atomics are refused, since they would flush subnormals.
             function: Type::parse(ty)
                 .filter(|ty| !ty.is_float())
                 .and_then(|ty| integer::function(&[name], ty))

@@ -48,7 +48,7 @@ pub(super) fn function(name: &[&str], ty: Type) -> Option<Function> {
         ["fma", "rn"] => rounded!(|a, b, c| a.mul_add(b, c)),
         ["neg"] => rounded!(|a| -a),
         ["abs"] => rounded!(|a| a.abs()),
-        // A NaN operand is passed over, and -0 is less than +0.
+        // A NaN operand is ignored, and -0 is less than +0.
         ["min"] => rounded!(|a, b| if b.is_nan() || (!a.is_nan() && a.total_cmp(&b).is_le()) { a } else { b }),
         ["max"] => rounded!(|a, b| if b.is_nan() || (!a.is_nan() && a.total_cmp(&b).is_ge()) { a } else { b }),
         ["setp", comparison] => {

@@ -2,7 +2,7 @@
 
 use super::{Function, Type};
 
-/// Division by zero gives an unspecified value. This is one that no kernel should get away with.
+/// The result of a division by zero, which PTX leaves unspecified. It is garbage, so that a kernel that uses it fails.
 const UNSPECIFIED: i128 = 0x5a5a_5a5a_5a5a_5a5a;
 
 pub(super) fn function(name: &[&str], ty: Type) -> Option<Function> {

@@ -1,4 +1,4 @@
-//! Kernels in the form that the interpreter runs.
+//! Parses and decodes PTX into the kernels that the interpreter runs.
 
 mod convert;
 mod decode;
@@ -28,7 +28,7 @@ pub(crate) struct Kernel {
     /// From `__launch_bounds__`.
     pub max_threads: Option<u32>,
     pub shared: Vec<Shared>,
-    /// A thread's slots as they start. Constants have slots too, so that every operand is one.
+    /// The initial values of a thread's slots. Constants have slots too, so that every operand is a slot.
     pub slots: Vec<u64>,
     pub code: Vec<Instruction>,
 }
@@ -49,7 +49,7 @@ pub(crate) struct Instruction {
     /// A predicate, and the value that it must have.
     pub guard: Option<(Slot, bool)>,
     pub op: Op,
-    /// For reports.
+    /// The source text, for fault reports.
     pub text: String,
 }
 
@@ -111,7 +111,7 @@ pub(crate) enum ShuffleMode {
 pub(crate) struct Shuffle {
     pub mode: ShuffleMode,
     pub dst: Slot,
-    /// Told whether the source lane was in range.
+    /// The predicate that is set to whether the source lane was in range.
     pub in_range: Option<Slot>,
     pub value: Slot,
     pub lane: Slot,

@@ -19,7 +19,7 @@ pub(crate) fn parse(text: &str) -> Result<Module> {
             }
             [".target", target] => module.target = target.trim_start_matches("sm_").parse().map_err(|_| malformed())?,
             [".address_size", "64"] | [".file", ..] => {}
-            // A use of the variable would be an unknown name.
+            // Global variables are skipped, so any use of one fails as an unknown name.
             [".global", ..] => {}
             [".section", ..] => drop(lines.find(|&line| line == "}")),
             [".visible", ".entry", name] => {

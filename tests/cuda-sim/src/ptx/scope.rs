@@ -1,11 +1,11 @@
-//! A kernel's names, and the slot that each operand gets.
+//! The symbol table of a kernel that is being decoded: its names, and the slot that each operand gets.
 
 use std::collections::HashMap;
 
 use super::{SPECIAL, Slot};
 use crate::fault::{Result, bail, fault};
 
-/// What a register holds before it is written: not a value that happens to work.
+/// What a register holds before it is written: garbage, so that a read of it does not happen to work.
 const POISON: u64 = 0xdead_beef_dead_beef;
 
 pub(super) struct Scope {

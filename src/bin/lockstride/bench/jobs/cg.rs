@@ -31,7 +31,7 @@ fn solve(a: &SparseTensor, diagonal: &Tensor, b: &Tensor, steps: usize) -> Resul
     Ok(x)
 }
 
-/// The same in plain loops.
+/// The same solver in plain loops, to check the result.
 fn expected(entries: &[(usize, usize, f64)], diagonal: &[f64], b: &[f64], steps: usize) -> Vec<f64> {
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     let combine = |a: &[f64], times: f64, b: &[f64]| Vec::from_iter(a.iter().zip(b).map(|(a, b)| a + times * b));

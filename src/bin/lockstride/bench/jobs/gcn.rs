@@ -12,10 +12,10 @@ const HIDDEN: usize = 16;
 const RATE: f64 = 10.0;
 
 struct Graph {
-    /// With self loops, and divided by the roots of both ends' degrees.
+    /// The adjacency matrix with self loops, each entry divided by the square roots of both its nodes' degrees.
     links: SparseTensor,
     features: Tensor,
-    /// One-hot.
+    /// Each node's class, one-hot.
     labels: Tensor,
     /// Each node's share of the loss, as a column. It is 0 outside the training set.
     shares: Tensor,

@@ -1,4 +1,5 @@
-//! Whole jobs, written as a user would write them. Each has a generated input of the real one's size, and takes a file.
+//! Workloads that are whole jobs, written as a user would write them. Each runs on a generated input of the real one's
+//! size, and also on a real one if the user names a file.
 
 mod cg;
 mod gcn;
@@ -25,7 +26,7 @@ pub struct Files {
     pub system: Option<PathBuf>,
 }
 
-/// Makes a problem from a file, or else from generated inputs that may be small.
+/// Makes a problem from a file, or else from generated inputs. The bool is `--small`.
 type Job = fn(Option<&Path>, bool) -> Result<Problem, Fatal>;
 
 pub fn workloads(files: &Files, small: bool) -> Vec<Workload> {
@@ -57,7 +58,8 @@ fn beside_f64(inputs: Vec<(String, Tensor)>, stage: Stage) -> Result<Problem, Fa
     Ok(near(inputs, stage, expected, 8.0))
 }
 
-/// A problem whose errors may be `growth` times those of one sum as large as the largest result.
+/// A problem whose result must be near `expected`. The tolerance is `growth` times that of a sum as large as the
+/// largest result.
 fn near(inputs: Vec<(String, Tensor)>, stage: Stage, expected: Vec<f64>, growth: f64) -> Problem {
     let magnitude = growth * expected.iter().map(|value| value.abs()).max_by(f64::total_cmp).unwrap_or(0.0);
     Problem {
