@@ -54,7 +54,7 @@ impl Executor {
 pub(crate) struct Properties {
     /// How it computes in f32, and in f64.
     pub arithmetic: [Arithmetic; 2],
-    /// Whether it hands its work to another device, whose lock it then takes.
+    /// Whether it is a proxy that forwards its work to another device, and so takes that device's lock.
     pub is_stand_in: bool,
 }
 
@@ -99,7 +99,8 @@ pub(crate) trait KernelExecutor: Driver {
     /// Queues a plan's launches. All are compiled first, so a submission that fails there has written nothing.
     fn submit(&mut self, submission: Submission<'_>) -> Result<()>;
 
-    /// Does now what `submit` would do at the first use of this launch's kernel. Tells whether there was anything to do.
+    /// Compiles this launch's kernel now, as `submit` would at its first use. Returns whether it had not been compiled
+    /// yet.
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool>;
 
     /// As `submit`, between two timestamps if the device has them.
@@ -117,7 +118,7 @@ pub(crate) trait KernelExecutor: Driver {
     /// Prepares some submissions to run in turn, and runs nothing. The caller keeps their buffers for as long as the graph.
     fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph>;
 
-    /// Queues a graph. Each of the `changed` steps, which come with their places, has new numbers from now on.
+    /// Queues a graph. Each of the `changed` steps, given with its index, has new numbers from now on.
     fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()>;
 }
 

@@ -42,7 +42,7 @@ impl FromStr for Backend {
     }
 }
 
-/// What does a device's work.
+/// The kind of hardware that does a device's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceKind {
@@ -92,15 +92,15 @@ impl fmt::Display for Arithmetic {
 pub struct DeviceInfo {
     /// The backend that found it.
     pub backend: Backend,
-    /// Its place in [`Device::list`](crate::Device::list).
+    /// Its index in [`Device::list`](crate::Device::list).
     pub index: usize,
     /// What its driver calls it.
     pub name: String,
-    /// What does its work.
+    /// The kind of hardware that does its work.
     pub kind: DeviceKind,
     /// The driver and its version, for people to read.
     pub driver: String,
-    /// Whether a simulator plays the device, so that its times mean nothing.
+    /// Whether the device is simulated, so that its times mean nothing.
     pub is_simulated: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The backends, one folder each. Each can list its devices and open one.
+//! The backends, one folder each. The runtime calls this module to list a backend's devices and to open one.
 
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]

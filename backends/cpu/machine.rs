@@ -1,5 +1,5 @@
-//! Runs a scalar program over many elements at a time, so that each step is one SIMD loop and the
-//! values between steps stay in the first-level cache.
+//! The CPU's interpreter for scalar programs. It runs each step over many elements at a time, so that the step is one
+//! SIMD loop and the values between steps stay in the first-level cache. `strided` and `small` call it.
 
 use smallvec::SmallVec;
 
@@ -24,9 +24,10 @@ struct Step {
 #[derive(Clone, Copy)]
 struct Place {
     start: *mut u8,
-    /// The bytes by which it moves for each element of earlier strips. A register holds one strip, so it has 0.
+    /// How many bytes `start` advances per element of a row. It is 0 for a register, which holds only the current
+    /// strip.
     advance: usize,
-    /// Likewise for each earlier row.
+    /// How many bytes `start` advances per row.
     pitch: isize,
 }
 
@@ -58,7 +59,7 @@ pub(super) struct Machine {
     strip: usize,
     /// Owns the registers.
     _registers: SmallVec<[Staging; 4]>,
-    /// Takes the results if the caller has no place for them.
+    /// Holds the results if the caller gives no destination.
     results: Staging,
 }
 

@@ -57,7 +57,7 @@ macro_rules! with_float {
 
 /// Whether the kernel of a primitive makes its NaNs canonical, which costs less there than in a pass of its own.
 ///
-/// That of a square root does not, since LLVM folds the test for NaN into a root that it can see.
+/// A square root's kernel does not, since LLVM folds the test for NaN into a root that it can see.
 pub(super) fn is_canonical(primitive: Primitive) -> bool {
     matches!(primitive, Primitive::Add | Primitive::Sub | Primitive::Mul | Primitive::Div | Primitive::Maths(_))
 }

@@ -17,9 +17,9 @@ pub(crate) enum Level {
     /// What every processor of the target has, such as SSE2 on x86-64.
     Baseline,
     Neon,
-    /// With FMA and F16C.
+    /// AVX2, with FMA and F16C.
     Avx2,
-    /// The F, BW, DQ and VL subsets.
+    /// AVX-512, with the F, BW, DQ and VL subsets.
     Avx512,
 }
 

@@ -1,4 +1,5 @@
-//! Elementwise ops on a few thousand packed elements, where setting up would take longer than the work.
+//! The fast path for elementwise ops on a few thousand packed elements, where the usual setup would take longer than
+//! the work.
 //!
 //! They need no loop nest and no threads, and each program's [`Machine`] is kept for its next use.
 
@@ -22,9 +23,9 @@ const MOST_NODES: usize = 1024;
 
 pub(super) struct SmallMaps {
     simd: Simd,
-    /// By the address of the program, which no other can take while it is held here.
+    /// The cached machines, by the address of their program. The cache holds the program, so its address is not reused.
     machines: Cache<usize, (Arc<Program>, Machine)>,
-    /// For each source that repeats one element.
+    /// A staging buffer for each source that repeats one element.
     repeated: [Staging; MAX_SOURCES],
 }
 

@@ -114,8 +114,8 @@ impl<T: Lane + Div<Output = T>> Rows<'_, T> {
     }
 }
 
-/// The greatest term, in any order. It may pass over a NaN, which makes its row's sum NaN anyway, and the sign of a
-/// zero changes no result.
+/// The greatest term, in any order. It may ignore a NaN, which makes its row's sum NaN anyway, and the sign of a zero
+/// changes no result.
 #[inline(always)]
 fn greatest<T: Lane, V: Vector<T>>(terms: &[T]) -> T {
     let mut lanes = [T::ZERO; MOST_LANES];

@@ -8,10 +8,10 @@ use crate::base::numerics::Number;
 pub(super) trait Stored: Copy + Send + Sync {
     type Number: Lane;
 
-    /// The bits of a NaN are unspecified.
+    /// Converts to the working dtype. The bits of a NaN are unspecified.
     fn widen(self) -> Self::Number;
 
-    /// A NaN comes out canonical.
+    /// Rounds a sum to this dtype. A NaN comes out canonical.
     fn narrow(sum: Self::Number) -> Self;
 
     /// A vector of widened elements.

@@ -1,4 +1,5 @@
-//! Connects a [`Machine`] to strided views: a reader feeds it sources, and a writer stores what it makes of results.
+//! Connects a [`Machine`] to strided views: a `Reader` feeds it strided sources, and a `Writer` finishes an op's
+//! results and stores them.
 
 use std::ops::Range;
 
@@ -20,7 +21,7 @@ use crate::{
 pub(super) struct Reader<'a> {
     machine: Machine,
     sources: &'a [Source<'a>],
-    /// For sources that are not packed as they lie.
+    /// Buffers into which sources that are not packed in memory are gathered.
     staging: SmallVec<[Staging; 4]>,
     blocks: Blocks,
     capacity: usize,
@@ -100,7 +101,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Where the selected elements of the destination start, if they are packed as they lie.
+/// Where the selected elements of the destination start, if they are packed in memory.
 fn packed_in(view: View<'_>, blocks: &Blocks) -> Option<*mut u8> {
     let start = memory::start::<u8>(view.buffer()).0;
     blocks.packed(DST).map(|at| start.wrapping_offset(at * view.dtype().size() as isize))

@@ -1,4 +1,4 @@
-//! The reduction order, for rows of terms that lie packed in memory.
+//! Reduces rows of terms that are packed in memory, in the order of `docs/numerics.md`. Reductions and softmax use it.
 
 use super::{
     simd::Isa,
@@ -93,7 +93,7 @@ fn side_by_side<T: Number, V: Vector<T>, C: Combine>(runs: [&[T]; STREAMS], neut
     let mut totals = [neutral; STREAMS];
     for lane in 0..len.min(LANES) {
         for stream in 0..STREAMS {
-            // SAFETY: each has so many.
+            // SAFETY: each of `last` has at least that many elements.
             totals[stream] = C::numbers(totals[stream], unsafe { *last[stream].get_unchecked(lane) });
         }
     }

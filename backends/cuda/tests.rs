@@ -1,3 +1,5 @@
+//! Tests of the CUDA backend, including the checks on the code that NVRTC compiles.
+
 use std::{cell::Cell, collections::HashMap, ffi::OsString, fs, path::PathBuf, process::Command};
 
 use rayon::prelude::*;
@@ -158,7 +160,7 @@ fn positions_past_32_bits() -> Result<()> {
     Ok(())
 }
 
-/// The simulator would take hours over all of them, so each op takes a view that crosses the 2³²-th.
+/// The simulator would take hours over 4 GiB, so each op takes a small view that crosses byte 2³².
 #[test]
 fn bytes_past_32_bits() -> Result<()> {
     let Some(device) = optional("cuda", Device::new(crate::Backend::Cuda)) else { return Ok(()) };

@@ -1,3 +1,5 @@
+//! Tests of the wgpu backend, including the checks on its shaders and its self-test.
+
 use naga::{
     BinaryOperator, Expression, Handle, Module, ScalarKind,
     back::{hlsl, msl, spv},
@@ -155,7 +157,7 @@ fn the_self_test_distrusts_a_device_as_far_as_it_must() {
     assert_eq!(verdict(miscounts).unwrap_err().kind(), ErrorKind::Unavailable);
 }
 
-/// No driver here fuses, so this plays one: the sum sees the product's exact value.
+/// No driver tested here fuses, so this simulates one that does: the sum sees the product's exact value.
 #[test]
 fn the_self_test_sees_contraction() {
     let fuses = |source: String| {
@@ -183,7 +185,7 @@ fn the_self_test_trusts_an_fma_only_if_it_rounds_once() {
     }
 }
 
-/// The drivers here divide and take roots exactly, so these play devices that are as far off as WGSL allows.
+/// The drivers tested here divide and take roots exactly, so this simulates devices that are as far off as WGSL allows.
 #[test]
 fn division_and_roots_need_no_accurate_guess() -> crate::Result<()> {
     fn off_by(source: String, ulp: &str) -> String {

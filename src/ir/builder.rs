@@ -1,4 +1,5 @@
-//! What each elementwise function means, in primitives. This is the one place that a new one touches.
+//! Builds scalar programs, by lowering each elementwise function to primitives. Expressions call it, and a new function
+//! is defined here.
 
 use std::sync::Arc;
 

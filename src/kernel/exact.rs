@@ -1,8 +1,8 @@
 //! The library's own functions of f32 and f64, for a CPU body or any other Rust code.
 //!
-//! They have the bits of the tensor ops, and of the `exact_` helpers in WGSL and CUDA. Rust's own `exp` depends on the
-//! platform, and its `min` passes over a NaN. Its operators, `sqrt`, `floor`, `ceil`, `round_ties_even` and `as` are
-//! exact as they are.
+//! They give the same bits as the tensor ops, and as the `exact_` helpers in WGSL and CUDA. Rust's own `exp` depends on
+//! the platform, and its `min` ignores a NaN. Rust's operators, `sqrt`, `floor`, `ceil`, `round_ties_even` and `as` are
+//! already exact.
 //!
 //! ```
 //! use lockstride::{Device, Tensor, kernel::exact};

@@ -1,4 +1,4 @@
-//! Elementwise functions have the bits of plain Rust.
+//! Tests that elementwise functions give the same bits as plain Rust.
 
 use lockstride::{Device, Result, Tensor, bf16, f16};
 

@@ -1,4 +1,4 @@
-//! `lockstride bench`. Nothing here depends on how long anything takes.
+//! Tests of `lockstride bench`. None depends on how long anything takes.
 
 use std::{collections::HashMap, path::Path, process::Command};
 

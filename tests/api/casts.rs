@@ -1,4 +1,4 @@
-//! Every cast is Rust's `as`, with f16 and bf16 going through f32.
+//! Tests that every cast is Rust's `as`, with f16 and bf16 going through f32.
 
 use lockstride::{Device, Tensor, bf16, f16};
 

@@ -1,4 +1,4 @@
-//! The `lockstride` command.
+//! Tests of the `lockstride` command.
 
 use std::{path::Path, process::Command};
 

@@ -1,4 +1,5 @@
-//! The conformance matrix as one test per suite and device, the command around it, and the check for users.
+//! Runs the conformance matrix as one test per suite and device, and tests `lockstride conform` and
+//! `conformance::check`.
 
 use std::{
     path::Path,

@@ -1,4 +1,4 @@
-//! Views are read back, and copied, with every bit in place.
+//! Tests that reading and copying a view preserves every bit.
 
 use lockstride::{DType, Device, Result, Tensor, f16};
 

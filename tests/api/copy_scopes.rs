@@ -1,4 +1,4 @@
-//! Every copy is seen, with its caller's line, and can be forbidden.
+//! Tests that every copy is recorded with its caller's line, and can be forbidden.
 
 use std::sync::Barrier;
 

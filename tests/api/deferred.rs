@@ -1,4 +1,4 @@
-//! Tickets, and checks of indices that are reported at the next wait.
+//! Tests of tickets, and of deferred index checks.
 
 use lockstride::{
     DType, Device, ErrorKind as Kind, Generator, Tensor, defer_checks,

@@ -1,4 +1,4 @@
-//! Bad input gets a typed error that names the op and the values at fault.
+//! Tests that bad input gets a typed error that names the op and the values at fault.
 
 use std::fmt::Debug;
 

@@ -1,4 +1,4 @@
-//! The maths functions of one operand in f64, from other libraries.
+//! Reference values of the one-operand maths functions in f64, from other libraries.
 
 use lockstride::{Result, Tensor};
 

@@ -1,4 +1,4 @@
-//! Fused expressions.
+//! Tests of lazy, fused expressions.
 
 use lockstride::{Backend, DType, Device, Expr, Tensor, f16};
 

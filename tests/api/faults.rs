@@ -1,4 +1,5 @@
-//! Failures of the machine: each gives a clear error, and what can go on does. Each test has a process to itself.
+//! Tests failures of the machine: each must give a clear error, and leave usable whatever can still work. Each test
+//! runs in its own process.
 
 use std::{
     fs,

@@ -1,4 +1,4 @@
-//! The maths functions against other libraries, and what is built on them.
+//! Tests the maths functions against other libraries, and the ops that are built on them.
 
 use lockstride::{Backend, DType, Device, ErrorKind as Kind, Expr, Generator, Tensor, bf16, f16};
 

@@ -1,4 +1,4 @@
-//! Sorting, indexing and joining, against the standard library.
+//! Tests sorting, indexing and joining against the standard library.
 
 use std::cmp::Ordering;
 

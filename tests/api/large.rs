@@ -1,4 +1,4 @@
-//! Buffers of several bindings: lavapipe binds 128 MiB at most.
+//! Tests of buffers that are larger than one binding, which is 128 MiB on lavapipe.
 
 use lockstride::{
     Backend, DType, Device, Generator, Result, SparseTensor, Tensor,

@@ -1,4 +1,4 @@
-//! Dense products follow their written order in every layout.
+//! Tests that dense products follow the summation order of `docs/numerics.md` in every layout.
 
 use lockstride::{DType, Device, ErrorKind, MatmulOptions, Tensor, copies, f16};
 

@@ -1,4 +1,4 @@
-//! The workspace and the allocator. Each test has a process to itself, since a device counts for all threads.
+//! Tests of workspaces and the allocator. Each runs in its own process, since a device's statistics count all threads.
 
 use lockstride::{Backend, DType, Device, ErrorKind, Generator, SparseTensor, Tensor, Workspace, copies};
 

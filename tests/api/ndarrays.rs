@@ -1,4 +1,4 @@
-//! Conversions to and from `ndarray`.
+//! Tests of the conversions to and from `ndarray`.
 
 use lockstride::{Device, ErrorKind as Kind, Tensor};
 use ndarray::{Array, ArrayD, Ix2, IxDyn, arr0, s};

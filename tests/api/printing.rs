@@ -1,4 +1,4 @@
-//! Values print as in PyTorch 2.13, but for the names of dtypes, and layouts as pictures.
+//! Tests that values print as in PyTorch 2.13, apart from the names of dtypes, and tests the pictures of layouts.
 
 use lockstride::{DType, Device, Tensor};
 

@@ -1,4 +1,4 @@
-//! Sparse × dense has the bits of the written order, in every regime and layout.
+//! Tests that sparse × dense follows the summation order of `docs/numerics.md`, with every kernel and layout.
 
 use lockstride::{DType, Device, Result, SparseTensor, Tensor};
 

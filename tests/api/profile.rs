@@ -1,4 +1,4 @@
-//! The profiler. No test asserts how long anything takes, only how times must relate.
+//! Tests of the profiler. None asserts how long anything takes, only how times must relate.
 
 use std::{panic, thread, time::Duration};
 

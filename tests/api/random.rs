@@ -1,4 +1,4 @@
-//! Seeded random numbers.
+//! Tests of seeded random numbers.
 
 use lockstride::{Backend, DType, Device, ErrorKind as Kind, Generator, Result, Tensor};
 

@@ -1,4 +1,4 @@
-//! Reductions and scans follow their written orders in every layout.
+//! Tests that reductions and prefix sums follow the summation orders of `docs/numerics.md` in every layout.
 
 use lockstride::{DType, Device, Result, Tensor, bf16, f16};
 

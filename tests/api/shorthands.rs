@@ -1,4 +1,4 @@
-//! The calls that stand for a few others give PyTorch's results.
+//! Tests that the shorthand calls give PyTorch's results.
 
 use lockstride::{DType, Device, ErrorKind as Kind, Generator, Result, SparseTensor, Tensor};
 

@@ -1,4 +1,4 @@
-//! Building sparse tensors.
+//! Tests of building sparse tensors.
 
 use lockstride::{Device, SparseTensor, Tensor};
 

@@ -1,4 +1,5 @@
-//! Converting, joining and combining sparse tensors. With small whole numbers, each op must agree with its dense twin.
+//! Tests of converting, joining and combining sparse tensors. With small whole numbers, each op must agree with the
+//! same op on dense tensors.
 
 use lockstride::{
     Compressed, DType, Device, ErrorKind as Kind, Generator, Result, SparseTensor, Tensor, bf16, copies, f16,

@@ -1,4 +1,4 @@
-//! Inputs, and plain scalar readings of the rules to compare with.
+//! Helpers for the API tests: inputs, and plain scalar implementations of the rules to compare with.
 
 use lockstride::{Device, Element, Expr, Result, SparseTensor, Tensor, bf16, f16};
 

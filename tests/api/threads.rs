@@ -1,4 +1,4 @@
-//! Threads share tensors and a device.
+//! Tests of threads that share tensors and a device.
 
 use std::{sync::mpsc, time::Duration};
 

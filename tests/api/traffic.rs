@@ -1,4 +1,5 @@
-//! On the CUDA simulator, the hot kernels move little more than they must, and seldom meet in a bank of shared memory.
+//! Tests on the CUDA simulator that the hot kernels move little more memory than they must, and have few bank
+//! conflicts.
 
 use std::process::Command;
 

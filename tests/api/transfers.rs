@@ -1,4 +1,4 @@
-//! Any layout moves between devices and host slices, and nothing else changes.
+//! Tests that any layout moves between devices and host slices, and that nothing else changes.
 
 use lockstride::{Backend, DType, Device, ErrorKind, Result, Tensor, f16};
 

@@ -1,4 +1,4 @@
-//! Writes through views.
+//! Tests of writes through views.
 
 use lockstride::{DType, Device, ErrorKind as Kind, Tensor, f16};
 

@@ -1,4 +1,4 @@
-//! How a caller hands a job to the helpers, and learns that all its tasks are done.
+//! The pool's synchronisation: how a caller hands a job to the helper threads, and learns that all its tasks are done.
 
 use std::{
     panic::{self, AssertUnwindSafe},
@@ -7,13 +7,13 @@ use std::{
 
 use super::sync::{Arc, AtomicBool, AtomicUsize, Condvar, Mutex, Thread, thread, watch};
 
-/// Where helpers find work.
+/// The shared state in which the caller posts a job and the helpers find it.
 #[derive(Default)]
 pub(super) struct Board {
     job: Mutex<Option<Arc<Job>>>,
-    /// Rises with each job, and when the pool closes by taking the last one away.
+    /// A counter that rises with each job, and once more when the pool closes.
     posted: AtomicUsize,
-    /// The helpers that will see a new job without being woken.
+    /// The number of helpers that are spinning, and so will see a new job without being woken.
     watching: AtomicUsize,
     wake: Condvar,
 }
@@ -59,7 +59,7 @@ impl Board {
         let (mut seen, mut was_useful) = (0, false);
         loop {
             let is_stale = || self.posted.load(Ordering::Relaxed) == seen;
-            // So a stream of small ops keeps only as many awake as it has tasks for.
+            // Only a helper that had work spins, so a stream of small ops keeps only as many awake as it has tasks for.
             if was_useful {
                 self.watching.fetch_add(1, Ordering::Relaxed);
                 watch(|| !is_stale());

@@ -1,4 +1,5 @@
-//! A parallel loop that is safe to run while holding the device's lock, and that pays for itself in microseconds.
+//! The CPU backend's thread pool: a parallel loop that is safe to run while holding the device's lock, and whose
+//! overhead is only microseconds.
 //!
 //! rayon's `install` lets a caller that is a worker of another pool steal that pool's jobs while it waits, and a stolen
 //! job that uses the device would deadlock. Its workers also fall asleep between ops, and waking one takes longer than
@@ -21,7 +22,7 @@ use crate::base::{
 pub(super) const TASK: usize = 1 << 16;
 
 pub(super) struct Pool {
-    /// With the caller, which works too.
+    /// The number of threads, including the caller, which works too.
     threads: usize,
     board: Arc<Board>,
 }

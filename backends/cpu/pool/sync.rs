@@ -1,4 +1,4 @@
-//! What the hand-off synchronises with. The model in `tests.rs` puts loom's types in the place of these.
+//! The synchronisation types of the hand-off. The model in `tests.rs` replaces them with loom's.
 
 use std::time::{Duration, Instant};
 pub(super) use std::{
@@ -14,7 +14,8 @@ pub(super) use parking_lot::{Condvar, Mutex};
 /// How long a thread looks for more work, or for the last task to end, before it sleeps.
 const AWAKE: Duration = Duration::from_micros(100);
 
-/// Tells whether `is_ready` came true in time. It yields, since the thread that it waits for may need this processor.
+/// Spins until `is_ready` is true or the time is up, and returns which. It yields, since the thread that it waits for
+/// may need this processor.
 pub(super) fn watch(is_ready: impl Fn() -> bool) -> bool {
     let start = Instant::now();
     while !(0..64).inspect(|_| std::hint::spin_loop()).any(|_| is_ready()) {

@@ -53,7 +53,7 @@ mod sync {
         }
     }
 
-    /// One look stands for any number of them, since loom tries it at every point in time.
+    /// Checks once instead of spinning, since loom tries that one check at every point in time.
     pub(super) fn watch(is_ready: impl Fn() -> bool) -> bool {
         is_ready()
     }

@@ -19,7 +19,7 @@ use crate::{
     plan::{Cursor, DST, EXTRA, Nest, count, locate},
 };
 
-/// Multiplications of a vector in one task, about.
+/// The approximate number of vector multiplications in one task.
 const PRODUCTS_PER_TASK: usize = 1 << 14;
 
 /// What starting a piece costs, in entries.

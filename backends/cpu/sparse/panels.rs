@@ -14,10 +14,10 @@ use crate::{
     plan::{Axis, Nest},
 };
 
-/// The most that is packed. It stays in the second-level caches.
+/// The most bytes that are packed, so that they stay in the second-level caches.
 const MOST: usize = 1 << 20;
 
-/// So much stays in the first level as it is.
+/// An operand of up to this many bytes stays in the first-level cache without packing.
 const FIRST_LEVEL: usize = 32 << 10;
 
 /// How often a row must be selected, on average, to pay for packing it.
@@ -33,7 +33,7 @@ pub(super) struct Panels {
 }
 
 impl Panels {
-    /// `None` if it would not pay. `nest` is that of the first round.
+    /// Packs the dense operand, or returns `None` if that would not pay. `nest` is the first round's.
     pub(super) fn pack<S: Copy + Send>(op: &SparseProduct<'_>, nest: &Nest, cpu: &Cpu) -> Option<Self> {
         let &[columns] = &nest.inner[..] else { return None };
         let (rows, per_row, per_column) =

@@ -1,4 +1,5 @@
-//! A changed archive would fail its checksums and get no further. So the input is the members, and this packs them.
+//! Fuzzes the `.npz` reader. A mutated archive would only fail its checksums, so the input is the members, and this
+//! target packs them.
 #![cfg_attr(feature = "link", no_main)]
 
 use std::io::{Cursor, Write};

@@ -1,4 +1,4 @@
-//! What lets a device that flushes subnormals run the functions unguarded.
+//! Tests that the maths functions give the same bits on a device that flushes subnormals, so that they need no guards.
 
 use super::{Maths, Word};
 use crate::{
@@ -7,7 +7,8 @@ use crate::{
     testing::Random,
 };
 
-/// The worst guarded device is `bending`: it makes subnormals 0, and what is not finite nonsense.
+/// Runs a program. With `bending` it simulates the worst guarded device, which flushes subnormals to 0 and gives
+/// garbage for values that are not finite.
 fn run<W: Word + Into<u64>>(program: &Program, inputs: [W; 2], bending: bool) -> W {
     let zero = inputs[0].constant(0);
     let (sign, exponent) = if W::BITS == 32 { (1 << 31, 0xff << 23) } else { (1 << 63, 0x7ff << 52) };
@@ -45,7 +46,7 @@ fn check<W: Word + Into<u64>>(zero: W, dtype: DType, fraction: u32, is_nan: fn(W
     };
     for &function in Maths::ALL {
         for at in 0..(5 * exponents).max(30_000) {
-            // The second half dwells where results go subnormal.
+            // The second half of the inputs concentrates on where results become subnormal.
             let middling = exponents / 4 - 3 + at % 13 + at % 2 * exponents / 2;
             let x = draw(if at < 5 * exponents { at % exponents } else { middling }, at / exponents, &mut random);
             let y =

@@ -1,4 +1,4 @@
-//! What a user's mistakes lead to.
+//! Tests the errors that mistakes in a custom kernel give.
 
 use std::panic::{self, AssertUnwindSafe};
 

@@ -1,4 +1,4 @@
-//! Kernels of the user's own.
+//! Tests of custom kernels.
 
 mod mistakes;
 mod values;

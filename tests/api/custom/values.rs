@@ -1,4 +1,4 @@
-//! Accessors and exact helpers, bit for bit.
+//! Tests the accessors and the `exact_` helpers of custom kernels, bit for bit.
 
 use lockstride::{Element, bf16, f16, kernel::exact};
 

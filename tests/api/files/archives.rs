@@ -1,4 +1,4 @@
-//! Files of named arrays: `.npz` and `.safetensors`.
+//! Tests of the formats that hold named arrays: `.npz` and `.safetensors`.
 
 use std::process::Command;
 

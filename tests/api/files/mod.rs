@@ -1,4 +1,4 @@
-//! Reading and writing files.
+//! Tests of reading and writing files.
 
 pub mod archives;
 pub mod mtx;

@@ -1,4 +1,4 @@
-//! Matrix Market.
+//! Tests of the Matrix Market format.
 
 use lockstride::{
     DType, Device, ErrorKind as Kind, Result, Tensor, bf16, f16,

@@ -1,4 +1,4 @@
-//! NumPy's single arrays.
+//! Tests of NumPy's `.npy` format.
 
 use lockstride::{
     DType, Device, ErrorKind as Kind, Tensor,

@@ -1,4 +1,4 @@
-//! Damaged files and failed writes.
+//! Tests of damaged files and failed writes.
 
 use std::fs;
 

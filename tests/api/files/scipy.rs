@@ -1,4 +1,4 @@
-//! SciPy's sparse `.npz` files.
+//! Tests of SciPy's sparse `.npz` files.
 
 use lockstride::{
     DType, Device, ErrorKind as Kind, Result,

@@ -1,4 +1,4 @@
-//! Whole loops, replayed.
+//! Tests that capture and replay the loops of whole jobs.
 
 use lockstride::{Backend, DType, Device, Digest, Generator, Result, Scalar, SparseTensor, Tensor};
 

@@ -1,4 +1,5 @@
-//! The ways in which a replay could differ from running its closure again. Each gives the same bits, or an error.
+//! Tests each way in which a replay could differ from running its closure again. Each must give the same bits, or an
+//! error.
 
 pub mod jobs;
 

@@ -1,4 +1,4 @@
-//! Each faulty kernel is caught under every seed, and its mended twin is not.
+//! Tests that each faulty kernel is caught under every seed, and that its corrected version is not.
 
 use cuda_sim::{Settings, Status};
 
