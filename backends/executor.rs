@@ -62,7 +62,8 @@ impl Properties {
     pub(crate) const NATIVE: Self = Self { arithmetic: [Arithmetic::Native; 2], is_stand_in: false };
 }
 
-/// A device's memory and its queue. Sizes are never 0, ranges lie inside their buffers, and buffers come from `allocate`.
+/// A device's memory and its queue. Sizes are never 0, ranges lie inside their buffers, and buffers come from
+/// `allocate`.
 pub(crate) trait Driver: Send {
     fn properties(&self) -> Properties;
 
@@ -115,7 +116,8 @@ pub(crate) trait KernelExecutor: Driver {
     /// Whether the device has passed a fence. If `waits`, it waits until it has.
     fn has_passed(&mut self, fence: &Fence, waits: bool) -> Result<bool>;
 
-    /// Prepares some submissions to run in turn, and runs nothing. The caller keeps their buffers for as long as the graph.
+    /// Prepares some submissions to run in turn, and runs nothing. The caller keeps their buffers for as long as the
+    /// graph.
     fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph>;
 
     /// Queues a graph. Each of the `changed` steps, given with its index, has new numbers from now on.

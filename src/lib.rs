@@ -33,10 +33,12 @@
 //! # Stability
 //!
 //! A program that works with one release works with every later one, and gets the same bits unless a wrong result was
-//! corrected. That covers the command's flags and JSON fields, and files that were saved. It does not cover the wording of
-//! messages and tables, the names of the library's own kernels, or hidden items. A limit such as [`MAX_RANK`] may rise.
+//! corrected. That covers the command's flags and JSON fields, and files that were saved. It does not cover the wording
+//! of messages and tables, the names of the library's own kernels, or hidden items. A limit such as [`MAX_RANK`] may
+//! rise.
 //!
-//! The only types of other crates in the API are `half` 2's [`f16`](struct@f16) and [`bf16`], and `ndarray` 0.17's arrays.
+//! The only types of other crates in the API are `half` 2's [`f16`](struct@f16) and [`bf16`], and `ndarray` 0.17's
+//! arrays.
 
 #![warn(missing_docs, missing_debug_implementations)]
 

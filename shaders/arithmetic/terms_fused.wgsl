@@ -1,4 +1,5 @@
-// How a fused dense product adds a term: with one rounding. The device's own `fma` does that if it passed the self-test.
+// How a fused dense product adds a term: with one rounding. The device's own `fma` does that if it passed the
+// self-test.
 
 fn screened_factor(x: Number) -> Number { return screened(x, true); }
 fn quick_add_term(sum: Number, a: Number, b: Number) -> Number { return ${fma}_${dtype}(a, b, sum); }

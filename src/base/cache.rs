@@ -7,7 +7,8 @@ use foldhash::HashMap;
 /// Maps lists of `K` to values. Each entry has a weight, and the cache is emptied when the total would exceed its
 /// limit.
 ///
-/// Emptying costs one more miss for each entry that is still in use, and spares every hit the bookkeeping of an LRU list.
+/// Emptying costs one more miss for each entry that is still in use, and spares every hit the bookkeeping of an LRU
+/// list.
 pub(crate) struct Cache<K, V> {
     entries: HashMap<Box<[K]>, V>,
     weight: usize,

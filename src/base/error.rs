@@ -35,8 +35,8 @@ pub enum ErrorKind {
     Overlap,
     /// The call would copy, inside [`copies::forbid`](crate::copies::forbid).
     Copy,
-    /// Memory that is about to be overwritten is still in use: a tensor from a [`Workspace`](crate::Workspace), or a view
-    /// of a [`Recording`](crate::Recording)'s output. Also, the CPU body of a kernel called the library.
+    /// Memory that is about to be overwritten is still in use: a tensor from a [`Workspace`](crate::Workspace), or a
+    /// view of a [`Recording`](crate::Recording)'s output. Also, the CPU body of a kernel called the library.
     InUse,
     /// Dtypes differ, or a value does not fit its dtype.
     DType,

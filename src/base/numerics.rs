@@ -111,7 +111,8 @@ floats!(f32, 0x7fc0_0000, mul_add_f32; f64, 0x7ff8_0000_0000_0000, f64::mul_add)
 /// A correctly rounded f32 multiply-add. On a processor without FMA, Rust 1.95's `f32::mul_add` can round a subnormal
 /// result twice.
 ///
-/// The product is exact in f64. The sum is rounded to odd there, so that rounding it to f32 is as good as rounding once.
+/// The product is exact in f64. The sum is rounded to odd there, so that rounding it to f32 is as good as rounding
+/// once.
 #[inline(always)]
 fn mul_add_f32(a: f32, b: f32, c: f32) -> f32 {
     if cfg!(target_arch = "aarch64") {

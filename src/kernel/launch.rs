@@ -116,11 +116,12 @@ impl Kernel {
     /// # Errors
     /// - [`MissingBody`](crate::ErrorKind::MissingBody) for this backend, or [`Compile`](crate::ErrorKind::Compile)
     ///   with the line of the body.
-    /// - An argument that does not suit its parameter, by name. Outputs must not [`Overlap`](crate::ErrorKind::Overlap).
+    /// - An argument that does not suit its parameter, by name. Outputs must not
+    ///   [`Overlap`](crate::ErrorKind::Overlap).
     /// - [`Limit`](crate::ErrorKind::Limit) if a dimension passes 2³² − 1, or on wgpu if a tensor spans more than
     ///   one binding.
-    /// - What [`OutOfRange`](super::OutOfRange) describes, and [`Limit`](crate::ErrorKind::Limit) if the driver cut a loop short.
-    ///   Under [`defer_checks`](crate::defer_checks) these two come at the next wait.
+    /// - What [`OutOfRange`](super::OutOfRange) describes, and [`Limit`](crate::ErrorKind::Limit) if the driver cut a
+    ///   loop short. Under [`defer_checks`](crate::defer_checks) these two come at the next wait.
     #[track_caller]
     pub fn launch(&self, size: impl Ints, arguments: &[&dyn Argument]) -> Result<()> {
         named("launch", || {

@@ -2,8 +2,8 @@
 //! It records each op as it runs, and refuses whatever a replay could not repeat, so that a replay gives the same bits
 //! as running the closure again.
 //!
-//! A capture holds every buffer that its ops use. When it allocates, it first reuses one of its own that no tensor holds any
-//! more, so a recording needs about as much memory as one eager run.
+//! A capture holds every buffer that its ops use. When it allocates, it first reuses one of its own that no tensor
+//! holds any more, so a recording needs about as much memory as one eager run.
 
 use std::{
     cell::{Cell, RefCell},

@@ -156,7 +156,8 @@ impl Device {
     /// Waits until all queued work is done.
     ///
     /// # Errors
-    /// [`Driver`](crate::ErrorKind::Driver) if that work failed, or the error of a [deferred check](crate::defer_checks).
+    /// [`Driver`](crate::ErrorKind::Driver) if that work failed, or the error of a
+    /// [deferred check](crate::defer_checks).
     pub fn synchronize(&self) -> Result<()> {
         named("synchronize", || self.before_waiting().and_then(|()| self.wait()))
     }

@@ -101,10 +101,10 @@ pub(super) struct Draws {
 impl Device {
     /// Runs `body` once, and records the ops that it runs on this device and this thread, to be [replayed](Recording).
     ///
-    /// Only those ops are replayed, and no Rust code. So shapes, control flow and Rust numbers stay as they were, and `body`
-    /// is an `Fn`, which cannot change its own state. Pass a number that must change as a [`Scalar`](crate::Scalar), and draw
-    /// random numbers with [`capture_with`](Self::capture_with). Indices are checked as under
-    /// [`defer_checks`](crate::defer_checks), here and in each replay.
+    /// Only those ops are replayed, and no Rust code. So shapes, control flow and Rust numbers stay as they were, and
+    /// `body` is an `Fn`, which cannot change its own state. Pass a number that must change as a
+    /// [`Scalar`](crate::Scalar), and draw random numbers with [`capture_with`](Self::capture_with). Indices are
+    /// checked as under [`defer_checks`](crate::defer_checks), here and in each replay.
     ///
     /// # Errors
     /// The error of `body`, or [`Capture`](crate::ErrorKind::Capture) for a call that a replay could not repeat: a

@@ -27,8 +27,9 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// A handle to all the work that was queued on a device before it was taken. Poll it, wait for it, or `await` it.
 ///
-/// Later work does not delay it, so a program can queue the next batch and then wait for the one before. When it is done,
-/// it reports the [deferred checks](crate::defer_checks) of the thread that took it. Reading those does wait for later work.
+/// Later work does not delay it, so a program can queue the next batch and then wait for the one before. When it is
+/// done, it reports the [deferred checks](crate::defer_checks) of the thread that took it. Reading those does wait for
+/// later work.
 ///
 /// ```
 /// use lockstride::{DType, Device, Tensor};

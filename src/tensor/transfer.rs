@@ -105,8 +105,8 @@ impl Tensor {
 
     /// The same values on `device`, or an alias if they are there already.
     ///
-    /// The strides are kept, those of an expanded view too, unless the view spans more positions than it has
-    /// elements. Then the dimensions keep their order in memory. [`copy_`](Self::copy_) moves values into an existing tensor.
+    /// The strides are kept, those of an expanded view too, unless the view spans more positions than it has elements.
+    /// Then the dimensions keep their order in memory. [`copy_`](Self::copy_) moves values into an existing tensor.
     ///
     /// ```
     /// use lockstride::{Backend, DType, Device, Tensor};

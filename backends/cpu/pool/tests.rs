@@ -67,8 +67,8 @@ struct Elements(Vec<UnsafeCell<usize>>);
 // SAFETY: loom checks every access.
 unsafe impl Sync for Elements {}
 
-/// Runs `jobs` jobs of `tasks` tasks in turn. Each task must run once, after all earlier work, and before its job returns.
-/// loom also fails if a thread never wakes.
+/// Runs `jobs` jobs of `tasks` tasks in turn. Each task must run once, after all earlier work, and before its job
+/// returns. loom also fails if a thread never wakes.
 fn model(threads: usize, jobs: usize, tasks: usize, preemptions: usize) {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(preemptions);

@@ -37,8 +37,8 @@ enum Command {
     Conform(Box<conform::Args>),
     /// Time one list of workloads on a device
     ///
-    /// Exits with 0 if every result was right, 1 if one was wrong or a workload failed, and 2 if the device could not be
-    /// opened or timed, or a file could not be read or written.
+    /// Exits with 0 if every result was right, 1 if one was wrong or a workload failed, and 2 if the device could not
+    /// be opened or timed, or a file could not be read or written.
     Bench(Box<bench::Args>),
 }
 

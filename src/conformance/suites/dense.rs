@@ -183,8 +183,8 @@ fn fused(sweep: &mut Sweep) {
         let [x, y] = [[2, 4097], [4097, 1]].map(|shape| draft.sample(&shape, Placement::default(), Values::Ordinary));
         draft.on("matmul", &x, json!({"y": y, "fused": true}));
     });
-    // All but the last bit of the second product cancels. That bit is a normal number for the first exponent alone, so a
-    // device that flushes subnormals must not be trusted with the others.
+    // All but the last bit of the second product cancels. That bit is a normal number for the first exponent alone, so
+    // a device that flushes subnormals must not be trusted with the others.
     for (side, exponent) in [1, 16].into_iter().flat_map(|side| exponents.map(|exponent| (side, exponent))) {
         sweep.case(format_args!("fused/cancelling/{side}/2^{exponent}"), |draft| {
             let (dtype, unit) = (draft.dtype.name(), f64::from_bits(((1023 + exponent) as u64) << 52));

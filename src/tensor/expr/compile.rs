@@ -162,8 +162,8 @@ impl Compiled {
 
     /// Calls `run` with the function and its sources, broadcast to `shape`, which must not be empty.
     ///
-    /// A function that is too large for one kernel on `device` is split. Its earlier parts go to temporaries first, so all
-    /// of them read their sources before `run` can write anything.
+    /// A function that is too large for one kernel on `device` is split. Its earlier parts go to temporaries first, so
+    /// all of them read their sources before `run` can write anything.
     pub(crate) fn with_values(
         &self,
         shape: &[usize],

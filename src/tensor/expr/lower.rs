@@ -20,7 +20,8 @@ use crate::{
 /// The most steps in all cached signatures. Each takes about 200 bytes, with its share of the program.
 const MOST_CACHED_STEPS: usize = 1 << 16;
 
-/// One term of an expression, without its tensor or its number. A list of steps is a *signature*, which decides the program.
+/// One term of an expression, without its tensor or its number. A list of steps is a *signature*, which decides the
+/// program.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Step {
     /// The next input of the program: a tensor, a position or an argument.

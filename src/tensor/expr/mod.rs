@@ -58,9 +58,9 @@ use crate::{
 /// Tensors broadcast, must have one dtype where they are combined, and are read when the expression runs. A Rust number
 /// takes the dtype of the other operand, and is an error if an integer dtype cannot hold it exactly.
 ///
-/// An expression may have any size, and a clone shares its terms, so a part that is used twice is computed once. One that
-/// is too large for a kernel, such as one that reads over 6 different views, runs as several, with temporaries between them
-/// and with the same bits.
+/// An expression may have any size, and a clone shares its terms, so a part that is used twice is computed once. One
+/// that is too large for a kernel, such as one that reads over 6 different views, runs as several, with temporaries
+/// between them and with the same bits.
 #[derive(Clone)]
 #[must_use = "an expression does nothing until it is evaluated, assigned or reduced"]
 pub struct Expr(Arc<Term>);

@@ -80,7 +80,8 @@ fn a_read_or_an_upload(device: &Device) -> Outcome {
     assert_eq!(device.capture(|| Ok(x.to_string())).unwrap_err().kind(), Kind::Capture);
     assert_eq!(x.to_vec::<f32>()?, [1., 0., 2.]);
 
-    // The CPU's eager sort reads its keys' range, and a fill of a tangled view uploads a mask. Neither may stop a capture.
+    // The CPU's eager sort reads its keys' range, and a fill of a tangled view uploads a mask. Neither may stop a
+    // capture.
     let (keys, gaps) = (Tensor::arange(50, DType::I32, device)?, Tensor::zeros(12, DType::I32, device)?);
     let mut sorting = device.capture(|| gaps.as_strided([3, 3], [2, 3], 0)?.fill_(1).and(keys.argsort(0, false)))?;
     keys.mul_(-70_000)?;

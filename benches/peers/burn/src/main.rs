@@ -1,7 +1,7 @@
 //! Times one exported workload in burn on wgpu, with its fusion and autotuning.
 //!
-//! `burn-peer NAME FILE RESULT` prints the seconds of the first call and of the median one, and writes the result as raw
-//! f32. For a workload that it lacks, it prints nothing.
+//! `burn-peer NAME FILE RESULT` prints the seconds of the first call and of the median one, and writes the result as
+//! raw f32. For a workload that it lacks, it prints nothing.
 
 use std::{env, error::Error, fs, time::Instant};
 
