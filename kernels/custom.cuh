@@ -85,8 +85,8 @@ public:
     FUNCTION Accessor(const Params& params)
         : params(params), data((Pointee*)params.windows[TENSOR] + params.fields[FIRST]) {}
 
-    FUNCTION u32 size(u32 dim) const { return of_dim(FIRST + PLACE, dim, 1); }
-    FUNCTION i64 stride(u32 dim) const { return of_dim(FIRST + PLACE + RANK, dim, 0); }
+    FUNCTION u32 size(u32 dim) const { return of_dim(FIRST + PLACEMENT_FIELDS, dim, 1); }
+    FUNCTION i64 stride(u32 dim) const { return of_dim(FIRST + PLACEMENT_FIELDS + RANK, dim, 0); }
 
     template <typename... Index> FUNCTION typename Type::Value get(Index... index) const {
         static_assert(sizeof...(index) == RANK, "get takes one index for each dimension");
@@ -130,4 +130,3 @@ template <typename Body> FUNCTION void each_thread(const Params& params, Body bo
 #undef BITS
 #undef INTEGER
 #undef FLOAT
-#undef DTYPE

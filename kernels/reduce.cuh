@@ -1,7 +1,7 @@
 // Step one of the reduction order: a lane combines every LANES-th term of its chunk. A thread's WIDTH elements are
-// either one lane of RESULTS outputs, or ABREAST lanes of one output.
+// either one lane of RESULTS outputs, or LANES_AT_ONCE lanes of one output.
 
-enum : u32 { ABREAST = WIDTH / RESULTS };
+enum : u32 { LANES_AT_ONCE = WIDTH / RESULTS };
 
 FUNCTION Terms neutrals(const Params& params) {
     Terms all;

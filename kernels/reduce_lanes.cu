@@ -1,7 +1,7 @@
 // A reduction with one thread per lane. Neighbouring threads take neighbouring terms, or neighbouring
 // outputs if those lie closer together.
 
-enum : u32 { PARTS = LANES / ABREAST, CHUNKS = GROUP / PARTS };
+enum : u32 { PARTS = LANES / LANES_AT_ONCE, CHUNKS = GROUP / PARTS };
 
 // Adds a gap after every BANKS lanes, which avoids bank conflicts when each thread holds several lanes.
 FUNCTION u32 column(u32 lane) { return lane + lane / BANKS; }
@@ -12,7 +12,7 @@ KERNEL(const Params params) {
 
     u32 first = (u32(params.first_group) + blockIdx.x) * CHUNKS, thread = threadIdx.x;
     bool across = params.flags & ACROSS;
-    u32 slot = across ? thread % CHUNKS : thread / PARTS, lane = (across ? thread / CHUNKS : thread % PARTS) * ABREAST;
+    u32 slot = across ? thread % CHUNKS : thread / PARTS, lane = (across ? thread / CHUNKS : thread % PARTS) * LANES_AT_ONCE;
     if (first + slot < u32(params.items)) {
         Terms own = lane_totals<4>(params, chunk_of(params, first + slot), lane);
 #pragma unroll

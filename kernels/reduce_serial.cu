@@ -5,7 +5,7 @@ KERNEL(const Params params) {
     if (item >= u32(params.items)) return;
     Chunk chunk = chunk_of(params, item);
     Terms totals = neutrals(params);
-    for (u32 lane = 0; lane < min(LANES, chunk.end - chunk.first); lane += ABREAST) {
+    for (u32 lane = 0; lane < min(LANES, chunk.end - chunk.first); lane += LANES_AT_ONCE) {
         Terms own = lane_totals<1>(params, chunk, lane);
 #pragma unroll
         for (u32 at = 0; at < WIDTH; at++) totals.items[at % RESULTS] = combine(params, totals[at % RESULTS], own[at]);

@@ -1,7 +1,7 @@
 // A reduction with one thread per lane. Neighbouring threads take neighbouring terms, or neighbouring
 // outputs if those lie closer together.
 
-const PARTS = LANES / ABREAST;
+const PARTS = LANES / LANES_AT_ONCE;
 const CHUNKS = GROUP / PARTS;
 
 // The extra column spreads the rows over all banks.
@@ -14,7 +14,7 @@ fn column(lane: u32) -> u32 { return lane + lane / BANKS; }
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let first = (launch.first_group + group.x) * CHUNKS;
     let slot = select(thread / PARTS, thread % CHUNKS, has(ACROSS));
-    let lane = select(thread % PARTS, thread / CHUNKS, has(ACROSS)) * ABREAST;
+    let lane = select(thread % PARTS, thread / CHUNKS, has(ACROSS)) * LANES_AT_ONCE;
     if first + slot < launch.params.items {
         let own = lane_totals(chunk_of(first + slot), lane);
         for (var at = 0u; at < WIDTH; at++) {

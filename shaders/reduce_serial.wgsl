@@ -8,7 +8,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let chunk = chunk_of(item);
     var totals = neutrals();
-    for (var lane = 0u; lane < min(LANES, chunk.end - chunk.first); lane += ABREAST) {
+    for (var lane = 0u; lane < min(LANES, chunk.end - chunk.first); lane += LANES_AT_ONCE) {
         let own = lane_totals(chunk, lane);
         for (var at = 0u; at < WIDTH; at++) {
             totals[at % RESULTS] = combine(totals[at % RESULTS], own[at]);

@@ -73,7 +73,7 @@ pub(super) fn source(variant: &Variant) -> String {
             inputs().map(bits).collect::<Vec<_>>().join(", ")
         );
     }
-    source += "#undef FUNCTION\n";
+    source += "#undef DTYPE\n#undef FUNCTION\n";
 
     let (mut parameters, mut arguments) = (String::new(), String::new());
     for (at, (tensor @ Parameter { name, dtype, .. }, rank, first)) in variant.tensors().enumerate() {

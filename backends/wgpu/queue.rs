@@ -34,7 +34,7 @@ pub(super) const MAX_SUBMITTED: usize = 8;
 pub(super) type Stamps = Option<(Queries, [bool; 2])>;
 
 /// A fence, which is passed once everything submitted before it is done.
-pub(super) struct Mark {
+pub(super) struct Fence {
     last: Option<wgpu::SubmissionIndex>,
     is_passed: Arc<AtomicBool>,
 }
@@ -198,9 +198,9 @@ impl Queue {
     }
 
     /// Submits what has been pushed, and marks its end.
-    pub(super) fn mark(&mut self) -> Result<Mark> {
+    pub(super) fn mark(&mut self) -> Result<Fence> {
         self.submit()?;
-        let mark = Mark { last: self.submitted.back().cloned(), is_passed: Arc::default() };
+        let mark = Fence { last: self.submitted.back().cloned(), is_passed: Arc::default() };
         let is_passed = Arc::clone(&mark.is_passed);
         self.faults.catch(|| {
             self.queue.on_submitted_work_done(move || is_passed.store(true, Ordering::Release));
@@ -208,7 +208,7 @@ impl Queue {
         })
     }
 
-    pub(super) fn has_passed(&self, mark: &Mark, waits: bool) -> Result<bool> {
+    pub(super) fn has_passed(&self, mark: &Fence, waits: bool) -> Result<bool> {
         // If no submission was under way when the mark was made, it has passed already.
         if waits || mark.last.is_none() {
             mark.last.iter().try_for_each(|last| self.wait_for(Some(last.clone())))?;

@@ -15,7 +15,7 @@ fn is_zero_or_within_f32(x: word, low: i32, high: i32) -> bool { return is_zero_
 // Whether a value is safe for a dense product on a guarded device: no sum of up to 2^12 products of two such values is
 // subnormal or overflows. A fused product keeps all 48 of its bits, so its factors must be larger for the last bit to
 // stay above the subnormals.
-fn is_middling_f32(x: word, is_fused: bool) -> bool { return is_zero_or_within_f32(x, select(-51, -40, is_fused), 51); }
+fn is_in_safe_range_f32(x: word, is_fused: bool) -> bool { return is_zero_or_within_f32(x, select(-51, -40, is_fused), 51); }
 
 fn is_nan_f32(x: word) -> bool { return (x & ~SIGN) > INFINITY_F32; }
 fn canonical_f32(x: word) -> word { return select(x, NAN_F32, is_nan_f32(x)); }

@@ -4,7 +4,7 @@ fn is_zero_or_within_f64(x: dword, low: i32, high: i32) -> bool {
     return is_zero(magnitude_f64(x)) | ((x.y & ~SIGN) - (u32(low + 1023) << 20u) < u32(high - low) << 20u);
 }
 
-fn is_middling_f64(x: dword, is_fused: bool) -> bool { return is_zero_or_within_f64(x, select(-480, -459, is_fused), 480); }
+fn is_in_safe_range_f64(x: dword, is_fused: bool) -> bool { return is_zero_or_within_f64(x, select(-480, -459, is_fused), 480); }
 fn canonical_f64(x: dword) -> dword { return select(x, NAN_F64, is_nan_f64(x)); }
 fn negated_f64(x: dword) -> dword { return x ^ vec2(0u, SIGN); }
 

@@ -9,7 +9,7 @@ fn times(a: Number, b: Number) -> Number { return mul_${dtype}(a, b); }
 // operation. An element that is out of range becomes NaN, and a sum that comes out NaN is recomputed exactly.
 
 fn screened(x: Number, is_fused: bool) -> Number {
-    return select(x, ~Number(), ${dtype}_trust == trust_guarded && !is_middling_${dtype}(x, is_fused));
+    return select(x, ~Number(), ${dtype}_trust == trust_guarded && !is_in_safe_range_${dtype}(x, is_fused));
 }
 fn needs_redoing(sum: Number) -> bool { return ${dtype}_trust == trust_guarded && is_nan_${dtype}(sum); }
 

@@ -1,9 +1,9 @@
 // Reads one of a user's tensors, whose fields start at ${first}.
 
-fn public_${user}_size(dim: u32) -> u32 { return select(1u, field(${first} + PLACE + min(dim, ${last})), dim < ${rank}); }
+fn public_${user}_size(dim: u32) -> u32 { return select(1u, field(${first} + PLACEMENT_FIELDS + min(dim, ${last})), dim < ${rank}); }
 
 fn public_${user}_stride(dim: u32) -> i32 {
-    return bitcast<i32>(select(0u, field(${first} + PLACE + ${rank} + min(dim, ${last})), dim < ${rank}));
+    return bitcast<i32>(select(0u, field(${first} + PLACEMENT_FIELDS + ${rank} + min(dim, ${last})), dim < ${rank}));
 }
 
 fn bits_of_${name}(position: u32) -> ${bits} {

@@ -24,8 +24,8 @@ const INSIDE = FAULT_SLOTS;
 // Adds one dimension's index to an access. The first dimension is added last, so that its fault is the one that is
 // kept.
 fn indexed(so_far: Access, first: u32, rank: u32, dim: u32, index: u32) -> Access {
-    let is_outside = index >= field(first + PLACE + dim);
-    let position = so_far.position + index * field(first + PLACE + rank + dim);
+    let is_outside = index >= field(first + PLACEMENT_FIELDS + dim);
+    let position = so_far.position + index * field(first + PLACEMENT_FIELDS + rank + dim);
     return Access(position, select(so_far.slot, dim, is_outside), select(so_far.index, index, is_outside));
 }
 

@@ -264,7 +264,7 @@ fn placed(input: &Snapshot, placement: Placement, device: &Device) -> Result<Ten
 struct Run {
     results: Vec<Snapshot>,
     inputs: Vec<Snapshot>,
-    trespass: Option<String>,
+    stray_write: Option<String>,
 }
 
 impl Run {
@@ -280,13 +280,13 @@ impl Run {
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
         let snapshots = |tensors: &[Tensor]| tensors.iter().map(Snapshot::of).collect::<Result<Vec<_>>>();
         let (before, results) = (snapshots(&tensors)?, snapshots(&function(&tensors)?.tensors())?);
-        let (inputs, mut trespass) = (snapshots(&tensors)?, watched.trespass()?);
+        let (inputs, mut stray_write) = (snapshots(&tensors)?, watched.stray_write()?);
         for (number, (after, before)) in inputs.iter().zip(before).enumerate() {
             let change = after.differs_in_storage(&before.with_elements_of(after));
-            trespass = trespass
+            stray_write = stray_write
                 .or(change.map(|change| format!("input {number} was written to between its elements: {change}")));
         }
-        Ok(Self { results, inputs, trespass })
+        Ok(Self { results, inputs, stray_write })
     }
 
     fn differs_from(&self, want: &Self) -> Option<String> {
@@ -299,6 +299,6 @@ impl Run {
         };
         (first("result", &self.results, &want.results))
             .or_else(|| first("afterwards, input", &self.inputs, &want.inputs))
-            .or(self.trespass.clone())
+            .or(self.stray_write.clone())
     }
 }

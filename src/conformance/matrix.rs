@@ -28,7 +28,7 @@ use crate::{
 const FINDINGS: usize = 20;
 
 /// What one case gave in one column.
-struct Mark {
+struct CaseResult {
     finding: Option<Finding>,
     digest: [u8; 32],
     time: Duration,
@@ -38,7 +38,7 @@ struct Mark {
 pub struct Matrix {
     columns: Vec<Column>,
     /// For each worker, its own open device for each column after the reference, or `None` where it has none.
-    crews: Vec<Vec<Option<Subject>>>,
+    devices_by_worker: Vec<Vec<Option<Subject>>>,
     /// Where failing cases are written.
     folder: Option<PathBuf>,
     /// The suite and column of each failure that has been saved. Only the first of each pair is.
@@ -49,7 +49,7 @@ impl Matrix {
     pub fn new(workers: usize, folder: Option<PathBuf>) -> Self {
         let description = "a plain reading of each op, one scalar at a time".into();
         let columns = vec![Column { id: "reference".into(), description, unavailable: None }];
-        Self { columns, crews: vec![Vec::new(); workers.max(1)], folder, saved: Mutex::default() }
+        Self { columns, devices_by_worker: vec![Vec::new(); workers.max(1)], folder, saved: Mutex::default() }
     }
 
     pub fn columns(&self) -> &[Column] {
@@ -60,7 +60,7 @@ impl Matrix {
         let open = || backends::open(info.backend, info.index).map(|executor| Subject::new(info, executor));
         let id = format!("{}:{}", info.backend, info.index);
         // wgpu's GL devices share one context, and panic if they must wait long for it.
-        let copies = if info.driver.starts_with("gl") { 1 } else { self.crews.len() };
+        let copies = if info.driver.starts_with("gl") { 1 } else { self.devices_by_worker.len() };
         let mut opened: Vec<_> = (0..copies).into_par_iter().map(|_| open()).collect();
         let first = match opened.remove(0) {
             Ok(first) => first,
@@ -69,20 +69,20 @@ impl Matrix {
         let [single, double] = [DType::F32, DType::F64].map(|dtype| first.device().arithmetic(dtype));
         let description = format!("{} [{}; {}; f32 {single}, f64 {double}]", info.name, info.kind, info.driver);
         self.add_subject(id, description, first);
-        for (crew, own) in self.crews.iter_mut().skip(1).zip(opened.into_iter().flatten()) {
-            crew.pop();
-            crew.push(Some(own));
+        for (subjects, own) in self.devices_by_worker.iter_mut().skip(1).zip(opened.into_iter().flatten()) {
+            subjects.pop();
+            subjects.push(Some(own));
         }
     }
 
     pub(super) fn add_subject(&mut self, id: String, description: String, subject: Subject) {
         self.columns.push(Column { id, description, unavailable: None });
-        self.crews.iter_mut().for_each(|crew| crew.push(Some(subject.clone())));
+        self.devices_by_worker.iter_mut().for_each(|subjects| subjects.push(Some(subject.clone())));
     }
 
     pub fn add_absent(&mut self, id: String, description: String, why: String) {
         self.columns.push(Column { id, description, unavailable: Some(why) });
-        self.crews.iter_mut().for_each(|crew| crew.push(None));
+        self.devices_by_worker.iter_mut().for_each(|subjects| subjects.push(None));
     }
 
     /// Calls `progress` with the name of each case as it ends.
@@ -97,24 +97,24 @@ impl Matrix {
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
 
-        let marks = Mutex::new(BTreeMap::new());
-        self.share(|crew, group| {
+        let results = Mutex::new(BTreeMap::new());
+        self.share(|subjects, group| {
             for &(number, at) in groups.get(group)? {
                 let (suite, case) = (&suites[number], &suites[number].cases[at]);
-                let marked = self.mark(crew, &suite.name, &suite.folder, case);
-                marks.lock().insert((number, at), marked);
+                let judged = self.judge(subjects, &suite.name, &suite.folder, case);
+                results.lock().insert((number, at), judged);
                 progress(&case.name);
             }
             Some(())
         });
-        let marks = marks.into_inner();
+        let results = results.into_inner();
         let row = |(number, suite): (usize, &Suite)| {
-            let marks: Vec<_> = marks.range((number, 0)..(number + 1, 0)).map(|(_, marks)| marks).collect();
-            let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), &marks);
+            let results: Vec<_> = results.range((number, 0)..(number + 1, 0)).map(|(_, results)| results).collect();
+            let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), &results);
             if suite.cases.iter().all(|case| case.digest.is_some()) {
-                row.ops = self.digests_by_op(suite, &marks);
+                row.ops = self.digests_by_op(suite, &results);
             } else {
-                let on_reference = marks.iter().filter_map(|marks| Some(marks[0].as_ref()?.digest));
+                let on_reference = results.iter().filter_map(|results| Some(results[0].as_ref()?.digest));
                 digests::hold_to_committed(&mut row, suite, on_reference);
             }
             row
@@ -124,16 +124,16 @@ impl Matrix {
 
     /// Runs random programs until the time is up, or until one fails.
     pub fn fuzz(&self, seed: u64, time: Duration, progress: &(dyn Fn(&str) + Sync)) -> Row {
-        let (start, marks) = (Instant::now(), Mutex::new(Vec::new()));
-        self.share(|crew, number| {
+        let (start, results) = (Instant::now(), Mutex::new(Vec::new()));
+        self.share(|subjects, number| {
             let case = fuzz::program(seed, number);
-            let marked = self.mark(crew, "fuzz", Path::new(""), &case);
-            marks.lock().push(marked);
+            let judged = self.judge(subjects, "fuzz", Path::new(""), &case);
+            results.lock().push(judged);
             progress(&case.name);
             (start.elapsed() < time && !self.saved.lock().iter().any(|(suite, _)| suite == "fuzz")).then_some(())
         });
-        let marks = marks.into_inner();
-        let mut row = self.tally("fuzz", String::new(), &marks.iter().collect::<Vec<_>>());
+        let results = results.into_inner();
+        let mut row = self.tally("fuzz", String::new(), &results.iter().collect::<Vec<_>>());
         // Drop the digests, since another run would finish a different number of programs.
         row.results.iter_mut().for_each(|cell| cell.digest = None);
         row
@@ -142,16 +142,16 @@ impl Matrix {
     /// Hands rising numbers to the workers, each of which stops at its first `None`.
     fn share(&self, work: impl Fn(&[Option<Subject>], usize) -> Option<()> + Sync) {
         let next = AtomicUsize::new(0);
-        let drain = |crew| while work(crew, next.fetch_add(1, Relaxed)).is_some() {};
+        let drain = |subjects| while work(subjects, next.fetch_add(1, Relaxed)).is_some() {};
         std::thread::scope(|scope| {
-            self.crews[1..].iter().for_each(|crew| drop(scope.spawn(|| drain(crew))));
-            drain(&self.crews[0]);
+            self.devices_by_worker[1..].iter().for_each(|subjects| drop(scope.spawn(|| drain(subjects))));
+            drain(&self.devices_by_worker[0]);
         });
     }
 
     /// Runs one case on the reference and on a worker's devices. A column with no device gets `None`.
-    fn mark(&self, crew: &[Option<Subject>], suite: &str, folder: &Path, case: &Case) -> Vec<Option<Mark>> {
-        let marked = |column: usize, subject: Option<&Subject>, start: Instant, (verdict, digest)| {
+    fn judge(&self, subjects: &[Option<Subject>], suite: &str, folder: &Path, case: &Case) -> Vec<Option<CaseResult>> {
+        let judged = |column: usize, subject: Option<&Subject>, start: Instant, (verdict, digest)| {
             let time = start.elapsed();
             let finding = match verdict {
                 Verdict::Passed => None,
@@ -160,7 +160,7 @@ impl Matrix {
                 }
                 Verdict::Failed(flaw) => Some(self.failure((suite, column), folder, case, subject, flaw)),
             };
-            Mark { finding, digest, time }
+            CaseResult { finding, digest, time }
         };
         let (start, own) = (Instant::now(), Setting::default());
         let want = (!case.is_huge).then(|| Subject::reference().observe(case, folder, own).0);
@@ -173,12 +173,12 @@ impl Matrix {
         // If the case exceeds the host's limits, there is no reference result to compare with.
         let beyond =
             if let (Verdict::Skipped(why), Some(_)) = (&on_reference.0, &want) { Some(why.clone()) } else { None };
-        let reference = marked(0, None, start, on_reference);
-        let devices = (1..).zip(crew).map(|(column, subject)| {
+        let reference = judged(0, None, start, on_reference);
+        let devices = (1..).zip(subjects).map(|(column, subject)| {
             let (subject, start) = (subject.as_ref()?, Instant::now());
             let skipped =
                 beyond.as_ref().map(|why| (Verdict::Skipped(format!("the reference cannot run it: {why}")), [0; 32]));
-            Some(marked(
+            Some(judged(
                 column,
                 Some(subject),
                 start,
@@ -217,14 +217,18 @@ impl Matrix {
     }
 
     /// For each op of a frozen suite, the digest on each device that ran all of that op's cases.
-    fn digests_by_op(&self, suite: &Suite, marks: &[&Vec<Option<Mark>>]) -> Vec<OpDigests> {
+    fn digests_by_op(&self, suite: &Suite, results: &[&Vec<Option<CaseResult>>]) -> Vec<OpDigests> {
         let mut by_op = BTreeMap::<_, Vec<_>>::new();
-        suite.cases.iter().zip(marks).for_each(|(case, marks)| by_op.entry(case.op()).or_default().push((case, marks)));
-        type Marks = Vec<Option<Mark>>;
-        let digests_of = |(op, cases): (&str, Vec<(&Case, &&Marks)>)| {
+        suite
+            .cases
+            .iter()
+            .zip(results)
+            .for_each(|(case, results)| by_op.entry(case.op()).or_default().push((case, results)));
+        type CaseResults = Vec<Option<CaseResult>>;
+        let digests_of = |(op, cases): (&str, Vec<(&Case, &&CaseResults)>)| {
             let on_device = |(column, Column { id, .. }): (usize, &Column)| {
-                let ran = |mark: &&Mark| mark.finding.as_ref().is_none_or(|finding| !finding.skipped);
-                let each = cases.iter().map(|(_, marks)| Some(marks[column].as_ref().filter(ran)?.digest));
+                let ran = |result: &&CaseResult| result.finding.as_ref().is_none_or(|finding| !finding.skipped);
+                let each = cases.iter().map(|(_, results)| Some(results[column].as_ref().filter(ran)?.digest));
                 Some((id.clone(), digests::joined(each.collect::<Option<Vec<_>>>()?.into_iter())))
             };
             OpDigests {
@@ -236,22 +240,23 @@ impl Matrix {
         by_op.into_iter().map(digests_of).collect()
     }
 
-    fn tally(&self, name: &str, fingerprint: String, marks: &[&Vec<Option<Mark>>]) -> Row {
+    fn tally(&self, name: &str, fingerprint: String, results: &[&Vec<Option<CaseResult>>]) -> Row {
         let cell = |(column, Column { id, .. }): (usize, &Column)| {
-            let marked = || marks.iter().filter_map(|marks| marks[column].as_ref());
-            let mut findings: Vec<_> = marked().filter_map(|mark| mark.finding.clone()).collect();
+            let judged = || results.iter().filter_map(|results| results[column].as_ref());
+            let mut findings: Vec<_> = judged().filter_map(|result| result.finding.clone()).collect();
             let (passed, failed) =
-                (marked().count() - findings.len(), findings.iter().filter(|finding| !finding.skipped).count());
+                (judged().count() - findings.len(), findings.iter().filter(|finding| !finding.skipped).count());
             findings.sort_by_key(|finding| (finding.skipped, finding.file.is_none()));
             findings.truncate(FINDINGS);
-            let digest = digests::joined(marked().map(|mark| mark.digest));
-            let (skipped, seconds) = (marks.len() - passed - failed, marked().map(|mark| mark.time).sum::<Duration>());
+            let digest = digests::joined(judged().map(|result| result.digest));
+            let (skipped, seconds) =
+                (results.len() - passed - failed, judged().map(|result| result.time).sum::<Duration>());
             let (digest, seconds) = ((skipped == 0).then_some(digest), seconds.as_millis() as f64 / 1e3);
             Cell { device: id.clone(), passed, failed, skipped, seconds, digest, findings }
         };
         Row {
             name: name.into(),
-            cases: marks.len(),
+            cases: results.len(),
             fingerprint,
             ops: Vec::new(),
             pins: String::new(),

@@ -100,7 +100,7 @@ impl Observation {
             tensors.push(tensor);
             self.values.push(Value { name: name.clone(), owner: scope.owner(tensor).into(), snapshot });
         }
-        self.fault = watched.trespass()?.or(self.fault.take());
+        self.fault = watched.stray_write()?.or(self.fault.take());
         Ok(())
     }
 

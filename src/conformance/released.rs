@@ -12,7 +12,7 @@ pub fn released() -> Vec<Suite> {
     let case = |line: &str| {
         let case: Case = serde_json::from_str(line).expect("the frozen cases are tested");
         // Only the long sums can depend on which variant of a kernel runs.
-        Case { has_one_shape: !case.name.contains("/long/"), ..case }
+        Case { needs_one_variant: !case.name.contains("/long/"), ..case }
     };
     let suite = |&(name, lines): &(&str, &str)| Suite {
         name: name.into(),

@@ -15,7 +15,7 @@ use super::{
     subject::{Flaw, Setting, Subject, Verdict, verdict},
 };
 
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIME_LIMIT: Duration = Duration::from_secs(15);
 
 /// The fields that name earlier values.
 const OPERANDS: [&str; 10] = ["x", "y", "mask", "index", "repeats", "pointers", "indices", "values", "left", "right"];
@@ -27,7 +27,7 @@ const SHORT: usize = 64;
 ///
 /// Gives `None` if the failure is not such a difference, or if the device no longer works at all.
 pub(super) fn shrink(case: &Case, folder: &Path, subject: &Subject, setting: Setting) -> Option<(Case, Flaw)> {
-    let (reference, deadline) = (Subject::reference(), Instant::now() + PATIENCE);
+    let (reference, deadline) = (Subject::reference(), Instant::now() + TIME_LIMIT);
     let attempt = |steps: Vec<Json>, may_be_refused: bool| {
         let case = Case { name: case.name.clone(), steps, setting: Some(setting), ..Case::default() };
         let (want, _) = reference.observe(&case, folder, Setting::default());

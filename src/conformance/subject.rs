@@ -134,7 +134,7 @@ impl Subject {
             let found = Observation::of(case, folder, &watched, self.is_reference, setting.replay);
             let log = watched.log.lock();
             let would_split = log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS;
-            Ok((found, would_split.then(|| SMALL_WINDOW.max(log.widest_whole + 512))))
+            Ok((found, would_split.then(|| SMALL_WINDOW.max(log.widest_unsplittable + 512))))
         };
         let failed = |fault| (Observation::failed(fault), None);
         match catching(observe) {
@@ -155,7 +155,7 @@ impl Subject {
         let mut settings = vec![Setting::default()];
         match limits {
             _ if case.is_huge => {}
-            Some(limits) if !limits.gpu_shaped && !case.has_one_shape => {
+            Some(limits) if !limits.gpu_shaped && !case.needs_one_variant => {
                 settings.push(Setting { gpu_kernels: true, ..settings[0] })
             }
             Some(_) => {}

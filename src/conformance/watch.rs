@@ -38,11 +38,11 @@ const MOST_UNCHECKED: usize = 32 << 20;
 #[derive(Default)]
 pub(super) struct Log {
     blocks: Vec<Block>,
-    trespass: Option<String>,
+    stray_write: Option<String>,
     pub widest_window: usize,
     pub most_groups: u32,
     /// The most bytes that any operand spans which cannot be split between windows.
-    pub widest_whole: usize,
+    pub widest_unsplittable: usize,
 }
 
 /// Memory from the real device, with a buffer between its guards.
@@ -64,7 +64,7 @@ impl Log {
                     part.zip(found).find(|(at, byte)| !inside.contains(at) && *byte != POISON[at % 2])
                 {
                     let at = at as isize - GUARD as isize;
-                    self.trespass
+                    self.stray_write
                         .get_or_insert(format!("a guard was overwritten, at byte {at} of a buffer of {bytes} bytes"));
                 }
             }
@@ -94,9 +94,9 @@ impl Watched {
     }
 
     /// Describes a write outside a buffer, if there has been one.
-    pub(super) fn trespass(&self) -> Result<Option<String>> {
+    pub(super) fn stray_write(&self) -> Result<Option<String>> {
         let mut log = self.log.lock();
-        log.check(&self.real, |_| true).map(|()| log.trespass.take())
+        log.check(&self.real, |_| true).map(|()| log.stray_write.take())
     }
 }
 
@@ -110,7 +110,7 @@ struct Proxy {
 
 impl Proxy {
     /// The most bytes that one column of one piece's terms may span.
-    fn widest_whole(&self, product: &SparseProduct<'_>) -> Result<usize> {
+    fn widest_unsplittable(&self, product: &SparseProduct<'_>) -> Result<usize> {
         let (mut widest, dense) = (0, product.dense.layout());
         for (number, round) in product.rounds.iter().enumerate() {
             let bytes = if product.entries_of(number).is_some() {
@@ -129,12 +129,12 @@ impl Proxy {
 
     /// Notes how much of the device's limits a submission needs.
     fn note(&self, submission: Submission<'_>) -> Result<()> {
-        let widest_whole = submission.with_op(|op| match op {
-            Op::SparseProduct(product) => self.widest_whole(product),
+        let widest_unsplittable = submission.with_op(|op| match op {
+            Op::SparseProduct(product) => self.widest_unsplittable(product),
             _ => Ok(0),
         })?;
         let mut log = self.log.lock();
-        log.widest_whole = log.widest_whole.max(widest_whole);
+        log.widest_unsplittable = log.widest_unsplittable.max(widest_unsplittable);
         for launch in &submission.plan.launches {
             log.widest_window =
                 launch.bindings.iter().map(|binding| binding.bytes.len()).fold(log.widest_window, usize::max);

@@ -18,7 +18,7 @@
 
 mod archive;
 mod content;
-mod fused;
+mod error_latch;
 mod load;
 mod mtx;
 mod npy;

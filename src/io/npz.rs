@@ -13,7 +13,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::Sim
 use super::{
     archive::{self, Archive},
     content::Content,
-    fused::Fused,
+    error_latch::ErrorLatch,
     npy, quoted,
     stream::{self, Source, unreadable},
 };
@@ -63,7 +63,7 @@ pub fn save_npz(
 }
 
 pub(super) struct Writer<W: Write + Seek> {
-    zip: ZipWriter<Fused<W>>,
+    zip: ZipWriter<ErrorLatch<W>>,
     options: SimpleFileOptions,
 }
 
@@ -71,7 +71,7 @@ impl<W: Write + Seek> Writer<W> {
     pub(super) fn new(out: W, method: CompressionMethod) -> Self {
         // Like NumPy, always use zip64, without which a member is limited to 4 GiB.
         Self {
-            zip: ZipWriter::new(Fused::new(out)),
+            zip: ZipWriter::new(ErrorLatch::new(out)),
             options: SimpleFileOptions::DEFAULT.compression_method(method).large_file(true),
         }
     }

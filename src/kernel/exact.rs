@@ -71,7 +71,7 @@ floats!(f32 f64);
 
 macro_rules! functions {
     ($($name:ident($($operand:ident),+) $function:expr;)+) => {$(
-        #[doc = concat!("As [`Tensor::", stringify!($name), "`](crate::Tensor::", stringify!($name), ").")]
+        #[doc = concat!("As [`Tensor::", stringify!($name), "`](crate::tensor::Tensor::", stringify!($name), ").")]
         #[inline]
         pub fn $name<T: Float>($($operand: T),+) -> T {
             let operands = [$($operand),+];

@@ -34,7 +34,12 @@ pub trait Argument: sealed::Argument {}
 impl<T: sealed::Argument + ?Sized> Argument for T {}
 
 mod sealed {
-    use crate::{Expr, Scalar, Tensor, bf16, f16};
+    use half::{bf16, f16};
+
+    use crate::tensor::{
+        Tensor,
+        expr::{Expr, Scalar},
+    };
 
     pub(crate) trait Argument {
         /// The tensor, or else the number.

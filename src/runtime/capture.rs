@@ -42,7 +42,7 @@ const FOREIGN_WRITE: &str = "another thread wrote to a tensor that the closure u
 
 /// A snapshot of a `Generator`: its address, which identifies it, its seed and its number of draws.
 #[derive(Clone, Copy)]
-pub(crate) struct Drawing {
+pub(crate) struct GeneratorState {
     pub address: usize,
     pub seed: u64,
     pub draws: u64,
@@ -59,7 +59,7 @@ struct Capture {
     places: HashMap<usize, usize>,
     /// The indices in `tape.held` of the buffers that the capture allocated, by their size.
     allocated: HashMap<usize, Vec<usize>>,
-    generator: Option<Drawing>,
+    generator: Option<GeneratorState>,
     /// The first refusal. The capture fails with it, even if the closure goes on.
     refusal: Option<Error>,
 }
@@ -167,7 +167,7 @@ pub(super) fn record(op: &Op<'_>, plan: Arc<Plan>, buffers: &[&Buffer], numbers:
                 error!(Limit, "the recording passes the limit of {MAX_LAUNCHES} launches; capture one pass of a loop");
             return capture.fail(full);
         }
-        let places = buffers.iter().map(|buffer| capture.place_of(buffer)).collect::<Result<_>>()?;
+        let places = buffers.iter().map(|buffer| capture.slot_of(buffer)).collect::<Result<_>>()?;
         op.for_each_written(|buffer| {
             let held = &mut capture.tape.held[capture.places[&buffer.identity()]];
             (held.writes, held.is_written) = (held.writes + 1, true);
@@ -183,7 +183,7 @@ pub(super) fn with_checks<T>(visit: impl FnOnce(&mut Vec<Arc<Check>>) -> T) -> T
 
 /// Records a random draw, if this thread is capturing. Returns the variables that stand for the generator's number of
 /// draws and its seed, which each replay sets again.
-pub(crate) fn draw(generator: Drawing) -> Result<Option<[Variable; 2]>> {
+pub(crate) fn draw(generator: GeneratorState) -> Result<Option<[Variable; 2]>> {
     if !is_on() {
         return Ok(None);
     }
@@ -201,7 +201,7 @@ pub(crate) fn draw(generator: Drawing) -> Result<Option<[Variable; 2]>> {
 }
 
 /// Records how many draws the closure has made from its generator.
-pub(crate) fn end_drawing(generator: Drawing) -> Result<()> {
+pub(crate) fn end_drawing(generator: GeneratorState) -> Result<()> {
     with(|capture| {
         let count = capture.draws_since_start(generator)?;
         capture.tape.draws.iter_mut().for_each(|draws| draws.count = count as u64);
@@ -229,7 +229,7 @@ impl Capture {
 
     /// The buffer's index in `tape.held`, where it is added at its first use. It fails if anything but a recorded op
     /// has written to the buffer since the capture began.
-    fn place_of(&mut self, buffer: &Buffer) -> Result<usize> {
+    fn slot_of(&mut self, buffer: &Buffer) -> Result<usize> {
         match self.places.get(&buffer.identity()) {
             Some(&place) if self.tape.held[place].is_current() => Ok(place),
             None if buffer.usage().written_at.load(Relaxed) <= self.started_at => Ok(self.hold(buffer, false)),
@@ -239,7 +239,7 @@ impl Capture {
 
     /// How many draws the closure has made. It fails unless `now` is the generator that the closure was given, and only
     /// recorded draws have advanced it.
-    fn draws_since_start(&mut self, now: Drawing) -> Result<usize> {
+    fn draws_since_start(&mut self, now: GeneratorState) -> Result<usize> {
         // A draw that failed has a counter, and did not advance the generator.
         let most = self.tape.draws.as_ref().map_or(0, |draws| draws.counters.len()) as u64;
         let start = self.generator.filter(|start| (start.address, start.seed) == (now.address, now.seed));
@@ -268,7 +268,7 @@ fn take() -> Option<Capture> {
 pub(super) fn run<T>(
     op: &'static str,
     device: &Device,
-    generator: Option<Drawing>,
+    generator: Option<GeneratorState>,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<(T, Tape)> {
     static CAPTURES: AtomicU64 = AtomicU64::new(0);

@@ -23,7 +23,7 @@ use crate::{
 const MOST_PENDING: usize = 256;
 
 /// Decodes a record's bytes, and returns the index error that they show, if any.
-type Judge = Box<dyn Fn(&[u8]) -> Result<()> + Send + Sync>;
+type Decoder = Box<dyn Fn(&[u8]) -> Result<()> + Send + Sync>;
 
 pub(crate) struct Check {
     device: Device,
@@ -31,7 +31,7 @@ pub(crate) struct Check {
     /// The sizes that the indices are checked against.
     key: Vec<usize>,
     record: Buffer,
-    judge: Judge,
+    judge: Decoder,
 }
 
 thread_local! {
@@ -72,7 +72,7 @@ pub(crate) fn are_deferred() -> bool {
 pub(crate) async fn record(
     device: &Device,
     key: &[usize],
-    make: impl FnOnce() -> Result<(Buffer, Judge)>,
+    make: impl FnOnce() -> Result<(Buffer, Decoder)>,
 ) -> Result<Buffer> {
     let is_same = |check: &&Arc<Check>| check.device == *device && check.call == call::current() && check.key == key;
     if let Some(record) = with_current(|checks| Some(checks.iter().find(is_same)?.record.clone()))? {

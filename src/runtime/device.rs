@@ -48,9 +48,9 @@ use crate::{
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Device(pub(super) Arc<Open>);
+pub struct Device(pub(super) Arc<OpenDevice>);
 
-pub(super) struct Open {
+pub(super) struct OpenDevice {
     info: DeviceInfo,
     pub properties: Properties,
     target: Target,
@@ -231,7 +231,7 @@ impl Device {
 impl Device {
     /// Wraps an executor as a new device, which is not in the list of opened ones and has no cache limit.
     pub(crate) fn from_executor(info: DeviceInfo, mut executor: Executor) -> Self {
-        Self(Arc::new(Open {
+        Self(Arc::new(OpenDevice {
             info,
             properties: executor.driver().properties(),
             target: if let Executor::Kernels(kernels) = &executor {

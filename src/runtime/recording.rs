@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     Device,
-    capture::{self, Drawing},
+    capture::{self, GeneratorState},
     checks::{self, Check},
     profiler,
 };
@@ -123,7 +123,7 @@ impl<T> Recording<T> {
     pub(crate) fn of(
         op: &'static str,
         device: &Device,
-        generator: Option<Drawing>,
+        generator: Option<GeneratorState>,
         body: impl FnOnce() -> Result<T>,
     ) -> Result<Self> {
         capture::run(op, device, generator, body).map(|(outputs, tape)| Self { outputs, tape })

@@ -45,12 +45,12 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// ```
 #[must_use = "a ticket does nothing unless it is polled, waited for or awaited"]
 pub struct Ticket {
-    mark: Arc<Mark>,
+    mark: Arc<Progress>,
     checks: Vec<Arc<Check>>,
 }
 
 /// What a ticket shares with its helper thread.
-struct Mark {
+struct Progress {
     device: Device,
     /// `None` on the host, which has no queue.
     fence: Option<Fence>,
@@ -58,7 +58,7 @@ struct Mark {
     waker: Mutex<Option<Waker>>,
 }
 
-impl Mark {
+impl Progress {
     fn has_passed(&self, waits: bool) -> Result<bool> {
         let Some(fence) = &self.fence else { return Ok(true) };
         self.device.with_kernels(|executor| executor.has_passed(fence, waits))
@@ -83,7 +83,7 @@ impl Device {
         named("ticket", || {
             capture::refuse_waiting()?;
             let fence = self.target().limits().map(|_| self.with_kernels(|executor| executor.fence())).transpose()?;
-            let mark = Arc::new(Mark { device: self.clone(), fence, waker: Mutex::default() });
+            let mark = Arc::new(Progress { device: self.clone(), fence, waker: Mutex::default() });
             Ok(Ticket { mark, checks: checks::pending(self) })
         })
     }

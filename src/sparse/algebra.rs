@@ -130,7 +130,7 @@ impl SparseTensor {
     fn scaled(&self, op: &'static str, func: Func, other: Expr) -> Result<Self> {
         self.device().call(op, || {
             // An expression is computed at the entries alone, since its dense value might not even fit.
-            let other = other.on_others(|dense| self.sampled(dense, &self.all_coordinates(), &self.shape))?;
+            let other = other.map_views(|dense| self.sampled(dense, &self.all_coordinates(), &self.shape))?;
             Ok(self.holding(self.values.stored.expr().apply(func, [other]).packed()?))
         })
     }

@@ -12,6 +12,7 @@ use crate::{
         layout::{self, Layout, PerDim},
     },
     observe::copies::Reason,
+    runtime::Device,
     tensor::{
         Tensor,
         expr::Expr,
@@ -103,7 +104,7 @@ impl SparseTensor {
 
     /// The identity matrix with `n` rows, such as a graph's self loops.
     #[track_caller]
-    pub fn eye(n: impl Int, dtype: DType, device: &crate::Device) -> Result<Self> {
+    pub fn eye(n: impl Int, dtype: DType, device: &Device) -> Result<Self> {
         device.call("eye", || Self::one_hot(&Tensor::arange(n, DType::I64, device)?, n, dtype))
     }
 

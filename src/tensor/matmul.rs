@@ -22,7 +22,7 @@ pub trait Factor: sealed::Factor {}
 impl<T: sealed::Factor> Factor for T {}
 
 pub(crate) mod sealed {
-    use crate::{MatmulOptions, Result, Tensor};
+    use super::{MatmulOptions, Result, Tensor};
 
     pub(crate) trait Factor {
         fn extents(&self) -> &[usize];

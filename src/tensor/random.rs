@@ -12,7 +12,7 @@ use crate::{
     observe::call::named,
     runtime::{
         Device, Recording,
-        capture::{self, Drawing},
+        capture::{self, GeneratorState},
     },
     tensor::{Tensor, expr::Expr, index},
 };
@@ -72,8 +72,8 @@ impl Generator {
         drawn.inspect(|_| self.draws = self.draws.wrapping_add(1))
     }
 
-    fn drawing(&self) -> Drawing {
-        Drawing { address: std::ptr::from_ref(self).addr(), seed: self.seed, draws: self.draws }
+    fn drawing(&self) -> GeneratorState {
+        GeneratorState { address: std::ptr::from_ref(self).addr(), seed: self.seed, draws: self.draws }
     }
 }
 

@@ -45,7 +45,8 @@ macro_rules! updates {
 /// # Ok::<(), lockstride::Error>(())
 /// ```
 impl Tensor {
-    /// Writes an expression's values, as one kernel with no temporary.
+    /// Writes an expression's values. That takes one kernel and no temporary, unless a source overlaps this view or the
+    /// expression is too large for one kernel.
     #[track_caller]
     pub fn assign(&self, source: impl Into<Expr>) -> Result<()> {
         let source = source.into();

@@ -111,6 +111,9 @@ fn heavy_functions(device: &Device) -> Outcome {
     let lazy = (0..5).fold(base.expr(), |power, _| power.pow(&exponent));
     let eager = (0..5).try_fold(base.alias(), |power, _| power.pow(&exponent))?;
     assert_eq!(lazy.eval()?.digest()?, eager.digest()?);
+    let angles = base.to_dtype(DType::F32)?;
+    let eager = (0..17).try_fold(angles.alias(), |angle, _| angle.sin())?;
+    assert_eq!((0..17).fold(angles.expr(), |angle, _| angle.sin()).eval()?.digest()?, eager.digest()?);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Tests the maths functions against other libraries, and the ops that are built on them.
 
-use lockstride::{Backend, DType, Device, ErrorKind as Kind, Expr, Generator, Tensor, bf16, f16};
+use lockstride::{Backend, DType, Device, ErrorKind as Kind, Generator, Tensor, bf16, f16};
 
 use crate::{
     Outcome,
@@ -207,7 +207,6 @@ fn refusals(device: &Device) -> Outcome {
     refused(whole.pow(2), Kind::DType, "pow", "cast");
     refused(whole.softmax(0), Kind::DType, "softmax", "cast");
     refused(x.log_softmax(1), Kind::Dim, "log_softmax", "dimension 1");
-    refused((0..17).fold(x.expr(), |x, _| Expr::sin(x)).eval(), Kind::Limit, "eval", "17 maths functions");
     refused(Tensor::randn(1, DType::U8, generator, device), Kind::DType, "randn", "not u8");
     refused(x.normal_(0.0, -1.0, generator), Kind::Argument, "normal_", "-1.0");
     refused(x.normal_(1e39, 1.0, generator), Kind::Argument, "normal_", "finite in f32");

@@ -47,7 +47,7 @@ pub struct Case {
     /// Whether one variant of each kernel is enough, as for a case about arithmetic. A software driver then need not
     /// compile a GPU's kernels for it too.
     #[serde(skip)]
-    pub(super) has_one_shape: bool,
+    pub(super) needs_one_variant: bool,
     /// Unknown fields. They are kept to be reported, because a misspelt `expect` would check nothing.
     #[serde(flatten)]
     pub(super) other: serde_json::Map<String, Value>,

@@ -70,9 +70,9 @@ pub(super) fn creation(sweep: &mut Sweep) {
     }
 }
 
-/// Nearly all values of an integer dtype.
+/// Nearly all values of an integer dtype. A float, which must be refused, gets those of i64.
 fn range(dtype: DType) -> Json {
-    let (lowest, highest) = dtype.range();
+    let (lowest, highest) = if dtype.is_float() { DType::I64 } else { dtype }.range();
     json!({"low": lowest as i64, "high": (highest as i64).max(2)})
 }
 
@@ -138,7 +138,7 @@ pub(super) fn binary(sweep: &mut Sweep) {
         // A driver that saw these constants would fold them.
         for value in [0, 1] {
             sweep.case(format_args!("number/{value}"), |draft| {
-                draft.case.has_one_shape = true;
+                draft.case.needs_one_variant = true;
                 let x = draft.sample(&[EDGES], Placement::default(), Values::Edges);
                 apply(draft, &x, &[EDGES], json!({"value": value}));
             });
@@ -164,7 +164,7 @@ pub(super) fn fused(sweep: &mut Sweep) {
         [("abs", json!({})), ("sum", json!({"dims": [0, 2], "keepdim": false})), ("cumsum", json!({"dim": 1}))]
     {
         sweep.case(format_args!("six/{op}"), |draft| {
-            draft.case.has_one_shape = true;
+            draft.case.needs_one_variant = true;
             let mut total = draft.sample(&SHAPE, Placement::default(), Values::Ordinary);
             for (at, arrangement) in Arrangement::ALL[1..6].iter().enumerate() {
                 let next = draft.sample(&SHAPE[at % 3..], arrangement.at(at), Values::Ordinary);

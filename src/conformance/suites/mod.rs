@@ -197,18 +197,21 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
         .map(|records| suite(records[0].0, records.iter().flat_map(|record| cases_of(record, seed, deep)).collect()));
     let left_out: Vec<_> = (RECORDS.iter())
         .flat_map(|record| {
-            ALL.iter().filter(|&&dtype| !deep && waits(record, dtype)).map(|dtype| format!("{}/{dtype}", record.1))
+            ALL.iter()
+                .filter(|&&dtype| !deep && is_deep_only(record, dtype))
+                .map(|dtype| format!("{}/{dtype}", record.1))
         })
         .collect();
-    let recorded = RECORDED
-        .lines()
-        .map(|line| Case { has_one_shape: true, ..serde_json::from_str(line).expect("the recorded cases are tested") });
+    let recorded = RECORDED.lines().map(|line| Case {
+        needs_one_variant: true,
+        ..serde_json::from_str(line).expect("the recorded cases are tested")
+    });
     generated.chain([suite("pytorch", recorded.filter(|case| !left_out.contains(&case.name)).collect())]).collect()
 }
 
 /// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
 /// only by their casts, as do bool and u8. So a quick run gives an op one of each pair.
-fn waits(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
+fn is_deep_only(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
     // A maths function is slow to compile, and in f16 and bf16 it is only the f32 function between two casts. Ops that
     // are built on them are slower still.
     match (suite, op, dtype) {
@@ -229,7 +232,9 @@ fn waits(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
 fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
     let is_op = !matches!(suite, "invariance" | "faults") && op != "lazy";
     let mut cases = Vec::new();
-    for &dtype in ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !waits(record, *dtype))) {
+    for &dtype in
+        ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !is_deep_only(record, *dtype)))
+    {
         let is_thorough = deep || thorough.contains(&dtype);
         let mut sweep = Sweep { op, dtype, is_thorough, is_deep: deep, seed, cases: Vec::new() };
         write(&mut sweep);
@@ -238,12 +243,12 @@ fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, 
             sweep.cases[0].expect = Some(json!({"error": {"kind": "dtype"}}));
         }
         // The kernels of these suites are the same on every kind of device.
-        let has_one_shape = !is_thorough || (matches!(suite, "indexing" | "formats") && !deep);
+        let needs_one_variant = !is_thorough || (matches!(suite, "indexing" | "formats") && !deep);
         cases.extend(
             sweep
                 .cases
                 .into_iter()
-                .map(|case| Case { has_one_shape: case.has_one_shape && !deep || has_one_shape, ..case }),
+                .map(|case| Case { needs_one_variant: case.needs_one_variant && !deep || needs_one_variant, ..case }),
         );
     }
     cases

@@ -26,7 +26,7 @@ fn add(sweep: &mut Sweep, shape: &[usize], placement: Placement, values: Values,
 }
 
 /// The kind of values with which every term affects the result of `op`.
-fn telling(op: &str) -> Values {
+fn revealing_values(op: &str) -> Values {
     match op {
         "prod" => Values::Factors,
         "any" | "all" => Values::Few,
@@ -38,7 +38,7 @@ pub(super) fn reduction(sweep: &mut Sweep) {
     let (values, extra) = match sweep.op {
         "var" | "std" => (Values::Ordinary, json!({"correction": 1})),
         "norm" => (Values::Ordinary, json!({"p": 2})),
-        op => (telling(op), json!({})),
+        op => (revealing_values(op), json!({})),
     };
     let needs_a_term = matches!(sweep.op, "amax" | "amin" | "argmax" | "argmin");
     let mut add =

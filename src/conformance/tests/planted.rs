@@ -75,7 +75,7 @@ mod wgpu {
         a_window_that_is_not_subtracted: AbsolutePositions, "contiguous/f32", "with small limits";
         a_lost_first_group: Source("(launch.first_group + group.x) * GROUP + lane", "group.x * GROUP + lane"), "contiguous/f64", "with small limits";
         a_fused_multiply_add: FUSED, "lazy/f32", "ulp apart";
-        a_reordered_sum: Source("own = lane_totals(chunk, lane);", "own = lane_totals(chunk, min(LANES, chunk.end - chunk.first) - ABREAST - lane);"), "sum/f32", "ulp apart";
+        a_reordered_sum: Source("own = lane_totals(chunk, lane);", "own = lane_totals(chunk, min(LANES, chunk.end - chunk.first) - LANES_AT_ONCE - lane);"), "sum/f32", "ulp apart";
         a_pack_whose_lanes_are_reversed: Source("totals[at % RESULTS], own[at]);", "totals[at % RESULTS], own[WIDTH - 1u - at]);"), "sum/f32", "ulp apart";
         a_flushed_subnormal: Source("return v3;", "return select(v3, v3 & SIGN, (v3 & INFINITY_F32) == 0u);"), "mul/f32", "not 0x";
         a_dropped_last_term: DROPPED, "sum/i64", "apart";

@@ -18,7 +18,7 @@ const BOX: usize = 7;
 
 /// The number of fields before a tensor's sizes and strides: its offset, its lowest position, and the length of its
 /// span.
-const PLACE: usize = 3;
+const PLACEMENT_FIELDS: usize = 3;
 
 /// A user's kernel, with everything else that its compiled code depends on.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -43,7 +43,7 @@ impl Variant {
     pub(crate) fn tensors(&self) -> impl Iterator<Item = (&Parameter, usize, usize)> {
         self.definition.tensors().scan(BOX + 2 * self.scalars().count(), |next, tensor| {
             let (rank, first) = (tensor.rank()?, *next);
-            *next += PLACE + 2 * rank;
+            *next += PLACEMENT_FIELDS + 2 * rank;
             Some((tensor, rank, first))
         })
     }
@@ -57,8 +57,8 @@ impl Variant {
             ("CELL_Y", y),
             ("CELL_Z", z),
             ("TENSORS", self.written.len()),
-            ("FIELDS", self.tensors().last().map_or(BOX, |(_, rank, first)| first + PLACE + 2 * rank)),
-            ("PLACE", PLACE),
+            ("FIELDS", self.tensors().last().map_or(BOX, |(_, rank, first)| first + PLACEMENT_FIELDS + 2 * rank)),
+            ("PLACEMENT_FIELDS", PLACEMENT_FIELDS),
             ("REPORTS", self.definition.reports.into()),
             ("HAS_FAULTS", self.has_faults.into()),
             ("FAULT_SLOTS", FAULT_SLOTS),

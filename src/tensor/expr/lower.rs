@@ -76,7 +76,7 @@ impl Lowered {
 enum Value {
     Node(usize),
     /// A number with no dtype of its own, with one node for each dtype that it has been used as.
-    Loose(Vec<usize>),
+    Untyped(Vec<usize>),
 }
 
 struct Lowering<'a> {
@@ -92,7 +92,7 @@ impl Lowering<'_> {
             let value = match step {
                 Step::Input(dtype) => Value::Node(self.builder.input(dtype)),
                 Step::Number(Some(dtype)) => Value::Node(self.scalar(at, dtype)),
-                Step::Number(None) => Value::Loose(Vec::new()),
+                Step::Number(None) => Value::Untyped(Vec::new()),
                 Step::Apply(func, count, operands) => Value::Node(self.apply(func, &operands[..count.into()])?),
                 Step::Result(step, dtype) => {
                     let result = self.node(step as usize, dtype)?;
@@ -119,8 +119,8 @@ impl Lowering<'_> {
     fn node(&mut self, step: usize, dtype: Option<DType>) -> Result<usize> {
         let (met, dtype) = match (&self.values[step], dtype) {
             (&Value::Node(node), _) => return Ok(node),
-            (Value::Loose(met), Some(dtype)) => (met, dtype),
-            (Value::Loose(_), None) => bail!(
+            (Value::Untyped(met), Some(dtype)) => (met, dtype),
+            (Value::Untyped(_), None) => bail!(
                 DType,
                 "nothing tells the dtype of {}; give it one with `Expr::from(number).to_dtype(..)`",
                 (self.number)(step)
@@ -131,7 +131,7 @@ impl Lowering<'_> {
         }
         let (mut met, node) = (met.clone(), self.scalar(step, dtype));
         met.push(node);
-        self.values[step] = Value::Loose(met);
+        self.values[step] = Value::Untyped(met);
         Ok(node)
     }
 
@@ -139,7 +139,7 @@ impl Lowering<'_> {
         let masks = usize::from(func == Func::Where);
         let known = operands[masks..].iter().find_map(|&step| match self.values[step as usize] {
             Value::Node(node) => Some(self.builder.dtype(node)),
-            Value::Loose(_) => None,
+            Value::Untyped(_) => None,
         });
         let dtype = known.or(if let Func::To(dtype) = func { Some(dtype) } else { None });
         let node =

@@ -37,8 +37,9 @@ use crate::{
 /// Elementwise work that has not run yet. Building one cannot fail.
 ///
 /// The operators `+ - * /` on tensors build one, and so does [`Tensor::expr`]. [`eval`](Self::eval),
-/// [`Tensor::assign`] or a reduction then checks it and runs it as one kernel, with no temporary. Every
-/// step still rounds to its dtype, so the bits are those of the same steps run one at a time.
+/// [`Tensor::assign`] or a reduction then checks it and runs it as one kernel, with no temporary. An expression that
+/// is too large for one kernel is split into several. Every step still rounds to its dtype, so the bits are those of
+/// the same steps run one at a time.
 ///
 /// ```
 /// use lockstride::{Backend, DType, Device, Tensor};
@@ -106,7 +107,7 @@ impl Expr {
     }
 
     /// The same expression, with each distinct view replaced by what `replace` returns for it.
-    pub(crate) fn on_others(self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
+    pub(crate) fn map_views(self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
         let mut known = foldhash::HashMap::default();
         self.fold(|expr, operands: &[Self]| match expr.term() {
             Term::Tensor(tensor) => match known.entry((tensor.buffer().identity(), tensor.layout())) {

@@ -67,7 +67,7 @@ impl Reduction {
             .collect()
     }
 
-    pub(super) fn refuse_nothing(&self) -> Result<()> {
+    pub(super) fn check_not_empty(&self) -> Result<()> {
         if self.count() == 0 {
             bail!(
                 Shape,

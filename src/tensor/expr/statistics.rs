@@ -40,7 +40,7 @@ impl Reduction {
     }
 
     fn extreme(&self, combine: Primitive) -> Result<Tensor> {
-        self.refuse_nothing()?;
+        self.check_not_empty()?;
         self.run(self.terms(self.dtype.working()), combine, |extreme| extreme.to_dtype(self.dtype))
     }
 
@@ -59,7 +59,7 @@ impl Reduction {
 
     /// `argmax` or `argmin`: the least index among the elements that equal the extreme, or among the NaNs if there are
     /// any.
-    fn place_of(self, combine: Primitive) -> Result<Tensor> {
+    fn index_of(self, combine: Primitive) -> Result<Tensor> {
         let reduced: PerDim<_> =
             (0..self.shape.len()).map(|dim| if self.dims.contains(&dim) { self.shape[dim] } else { 1 }).collect();
         let index = Expr::position(Layout::of(&reduced)?);
@@ -90,7 +90,7 @@ impl Reduction {
         match p {
             1.0 => self.run(terms.abs(), Primitive::Add, narrow),
             2.0 => self.run(terms.clone() * terms, Primitive::Add, |sum| narrow(sum.sqrt())),
-            f64::INFINITY => self.refuse_nothing().and_then(|()| self.run(terms.abs(), Primitive::Max, narrow)),
+            f64::INFINITY => self.check_not_empty().and_then(|()| self.run(terms.abs(), Primitive::Max, narrow)),
             _ => bail!(Unsupported, "p is {p}, and must be 1, 2 or infinity"),
         }
     }
@@ -143,9 +143,9 @@ reductions! {
     /// The least element. Over no element it is an error.
     amin(;) = |this| this.extreme(Primitive::Min);
     /// The index of the first greatest element or the first NaN, counted row-major over `dims`, as i64.
-    argmax(;) = |this| this.place_of(Primitive::Max);
+    argmax(;) = |this| this.index_of(Primitive::Max);
     /// The index of the first least element or the first NaN, counted row-major over `dims`, as i64.
-    argmin(;) = |this| this.place_of(Primitive::Min);
+    argmin(;) = |this| this.index_of(Primitive::Min);
     /// Whether any element is not zero, as bool.
     any(;) = |this| this.truth(Primitive::Max);
     /// Whether every element is not zero, as bool.

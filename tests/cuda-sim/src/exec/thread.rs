@@ -1,6 +1,6 @@
 //! The interpreter for one thread: its registers, and the execution of its instructions.
 
-use super::traffic::{Touch, Traffic};
+use super::traffic::{MemoryAccess, Traffic};
 use crate::{
     fault::{Result, bail},
     memory::{Accessor, Clock, Memory},
@@ -96,7 +96,12 @@ impl Thread {
             bail!(MisalignedAddress, "misaligned access of {len} bytes, {excess} bytes past a boundary");
         }
         if let Some(traffic) = &mut machine.traffic {
-            traffic.note(self.index, self.last, address, Touch { space: access.space, bytes: len as u64, is_store });
+            traffic.note(
+                self.index,
+                self.last,
+                address,
+                MemoryAccess { space: access.space, bytes: len as u64, is_store },
+            );
         }
         Ok((address, size, len))
     }

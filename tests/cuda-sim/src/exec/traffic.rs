@@ -29,30 +29,30 @@ pub(crate) struct Traffic {
 }
 
 struct Request {
-    touch: Touch,
+    access: MemoryAccess,
     /// Each participating thread, with its address.
     addresses: Vec<(usize, u64)>,
 }
 
 /// The access that an instruction makes in each thread.
-pub(super) struct Touch {
+pub(super) struct MemoryAccess {
     pub space: Space,
     pub bytes: u64,
     pub is_store: bool,
 }
 
 impl Traffic {
-    pub(super) fn note(&mut self, thread: usize, instruction: usize, address: u64, touch: Touch) {
+    pub(super) fn note(&mut self, thread: usize, instruction: usize, address: u64, access: MemoryAccess) {
         let turn = self.turns.entry((thread, instruction)).or_default();
         *turn += 1;
         let request = self.requests.entry((thread / WARP, instruction, *turn));
-        request.or_insert(Request { touch, addresses: Vec::new() }).addresses.push((thread, address));
+        request.or_insert(Request { access, addresses: Vec::new() }).addresses.push((thread, address));
     }
 
     /// Counts the open requests. It is called when a block's threads have met at a barrier, or ended.
     pub(super) fn settle(&mut self) {
         self.turns.clear();
-        for (_, Request { touch: Touch { space, bytes, is_store }, mut addresses }) in self.requests.drain() {
+        for (_, Request { access: MemoryAccess { space, bytes, is_store }, mut addresses }) in self.requests.drain() {
             let units = |addresses: &[(usize, u64)], size: u64| -> BTreeSet<_> {
                 addresses.iter().flat_map(|&(_, address)| address / size..=(address + bytes - 1) / size).collect()
             };

@@ -7,14 +7,14 @@ use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 
 /// Wraps a writer. After the first error it only counts bytes, from the end of what was written, so that offsets stay
 /// consistent.
-pub(super) struct Fused<W> {
+pub(super) struct ErrorLatch<W> {
     out: W,
     position: u64,
     end: u64,
     failure: Option<ErrorKind>,
 }
 
-impl<W> Fused<W> {
+impl<W> ErrorLatch<W> {
     pub(super) fn new(out: W) -> Self {
         Self { out, position: 0, end: 0, failure: None }
     }
@@ -32,7 +32,7 @@ impl<W> Fused<W> {
     }
 }
 
-impl<W: Write> Write for Fused<W> {
+impl<W: Write> Write for ErrorLatch<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.attempt((), |out| out.write_all(bytes))?;
         self.position += bytes.len() as u64;
@@ -45,7 +45,7 @@ impl<W: Write> Write for Fused<W> {
     }
 }
 
-impl<W: Seek> Seek for Fused<W> {
+impl<W: Seek> Seek for ErrorLatch<W> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let pretended = match to {
             SeekFrom::Start(position) => position,
@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn a_failure_while_patching_a_header_leaves_the_position_at_the_end() {
         let mut disk = [0; 8];
-        let mut out = Fused::new(io::Cursor::new(&mut disk[..]));
+        let mut out = ErrorLatch::new(io::Cursor::new(&mut disk[..]));
         out.write_all(b"content").unwrap();
         out.seek(SeekFrom::Start(2)).unwrap();
         out.write_all(b"x").unwrap();
@@ -85,7 +85,7 @@ mod tests {
             let options = SimpleFileOptions::DEFAULT.compression_method(method).large_file(true);
             let fits = |room: usize| {
                 let mut disk = vec![0; room];
-                let mut zip = ZipWriter::new(Fused::new(io::Cursor::new(&mut disk[..])));
+                let mut zip = ZipWriter::new(ErrorLatch::new(io::Cursor::new(&mut disk[..])));
                 let written = ["a", "b"].into_iter().try_for_each(|name| {
                     zip.start_file(name, options)?;
                     zip.write_all(b"some content")
