@@ -37,6 +37,10 @@ pub(crate) type Graph = Box<dyn Any + Send + Sync>;
 /// An open device, of either kind.
 pub(crate) enum Executor {
     Host(Box<dyn HostExecutor>),
+    #[cfg_attr(
+        not(any(feature = "wgpu", feature = "cuda", feature = "conformance")),
+        allow(dead_code, reason = "no backend launches")
+    )]
     Kernels(Box<dyn KernelExecutor>),
 }
 

@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// The most work in one kernel, which keeps a run of NVRTC to a few seconds.
-const BUDGET: Cost = Cost { steps: 512, inlined_steps: 8000 };
+const BUDGET: Cost = Cost { steps: 512, divisions: 64, inlined_steps: 8000 };
 
 pub(crate) struct Cuda {
     context: Arc<Context>,

@@ -32,9 +32,12 @@ use crate::{
     },
 };
 
-/// The most work in one shader. A driver inlines every helper, so its time and memory grow faster than the program, and
-/// SwiftShader's compiler crashes on four f64 `pow`s.
-const BUDGET: Cost = Cost { steps: 96, inlined_steps: 2000 };
+/// The most work in one shader. A driver inlines every helper, so its time and memory grow faster than the program.
+const BUDGET: Cost = Cost { steps: 128, divisions: 6, inlined_steps: 2000 };
+
+/// The same on a device whose arithmetic is not all native, where each step is a long routine. SwiftShader is one, and
+/// its compiler crashes on four f64 `pow`s.
+const EMULATED_BUDGET: Cost = Cost { steps: 48, divisions: 4, inlined_steps: 1000 };
 
 pub(crate) struct Wgpu {
     device: wgpu::Device,
@@ -77,6 +80,9 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
         faults.catch(|| Ok((Queue::new(&device, queue, &faults), Dispatcher::new(&device, limits.gpu_shaped))))?;
     let mut wgpu = Wgpu { device, queue, faults, dispatcher, staging: None, last_queries: None, limits };
     self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
+    if wgpu.properties().arithmetic != Properties::NATIVE.arithmetic {
+        wgpu.limits.budget = EMULATED_BUDGET;
+    }
     Ok(wgpu)
 }
 

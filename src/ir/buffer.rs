@@ -112,7 +112,7 @@ pub(crate) struct View<'a> {
 impl<'a> View<'a> {
     pub(crate) fn new(buffer: &'a Buffer, layout: &'a Layout, dtype: DType) -> Self {
         // Kernels do not check bounds, so their safety rests on this.
-        assert!(layout.span().end <= buffer.bytes() / dtype.size());
+        assert!(layout.span().end <= buffer.bytes() >> dtype.size().ilog2());
         Self { buffer, layout, dtype }
     }
 

@@ -50,7 +50,7 @@ impl<'a> Elementwise<'a> {
     pub(crate) fn new(function: &'a Function, sources: &'a [Source<'a>], shape: &'a [usize]) -> Self {
         let dtypes = sources.iter().map(|source| source.view().map_or(DType::I64, |view| view.dtype()));
         assert!(dtypes.eq(function.program.inputs.iter().copied()) && sources.len() <= MAX_SOURCES);
-        assert!(sources.iter().all(|source| source.layout().shape() == shape) && !shape.contains(&0));
+        assert!(sources.iter().all(|source| source.layout().has_shape(shape)) && !shape.contains(&0));
         assert!(sources.iter().filter(|source| source.view().is_none()).count() <= 1);
         Self { function, sources, shape }
     }
@@ -146,7 +146,7 @@ impl Fold<'_> {
 
 impl<'a> Op<'a> {
     pub(crate) fn map(dst: View<'a>, values: Elementwise<'a>) -> Self {
-        assert!(dst.layout().shape() == values.shape && dst.dtype() == values.function.program.result());
+        assert!(dst.layout().has_shape(values.shape) && dst.dtype() == values.function.program.result());
         let shared = values.sources.iter().filter_map(Source::view).filter(|source| source.shares_buffer(dst.buffer()));
         assert!(
             shared

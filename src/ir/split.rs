@@ -13,10 +13,11 @@ const MAX_SCALARS: usize = 32;
 /// An estimate of a program's compile cost. It also serves as a device's budget for one kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cost {
-    /// The number of the program's own primitives.
+    /// The number of the program's own primitives. Here and in `inlined_steps`, a step on 64 bits counts twice.
     pub steps: usize,
-    /// The number of primitives in the maths functions that it calls, which a compiler inlines. A step in f64 counts
-    /// twice.
+    /// The number of its divisions and square roots, each of which is a long routine of integer steps in WGSL.
+    pub divisions: usize,
+    /// The number of primitives in the maths functions that it calls, which a compiler inlines.
     pub inlined_steps: usize,
 }
 
@@ -44,12 +45,15 @@ impl Size {
             (Node::Apply(Primitive::Maths(function), _), dtype) => {
                 self.cost.inlined_steps += function.program(dtype).nodes.len() * dtype.size() / 4
             }
-            (Node::Apply(..), _) => self.cost.steps += 1,
+            (Node::Apply(Primitive::Div | Primitive::Sqrt, _), _) => self.cost.divisions += 1,
+            (Node::Apply(..), dtype) => self.cost.steps += dtype.size().div_ceil(4),
         }
     }
 
     pub(crate) fn fits(self, budget: Cost) -> bool {
-        let fits_budget = self.cost.steps <= budget.steps && self.cost.inlined_steps <= budget.inlined_steps;
+        let Cost { steps, divisions, inlined_steps } = self.cost;
+        let fits_budget =
+            steps <= budget.steps && divisions <= budget.divisions && inlined_steps <= budget.inlined_steps;
         fits_budget && self.inputs <= MAX_SOURCES && self.scalars <= MAX_SCALARS
     }
 }

@@ -20,7 +20,7 @@ const GPU_CHUNK: usize = 64;
 const GPU_CHUNKS: usize = 1 << 18;
 
 /// The host compiles nothing, so its budget only keeps an interpreter's registers within the cache.
-const HOST_BUDGET: Cost = Cost { steps: 512, inlined_steps: usize::MAX };
+const HOST_BUDGET: Cost = Cost { steps: 512, divisions: 512, inlined_steps: usize::MAX };
 
 /// What the planner knows of a device.
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,10 @@
 //!
 //! A device runs its work in one order, so a block can be handed out again while queued work still uses it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 
@@ -59,10 +62,10 @@ pub(crate) struct State {
     /// The most bytes that may be reserved, and the most that may be cached.
     pub limit: Option<usize>,
     pub cache_limit: Option<usize>,
-    /// The free blocks, by size and age. `age` counts down, so among equal sizes the most recently used comes first.
-    cached: BTreeMap<(usize, i64), Buffer>,
-    sizes_by_age: BTreeMap<i64, usize>,
-    age: i64,
+    /// The free blocks of each size, oldest first, each with the value of `clock` when it was freed. An empty list stays
+    /// until the next allocation from the device, so that a loop of ops does not change the tree.
+    cached: BTreeMap<usize, VecDeque<(u64, Buffer)>>,
+    clock: u64,
     lent: usize,
     /// Like `stats.peak`, but never reset.
     most_live: usize,
@@ -109,21 +112,22 @@ impl Allocator {
 
     /// Allocates `bytes`, which must not be 0, from the cache or else from the driver.
     pub(crate) fn allocate(&self, bytes: usize, driver: &mut dyn Driver) -> Result<Buffer> {
-        let (block, lent) = match self.with(|state| state.reuse(bytes).ok_or_else(|| state.rounded(bytes))) {
-            Ok(found) => found,
-            Err(rounded) => match self.fresh(rounded, driver) {
-                Err(why) if why.kind() == ErrorKind::OutOfMemory => {
-                    self.release(driver)?;
-                    (self.fresh(bytes, driver)?, 0)
-                }
-                Err(why) if why.kind() == ErrorKind::Limit => (self.fresh(bytes, driver)?, 0),
-                other => (other?, 0),
-            },
+        let reused = self.0.lock().reuse(bytes);
+        let (block, lent) = match reused {
+            Some(found) => found,
+            None => {
+                let block = match self.fresh(self.with(|state| state.rounded(bytes)), driver) {
+                    Err(why) if why.kind() == ErrorKind::OutOfMemory => {
+                        self.release(driver)?;
+                        self.fresh(bytes, driver)?
+                    }
+                    Err(why) if why.kind() == ErrorKind::Limit => self.fresh(bytes, driver)?,
+                    other => other?,
+                };
+                self.with(|state| state.count_live(bytes));
+                (block, 0)
+            }
         };
-        self.with(|State { stats, most_live, .. }| {
-            stats.live += bytes;
-            (stats.peak, *most_live) = (stats.peak.max(stats.live), stats.live.max(*most_live));
-        });
         Ok(block.part(0..bytes, |block| Lease { allocator: self.clone(), block: Some(block), bytes, lent }))
     }
 
@@ -141,15 +145,24 @@ impl Allocator {
 impl State {
     /// Takes the smallest cached block that can serve `bytes`. Also returns how much of it counts as lent.
     fn reuse(&mut self, bytes: usize) -> Option<(Buffer, usize)> {
-        let (&key @ (size, _), _) = self.cached.range((bytes, i64::MIN)..).next()?;
+        let (&size, blocks) = self.cached.range_mut(bytes..).find(|(_, blocks)| !blocks.is_empty())?;
         let lent = if suits(size, bytes) { 0 } else { size - bytes };
         // Under a limit, a loan could be what makes a later allocation fail.
         let may_lend = self.limit.is_none() && size / MOST_LENT_RATIO <= bytes.max(64) && self.lent + lent <= MOST_LENT;
         if lent > 0 && !may_lend {
             return None;
         }
+        let (_, block) = blocks.pop_back()?;
         self.lent += lent;
-        Some((self.remove(key), lent))
+        self.stats.cached -= size;
+        self.count_live(bytes);
+        Some((block, lent))
+    }
+
+    fn count_live(&mut self, bytes: usize) {
+        self.stats.live += bytes;
+        self.stats.peak = self.stats.peak.max(self.stats.live);
+        self.most_live = self.most_live.max(self.stats.live);
     }
 
     /// Rounds `bytes` up to a size class, so that similar requests share blocks. It does not round if the block would
@@ -176,12 +189,13 @@ impl State {
                 "{size} bytes more than the {used} in use ({live} live) exceed the memory limit of {limit} bytes"
             );
         }
+        self.cached.retain(|_, blocks| !blocks.is_empty());
         // Free a slightly smaller cached block, which the new one replaces, so that a growing tensor does not leave a
         // block of each size behind.
-        if let Some((&key, _)) = self.cached.range(..(size, i64::MIN)).next_back()
-            && suits(size, key.0)
+        if let Some((&smaller, _)) = self.cached.range(..size).next_back()
+            && suits(size, smaller)
         {
-            self.stats.reserved -= self.remove(key).bytes();
+            self.free_oldest_of(smaller);
         }
         while self.stats.cached > self.most_live.saturating_mul(MOST_CACHED_RATIO).max(MOST_LENT) && self.free_oldest()
         {
@@ -199,16 +213,16 @@ impl State {
         {}
     }
 
+    /// Frees the block that has been in the cache longest, and returns whether there was one.
     fn free_oldest(&mut self) -> bool {
-        let Some((&age, &size)) = self.sizes_by_age.last_key_value() else { return false };
-        self.stats.reserved -= self.remove((size, age)).bytes();
-        true
+        let oldest = self.cached.iter().filter_map(|(&size, blocks)| Some((blocks.front()?.0, size))).min();
+        oldest.map(|(_, size)| self.free_oldest_of(size)).is_some()
     }
 
-    fn remove(&mut self, key @ (size, age): (usize, i64)) -> Buffer {
-        self.sizes_by_age.remove(&age);
+    fn free_oldest_of(&mut self, size: usize) {
+        self.cached.get_mut(&size).and_then(VecDeque::pop_front).expect("a block of this size is cached");
         self.stats.cached -= size;
-        self.cached.remove(&key).expect("both maps hold the same blocks")
+        self.stats.reserved -= size;
     }
 
     fn keep(&mut self, block: Buffer) {
@@ -217,10 +231,9 @@ impl State {
             self.stats.reserved -= size;
             return;
         }
-        self.age -= 1;
+        self.clock += 1;
         self.stats.cached += size;
-        self.sizes_by_age.insert(self.age, size);
-        self.cached.insert((size, self.age), block);
+        self.cached.entry(size).or_default().push_back((self.clock, block));
     }
 }
 

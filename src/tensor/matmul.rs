@@ -163,7 +163,8 @@ impl Tensor {
     pub(crate) fn as_matrices(&self, missing: usize, shape: &[usize], out: &Self) -> Result<Self> {
         let copied = self.copy_if_overlapping(out)?;
         let this = copied.as_ref().unwrap_or(self);
-        if this.rank() == 1 { this.unsqueeze(missing)?.expand(shape) } else { this.expand(shape) }
+        let layout = if this.rank() == 1 { &this.layout.unsqueeze(missing as i128)? } else { &this.layout };
+        Ok(this.with_layout(layout.broadcast_to(shape)?))
     }
 }
 
@@ -189,7 +190,8 @@ impl sealed::Factor for Tensor {
         let multiply = |dst: &Self, finish: &Function| {
             let left = left.as_matrices(0, &shapes.batch_of([m, k]), dst)?;
             let right = self.as_matrices(1, &shapes.batch_of([k, n]), dst)?;
-            let dst = dst.view(&shapes.batch_of([m, n])[..])?;
+            let shape = shapes.batch_of([m, n]);
+            let dst = if dst.layout.has_shape(&shape) { dst } else { &dst.view(&shape[..])? };
             let (dst, operands) = (dst.operand(), [left.operand(), right.operand()]);
             device.run(&Op::matmul(Matmul { dst, operands, widen, finish, is_fused }))
         };

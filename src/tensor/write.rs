@@ -59,10 +59,9 @@ impl Tensor {
             }
             self.device().atomically(|| {
                 values.replace(|source| {
-                    match source.layout.broadcast_to(self.shape())?.coincides_with(&self.layout) {
-                        true => Ok(None),
-                        false => source.copy_if_overlapping(self),
-                    }
+                    let is_safe = !source.shares_storage(self)
+                        || source.layout.broadcast_to(self.shape())?.coincides_with(&self.layout);
+                    if is_safe { Ok(None) } else { source.copy_if_overlapping(self) }
                 })?;
                 values.write(self.operand(), self.device())
             })
@@ -87,7 +86,7 @@ impl Tensor {
         if dtype != self.dtype() {
             bail!(DType, "the source is {dtype} and the destination {}; cast the source with `to_dtype`", self.dtype());
         }
-        if layout::broadcast(self.shape(), shape)?[..] != *self.shape() {
+        if !self.layout.has_shape(shape) && !self.layout.has_shape(&layout::broadcast(self.shape(), shape)?) {
             bail!(Shape, "values of shape {shape:?} do not fit a destination of shape {:?}", self.shape());
         }
         if self.layout.overlaps_itself()? {

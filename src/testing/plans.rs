@@ -26,7 +26,7 @@ pub(crate) const ROOMY: Limits = Limits {
     window_alignment: 256,
     groups: 65_535,
     gpu_shaped: true,
-    budget: Cost { steps: 512, inlined_steps: 8000 },
+    budget: Cost { steps: 512, divisions: 64, inlined_steps: 8000 },
 };
 
 /// A mock kernel executor. It checks and logs each plan, and lets a host executor do the work.

@@ -19,17 +19,35 @@ use crate::base::error::{Result, bail};
 /// The most dimensions that a tensor can have.
 pub const MAX_RANK: usize = 8;
 
-/// One item per dimension.
-pub(crate) type PerDim<T> = SmallVec<[T; MAX_RANK]>;
+/// One item per dimension. Up to four are inline, which keeps a tensor's handle small and cheap to move.
+pub(crate) type PerDim<T> = SmallVec<[T; 4]>;
 
 /// Where a tensor's elements lie: element `index` is at `offset + Σ index[d] · strides[d]`, counted in elements.
 // The rank is at most `MAX_RANK`, and the product of the non-zero sizes and every element's position fit an
 // `isize`. A view reaches no element that its source's storage lacks.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     shape: PerDim<usize>,
     strides: PerDim<isize>,
     offset: usize,
+}
+
+/// Copies the lists whole. A derived `clone` would push their items one by one, and every op clones a few layouts.
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
+    }
+}
+
+#[inline]
+pub(crate) fn copied<T: Copy + Default>(items: &[T]) -> PerDim<T> {
+    match items.len() {
+        len @ ..=4 => {
+            PerDim::from_buf_and_len(std::array::from_fn(|at| items.get(at).copied().unwrap_or_default()), len)
+        }
+        _ => PerDim::from_slice(items),
+    }
 }
 
 impl Layout {
@@ -56,7 +74,7 @@ impl Layout {
 
     /// A layout with no gaps that keeps this one's order of dimensions, as PyTorch's `clone` does.
     pub(crate) fn to_dense(&self) -> Self {
-        if self.numel() == 0 {
+        if self.numel() == 0 || self.has_row_major_strides() {
             return Self { offset: 0, ..self.clone() };
         }
         let mut order: PerDim<usize> = (0..self.rank()).rev().collect();
@@ -71,6 +89,18 @@ impl Layout {
         Self::packed(self.shape.clone(), order.into_iter())
     }
 
+    /// Whether the layout is contiguous, with the usual strides for its dimensions of size 1 too.
+    fn has_row_major_strides(&self) -> bool {
+        let next = |expected: isize, (&size, &stride)| (stride == expected).then(|| expected * size as isize);
+        self.shape.iter().zip(&self.strides).rev().try_fold(1, next).is_some()
+    }
+
+    /// Whether this is the layout's shape. For so few sizes a loop is faster than `==`, which calls `memcmp`.
+    #[inline]
+    pub(crate) fn has_shape(&self, shape: &[usize]) -> bool {
+        self.shape.iter().eq(shape)
+    }
+
     /// The row-major layout of a shape whose sizes came from other tensors.
     pub(crate) fn of(shape: &[usize]) -> Result<Self> {
         Self::row_major(&widened(shape))
@@ -78,7 +108,7 @@ impl Layout {
 
     /// Repeats the elements over `shape`.
     pub(crate) fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
-        if self.shape() == shape { Ok(self.clone()) } else { self.expand(&widened(shape)) }
+        if self.has_shape(shape) { Ok(self.clone()) } else { self.expand(&widened(shape)) }
     }
 
     /// Whether some dimension repeats its elements.
@@ -194,7 +224,7 @@ fn widened(shape: &[usize]) -> PerDim<i128> {
 /// The shape that both broadcast to.
 pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<PerDim<usize>> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = PerDim::from_slice(long);
+    let mut shape = copied(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *size == 1 {
             *size = other;
@@ -214,14 +244,15 @@ pub(crate) fn extents(shape: &[i128]) -> Result<PerDim<usize>> {
     if shape.len() > MAX_RANK {
         bail!(Limit, "shape {shape:?} has {} dimensions, and the limit is {MAX_RANK}", shape.len());
     }
-    shape
-        .iter()
-        .map(|&size| match isize::try_from(size) {
-            Ok(size @ 0..) => Ok(size as usize),
+    let mut extents = PerDim::new();
+    for &size in shape {
+        match isize::try_from(size) {
+            Ok(size @ 0..) => extents.push(size as usize),
             _ if size < 0 => bail!(Shape, "shape {shape:?} has the negative size {size}"),
             _ => bail!(Limit, "shape {shape:?} has a size above the limit of {}", isize::MAX),
-        })
-        .collect()
+        }
+    }
+    Ok(extents)
 }
 
 /// Checks the shape of a dense tensor.

@@ -116,11 +116,11 @@ impl Expr {
 
 impl Compiled {
     fn new(function: Function, inputs: Inputs, lowered: Option<Arc<Lowered>>) -> Result<Self> {
-        let mut shapes = inputs.iter().map(|input| input.input_layout().shape());
-        let mut shape = PerDim::from_slice(shapes.next().unwrap_or_default());
-        for other in shapes {
-            if *other != shape[..] {
-                shape = layout::broadcast(&shape, other)?;
+        let mut layouts = inputs.iter().map(Expr::input_layout);
+        let mut shape = layout::copied(layouts.next().map_or(&[], Layout::shape));
+        for other in layouts {
+            if !other.has_shape(&shape) {
+                shape = layout::broadcast(&shape, other.shape())?;
             }
         }
         Ok(Self { function, inputs, shape, lowered })
@@ -153,7 +153,7 @@ impl Compiled {
 
     /// A layout with no gaps, in the order of the first tensor that is not broadcast.
     pub(super) fn natural_layout(&self) -> Result<Layout> {
-        let whole = || self.tensors().map(Tensor::layout).filter(|layout| layout.shape() == &self.shape[..]);
+        let whole = || self.tensors().map(Tensor::layout).filter(|layout| layout.has_shape(&self.shape));
         match whole().find(|layout| !layout.is_expanded()).or_else(|| whole().next()) {
             Some(layout) => Ok(layout.to_dense()),
             None => Layout::of(&self.shape),
@@ -174,13 +174,13 @@ impl Compiled {
             return device.atomically(|| self.last_part(&parts, device)?.with_values(shape, device, run));
         }
         let mut broadcast = SmallVec::<[_; MAX_SOURCES]>::new();
-        for layout in self.inputs.iter().map(Expr::input_layout).filter(|layout| layout.shape() != shape) {
+        for layout in self.inputs.iter().map(Expr::input_layout).filter(|layout| !layout.has_shape(shape)) {
             broadcast.push(layout.broadcast_to(shape)?);
         }
         let (mut broadcast, mut sources) = (broadcast.iter(), SmallVec::<[_; MAX_SOURCES]>::new());
         for input in &self.inputs {
             let own = input.input_layout();
-            let layout = if own.shape() == shape { own } else { broadcast.next().unwrap_or(own) };
+            let layout = if own.has_shape(shape) { own } else { broadcast.next().unwrap_or(own) };
             sources.push(match input.as_tensor() {
                 Some(tensor) => Source::View(View::new(tensor.buffer(), layout, tensor.dtype())),
                 None => Source::Position(layout),
