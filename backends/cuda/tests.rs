@@ -256,7 +256,9 @@ fn a_replay_of_a_hundred_kernels_takes_three_calls_of_the_driver() -> Result<()>
     // Only the simulator counts them.
     let Some(calls) = super::driver::simulator() else { return Ok(()) };
     let (x, step) = (Tensor::zeros(16, DType::I32, &device)?, crate::Scalar::new(1));
-    let mut recording = device.capture(|| (0..99).try_for_each(|_| x.add_(1)).and_then(|()| x.add_(&step)))?;
+    let mut recording =
+        device.capture(|| (0..99).try_for_each(|at| x.select(0, at % 2)?.add_(1)).and_then(|()| x.add_(&step)))?;
+    assert!(format!("{recording:?}").contains("ops: 100,"), "none of them can be fused");
     let mut replay = || {
         let before = calls();
         recording.replay().map(|()| calls() - before)
@@ -264,6 +266,6 @@ fn a_replay_of_a_hundred_kernels_takes_three_calls_of_the_driver() -> Result<()>
     assert_eq!(replay()?, 3, "binding the context, launching the graph, and unbinding");
     step.set(1000)?;
     assert_eq!([replay()?, replay()?], [4, 3], "one more for each kernel whose numbers have changed");
-    assert_eq!(x.to_vec::<i32>()?, [2 * 100 + 2 * 1099; 16]);
+    assert_eq!(x.to_vec::<i32>()?[..3], [4 * 50 + 2002, 4 * 49 + 2002, 2002]);
     Ok(())
 }

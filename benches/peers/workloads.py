@@ -41,6 +41,7 @@ DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "sort": lambda x, _: x.sort(stable=True).values,
     "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
     "1000-tiny-ops/replayed": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
+    "1000-tiny-ops/replayed-unfused": lambda x, y: [functools.reduce(torch.add, [y] * 500, x) for _ in range(2)][0],
 }
 
 

@@ -87,6 +87,23 @@ impl Builder {
         self.node(Node::Scalar(self.scalars.len() - 1), dtype)
     }
 
+    /// Adds all of `function`, with these values as its inputs, and returns its result.
+    pub(crate) fn inline(&mut self, function: &Function, inputs: &[usize]) -> usize {
+        let (first_scalar, mut values) = (self.scalars.len(), Vec::new());
+        self.scalars.extend(&function.scalars);
+        for &(ref node, dtype) in &function.program.nodes {
+            values.push(match node {
+                &Node::Input(number) => inputs[number],
+                Node::Scalar(number) => self.node(Node::Scalar(first_scalar + number), dtype),
+                &Node::Constant(bits) => self.bits(bits, dtype),
+                Node::Apply(primitive, operands) => {
+                    self.node(Node::Apply(*primitive, operands.iter().map(|&at| values[at]).collect()), dtype)
+                }
+            });
+        }
+        values[values.len() - 1]
+    }
+
     /// Checks the operands' dtypes, and applies `func`.
     pub(crate) fn apply(&mut self, func: Func, operands: &[usize]) -> Result<usize> {
         let alike = if func == Func::Where { &operands[1..] } else { operands };

@@ -22,7 +22,7 @@ pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan
 pub(crate) use indexed::{DigitHistogram, Indexed, Search};
 pub(crate) use maths::Maths;
 pub(crate) use numbers::{Numbers, Variable};
-pub(crate) use owned::{OwnedOp, Parts};
+pub(crate) use owned::{Operand, OwnedOp, Parts};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
 pub(crate) use sparse::{Entries, Mirrored, Pieces, SparseProduct, Target};
 

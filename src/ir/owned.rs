@@ -235,10 +235,12 @@ impl Hasher for Key {
     }
 }
 
-struct Operand {
-    layout: Layout,
+/// A strided operand of an [`OwnedOp`].
+#[derive(Clone, PartialEq)]
+pub(crate) struct Operand {
+    pub layout: Layout,
     /// The operand's slot and dtype, or `None` for a [`Source::Position`].
-    elements: Option<(usize, DType)>,
+    pub elements: Option<(usize, DType)>,
 }
 
 /// An op that names its buffers by slot, and has no numbers.
@@ -251,7 +253,22 @@ pub(crate) struct OwnedOp {
     custom: Option<(Arc<Definition>, Body)>,
 }
 
+impl Operand {
+    pub(crate) fn slot(&self) -> Option<usize> {
+        self.elements.map(|(slot, _)| slot)
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.elements.map_or(DType::I64, |(_, dtype)| dtype)
+    }
+}
+
 impl OwnedOp {
+    /// The operands, with the destination first, and the program, if this is an elementwise op.
+    pub(crate) fn as_map(&self) -> Option<(&[Operand], &Arc<Program>)> {
+        matches!(self.kind, Kind::Map).then(|| (&self.operands[..], &self.programs[0]))
+    }
+
     /// Rebuilds the op and passes it to `run`. `buffers` is indexed by slot, and each must have the size of the
     /// original.
     pub(crate) fn with<T>(&self, buffers: &[&Buffer], mut numbers: &[u64], run: impl FnOnce(&Op<'_>) -> T) -> T {

@@ -59,6 +59,8 @@ struct Capture {
     places: HashMap<usize, usize>,
     /// The indices in `tape.held` of the buffers that the capture allocated, by their size.
     allocated: HashMap<usize, Vec<usize>>,
+    /// Those that were allocated again since the last op.
+    reallocated: Vec<usize>,
     generator: Option<GeneratorState>,
     /// The first refusal. The capture fails with it, even if the closure goes on.
     refusal: Option<Error>,
@@ -141,9 +143,10 @@ pub(super) fn allocate(device: &Device, bytes: usize, fresh: impl FnOnce() -> Re
     if !is_on() || with(|capture| capture.tape.device != *device) {
         return fresh();
     }
-    let unused = with(|Capture { allocated, tape, .. }| {
-        let mut buffers = allocated.get(&bytes)?.iter().rev().map(|&place| &tape.held[place].buffer);
-        buffers.find(|buffer| buffer.clones() == 1).cloned()
+    let unused = with(|Capture { allocated, reallocated, tape, .. }| {
+        let &place = allocated.get(&bytes)?.iter().rfind(|&&place| tape.held[place].buffer.clones() == 1)?;
+        reallocated.push(place);
+        Some(tape.held[place].buffer.clone())
     });
     if let Some(buffer) = unused {
         return Ok(buffer);
@@ -172,7 +175,9 @@ pub(super) fn record(op: &Op<'_>, plan: Arc<Plan>, buffers: &[&Buffer], numbers:
             let held = &mut capture.tape.held[capture.places[&buffer.identity()]];
             (held.writes, held.is_written) = (held.writes + 1, true);
         });
-        capture.tape.steps.push(Step { plan, places, numbers, has_new_numbers: false });
+        let mut step = Step::new(plan, places, numbers);
+        step.reallocated = std::mem::take(&mut capture.reallocated);
+        capture.tape.steps.push(step);
         Ok(())
     })
 }
@@ -284,6 +289,7 @@ pub(super) fn run<T>(
             launches: 0,
             places,
             allocated,
+            reallocated: Vec::new(),
             generator,
             refusal: None,
         }));

@@ -20,6 +20,7 @@ pub(crate) mod allocator;
 pub(crate) mod capture;
 pub(crate) mod checks;
 mod device;
+mod fusion;
 pub(crate) mod profiler;
 mod recording;
 mod submit;

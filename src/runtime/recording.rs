@@ -11,7 +11,7 @@ use super::{
     Device,
     capture::{self, GeneratorState},
     checks::{self, Check},
-    profiler,
+    fusion, profiler,
 };
 use crate::{
     backends::executor::Graph,
@@ -86,7 +86,9 @@ pub(super) struct Step {
     pub places: SmallVec<[usize; 8]>,
     pub numbers: Numbers,
     /// Whether `numbers` have changed since the graph was last given them.
-    pub has_new_numbers: bool,
+    has_new_numbers: bool,
+    /// The temporaries that were allocated again since the step before. Nothing reads their earlier content any more.
+    pub reallocated: Vec<usize>,
 }
 
 /// The variables through which a replay gives the recorded ops a generator's state.
@@ -196,6 +198,7 @@ impl Tape {
 
     /// Prepares for replays, once the closure has returned.
     pub(super) fn finish(&mut self) -> Result<()> {
+        fusion::fuse(self)?;
         self.variable_steps = (0..self.steps.len()).filter(|&at| self.steps[at].numbers.has_variables()).collect();
         let outputs = self.held.iter().enumerate().filter(|(_, held)| held.is_own && held.tensors() > 0);
         self.outputs = outputs.map(|(place, held)| (place, held.tensors())).collect();
@@ -259,6 +262,10 @@ impl Drop for Tape {
 }
 
 impl Step {
+    pub(super) fn new(plan: Arc<Plan>, places: SmallVec<[usize; 8]>, numbers: Numbers) -> Self {
+        Self { plan, places, numbers, has_new_numbers: false, reallocated: Vec::new() }
+    }
+
     fn submission<'a>(&'a self, buffers: &'a [&'a Buffer]) -> Submission<'a> {
         Submission { plan: &self.plan, buffers, numbers: &self.numbers }
     }
@@ -273,6 +280,11 @@ impl Held {
     /// Whether only the capture has written to it since it was first used.
     pub(super) fn is_current(&self) -> bool {
         self.buffer.usage().writes.load(Relaxed) == self.writes
+    }
+
+    /// Whether the capture allocated it and no tensor holds it any more.
+    pub(super) fn is_temporary(&self) -> bool {
+        self.is_own && self.tensors() == 0
     }
 
     /// How many tensors hold the buffer.

@@ -52,17 +52,17 @@ impl Device {
     pub(crate) fn try_run(&self, op: &Op<'_>) -> Result<bool> {
         let _held = self.0.executor.lock();
         capture::admit(self, || op.parts().buffers)?;
-        let Target::Kernels(limits) = self.target() else {
+        if let Target::Host = self.target() {
             if capture::is_on() {
                 let parts = op.parts();
                 capture::record(op, Arc::new(Plan::interpreted(&parts)), &parts.buffers, parts.numbers())?;
             }
             op.for_each_written(|buffer| self.count_write(buffer));
             return self.interpret(op).map(|()| true);
-        };
+        }
 
         let parts = op.parts();
-        let Some(plan) = self.0.plans.get(op, &parts, &limits)? else { return Ok(false) };
+        let Some(plan) = self.plan(op, &parts)? else { return Ok(false) };
         for (dtype, layouts) in &plan.copies {
             copies::make(Reason::BindingLimit, *dtype, layouts.each_ref(), || Ok(()))?;
         }
@@ -74,6 +74,14 @@ impl Device {
         }
         op.for_each_written(|buffer| self.count_write(buffer));
         self.submit(Submission { plan: &plan, buffers: &buffers, numbers: &numbers }).map(|()| true)
+    }
+
+    /// The op's plan, or `None` if planning needs a sparse product's lists of pieces and they have not been fetched.
+    pub(super) fn plan(&self, op: &Op<'_>, parts: &Parts<'_>) -> Result<Option<Arc<Plan>>> {
+        match self.target() {
+            Target::Host => Ok(Some(Arc::new(Plan::interpreted(parts)))),
+            Target::Kernels(limits) => self.0.plans.get(op, parts, &limits),
+        }
     }
 
     /// Hands a submission to the executor, of either kind.

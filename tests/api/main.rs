@@ -83,6 +83,7 @@ fn main() {
         shorthands::TESTS,
         deferred::TESTS,
         replay::TESTS,
+        replay::fusion::TESTS,
         replay::jobs::TESTS,
         #[cfg(feature = "ndarray")]
         ndarrays::TESTS,

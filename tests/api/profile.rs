@@ -17,7 +17,7 @@ fn of(profile: &Profile, kind: Kind) -> Vec<&Entry> {
     profile.entries().iter().filter(|entry| entry.kind == kind).collect()
 }
 
-fn kernels(profile: &Profile) -> u64 {
+pub fn kernels(profile: &Profile) -> u64 {
     of(profile, Kind::Kernel).iter().map(|entry| entry.count).sum()
 }
 

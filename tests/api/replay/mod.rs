@@ -1,6 +1,7 @@
 //! Tests each way in which a replay could differ from running its closure again. Each must give the same bits, or an
 //! error.
 
+pub mod fusion;
 pub mod jobs;
 
 use std::{cell::RefCell, fmt::Debug, panic, thread};

@@ -83,11 +83,17 @@ fn random(name: &str, len: usize, is_normal: bool) -> Workload {
     })
 }
 
-/// A chain of additions of 16-element tensors, so small that a call's time is all overhead.
-fn tiny_ops(name: &str, is_replayed: bool) -> Workload {
-    let chain = |x: &Tensor, y: &Tensor| (0..TINY_OPS).try_fold(x.alias(), |sum, _| sum.add(y));
+/// Additions of 16 elements, in `CHAINS` sums that take turns. A recording can fuse those of one chain, and not those of two.
+fn tiny_ops<const CHAINS: usize>(name: &str, is_replayed: bool) -> Workload {
+    let chain = |x: &Tensor, y: &Tensor| {
+        let mut sums: [_; CHAINS] = std::array::from_fn(|_| x.alias());
+        for at in 0..TINY_OPS {
+            sums[at % CHAINS] = sums[at % CHAINS].add(y)?;
+        }
+        Ok(sums[0].alias())
+    };
     let eager = of_pair(name, [vec![16], vec![16]], [16, TINY_OPS * 48], chain, |x, y, at| {
-        Sum::exactly((0..TINY_OPS).fold(x[at] as f32, |sum, _| sum + y[at] as f32).into())
+        Sum::exactly((0..TINY_OPS / CHAINS).fold(x[at] as f32, |sum, _| sum + y[at] as f32).into())
     });
     if !is_replayed {
         return eager;
@@ -207,7 +213,8 @@ pub fn workloads(small: bool) -> Vec<Workload> {
                 expected: Box::new(move |at| exactly(sorted[at])),
             })
         }),
-        tiny_ops("1000-tiny-ops", false),
-        tiny_ops("1000-tiny-ops/replayed", true),
+        tiny_ops::<1>("1000-tiny-ops", false),
+        tiny_ops::<1>("1000-tiny-ops/replayed", true),
+        tiny_ops::<2>("1000-tiny-ops/replayed-unfused", true),
     ]
 }
