@@ -62,8 +62,7 @@ macro_rules! define_dtypes {
             /// Every dtype.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// The size of one element in bytes.
-            pub const fn size(self) -> usize {
+            const fn bytes(self) -> usize {
                 match self { $(Self::$variant => size_of::<$type>(),)+ }
             }
 
@@ -110,19 +109,26 @@ use define_dtypes;
 dtype_table!(define_dtypes {});
 
 impl DType {
+    /// The size of one element in bytes.
+    #[inline]
+    pub fn size(self) -> usize {
+        self.bytes()
+    }
+
     /// Whether this is a floating-point type.
-    pub const fn is_float(self) -> bool {
+    #[inline]
+    pub fn is_float(self) -> bool {
         matches!(self.kind(), Kind::Float { .. })
     }
 
     /// Whether this dtype computes in a wider one.
     pub(crate) const fn is_narrow(self) -> bool {
-        self.size() < self.working().size()
+        self.bytes() < self.working().bytes()
     }
 
     /// The number of bits that an element uses.
     pub(crate) const fn bits(self) -> u32 {
-        if matches!(self, Self::Bool) { 1 } else { 8 * self.size() as u32 }
+        if matches!(self, Self::Bool) { 1 } else { 8 * self.bytes() as u32 }
     }
 
     /// The number of stored bits in a float's significand, and `None` for any other dtype.

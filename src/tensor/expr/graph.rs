@@ -35,7 +35,7 @@ impl Drop for Term {
     /// emptied first.
     fn drop(&mut self) {
         let Self::Apply(_, operands) = self else { return };
-        while let Some(Expr(operand)) = operands.pop() {
+        while let Some(Expr { root: operand }) = operands.pop() {
             if matches!(*operand, Self::Apply(..))
                 && let Some(Self::Apply(_, inner)) = &mut Arc::into_inner(operand)
             {
@@ -59,18 +59,18 @@ impl fmt::Display for Term {
 
 impl Expr {
     pub(super) fn of(term: Term) -> Self {
-        Self(Arc::new(term))
+        Self { root: Arc::new(term) }
     }
 
     pub(super) fn term(&self) -> &Term {
-        &self.0
+        &self.root
     }
 
     /// The term's address, if it may be reached along several paths. Inputs get `None`, since they are matched by their
     /// storage and layout.
     fn shared_address(&self) -> Option<usize> {
         let is_input = matches!(self.term(), Term::Tensor(_) | Term::Position(_));
-        (!is_input && Arc::strong_count(&self.0) > 1).then(|| Arc::as_ptr(&self.0).addr())
+        (!is_input && Arc::strong_count(&self.root) > 1).then(|| Arc::as_ptr(&self.root).addr())
     }
 
     /// Folds the graph bottom-up: calls `visit` with each term and the values of its operands, and returns the root's

@@ -64,7 +64,9 @@ use crate::{
 /// between them and with the same bits.
 #[derive(Clone)]
 #[must_use = "an expression does nothing until it is evaluated, assigned or reduced"]
-pub struct Expr(Arc<Term>);
+pub struct Expr {
+    root: Arc<Term>,
+}
 
 impl Expr {
     /// Runs the expression into a new tensor.
