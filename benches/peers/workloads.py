@@ -17,6 +17,14 @@ def corner(x: Any) -> Any:
     return x[:side, :side, :side]
 
 
+def two_chains(x: Any, y: Any) -> Any:
+    """1,000 additions, in two sums that take turns."""
+    first, second = x, x
+    for _ in range(500):
+        first, second = first + y, second + y
+    return first
+
+
 DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "copy/packed": lambda x, _: x.clone(),
     "copy/transposed": lambda x, _: x.t().contiguous(),
@@ -41,7 +49,7 @@ DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "sort": lambda x, _: x.sort(stable=True).values,
     "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
     "1000-tiny-ops/replayed": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
-    "1000-tiny-ops/replayed-unfused": lambda x, y: [functools.reduce(torch.add, [y] * 500, x) for _ in range(2)][0],
+    "1000-tiny-ops/replayed-unfused": two_chains,
 }
 
 

@@ -34,7 +34,7 @@ pub(crate) struct Usage {
     pub writes: AtomicU64,
     /// The value of the device's write counter at this storage's last write. It orders writes to different storages.
     pub written_at: AtomicU64,
-    /// The number of the capture that allocated it, while that capture is under way, and otherwise 0.
+    /// The number of the capture that allocated it or wrote to it, while that capture is under way, and otherwise 0.
     pub capture: AtomicU64,
     /// Whether a capture allocated it, so that replays overwrite it.
     pub is_replayed: AtomicBool,

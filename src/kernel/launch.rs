@@ -226,11 +226,11 @@ impl Kernel {
             let key: Vec<_> = [Arc::as_ptr(definition).addr()].into_iter().chain(sizes).collect();
             let faults = checks::record(device, &key, || {
                 let definition = Arc::clone(definition);
-                let judge = move |table: &[u8]| {
+                let decode = move |table: &[u8]| {
                     report(&definition, &layouts, &bytemuck::pod_collect_to_vec(table))
                         .map_err(|why| in_kernel(&definition, why))
                 };
-                Ok((Tensor::zeros(table.len(), DType::I32, device)?.buffer().clone(), Box::new(judge)))
+                Ok((Tensor::zeros(table.len(), DType::I32, device)?.buffer().clone(), Arc::new(decode)))
             });
             return launch(&faults.await?);
         }

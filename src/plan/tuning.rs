@@ -20,7 +20,15 @@ const GPU_CHUNK: usize = 64;
 const GPU_CHUNKS: usize = 1 << 18;
 
 /// The host compiles nothing, so its budget only keeps an interpreter's registers within the cache.
-const HOST_BUDGET: Cost = Cost { steps: 512, divisions: 512, inlined_steps: usize::MAX };
+const HOST_BUDGET: Cost = Cost { steps: 1024, divisions: 512, inlined_steps: usize::MAX };
+
+/// The most work in one kernel of any device: 512 steps of any size, and 16 of the longest maths function.
+const LARGEST_BUDGET: Cost = Cost { inlined_steps: 32_000, ..HOST_BUDGET };
+
+/// The fewest elements of a temporary that is worth a long compilation to avoid, and how many times larger than all its
+/// inputs it must be.
+const HUGE_TEMPORARY: usize = 1 << 24;
+const HUGE_RATIO: usize = 16;
 
 /// What the planner knows of a device.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +47,15 @@ impl Target {
     /// The most work that one kernel may have. A larger expression is split.
     pub(crate) fn budget(self) -> Cost {
         self.limits().map_or(HOST_BUDGET, |limits| limits.budget)
+    }
+
+    /// The budget for an expression of this many `elements`, whose inputs have `stored` in all.
+    ///
+    /// Broadcasting can make an expression far larger than memory, as in a sum over all pairs. A temporary would then fail,
+    /// where a large kernel is only slow to compile.
+    pub(crate) fn budget_for(self, elements: usize, stored: impl FnOnce() -> usize) -> Cost {
+        let is_huge = elements >= HUGE_TEMPORARY && elements / HUGE_RATIO >= stored();
+        if is_huge && self.limits().is_some() { LARGEST_BUDGET } else { self.budget() }
     }
 
     /// For a radix sort of rows of `len` keys by `bits` bits: the number of passes, the bits of one digit, and the keys
@@ -73,4 +90,10 @@ impl Target {
     pub(crate) fn samples_at_once(self) -> usize {
         if self.limits().is_some_and(|limits| limits.gpu_shaped) { 1 << 24 } else { 1 << 18 }
     }
+}
+
+#[test]
+fn the_largest_budget_holds_16_powers() {
+    let pow = crate::ir::Maths::Pow.program(crate::base::dtype::DType::F64);
+    assert!(16 * 2 * pow.nodes.len() <= LARGEST_BUDGET.inlined_steps);
 }

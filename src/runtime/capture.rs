@@ -120,7 +120,7 @@ pub(super) fn refuse_waiting() -> Result<()> {
 }
 
 /// Fails if an op on `device` would be missed by a capture: by this thread's, because the op runs on another device, or
-/// by another thread's, because the op uses a buffer which that capture allocated.
+/// by another thread's, because the op uses a buffer which that capture allocated or wrote to.
 pub(super) fn admit<'a, T: IntoIterator<Item = &'a Buffer>>(
     device: &Device,
     buffers: impl FnOnce() -> T,
@@ -132,7 +132,7 @@ pub(super) fn admit<'a, T: IntoIterator<Item = &'a Buffer>>(
     if device.0.captures.load(Relaxed) > 0 && buffers().into_iter().any(is_foreign) {
         bail!(
             Capture,
-            "a tensor comes from a capture that is under way on another thread, which cannot record this call"
+            "a tensor was written by a capture that is under way on another thread, which cannot record this call"
         );
     }
     Ok(())
@@ -174,6 +174,7 @@ pub(super) fn record(op: &Op<'_>, plan: Arc<Plan>, buffers: &[&Buffer], numbers:
         op.for_each_written(|buffer| {
             let held = &mut capture.tape.held[capture.places[&buffer.identity()]];
             (held.writes, held.is_written) = (held.writes + 1, true);
+            buffer.usage().capture.store(capture.number, Relaxed);
         });
         let mut step = Step::new(plan, places, numbers);
         step.reallocated = std::mem::take(&mut capture.reallocated);

@@ -6,7 +6,10 @@
 
 use std::{
     cell::{Cell, RefCell},
-    sync::Arc,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use super::{
@@ -14,8 +17,12 @@ use super::{
     profiler::{self, Kind},
 };
 use crate::{
-    base::error::{Result, error},
-    ir::Buffer,
+    base::{
+        dtype::DType,
+        error::{Result, error},
+        layout::Layout,
+    },
+    ir::{Buffer, Builder, Elementwise, Function, Op, Source, View},
     observe::call::{self, Call, set_for_scope},
 };
 
@@ -23,15 +30,38 @@ use crate::{
 const MOST_PENDING: usize = 256;
 
 /// Decodes a record's bytes, and returns the index error that they show, if any.
-type Decoder = Box<dyn Fn(&[u8]) -> Result<()> + Send + Sync>;
+type Decoder = Arc<dyn Fn(&[u8]) -> Result<()> + Send + Sync>;
 
 pub(crate) struct Check {
     device: Device,
     call: Option<Call>,
-    /// The sizes that the indices are checked against.
-    key: Vec<usize>,
+    /// The sizes that the indices are checked against. A snapshot has none, so no later call shares its record.
+    key: Option<Vec<usize>>,
     record: Buffer,
-    judge: Decoder,
+    decode: Decoder,
+    /// Whether it is a snapshot that has been read.
+    is_spent: AtomicBool,
+}
+
+impl Check {
+    /// Queues the move of the record's content to a new check, which later work cannot change.
+    fn snapshot(&self) -> Result<Self> {
+        static ZERO: LazyLock<Function> = LazyLock::new(|| {
+            let mut builder = Builder::default();
+            let zero = builder.scalar(0, DType::I32);
+            builder.finish(zero)
+        });
+        let (device, words) = (&self.device, Layout::of(&[self.record.bytes() / DType::I32.size()])?);
+        let record = device.allocate(self.record.bytes(), 1)?;
+        let [from, to] = [&self.record, &record].map(|buffer| View::new(buffer, &words, DType::I32));
+        device.run(&Op::map(
+            to,
+            Elementwise::new(Function::identity(DType::I32), &[Source::View(from)], words.shape()),
+        ))?;
+        device.run(&Op::map(from, Elementwise::new(&ZERO, &[], words.shape())))?;
+        let decode = Arc::clone(&self.decode);
+        Ok(Self { device: device.clone(), call: self.call, key: None, record, decode, is_spent: false.into() })
+    }
 }
 
 thread_local! {
@@ -68,13 +98,15 @@ pub(crate) fn are_deferred() -> bool {
     IS_DEFERRED.get() || capture::is_on()
 }
 
-/// Finds the record of the current call's check with this `key`. If there is none, `make` creates it and its judge.
+/// Finds the record of the current call's check with this `key`. If there is none, `make` creates it and its decoder.
 pub(crate) async fn record(
     device: &Device,
     key: &[usize],
     make: impl FnOnce() -> Result<(Buffer, Decoder)>,
 ) -> Result<Buffer> {
-    let is_same = |check: &&Arc<Check>| check.device == *device && check.call == call::current() && check.key == key;
+    let is_same = |check: &&Arc<Check>| {
+        check.device == *device && check.call == call::current() && check.key.as_deref() == Some(key)
+    };
     if let Some(record) = with_current(|checks| Some(checks.iter().find(is_same)?.record.clone()))? {
         return Ok(record);
     }
@@ -82,8 +114,9 @@ pub(crate) async fn record(
         device.idle().await?;
         report_pending(device)?;
     }
-    let (record, judge) = capture::making_constants(make)?;
-    let check = Check { device: device.clone(), call: call::current(), key: key.into(), record: record.clone(), judge };
+    let (record, decode) = capture::making_constants(make)?;
+    let (call, key) = (call::current(), Some(key.into()));
+    let check = Check { device: device.clone(), call, key, record: record.clone(), decode, is_spent: false.into() };
     with_current(|checks| checks.push(Arc::new(check))).map(|()| record)
 }
 
@@ -94,7 +127,11 @@ fn with_current<T>(visit: impl FnOnce(&mut Vec<Arc<Check>>) -> T) -> Result<T> {
 
 fn with_pending<T>(visit: impl FnOnce(&mut Vec<Arc<Check>>) -> T) -> Result<T> {
     PENDING
-        .try_with(|pending| visit(&mut pending.borrow_mut()))
+        .try_with(|pending| {
+            let mut pending = pending.borrow_mut();
+            pending.retain(|check| !check.is_spent.load(Relaxed));
+            visit(&mut pending)
+        })
         .map_err(|_| error!(Unavailable, "this thread is ending"))
 }
 
@@ -116,9 +153,24 @@ pub(super) fn add(device: &Device, checks: &[Arc<Check>]) -> Result<()> {
     earlier
 }
 
-/// This thread's pending checks on a device.
-pub(super) fn pending(device: &Device) -> Vec<Arc<Check>> {
-    with_pending(|all| all.iter().filter(|check| check.device == *device).cloned().collect()).unwrap_or_default()
+/// Whether this thread's next wait for the device has a check to report.
+pub(crate) fn are_pending(device: &Device) -> bool {
+    with_pending(|all| all.iter().any(|check| check.device == *device)).unwrap_or(false)
+}
+
+/// Replaces this thread's pending checks on a device by snapshots, and returns those for a ticket. They stay pending, in
+/// case the ticket is dropped.
+pub(super) fn snapshots(device: &Device) -> Result<Vec<Arc<Check>>> {
+    let snapshots = |all: &mut Vec<Arc<Check>>| {
+        let snapshot = |check: &mut Arc<Check>| {
+            if check.key.is_some() {
+                *check = Arc::new(check.snapshot()?);
+            }
+            Ok(Arc::clone(check))
+        };
+        all.iter_mut().filter(|check| check.device == *device).map(snapshot).collect()
+    };
+    with_pending(snapshots).unwrap_or(Ok(Vec::new()))
 }
 
 /// Reports this thread's pending checks on a device, which are then no longer pending.
@@ -134,12 +186,15 @@ pub(super) fn report_pending(device: &Device) -> Result<()> {
 /// nothing is reported twice.
 pub(super) fn report(checks: &[Arc<Check>]) -> Result<()> {
     let mut failures = Vec::new();
-    for Check { device, call, record, judge, .. } in checks.iter().map(|check| &**check) {
+    for Check { device, call, key, record, decode, is_spent } in checks.iter().map(|check| &**check) {
+        if key.is_none() && is_spent.swap(true, Relaxed) {
+            continue;
+        }
         let mut found = vec![0; record.bytes()];
         // Reading a record is not one of the user's transfers, so a profile counts it as waiting.
         let mut read_and_reset = || {
             device.read_unchecked(record, 0, &mut found)?;
-            let Err(why) = judge(&found) else { return Ok(()) };
+            let Err(why) = decode(&found) else { return Ok(()) };
             failures.push(call.iter().fold(why, |why, (op, at)| why.at(format_args!("the earlier `{op}` at {at}"))));
             device.write(record, 0, &vec![0; found.len()])
         };

@@ -224,7 +224,9 @@ impl Device {
     /// As for [`synchronize`](Self::synchronize).
     #[doc(alias = "empty_cache")]
     pub fn release_cache(&self) -> Result<()> {
-        named("release_cache", || self.with_driver(|driver| self.0.allocator.release(driver)))
+        named("release_cache", || {
+            self.before_waiting().and_then(|()| self.with_driver(|driver| self.0.allocator.release(driver)))
+        })
     }
 }
 

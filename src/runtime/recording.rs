@@ -103,10 +103,11 @@ pub(super) struct Draws {
 impl Device {
     /// Runs `body` once, and records the ops that it runs on this device and this thread, to be [replayed](Recording).
     ///
-    /// Only those ops are replayed, and no Rust code. So shapes, control flow and Rust numbers stay as they were, and
-    /// `body` is an `Fn`, which cannot change its own state. Pass a number that must change as a
-    /// [`Scalar`](crate::Scalar), and draw random numbers with [`capture_with`](Self::capture_with). Indices are
-    /// checked as under [`defer_checks`](crate::defer_checks), here and in each replay.
+    /// Only those ops are replayed, and no Rust code. So shapes, control flow and Rust numbers stay as they were. `body`
+    /// is an `Fn`, and must not change its state through a `RefCell` or a lock either: make tensors that hold state before
+    /// the capture, and update them in place. Pass a number that must change as a [`Scalar`](crate::Scalar), and draw
+    /// random numbers with [`capture_with`](Self::capture_with). Indices are checked as under
+    /// [`defer_checks`](crate::defer_checks), here and in each replay.
     ///
     /// # Errors
     /// The error of `body`, or [`Capture`](crate::ErrorKind::Capture) for a call that a replay could not repeat: a
@@ -151,6 +152,10 @@ impl<T> Recording<T> {
     /// - [`Argument`](crate::ErrorKind::Argument) if the closure drew random numbers, which need
     ///   [`replay_with`](Self::replay_with).
     /// - [`Copy`](crate::ErrorKind::Copy) inside [`copies::forbid`], if the closure made a forbidden copy.
+    /// - [`Index`](crate::ErrorKind::Index) from an earlier call, if this thread has so many deferred checks pending that
+    ///   it must wait for them first.
+    ///
+    /// The error of a custom kernel's CPU body stops the replay there, and leaves the outputs' values unspecified.
     #[track_caller]
     pub fn replay(&mut self) -> Result<&T> {
         self.tape.device.clone().call("replay", || {

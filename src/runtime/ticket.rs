@@ -28,8 +28,8 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// A handle to all the work that was queued on a device before it was taken. Poll it, wait for it, or `await` it.
 ///
 /// Later work does not delay it, so a program can queue the next batch and then wait for the one before. When it is
-/// done, it reports the [deferred checks](crate::defer_checks) of the thread that took it. Reading those does wait for
-/// later work.
+/// done, it reports the [deferred checks](crate::defer_checks) that its thread had queued before it. If there are any,
+/// reading them does wait for later work.
 ///
 /// ```
 /// use lockstride::{DType, Device, Tensor};
@@ -45,7 +45,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// ```
 #[must_use = "a ticket does nothing unless it is polled, waited for or awaited"]
 pub struct Ticket {
-    mark: Arc<Progress>,
+    progress: Arc<Progress>,
     checks: Vec<Arc<Check>>,
 }
 
@@ -82,9 +82,10 @@ impl Device {
     pub fn ticket(&self) -> Result<Ticket> {
         named("ticket", || {
             capture::refuse_waiting()?;
+            let checks = self.atomically(|| checks::snapshots(self))?;
             let fence = self.target().limits().map(|_| self.with_kernels(|executor| executor.fence())).transpose()?;
-            let mark = Arc::new(Progress { device: self.clone(), fence, waker: Mutex::default() });
-            Ok(Ticket { mark, checks: checks::pending(self) })
+            let progress = Arc::new(Progress { device: self.clone(), fence, waker: Mutex::default() });
+            Ok(Ticket { progress, checks })
         })
     }
 }
@@ -104,12 +105,14 @@ impl Ticket {
     /// # Errors
     /// As for [`Device::synchronize`].
     pub fn wait(self) -> Result<()> {
-        named("Ticket::wait", || profiler::on_host(Kind::Wait, &self.mark.device, 0, || self.settle(true).map(drop)))
+        named("Ticket::wait", || {
+            profiler::on_host(Kind::Wait, &self.progress.device, 0, || self.settle(true).map(drop))
+        })
     }
 
     fn settle(&self, waits: bool) -> Result<bool> {
         capture::refuse_waiting()?;
-        let is_done = self.mark.has_passed(waits)?;
+        let is_done = self.progress.has_passed(waits)?;
         if is_done {
             checks::report(&self.checks)?;
         }
@@ -125,11 +128,12 @@ impl Future for Ticket {
         if self.is_done()? {
             return Poll::Ready(Ok(()));
         }
-        let is_watched = self.mark.waker.lock().replace(context.waker().clone()).is_some();
+        let is_watched = self.progress.waker.lock().replace(context.waker().clone()).is_some();
         if !is_watched {
-            let (mark, helper) = (Arc::clone(&self.mark), std::thread::Builder::new().name("lockstride-ticket".into()));
+            let (progress, helper) =
+                (Arc::clone(&self.progress), std::thread::Builder::new().name("lockstride-ticket".into()));
             let failed = |why| error!(Unavailable, "cannot start a thread: {why}").in_op("Ticket::poll");
-            helper.spawn(|| mark.watch()).map_err(failed)?;
+            helper.spawn(|| progress.watch()).map_err(failed)?;
         }
         Poll::Pending
     }
@@ -137,6 +141,6 @@ impl Future for Ticket {
 
 impl fmt::Debug for Ticket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ticket").field("device", &self.mark.device).finish_non_exhaustive()
+        f.debug_struct("Ticket").field("device", &self.progress.device).finish_non_exhaustive()
     }
 }

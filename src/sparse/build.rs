@@ -118,8 +118,8 @@ impl SparseTensor {
             if self.pattern.is_sorted(&self.order) {
                 return Ok(self.clone());
             }
-            let coordinates = (0..self.rank()).map(|dim| self.sorted(self.coordinates(dim))).collect::<Result<_>>()?;
-            Ok(Self::new(Pattern::new(&self.shape, self.nnz(), coordinates, self.device())?, self.values()?))
+            let list = |dim| self.sorted(self.coordinates(dim));
+            Ok(Self::new(Pattern::derived(&self.shape, self.nnz(), list, self.device())?, self.values()?))
         })
     }
 

@@ -91,7 +91,7 @@ impl SparseTensor {
         let (device, count) = (parts[0].device(), parts.iter().map(|part| part.nnz()).sum());
         device.atomically(|| {
             let list = |dim| joined(parts, index::dtype_for(shape[dim]), |number, part| coordinates(number, part, dim));
-            let pattern = Pattern::new(shape, count, (0..shape.len()).map(list).collect::<Result<_>>()?, device)?;
+            let pattern = Pattern::derived(shape, count, list, device)?;
             let values = || joined(parts, parts[0].dtype(), |_, part| Ok(part.sorted(&part.values.stored)?.into()));
             Ok(Self::new(pattern, copying(Reason::Requested, parts[0].dtype(), count, values)?))
         })

@@ -11,7 +11,7 @@ use crate::{
         error::{Result, bail},
         layout::PerDim,
     },
-    runtime::Device,
+    runtime::{Device, capture},
     tensor::{
         Tensor,
         index::{self, MAX_COUNT, Segments},
@@ -46,6 +46,20 @@ impl Pattern {
             places: Memo::default(),
             columns: Memo::default(),
             rows: Memo::default(),
+        })
+    }
+
+    /// A pattern whose coordinates `list` computes, for each dimension, from other patterns alone.
+    ///
+    /// That is never recorded. Kernels trust coordinates, so they must not lie in memory that a replay overwrites.
+    pub(super) fn derived(
+        shape: &[usize],
+        count: usize,
+        list: impl Fn(usize) -> Result<Tensor>,
+        device: &Device,
+    ) -> Result<Self> {
+        capture::making_constants(|| {
+            Self::new(shape, count, (0..shape.len()).map(list).collect::<Result<_>>()?, device)
         })
     }
 

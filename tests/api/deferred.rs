@@ -10,6 +10,7 @@ use crate::{Outcome, errors::refused, support::vector};
 
 crate::tests![
     a_ticket_is_polled_waited_for_or_awaited,
+    each_ticket_reports_its_own_work,
     valid_indices_give_the_same_bits_without_a_wait,
     a_wrong_index_is_reported_once_at_the_next_wait,
     pending_checks_are_bounded,
@@ -32,6 +33,21 @@ fn a_ticket_is_polled_waited_for_or_awaited(device: &Device) -> Outcome {
     drop(queue()?);
     assert_eq!(x.to_vec::<i32>()?, [100; 100]);
     Ok(())
+}
+
+fn each_ticket_reports_its_own_work(device: &Device) -> Outcome {
+    let (table, index) = (Tensor::arange(40, DType::I32, device)?, vector(&[0], device)?);
+    let mut lookup = device.capture(|| table.index_select(0, &index))?;
+    let mut queue = |at: i32| index.fill_(at).and_then(|()| lookup.replay()).and_then(|_| device.ticket());
+    let (before, wrong, after) = (queue(1)?, queue(40)?, queue(2)?);
+    before.wait()?;
+    refused(wrong.wait(), Kind::Index, "Ticket::wait", "index 40");
+    after.wait()?;
+    // The report of a ticket that is dropped goes to the next wait, and a sort is none.
+    drop(queue(41)?);
+    drop(table.argsort(0, true)?);
+    refused(device.release_cache(), Kind::Index, "release_cache", "index 41");
+    Ok(device.synchronize()?)
 }
 
 fn valid_indices_give_the_same_bits_without_a_wait(device: &Device) -> Outcome {

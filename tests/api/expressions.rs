@@ -14,6 +14,7 @@ crate::tests![
     any_number_of_views,
     long_chains,
     heavy_functions,
+    a_sum_over_all_pairs_needs_no_temporary,
     a_split_write_reads_first
 ];
 
@@ -129,5 +130,17 @@ fn a_split_write_reads_first(device: &Device) -> Outcome {
     assert_eq!(x.to_vec::<i64>()?, want.to_vec::<i64>()?);
     let first = (0..20).fold(0, |sum, at| sum * 3 + 6 * at) - 5;
     assert_eq!(x.select(0, 0)?.item::<i64>()?, first);
+    Ok(())
+}
+
+/// The terms would take 64 MiB, and have more divisions than wgpu usually puts in one kernel.
+fn a_sum_over_all_pairs_needs_no_temporary(device: &Device) -> Outcome {
+    if device.info().is_simulated {
+        return Ok(());
+    }
+    let ones = Tensor::ones(4096, DType::F32, device)?;
+    let terms = (0..7).fold(&ones * &ones.unsqueeze(1)?, |term, at| term / if at % 2 == 0 { 2.0 } else { 0.5 });
+    let (sums, profile) = lockstride::profile::record(|| terms.sum(1, false))?;
+    assert_eq!((sums.to_vec::<f32>()?, crate::profile::kernels(&profile)), (vec![2048.0; 4096], 2));
     Ok(())
 }

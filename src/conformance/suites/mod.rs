@@ -62,6 +62,7 @@ const SIZES: &[DType] = &[U8, F16, F32, F64];
 /// The other dtypes must be refused. Ops that share their kernels' loops share one thorough sweep.
 type Record = (&'static str, &'static str, fn(&mut Sweep), &'static [DType], &'static [DType]);
 
+/// The rows of one suite must be adjacent.
 const RECORDS: &[Record] = &[
     ("views", "view", views::regrouping, ALL, &[F32]),
     ("views", "reshape", views::regrouping, ALL, &[F32]),

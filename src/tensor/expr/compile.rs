@@ -170,7 +170,10 @@ impl Compiled {
         device: &Device,
         run: &dyn Fn(Elementwise<'_>) -> Result<()>,
     ) -> Result<()> {
-        if let Some(parts) = self.lowered.as_ref().and_then(|lowered| lowered.parts(device.target().budget())) {
+        let stored =
+            || self.tensors().fold(0, |sum: usize, input| sum.saturating_add(input.layout().unexpanded().numel()));
+        let budget = device.target().budget_for(shape.iter().product(), stored);
+        if let Some(parts) = self.lowered.as_ref().and_then(|lowered| lowered.parts(budget)) {
             return device.atomically(|| self.last_part(&parts, device)?.with_values(shape, device, run));
         }
         let mut broadcast = SmallVec::<[_; MAX_SOURCES]>::new();

@@ -40,7 +40,7 @@ pub(super) struct Lowered {
     /// to.
     pub scalars: Vec<(usize, DType)>,
     size: Size,
-    /// The program's parts, cached for each budget that it exceeds. Each kind of device has one budget.
+    /// The program's parts, cached for each budget that it exceeds. There are only a few budgets.
     splits: Mutex<Vec<(Cost, Arc<[Part]>)>>,
 }
 

@@ -1,5 +1,7 @@
 //! Checks a user's indices on the device, before anything is read or written through them.
 
+use std::sync::Arc;
+
 use super::MAX_COUNT;
 use crate::{
     base::{
@@ -105,13 +107,13 @@ impl Checked {
         let (device, key) = (indices.device(), [&[dim], shape].concat());
         let record = checks::record(device, &key, || {
             let shape = shape.to_vec();
-            let judge = move |record: &[u8]| match bytemuck::pod_read_unaligned::<i64>(record) {
+            let decode = move |record: &[u8]| match bytemuck::pod_read_unaligned::<i64>(record) {
                 worst if (0..size as i64).contains(&worst) => Ok(()),
                 worst => {
                     bail!(Index, "index {worst} is outside dimension {dim} of shape {shape:?}, whose size is {size}")
                 }
             };
-            Ok((Tensor::zeros((), DType::I64, device)?.buffer().clone(), Box::new(judge)))
+            Ok((Tensor::zeros((), DType::I64, device)?.buffer().clone(), Arc::new(decode)))
         });
         let record = Tensor::from_buffer(record.await?, Layout::of(&[])?, DType::I64, device);
 

@@ -3,7 +3,7 @@
 use super::{Keys, Marks, list, unravel};
 use crate::{
     base::{args::Int, dtype::DType::I64, error::Result, layout},
-    runtime::capture,
+    runtime::{capture, checks},
     tensor::Tensor,
 };
 
@@ -55,7 +55,9 @@ impl Tensor {
         let dim = layout::dim_of(dim.wide(), self.shape())?;
         let rows = self.at_least_1d()?.movedim(dim, -1)?;
         let keys = Keys::of_values(&rows, rows.shape()[rows.rank() - 1], descending)?;
-        let narrows = self.device().target().reads_cheaply() && !capture::is_on();
+        // Sorting is no wait to the user, so it must not report a deferred check.
+        let device = self.device();
+        let narrows = device.target().reads_cheaply() && !capture::is_on() && !checks::are_pending(device);
         let keys = if narrows { keys.narrowed().await? } else { keys };
         let order = keys.order(None)?.view(rows.shape())?.movedim(-1, dim)?;
         order.expr().to_dtype(I64).packed()?.view(self.shape())

@@ -8,6 +8,7 @@ use std::{cell::RefCell, fmt::Debug, panic, thread};
 
 use lockstride::{
     Backend, DType, Device, ErrorKind as Kind, Generator, Result, Scalar, SparseTensor, Tensor, Workspace, copies,
+    kernel::Kernel,
     profile::{self, Kind as Spent},
 };
 
@@ -27,6 +28,7 @@ crate::tests![
     a_kernel_of_ones_own,
     copies_and_profiles,
     a_panic_or_an_endless_loop,
+    a_failed_replay_leaves_patterns_whole,
 ];
 
 #[track_caller]
@@ -147,6 +149,14 @@ fn ops_of_another_thread(device: &Device) -> Outcome {
         device.capture(|| x.neg().and_then(|y| elsewhere(|| y.item::<i32>()))),
         Kind::Capture,
         "item",
+        "on another thread",
+    );
+
+    let counter = vector(&[0], device)?;
+    refused(
+        device.capture(|| counter.add_(1).and(elsewhere(|| counter.abs()))),
+        Kind::Capture,
+        "abs",
         "on another thread",
     );
 
@@ -297,6 +307,29 @@ fn a_panic_or_an_endless_loop(device: &Device) -> Outcome {
             "add_",
             "100000 launches",
         );
+    }
+    Ok(())
+}
+
+/// A replay that stops early leaves temporaries in recycled memory, where a kernel must never look for coordinates.
+fn a_failed_replay_leaves_patterns_whole(device: &Device) -> Outcome {
+    if device.backend() != Backend::Cpu {
+        return Ok(());
+    }
+    let builder = Kernel::builder("fails").output("flag", DType::I32, 1);
+    let kernel = builder
+        .cpu(|work| if work.output::<i32, 1>("flag")?.get([0]) == 0 { Ok(()) } else { Err("raised".into()) })
+        .build()?;
+    let (flag, a) = (vector(&[0], device)?, vector(&[0f32, 1., 2., 3.], device)?.view([2, 2])?.to_sparse()?);
+    let mut recording = device.capture(|| {
+        drop([Tensor::full(3, 1 << 30, device)?, Tensor::full(3, 1 << 30, device)?]);
+        kernel.launch(1, &[&flag])?;
+        Ok([a.transpose(0, 1)?.coalesce()?, SparseTensor::block_diag(&[&a])?])
+    })?;
+    flag.fill_(1)?;
+    refused(recording.replay(), Kind::Body, "replay", "raised");
+    for sparse in recording.outputs() {
+        assert_eq!(sparse.indices()?.to_vec::<i64>()?, [0, 1, 1, 1, 0, 1]);
     }
     Ok(())
 }
