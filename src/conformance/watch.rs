@@ -213,8 +213,9 @@ impl KernelExecutor for Proxy {
         self.real.with_kernels(|real| real.compile(submission, launch))
     }
 
+    /// The stand-in has no clock, since its work is mixed with that of checking.
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
-        self.note(submission).and_then(|()| self.real.with_kernels(|real| real.submit_timed(submission)))
+        self.submit(submission).map(|()| None)
     }
 
     fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {

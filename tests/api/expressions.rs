@@ -135,6 +135,7 @@ fn a_split_write_reads_first(device: &Device) -> Outcome {
 
 /// The terms would take 64 MiB, and have more divisions than wgpu usually puts in one kernel.
 fn a_sum_over_all_pairs_needs_no_temporary(device: &Device) -> Outcome {
+    // The simulator would take many minutes.
     if device.info().is_simulated {
         return Ok(());
     }

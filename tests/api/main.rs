@@ -112,6 +112,7 @@ fn main() {
                 bench::ON_THE_CPU,
                 cli::ON_THE_CPU,
                 copies::ON_THE_CPU,
+                replay::ON_THE_CPU,
             ]
             .concat(),
             Backend::Wgpu => large::TESTS.into(),

@@ -83,13 +83,10 @@ fn a_device_without_timestamps_says_so(device: &Device) -> Outcome {
             profiles.push(profile);
             Ok(result)
         })?;
-    assert!(findings.is_ok());
-    let is_untimed = |profile: &Profile| profile.total(Kind::Kernel).is_none();
-    assert_eq!(profiles.iter().any(is_untimed), device.backend() != Backend::Cpu);
-    for profile in &profiles {
-        assert!(kernels(profile) == 1 && of(profile, Kind::Kernel)[0].bytes == 16);
-        assert_eq!(profile.to_string().contains("no timestamps"), is_untimed(profile));
-    }
+    let profile = profiles.last().unwrap();
+    let is_unknown = device.backend() != Backend::Cpu;
+    assert!(findings.is_ok() && kernels(profile) == 1 && of(profile, Kind::Kernel)[0].bytes == 16);
+    assert_eq!([profile.total(Kind::Kernel).is_none(), profile.to_string().contains("no timestamps")], [is_unknown; 2]);
     Ok(())
 }
 

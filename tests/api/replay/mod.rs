@@ -28,8 +28,10 @@ crate::tests![
     a_kernel_of_ones_own,
     copies_and_profiles,
     a_panic_or_an_endless_loop,
-    a_failed_replay_leaves_patterns_whole,
 ];
+
+pub const ON_THE_CPU: &[crate::Test] =
+    &[("api::replay::a_failed_replay_leaves_patterns_whole", a_failed_replay_leaves_patterns_whole)];
 
 #[track_caller]
 fn uncapturable<T: Debug>(device: &Device, op: &str, mentions: &str, body: impl Fn() -> Result<T>) {
@@ -313,9 +315,6 @@ fn a_panic_or_an_endless_loop(device: &Device) -> Outcome {
 
 /// A replay that stops early leaves temporaries in recycled memory, where a kernel must never look for coordinates.
 fn a_failed_replay_leaves_patterns_whole(device: &Device) -> Outcome {
-    if device.backend() != Backend::Cpu {
-        return Ok(());
-    }
     let builder = Kernel::builder("fails").output("flag", DType::I32, 1);
     let kernel = builder
         .cpu(|work| if work.output::<i32, 1>("flag")?.get([0]) == 0 { Ok(()) } else { Err("raised".into()) })
