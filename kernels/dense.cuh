@@ -40,8 +40,8 @@ template <typename T> struct Lanes {
 using Terms = Lanes<Term>;
 using Results = Lanes<Result>;
 
-template <int PLACEMENT_FIELDS> FUNCTION i64 position(const Params& params, const Cursor& at, u32 lane) {
-    return at.places[PLACEMENT_FIELDS] + lane * params.loops[PACKED_LOOPS].strides[0].places[PLACEMENT_FIELDS];
+template <int PLACE> FUNCTION i64 position(const Params& params, const Cursor& at, u32 lane) {
+    return at.places[PLACE] + lane * params.loops[PACKED_LOOPS].strides[0].places[PLACE];
 }
 
 // The types that hold an element of SIZE bytes in memory and in a register.
@@ -51,7 +51,7 @@ template <> struct Sized<2> { using Stored = unsigned short; using Bits = word; 
 template <> struct Sized<8> { using Stored = dword; using Bits = dword; };
 
 // Loads and stores an operand: as one unit of whole words if it is packed, and otherwise element by element.
-template <int PLACEMENT_FIELDS, int WINDOW, int SIZE, bool PACKED> struct Operand {
+template <int PLACE, int WINDOW, int SIZE, bool PACKED> struct Operand {
     using Stored = typename Sized<SIZE>::Stored;
     using Bits = typename Sized<SIZE>::Bits;
     enum { PER_WORD = sizeof(Bits) / SIZE };
@@ -60,12 +60,12 @@ template <int PLACEMENT_FIELDS, int WINDOW, int SIZE, bool PACKED> struct Operan
     static FUNCTION Lanes<Bits> load(const Params& params, const Cursor& at) {
         const Stored* window = (const Stored*)params.windows[WINDOW];
         Unit unit = {};
-        if constexpr (PACKED) unit = *(const Unit*)(window + at.places[PLACEMENT_FIELDS]);
+        if constexpr (PACKED) unit = *(const Unit*)(window + at.places[PLACE]);
         Lanes<Bits> values;
 #pragma unroll
         for (u32 lane = 0; lane < WIDTH; lane++) {
             if constexpr (PACKED) values.items[lane] = Stored(unit.items[lane / PER_WORD] >> (lane % PER_WORD * SIZE * 8));
-            else values.items[lane] = window[position<PLACEMENT_FIELDS>(params, at, lane)];
+            else values.items[lane] = window[position<PLACE>(params, at, lane)];
         }
         return values;
     }
@@ -76,19 +76,19 @@ template <int PLACEMENT_FIELDS, int WINDOW, int SIZE, bool PACKED> struct Operan
 #pragma unroll
         for (u32 lane = 0; lane < RESULTS; lane++) {
             if constexpr (PACKED) unit.items[lane / PER_WORD] |= values[lane] << (lane % PER_WORD * SIZE * 8);
-            else window[position<PLACEMENT_FIELDS>(params, at, lane)] = Stored(values[lane]);
+            else window[position<PLACE>(params, at, lane)] = Stored(values[lane]);
         }
-        if constexpr (PACKED) *(Unit*)(window + at.places[PLACEMENT_FIELDS]) = unit;
+        if constexpr (PACKED) *(Unit*)(window + at.places[PLACE]) = unit;
     }
 };
 
 // A source that has no buffer: each element's value is its position.
-template <int PLACEMENT_FIELDS> struct Position {
+template <int PLACE> struct Position {
     static FUNCTION Lanes<dword> load(const Params& params, const Cursor& at) {
         Lanes<dword> values;
 #pragma unroll
         for (u32 lane = 0; lane < WIDTH; lane++) {
-            values.items[lane] = scalar_dword(params, FIRST_POSITION) + position<PLACEMENT_FIELDS>(params, at, lane);
+            values.items[lane] = scalar_dword(params, FIRST_POSITION) + position<PLACE>(params, at, lane);
         }
         return values;
     }

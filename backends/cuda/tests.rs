@@ -266,6 +266,6 @@ fn a_replay_of_a_hundred_kernels_takes_three_calls_of_the_driver() -> Result<()>
     assert_eq!(replay()?, 3, "binding the context, launching the graph, and unbinding");
     step.set(1000)?;
     assert_eq!([replay()?, replay()?], [4, 3], "one more for each kernel whose numbers have changed");
-    assert_eq!(x.to_vec::<i32>()?[..3], [4 * 50 + 2002, 4 * 49 + 2002, 2002]);
+    assert_eq!(x.to_vec::<i32>()?, [&[4 * 50 + 2002, 4 * 49 + 2002][..], &[2002; 14]].concat());
     Ok(())
 }

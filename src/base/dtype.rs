@@ -126,6 +126,11 @@ impl DType {
         self.bytes() < self.working().bytes()
     }
 
+    /// Whether this is bool, or an integer dtype that computes in a wider one.
+    pub(crate) const fn is_narrow_integer(self) -> bool {
+        self.is_narrow() && self.fraction_bits().is_none()
+    }
+
     /// The number of bits that an element uses.
     pub(crate) const fn bits(self) -> u32 {
         if matches!(self, Self::Bool) { 1 } else { 8 * self.bytes() as u32 }

@@ -12,7 +12,7 @@ use super::{
     sample::{Arrangement, Values},
     subject::Subject,
 };
-use crate::base::dtype::DType::{self, Bool, F32, F64, I32, I64};
+use crate::base::dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8};
 
 /// A larger value is not used again, so that a program stays quick.
 const MOST_ELEMENTS: usize = 40_000;
@@ -20,7 +20,7 @@ const MOST_ELEMENTS: usize = 40_000;
 /// Program `number` of those that `seed` gives.
 pub(super) fn program(seed: u64, number: usize) -> Case {
     let (mut draft, reference) = (Draft::new(format!("fuzz/{seed}/{number}"), seed, F32), Subject::reference());
-    let dtype = draft.random.pick(&[&[F32, F32, F64], DType::ALL].concat());
+    let dtype = draft.random.pick(&[F32, F32, F32, F64, F64, I32, I64, F16, BF16, U8, Bool]);
     let (mut scope, mut values) = (Scope::new(reference.device(), Path::new("")), Vec::<Known>::new());
     for _ in 0..4 + draft.random.below(12) {
         let (steps, items) = (draft.case.steps.len(), scope.items.len());

@@ -171,7 +171,7 @@ impl sealed::Factor for SparseTensor {
 
 fn check_factors(factors: [(DType, &Device); 2]) -> Result<DType> {
     match check_alike(factors)?.0 {
-        dtype if dtype.is_narrow() && !dtype.is_float() => {
+        dtype if dtype.is_narrow_integer() => {
             bail!(DType, "a sparse product does not take {dtype}; cast with `to_dtype`")
         }
         dtype => Ok(dtype),

@@ -65,14 +65,12 @@ impl Generator {
     fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Draw) -> Result<T>) -> Result<T> {
         let drawn = named(op, || {
             let constants = || [self.draws, self.seed].map(|word| Expr::element(word as i64));
-            call(&Draw(
-                capture::draw(self.drawing())?.map_or_else(constants, |variables| variables.map(Expr::variable)),
-            ))
+            call(&Draw(capture::draw(self.state())?.map_or_else(constants, |variables| variables.map(Expr::variable))))
         });
         drawn.inspect(|_| self.draws = self.draws.wrapping_add(1))
     }
 
-    fn drawing(&self) -> GeneratorState {
+    fn state(&self) -> GeneratorState {
         GeneratorState { address: std::ptr::from_ref(self).addr(), seed: self.seed, draws: self.draws }
     }
 }
@@ -101,9 +99,9 @@ impl Device {
         generator: &mut Generator,
         body: impl Fn(&mut Generator) -> Result<T>,
     ) -> Result<Recording<T>> {
-        Recording::of("capture_with", self, Some(generator.drawing()), || {
+        Recording::of("capture_with", self, Some(generator.state()), || {
             let outputs = body(generator)?;
-            capture::end_drawing(generator.drawing()).map(|()| outputs)
+            capture::end_drawing(generator.state()).map(|()| outputs)
         })
     }
 }

@@ -53,7 +53,7 @@ const FLOATS: &[DType] = dtypes_where!(|dtype| dtype.fraction_bits().is_some());
 const INTEGERS: &[DType] = dtypes_where!(|dtype| dtype.fraction_bits().is_none());
 const NUMBERS: &[DType] = dtypes_where!(|dtype| !matches!(dtype, DType::Bool));
 const WORKING: &[DType] = dtypes_where!(|dtype| !dtype.is_narrow());
-const SPARSE_FACTORS: &[DType] = dtypes_where!(|dtype| dtype.fraction_bits().is_some() || !dtype.is_narrow());
+const SPARSE_FACTORS: &[DType] = dtypes_where!(|dtype| !dtype.is_narrow_integer());
 /// One dtype of each size, since only the size matters to a copy.
 const SIZES: &[DType] = &[U8, F16, F32, F64];
 

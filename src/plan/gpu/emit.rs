@@ -106,10 +106,10 @@ fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect:
                 };
                 format!("{how}_{kind}({:#x}u, {:#x}u)", *value as u32, value >> 32)
             }
-            Node::Apply(Primitive::Cast, operands) if is_narrow_integer(*dtype) => {
+            Node::Apply(Primitive::Cast, operands) if dtype.is_narrow_integer() => {
                 wrapped(*dtype, &format!("v{}", operands[0]))
             }
-            Node::Apply(Primitive::Cast, operands) if is_narrow_integer(program.nodes[operands[0]].1) => {
+            Node::Apply(Primitive::Cast, operands) if program.nodes[operands[0]].1.is_narrow_integer() => {
                 extended(program.nodes[operands[0]].1, &format!("v{}", operands[0]))
             }
             Node::Apply(primitive, operands) => {
@@ -125,10 +125,6 @@ fn function(name: &str, program: &Program, first_scalar: Option<usize>, dialect:
         code += &format!("    {} v{at} = {value};\n", dialect.bind);
     }
     code + &format!("    return v{};\n}}\n", program.nodes.len() - 1)
-}
-
-fn is_narrow_integer(dtype: DType) -> bool {
-    dtype.is_narrow() && !dtype.is_float()
 }
 
 /// An expression, in either language, that sign- or zero-extends a narrow integer's bits to those of an i32.
