@@ -10,7 +10,10 @@ use super::Arithmetic;
 use crate::{
     base::{error::Result, host},
     ir::{Buffer, Op},
-    plan::{Submission, gpu::Limits},
+    plan::{
+        Submission,
+        gpu::{self, Limits},
+    },
 };
 
 /// wgpu moves memory in whole words of this many bytes.
@@ -58,12 +61,21 @@ impl Executor {
 pub(crate) struct Properties {
     /// How it computes in f32, and in f64.
     pub arithmetic: [Arithmetic; 2],
+    /// Whether its buffers are in the host's memory, as those of the CPU, a software driver and an integrated GPU are.
+    pub shares_host_memory: bool,
+    /// The most bytes that its driver allows in one buffer.
+    pub largest_buffer: usize,
     /// Whether it is a proxy that forwards its work to another device, and so takes that device's lock.
     pub is_stand_in: bool,
 }
 
 impl Properties {
-    pub(crate) const NATIVE: Self = Self { arithmetic: [Arithmetic::Native; 2], is_stand_in: false };
+    pub(crate) const HOST: Self = Self {
+        arithmetic: [Arithmetic::Native; 2],
+        shares_host_memory: true,
+        largest_buffer: isize::MAX as usize,
+        is_stand_in: false,
+    };
 }
 
 /// A device's memory and its queue. Sizes are never 0, ranges lie inside their buffers, and buffers come from
@@ -108,6 +120,9 @@ pub(crate) trait KernelExecutor: Driver {
     /// yet.
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool>;
 
+    /// Frees every compiled kernel that no graph holds.
+    fn unload_kernels(&mut self) -> Result<()>;
+
     /// As `submit`, between two timestamps if the device has them.
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>>;
 
@@ -142,4 +157,12 @@ pub(crate) fn stream_by_reading(
         driver.read(buffer, bytes.start + done, piece)?;
         sink(done, piece)
     })
+}
+
+/// Plans and queues a map, to test a device as it opens. The runtime cannot do it, because there is no `Device` yet.
+#[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code, reason = "no backend launches"))]
+pub(crate) fn submit_map(executor: &mut dyn KernelExecutor, op: &Op<'_>) -> Result<()> {
+    let parts = op.parts();
+    let plan = &gpu::plan(op, &parts, &executor.limits())?.expect("a map has no lists");
+    executor.submit(Submission { plan, buffers: &parts.buffers, numbers: &parts.numbers() })
 }

@@ -5,12 +5,15 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 use super::memory;
 use crate::{
-    base::error::{Result, error},
+    base::{
+        error::{Result, error},
+        float_mode,
+        sync::Mutex,
+    },
     ir::custom::{Custom, Share},
     observe::call,
 };
@@ -31,6 +34,7 @@ pub(super) fn run(op: &Custom<'_>, pool: &ThreadPool) -> Result<()> {
     let per_share = total.div_ceil(SHARES * pool.current_num_threads());
     let failure = Mutex::new(None);
     let share = |at: usize| {
+        let _mode = float_mode::standard();
         let buffers: Vec<_> = op.tensors.iter().map(|view| memory::start(view.buffer()).0).collect();
         let faults = if op.faults.bytes() > 0 { memory::start(op.faults).0 } else { std::ptr::null_mut() };
         let share = Share { op, threads: at * per_share..total.min((at + 1) * per_share), buffers: &buffers, faults };

@@ -38,6 +38,7 @@ use crate::{
     base::{
         dtype::{with_dtype, with_number},
         error::Result,
+        process::Process,
     },
     ir::{Buffer, Function, Node, Op, Primitive},
 };
@@ -50,6 +51,8 @@ pub(crate) struct Cpu {
     scratch: Option<Memory>,
     /// Started by the first kernel of a user.
     bodies: Option<rayon::ThreadPool>,
+    /// The process that has the threads of both pools.
+    process: Process,
 }
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
@@ -59,8 +62,27 @@ pub(super) fn list() -> Result<Vec<DeviceInfo>> {
 }
 
 pub(crate) fn open(threads: usize, simd: Simd) -> Result<Executor> {
-    let cpu = Cpu { pool: Pool::new(threads)?, simd, small_maps: SmallMaps::new(simd), scratch: None, bodies: None };
-    Ok(Executor::Host(Box::new(cpu)))
+    let (pool, small_maps) = (Pool::new(threads)?, SmallMaps::new(simd));
+    Ok(Executor::Host(Box::new(Cpu {
+        pool,
+        simd,
+        small_maps,
+        scratch: None,
+        bodies: None,
+        process: Process::current(),
+    })))
+}
+
+impl Cpu {
+    /// Starts new threads in a forked child. The inherited pools are leaked, since ending them would wait for their threads.
+    fn restart_if_forked(&mut self) -> Result<()> {
+        if !self.process.is_current() {
+            let pool = Pool::new(self.pool.threads())?;
+            std::mem::forget((std::mem::replace(&mut self.pool, pool), self.bodies.take()));
+            self.process = Process::current();
+        }
+        Ok(())
+    }
 }
 
 /// What one element of a function costs, in elements of a plain loop. It decides how finely threads share the work.
@@ -72,7 +94,7 @@ fn cost(function: &Function) -> usize {
 
 impl Driver for Cpu {
     fn properties(&self) -> Properties {
-        Properties::NATIVE
+        Properties::HOST
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -97,6 +119,7 @@ impl Driver for Cpu {
     }
 
     fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        self.restart_if_forked()?;
         let (bytes, [from, to]) = (to.bytes(), [from, to].map(memory::start::<u8>));
         let part = bytes.div_ceil(self.pool.threads());
         self.pool.run(bytes.div_ceil(part), &|at| {
@@ -114,6 +137,7 @@ impl Driver for Cpu {
 
 impl HostExecutor for Cpu {
     fn run(&mut self, op: &Op<'_>) -> Result<()> {
+        self.restart_if_forked()?;
         match op {
             Op::Map(op) if small::suits(op) => self.small_maps.run(op),
             Op::Map(op) => map::run(op, self),

@@ -10,7 +10,13 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute as Attribute, CUresult},
 };
 
-use crate::base::error::{Error, Result, bail, error};
+use crate::{
+    backends::Backend,
+    base::{
+        error::{Error, Result, bail, error},
+        process::Process,
+    },
+};
 
 /// Converts a driver error to ours, with the name of the call that failed and the driver's own message.
 pub(super) fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {
@@ -97,6 +103,16 @@ impl Gpu {
     pub(super) fn max_blocks(self) -> Result<u32> {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)
     }
+
+    /// Whether it shares the host's memory.
+    pub(super) fn is_integrated(self) -> Result<bool> {
+        Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0)
+    }
+
+    /// Whether the system ends a kernel that runs for too long, as it does on a GPU that drives a display.
+    pub(super) fn has_watchdog(self) -> Result<bool> {
+        Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)? != 0)
+    }
 }
 
 /// A GPU's primary context, which other CUDA libraries in the process share, and a stream of our own.
@@ -106,6 +122,7 @@ pub(super) struct Context {
     pub stream: sys::CUstream,
     /// Whether memory can be allocated and freed in stream order.
     has_pools: bool,
+    process: Process,
 }
 
 // SAFETY: the driver API is thread-safe, and `Context::enter` binds the context on whichever thread calls.
@@ -118,7 +135,7 @@ impl Context {
         let has_pools = gpu.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
         // SAFETY: the device came from `cuDeviceGet`.
         let raw = unsafe { result::primary_ctx::retain(gpu.0) }.map_err(failed("cuDevicePrimaryCtxRetain"))?;
-        let mut context = Self { raw, stream: ptr::null_mut(), has_pools };
+        let mut context = Self { raw, stream: ptr::null_mut(), has_pools, process: Process::current() };
         context.stream =
             context.enter("cuStreamCreate", || result::stream::create(result::stream::StreamKind::NonBlocking))?;
         Ok(Arc::new(context))
@@ -126,6 +143,7 @@ impl Context {
 
     /// Makes a driver call with this context current, then restores the thread's previous context.
     pub(super) fn enter<T>(&self, name: &'static str, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+        self.process.check_current(Backend::Cuda)?;
         // SAFETY: the context is retained.
         unsafe { sys::cuCtxPushCurrent_v2(self.raw) }.result().map_err(failed("cuCtxPushCurrent"))?;
         let result = call().map_err(failed(name));

@@ -4,7 +4,10 @@ use std::{ptr, sync::Arc};
 
 use cudarc::driver::sys;
 
-use super::{driver::Context, launcher::Launcher};
+use super::{
+    driver::Context,
+    launcher::{Function, Launcher},
+};
 use crate::{base::error::Result, plan::Submission};
 
 pub(super) struct Graph {
@@ -13,8 +16,8 @@ pub(super) struct Graph {
     /// it.
     template: sys::CUgraph,
     executable: sys::CUgraphExec,
-    /// The kernel nodes of each step.
-    nodes: Vec<Vec<sys::CUgraphNode>>,
+    /// The kernel nodes of each step, and their kernels, which the graph keeps loaded.
+    nodes: Vec<Vec<(sys::CUgraphNode, Arc<Function>)>>,
 }
 
 // SAFETY: a graph belongs to its context and not to a thread, and it is used only under its device's lock.
@@ -39,9 +42,10 @@ impl Graph {
                     let add = |params: &_| unsafe {
                         sys::cuGraphAddKernelNode_v2(&mut node, graph.template, last.as_ptr(), last.len(), params)
                     };
-                    launcher.describe(step, launch, add).result()?;
+                    let function = launcher.loaded.get(&launch.code);
+                    function.describe(step, launch, add).result()?;
                     last = vec![node];
-                    nodes.push(node);
+                    nodes.push((node, Arc::clone(function)));
                 }
                 graph.nodes.push(nodes);
             }
@@ -56,13 +60,13 @@ impl Graph {
 
     /// Updates the parameters of the `changed` steps, and launches the graph. A launch that is already queued keeps its
     /// old parameters.
-    pub(super) fn launch(&self, launcher: &Launcher, changed: &[(usize, Submission<'_>)]) -> Result<()> {
+    pub(super) fn launch(&self, changed: &[(usize, Submission<'_>)]) -> Result<()> {
         self.context.enter("cuGraphLaunch", || {
             for &(at, step) in changed {
-                for (launch, &node) in step.plan.launches.iter().zip(&self.nodes[at]) {
+                for (launch, (node, function)) in step.plan.launches.iter().zip(&self.nodes[at]) {
                     // SAFETY: the node is this graph's, and the driver copies the parameters.
-                    launcher.describe(step, launch, |params| unsafe {
-                        sys::cuGraphExecKernelNodeSetParams_v2(self.executable, node, params).result()
+                    function.describe(step, launch, |params| unsafe {
+                        sys::cuGraphExecKernelNodeSetParams_v2(self.executable, *node, params).result()
                     })?;
                 }
             }

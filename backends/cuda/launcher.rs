@@ -1,7 +1,6 @@
 //! Compiles, loads and launches kernels.
 
 use std::{
-    collections::HashMap,
     ffi::{CString, c_void},
     ptr,
     sync::Arc,
@@ -19,6 +18,7 @@ use super::{
     source::source,
 };
 use crate::{
+    backends::kernel_cache::{self, KernelCache},
     base::error::Result,
     plan::{
         Submission,
@@ -31,31 +31,52 @@ const PARAM_END: *mut c_void = ptr::null_mut();
 const PARAM_BUFFER_POINTER: *mut c_void = ptr::without_provenance_mut(1);
 const PARAM_BUFFER_SIZE: *mut c_void = ptr::without_provenance_mut(2);
 
-#[derive(Clone, Copy)]
-struct Function {
+/// A loaded kernel, with the module that holds it.
+pub(super) struct Function {
+    context: Arc<Context>,
+    module: sys::CUmodule,
     raw: sys::CUfunction,
     threads: u32,
 }
 
-// SAFETY: a function belongs to its context, not to a thread, and its module is never unloaded.
+// SAFETY: a module belongs to its context, not to a thread.
 unsafe impl Send for Function {}
+// SAFETY: the driver API is thread-safe.
+unsafe impl Sync for Function {}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        // SAFETY: its queued launches are done, and no graph holds it.
+        let unload = || self.context.enter("cuModuleUnload", || unsafe { result::module::unload(self.module) });
+        // A fault that gets here is sticky, so the next call reports it.
+        if let Err(why) = self.context.wait().and_then(|()| unload()) {
+            log::debug!("{why}");
+        }
+    }
+}
 
 pub(super) struct Launcher {
     context: Arc<Context>,
     nvrtc: Nvrtc,
     target: Target,
     cache: Cache,
-    loaded: HashMap<Code, Function>,
+    pub loaded: KernelCache<Arc<Function>>,
 }
 
 impl Launcher {
     pub(super) fn new(context: &Arc<Context>, nvrtc: Nvrtc, target: Target) -> Self {
-        Self { context: Arc::clone(context), nvrtc, target, cache: Cache::from_env(), loaded: HashMap::new() }
+        Self {
+            context: Arc::clone(context),
+            nvrtc,
+            target,
+            cache: Cache::from_env(),
+            loaded: KernelCache::new(kernel_cache::ON_A_GPU),
+        }
     }
 
     /// Compiles and loads `code` unless it is loaded already, and returns whether it had to.
     pub(super) fn load(&mut self, code: &Code) -> Result<bool> {
-        if self.loaded.contains_key(code) {
+        if self.loaded.touch(code) {
             return Ok(false);
         }
         let (source, name, threads) = match code {
@@ -75,25 +96,45 @@ impl Launcher {
         let name = CString::new(name).expect("a kernel's name is an identifier");
         // SAFETY: the image is NVRTC's whole output, whose checksum was compared if it came from disk, and the driver
         // copies it.
-        let raw = self.context.enter("cuModuleLoadData", || unsafe {
-            result::module::get_function(result::module::load_data(image.as_ptr().cast())?, name)
-        })?;
-        self.loaded.insert(code.clone(), Function { raw, threads: threads as u32 });
+        let module =
+            self.context.enter("cuModuleLoadData", || unsafe { result::module::load_data(image.as_ptr().cast()) })?;
+        let mut function =
+            Function { context: Arc::clone(&self.context), module, raw: ptr::null_mut(), threads: threads as u32 };
+        // SAFETY: the module is loaded.
+        function.raw =
+            self.context.enter("cuModuleGetFunction", || unsafe { result::module::get_function(module, name) })?;
+        self.loaded.insert(code, Arc::new(function));
         Ok(true)
     }
 
-    pub(super) fn load_all(&mut self, submission: Submission<'_>) -> Result<()> {
-        submission.plan.launches.iter().try_for_each(|launch| self.load(&launch.code).map(drop))
+    /// Loads the kernels of `steps`, which then stay loaded until the next call.
+    pub(super) fn load_all(&mut self, steps: &[Submission<'_>]) -> Result<()> {
+        self.loaded.trim();
+        steps.iter().flat_map(|step| &step.plan.launches).try_for_each(|launch| self.load(&launch.code).map(drop))
     }
 
-    /// Gives `call` the driver's description of a launch of a loaded kernel. Its pointers last only for that call.
+    /// Queues a launch of a loaded kernel.
+    pub(super) fn launch(&self, submission: Submission<'_>, launch: &Launch) -> Result<()> {
+        self.loaded.get(&launch.code).describe(submission, launch, |params| {
+            let sys::CUDA_KERNEL_NODE_PARAMS { func, gridDimX: grid, blockDimX: block, extra, .. } = *params;
+            // SAFETY: the parameters have the layout of the kernel's `Params` and are copied by the call. The planner,
+            // or the author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
+            self.context.enter("cuLaunchKernel", || unsafe {
+                sys::cuLaunchKernel(func, grid, 1, 1, block, 1, 1, 0, self.context.stream, ptr::null_mut(), extra)
+                    .result()
+            })
+        })
+    }
+}
+
+impl Function {
+    /// Gives `call` the driver's description of a launch of this kernel. Its pointers last only for that call.
     pub(super) fn describe<T>(
         &self,
         submission: Submission<'_>,
         launch: &Launch,
         call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T,
     ) -> T {
-        let Function { raw, threads } = self.loaded[&launch.code];
         let pointers =
             launch.bindings.iter().map(|binding| address(submission.buffers[binding.slot], binding.bytes.start));
         let mut block: SmallVec<[u64; 256]> = pointers.chain([launch.first_group.into()]).collect();
@@ -102,11 +143,11 @@ impl Launcher {
         let mut extra =
             [PARAM_BUFFER_POINTER, block.as_mut_ptr().cast(), PARAM_BUFFER_SIZE, (&raw mut size).cast(), PARAM_END];
         call(&sys::CUDA_KERNEL_NODE_PARAMS {
-            func: raw,
+            func: self.raw,
             gridDimX: launch.groups,
             gridDimY: 1,
             gridDimZ: 1,
-            blockDimX: threads,
+            blockDimX: self.threads,
             blockDimY: 1,
             blockDimZ: 1,
             sharedMemBytes: 0,
@@ -114,19 +155,6 @@ impl Launcher {
             extra: extra.as_mut_ptr(),
             kern: ptr::null_mut(),
             ctx: ptr::null_mut(),
-        })
-    }
-
-    /// Queues a launch of a loaded kernel.
-    pub(super) fn launch(&self, submission: Submission<'_>, launch: &Launch) -> Result<()> {
-        self.describe(submission, launch, |params| {
-            let sys::CUDA_KERNEL_NODE_PARAMS { func, gridDimX: grid, blockDimX: block, extra, .. } = *params;
-            // SAFETY: the parameters have the layout of the kernel's `Params` and are copied by the call. The planner,
-            // or the author of a custom kernel, keeps every access inside the windows, which are freed in stream order.
-            self.context.enter("cuLaunchKernel", || unsafe {
-                sys::cuLaunchKernel(func, grid, 1, 1, block, 1, 1, 0, self.context.stream, ptr::null_mut(), extra)
-                    .result()
-            })
         })
     }
 }

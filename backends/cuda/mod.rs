@@ -10,6 +10,7 @@ mod graph;
 mod launcher;
 mod locate;
 mod nvrtc;
+mod self_test;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -28,9 +29,12 @@ use crate::{
         Backend, DeviceInfo, DeviceKind,
         executor::{self, Driver, Fence, Graph, KernelExecutor, Properties, Sink, TimestampQuery},
     },
-    base::error::{Result, bail},
+    base::error::{ErrorKind, Result, bail},
     ir::{Buffer, split::Cost},
-    plan::{Submission, gpu::Limits},
+    plan::{
+        Submission,
+        gpu::{Capacity, Limits},
+    },
 };
 
 /// The most work in one kernel, which keeps a run of NVRTC to a few seconds.
@@ -40,6 +44,7 @@ pub(crate) struct Cuda {
     context: Arc<Context>,
     launcher: Launcher,
     limits: Limits,
+    is_integrated: bool,
 }
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
@@ -61,15 +66,27 @@ pub(crate) fn open(index: usize) -> Result<Cuda> {
     let gpu = Gpu::get(index)?;
     let (nvrtc, target) = locate::find(version, gpu.architecture()?)?;
     log::info!("cuda:{index} compiles to {target:?} with {nvrtc}");
+    let (compiler, is_integrated) = (format!("{nvrtc} for {target:?}"), gpu.is_integrated()?);
     let limits = Limits {
         window_bytes: usize::MAX,
         window_alignment: 16,
         groups: gpu.max_blocks()?,
+        capacity: match (gpu.has_watchdog()?, is_integrated) {
+            (false, _) => Capacity::UNLIMITED,
+            (true, false) => Capacity::DISCRETE,
+            (true, true) => Capacity::INTEGRATED,
+        },
         gpu_shaped: true,
         budget: BUDGET,
     };
     let context = Context::open(gpu)?;
-    Ok(Cuda { launcher: Launcher::new(&context, nvrtc, target), context, limits })
+    let mut cuda = Cuda { launcher: Launcher::new(&context, nvrtc, target), context, limits, is_integrated };
+    match self_test::run(&mut cuda) {
+        Err(why) if why.kind() != ErrorKind::OutOfMemory => {
+            bail!(Unavailable, "a first kernel, compiled by {compiler}, failed on cuda:{index}: {}", why.message())
+        }
+        done => done.map(|()| cuda),
+    }
 }
 
 /// The device address of a byte of `buffer`, or null if the buffer is empty.
@@ -79,7 +96,7 @@ fn address(buffer: &Buffer, offset: usize) -> u64 {
 
 impl Driver for Cuda {
     fn properties(&self) -> Properties {
-        Properties::NATIVE
+        Properties { shares_host_memory: self.is_integrated, ..Properties::HOST }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -122,12 +139,18 @@ impl KernelExecutor for Cuda {
     }
 
     fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
-        self.launcher.load_all(submission)?;
+        self.launcher.load_all(&[submission])?;
         submission.plan.launches.iter().try_for_each(|launch| self.launcher.launch(submission, launch))
     }
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
+        self.launcher.loaded.trim();
         self.launcher.load(&submission.plan.launches[launch].code)
+    }
+
+    fn unload_kernels(&mut self) -> Result<()> {
+        self.launcher.loaded.clear();
+        Ok(())
     }
 
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
@@ -150,11 +173,11 @@ impl KernelExecutor for Cuda {
     }
 
     fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
-        steps.iter().try_for_each(|&step| self.launcher.load_all(step))?;
+        self.launcher.load_all(steps)?;
         Ok(Box::new(graph::Graph::new(&self.context, &self.launcher, steps)?))
     }
 
     fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()> {
-        graph.downcast_ref::<graph::Graph>().expect("this executor made it").launch(&self.launcher, changed)
+        graph.downcast_ref::<graph::Graph>().expect("this executor made it").launch(changed)
     }
 }

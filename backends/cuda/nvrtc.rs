@@ -22,6 +22,9 @@ type Status = c_int;
 const OPTIONS: [&str; 6] =
     ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-lineinfo"];
 
+/// The compute capabilities of NVIDIA's Tegra parts, such as Jetson.
+const TEGRA: [u32; 7] = [53, 62, 72, 87, 88, 101, 110];
+
 /// What to compile to. The number is a compute capability, such as 89.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Target {
@@ -34,9 +37,13 @@ pub(super) enum Target {
 impl Target {
     /// The best target for a GPU among the architectures that a compiler knows.
     pub(super) fn choose(known: &[u32], gpu: u32) -> Option<Self> {
-        let arch = known.iter().copied().filter(|&arch| arch <= gpu).max()?;
-        // Machine code runs on later GPUs of the same major version.
-        Some(if arch / 10 == gpu / 10 { Self::Cubin(arch) } else { Self::Ptx(arch) })
+        // Machine code runs on later GPUs of the same major version, but Tegra's runs only on the very same part, and a
+        // Tegra runs no other.
+        let runs =
+            |arch: u32| arch == gpu || (arch / 10 == gpu / 10 && !TEGRA.contains(&arch) && !TEGRA.contains(&gpu));
+        let earlier = || known.iter().copied().filter(|&arch| arch <= gpu);
+        let ptx = || earlier().filter(|arch| !TEGRA.contains(arch)).max().map(Self::Ptx);
+        earlier().filter(|&arch| runs(arch)).max().map(Self::Cubin).or_else(ptx)
     }
 
     pub(super) fn options(self) -> Vec<String> {

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-const ARCHITECTURES: [u32; 4] = [75, 80, 89, 90];
+const ARCHITECTURES: [u32; 6] = [75, 80, 89, 90, 100, 120];
 
 fn nvrtc() -> Option<Nvrtc> {
     optional("nvrtc", locate::find(13, 90)).map(|(nvrtc, _)| nvrtc)
@@ -186,6 +186,11 @@ fn a_gpu_gets_machine_code_where_the_compiler_knows_its_family() {
     assert_eq!(Target::choose(&known, 89), Some(Target::Cubin(86)));
     assert_eq!(Target::choose(&known, 120), Some(Target::Ptx(90)));
     assert_eq!(Target::choose(&known, 61), None);
+
+    let with_tegra = [80, 86, 87, 89, 90, 100, 101, 120];
+    let chosen = [87, 88, 101, 103, 110, 121].map(|gpu| Target::choose(&with_tegra, gpu).unwrap());
+    let (cubin, ptx) = (Target::Cubin, Target::Ptx);
+    assert_eq!(chosen, [cubin(87), ptx(86), cubin(101), cubin(100), ptx(100), cubin(120)]);
 }
 
 #[test]
@@ -213,16 +218,26 @@ fn nvrtc_is_sought_in_toolkits_and_pip_packages() {
     let pip_12 = place("venv/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
     let pip_13 = place("usr/lib/python3.11/dist-packages/nvidia/cu13/lib/libnvrtc.so.13");
     let mut variables = HashMap::from([("CUDA_HOME", "cuda"), ("VIRTUAL_ENV", "venv"), ("PATH", "usr/bin")]);
-    let found = |variables: &HashMap<_, &str>| {
-        let mut found =
-            locate::candidates(&|name| variables.get(name).map(|value| OsString::from(root.path().join(value))));
+    let found = |is_windows, variables: &HashMap<_, &str>| {
+        let mut found = locate::candidates(is_windows, &|name| {
+            variables.get(name).map(|value| OsString::from(root.path().join(value)))
+        });
         found.retain(|path| path.is_relative() || path.starts_with(root.path()));
         found
     };
     let on_path = ["libnvrtc.so.13", "libnvrtc.so.12"].map(PathBuf::from);
-    assert_eq!(found(&variables), [&on_path[..], &[toolkit.clone(), pip_12, pip_13]].concat());
+    assert_eq!(found(false, &variables), [&on_path[..], &[toolkit.clone(), pip_12, pip_13]].concat());
     variables.insert("LOCKSTRIDE_NVRTC", "cuda/lib64");
-    assert_eq!(found(&variables), [toolkit]);
+    assert_eq!(found(false, &variables), [toolkit]);
+
+    // On Windows no name is bare, since that would be sought in the current folder too.
+    let on_windows = [
+        "tools/nvrtc64_120_0.dll",
+        "tools/Lib/site-packages/nvidia/cu13/bin/x86_64/nvrtc64_130_0.dll",
+        "Roaming/Python/Python312/site-packages/nvidia/cuda_nvrtc/bin/nvrtc64_120_0.dll",
+    ]
+    .map(place);
+    assert_eq!(found(true, &HashMap::from([("PATH", "tools"), ("APPDATA", "Roaming")])), on_windows);
 }
 
 #[test]
@@ -234,7 +249,7 @@ fn the_cache_rebuilds_what_is_damaged_and_works_without_a_folder() {
             builds.set(builds.get() + 1);
             Ok(b"image".to_vec())
         };
-        assert_eq!(Cache { folder: Some(folder) }.get_or_build(key, build).unwrap(), b"image");
+        assert_eq!(Cache { folder: Some(folder), limit: u64::MAX }.get_or_build(key, build).unwrap(), b"image");
         builds.take()
     };
     let folder = root.path().join("cuda");
@@ -248,6 +263,31 @@ fn the_cache_rebuilds_what_is_damaged_and_works_without_a_folder() {
     }
     assert_eq!(get(folder, &["ab", ""]), 1);
     assert_eq!(get(entry.join("below-a-file"), &["a", "b"]), 1);
+}
+
+#[test]
+fn the_cache_on_disk_is_bounded_and_removes_only_its_own_files() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("notes"), [0; 9000]).unwrap();
+    let cache = Cache { folder: Some(folder.path().into()), limit: 3500 };
+    for key in 0..10 {
+        cache.get_or_build(&[&key.to_string()], || Ok(vec![0; 1000])).unwrap();
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1 + 3 + 1, "the notes, what fits, and the newest");
+    assert!(folder.path().join("notes").exists());
+}
+
+#[test]
+fn a_device_whose_kernels_are_wrong_or_do_not_compile_does_not_open() {
+    use crate::testing::seam::{self, Fault};
+    if optional("cuda", super::open(0)).is_some() {
+        for (fault, cause) in
+            [(Fault::Source("##mul_rn", "##add_rn"), "it gave"), (Fault::Edit(|_| "?".into()), "error")]
+        {
+            let error = seam::with(fault, || super::open(0)).err().unwrap();
+            assert!(error.kind() == ErrorKind::Unavailable && error.message().contains(cause), "{error}");
+        }
+    }
 }
 
 #[test]

@@ -1,19 +1,38 @@
 //! Finding wgpu's adapters.
 
-use std::sync::LazyLock;
+use std::{env, fs, sync::LazyLock};
 
 use crate::{
-    backends::{Backend, DeviceInfo, DeviceKind},
+    backends::{Backend, DeviceInfo, DeviceKind, search_path},
     base::error::{Result, bail},
 };
 
+/// DirectX 12's shader compiler. wgpu's own search would include the current folder, and end in FXC without a word.
+static DX12_COMPILER: LazyLock<wgpu::Dx12Compiler> = LazyLock::new(|| match wgpu::Dx12Compiler::from_env() {
+    None | Some(wgpu::Dx12Compiler::Auto) => dxc_or_fxc(env::var_os("PATH").filter(|_| cfg!(windows))),
+    Some(chosen) => chosen,
+});
+
+pub(super) fn dxc_or_fxc(path: Option<std::ffi::OsString>) -> wgpu::Dx12Compiler {
+    let mut files = search_path::library_folders(path).into_iter().map(|folder| folder.join("dxcompiler.dll"));
+    let found = files.find(|file| file.is_file()).and_then(|file| file.into_os_string().into_string().ok());
+    found.map_or(wgpu::Dx12Compiler::Fxc, |dxc_path| wgpu::Dx12Compiler::DynamicDxc { dxc_path })
+}
+
+/// Whether the adapter's shaders go through FXC, Microsoft's old compiler, which is slow and has known faults.
+fn uses_fxc(info: &wgpu::AdapterInfo) -> bool {
+    info.backend == wgpu::Backend::Dx12 && matches!(*DX12_COMPILER, wgpu::Dx12Compiler::Fxc)
+}
+
 /// The usable adapters, listed once so that an index keeps its meaning. `WGPU_BACKEND` narrows the search.
-pub(super) static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
-    let descriptor = wgpu::InstanceDescriptor {
+static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
+    let mut descriptor = wgpu::InstanceDescriptor {
         flags: wgpu::InstanceFlags::empty(),
         ..wgpu::InstanceDescriptor::new_without_display_handle()
-    };
-    let instance = wgpu::Instance::new(descriptor.with_env());
+    }
+    .with_env();
+    descriptor.backend_options.dx12.shader_compiler = DX12_COMPILER.clone();
+    let instance = wgpu::Instance::new(descriptor);
     let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     adapters.retain(|adapter| {
         let usable = is_usable(adapter);
@@ -30,7 +49,7 @@ pub(super) static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
             wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => 2,
             wgpu::DeviceType::Cpu => 3,
         };
-        (rank, info.backend == wgpu::Backend::Gl)
+        (rank, info.backend == wgpu::Backend::Gl, uses_fxc(&info))
     });
     adapters
 });
@@ -54,9 +73,42 @@ pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
     let describe = |(index, adapter): (usize, &wgpu::Adapter)| {
         let info = adapter.get_info();
         let kind = if info.device_type == wgpu::DeviceType::Cpu { DeviceKind::Software } else { DeviceKind::Gpu };
-        let driver = format!("{} {} {}", info.backend, info.driver, info.driver_info);
+        let compiler = if uses_fxc(&info) { "(FXC)" } else { "" };
+        let driver = format!("{} {} {} {compiler}", info.backend, info.driver, info.driver_info);
         let driver = driver.split_whitespace().collect::<Vec<_>>().join(" ");
         DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, driver, is_simulated: false }
     };
     Ok(ADAPTERS.iter().enumerate().map(describe).collect())
+}
+
+/// The adapter with this index, unless opening it would crash.
+pub(super) fn checked(index: usize) -> Result<&'static wgpu::Adapter> {
+    let info = ADAPTERS[index].get_info();
+    if uses_fxc(&info) {
+        log::warn!(
+            "{} will compile with FXC, which is slow and has known faults. Put Microsoft's dxcompiler.dll beside the program \
+             or on PATH",
+            info.name
+        );
+    }
+    if lacks_its_memory_file(&info) {
+        bail!(
+            Unavailable,
+            "this build of lavapipe ({}) keeps its memory in a file under XDG_RUNTIME_DIR, could not create it, and would \
+             crash. Set XDG_RUNTIME_DIR to a folder that you can write to",
+            info.driver_info
+        );
+    }
+    Ok(&ADAPTERS[index])
+}
+
+/// lavapipe 25.0 opens a file for its memory when it is listed, and does not check that it got one. A build without
+/// `memfd_create`, such as conda-forge's, gets none unless `XDG_RUNTIME_DIR` names a folder.
+fn lacks_its_memory_file(info: &wgpu::AdapterInfo) -> bool {
+    let is_its_file = |entry: fs::DirEntry| {
+        fs::read_link(entry.path()).is_ok_and(|file| file.to_string_lossy().contains("allocation fd"))
+    };
+    (info.backend, info.driver.as_str()) == (wgpu::Backend::Vulkan, "llvmpipe")
+        && info.driver_info.starts_with("Mesa 25.0.")
+        && fs::read_dir("/proc/self/fd").is_ok_and(|open| !open.flatten().any(is_its_file))
 }

@@ -3,7 +3,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use super::{Wgpu, create_buffer, queue::Command};
+use super::{Wgpu, gate::Owned, queue::Command};
 use crate::{
     backends::executor::{Driver, MAX_TIMESTAMP_QUERIES, TimestampQuery},
     base::error::Result,
@@ -37,15 +37,15 @@ impl Wgpu {
     pub(super) fn resolve(&mut self, pairs: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
         const STRIDE: usize = wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT as usize;
         let (bytes, usage) = (pairs.len() * STRIDE, wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC);
-        let results = self.faults.catch(|| Ok(create_buffer(&self.device, bytes, usage)))?;
+        let results = self.new_buffer(bytes, usage, 0)?;
         // Metal may resolve a timestamp before the pass that writes it has ended.
         self.wait()?;
         for (at, pair) in pairs.into_iter().enumerate() {
-            let queries = *pair.downcast().expect("this executor made it");
+            let queries = Queries::clone(pair.downcast_ref::<Owned<Queries>>().expect("this executor made it"));
             self.queue.push(Command::Resolve { queries, to: (results.clone(), at * STRIDE) }, 0)?;
         }
         let mut ticks = vec![0u64; bytes / size_of::<u64>()];
-        self.read(&Buffer::new(bytes, results), 0, bytemuck::cast_slice_mut(&mut ticks))?;
+        self.read(&Buffer::new(bytes, self.faults.own(results)), 0, bytemuck::cast_slice_mut(&mut ticks))?;
         let (zero, nanoseconds) = (ticks[0], f64::from(self.queue.timestamp_period()));
         let time = |ticks: u64| Duration::from_nanos((ticks.saturating_sub(zero) as f64 * nanoseconds) as u64);
         Ok(ticks.chunks(STRIDE / size_of::<u64>()).map(|pair| time(pair[0])..time(pair[1])).collect())

@@ -1,6 +1,6 @@
 //! Compiles kernels, and binds their launches to buffers.
 
-use std::{collections::HashMap, ops::Range};
+use std::ops::Range;
 
 use super::{
     binding, create_buffer, custom,
@@ -9,11 +9,24 @@ use super::{
     source::{Trust, source},
 };
 use crate::{
-    backends::executor::WORD,
-    base::error::Result,
+    backends::{
+        executor::WORD,
+        kernel_cache::{self, KernelCache},
+    },
+    base::{
+        error::{Result, error},
+        host,
+        seam::seam,
+    },
     ir::Buffer,
     plan::gpu::{Binding, Code, Launch, Variant},
 };
+
+/// The most kernels that a software driver keeps, at about 3 MiB each.
+const SOFTWARE_KERNELS: usize = 256;
+
+/// The address space that a software driver needs to compile a kernel. LLVM crashes if it cannot allocate.
+const COMPILER_MEMORY: usize = 128 << 20;
 
 /// The words of one `Launch` of `launch.wgsl`.
 pub(super) type Uniform = [u32; 256];
@@ -43,9 +56,18 @@ pub(super) struct Dispatch {
     pub groups: u32,
 }
 
+impl Dispatch {
+    pub(super) fn encode(&self, pass: &mut wgpu::ComputePass<'_>) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.group, &[]);
+        pass.dispatch_workgroups(self.groups, 1, 1);
+    }
+}
+
 pub(super) struct Dispatcher {
     device: wgpu::Device,
-    pipelines: HashMap<Code, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
+    is_software: bool,
+    pub pipelines: KernelCache<(wgpu::ComputePipeline, wgpu::BindGroupLayout)>,
     trust: Trust,
     moves_u64: bool,
     /// Dummy buffers to bind for empty windows. There is one per binding, since a buffer cannot be both writable and
@@ -54,12 +76,13 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub(super) fn new(device: &wgpu::Device, gpu_shaped: bool) -> Self {
+    pub(super) fn new(device: &wgpu::Device, is_software: bool) -> Self {
         Self {
             device: device.clone(),
-            pipelines: HashMap::new(),
+            is_software,
+            pipelines: KernelCache::new(if is_software { SOFTWARE_KERNELS } else { kernel_cache::ON_A_GPU }),
             trust: Trust::NONE,
-            moves_u64: !gpu_shaped && device.features().contains(wgpu::Features::SHADER_INT64),
+            moves_u64: is_software && device.features().contains(wgpu::Features::SHADER_INT64),
             placeholders: std::array::from_fn(|_| create_buffer(device, 16, wgpu::BufferUsages::STORAGE)),
         }
     }
@@ -75,8 +98,11 @@ impl Dispatcher {
 
     /// Compiles `code` unless it is cached, and returns whether it had to.
     pub(super) fn compile(&mut self, code: &Code, faults: &Faults) -> Result<bool> {
-        if self.pipelines.contains_key(code) {
+        if self.pipelines.touch(code) {
             return Ok(false);
+        }
+        if self.is_software && host::check_room(COMPILER_MEMORY).is_err() {
+            return Err(error!(OutOfMemory, "the host has too little memory left to compile a kernel"));
         }
         log::debug!("compiling {code:?}");
         let pipeline = match code {
@@ -91,12 +117,13 @@ impl Dispatcher {
             }
         };
         let layout = faults.catch(|| Ok(pipeline.get_bind_group_layout(0)))?;
-        self.pipelines.insert(code.clone(), (pipeline, layout));
+        self.pipelines.insert(code, (pipeline, layout));
         Ok(true)
     }
 
     fn pipeline(&self, name: &str, source: &str, custom: Option<&Variant>) -> wgpu::ComputePipeline {
         let source = Code::traced(source.into());
+        seam!(compiler(&source, || self.device.destroy()));
         let descriptor =
             wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
         // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
@@ -153,7 +180,7 @@ impl Dispatcher {
         });
         let resources = (0..).zip([uniform].into_iter().chain(windows));
         let entries: Vec<_> = resources.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
-        let (pipeline, layout) = &self.pipelines[&launch.code];
+        let (pipeline, layout) = self.pipelines.get(&launch.code);
         let group =
             self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
         Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups }

@@ -1,15 +1,16 @@
-//! Turns wgpu's errors, which panic by default, into ours.
+//! Turns wgpu's errors, which panic by default, into ours. Every call of wgpu that can fail or block goes through here.
 
 use std::sync::{Arc, OnceLock};
 
-use crate::base::error::{Error, Result, bail};
+use super::gate::{Gate, Owned};
+use crate::base::error::{Error, Result, bail, error};
 
 /// Catches one device's errors, and tracks whether it is lost.
 #[derive(Clone)]
 pub(super) struct Faults {
     device: wgpu::Device,
-    /// Why the device was lost, once it is. Submitting and polling still succeed on a lost device, so nothing else
-    /// shows it.
+    gate: Arc<Gate>,
+    /// Why the device was lost, once it is. Submitting still succeeds on a lost device, so nothing else shows it.
     lost: Arc<OnceLock<String>>,
 }
 
@@ -19,34 +20,79 @@ impl Faults {
         let (on_loss, on_error) = (Arc::clone(&lost), Arc::clone(&lost));
         device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?}: {message}"))));
         device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
-        Self { device: device.clone(), lost }
+        Self { device: device.clone(), gate: Arc::new(Gate::new()), lost }
     }
 
-    /// Runs `calls`, and fails if any of them did.
+    /// Wraps a wgpu object that will leave the backend, so that any thread may drop it.
+    pub(super) fn own<T: Send>(&self, object: T) -> Owned<T> {
+        Owned::new(object, &self.gate)
+    }
+
+    /// Runs `calls`, and fails if any of them did. It must not be nested.
     pub(super) fn catch<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.check_alive()?;
-        let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
-        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
-        let result = calls();
-        // Every scope must be popped. Running out of memory comes first, since it causes the others.
-        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        self.check_alive()?;
-        match errors.first() {
-            None => result,
-            Some(wgpu::Error::OutOfMemory { .. }) => bail!(OutOfMemory, "the wgpu device is out of memory"),
-            Some(error) => bail!(Driver, "wgpu: {error}"),
-        }
+        self.gate.pass(|| {
+            self.check_alive()?;
+            let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
+            let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+            let result = calls();
+            // Every scope must be popped. Running out of memory comes first, since it causes the others.
+            let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+            self.check_alive()?;
+            match errors.first() {
+                None => result,
+                Some(wgpu::Error::OutOfMemory { .. }) => Err(out_of_memory()),
+                Some(error) => bail!(Driver, "wgpu: {error}"),
+            }
+        })
     }
 
-    /// Makes every later call fail.
-    pub(super) fn give_up(&self, why: &Error) {
-        let _ = self.lost.set(format!("queued work could not be submitted: {}", why.message()));
+    /// As [`catch`](Self::catch), for calls that make the driver allocate. OpenGL reports a failed allocation only when
+    /// asked, wgpu never asks, and the buffer then reads as zeros.
+    pub(super) fn catch_allocating<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
+        self.catch(|| Some(calls()).filter(|_| !gl_ran_out_of_memory(&self.device)).ok_or_else(out_of_memory))
+    }
+
+    /// Makes every later call fail, and gives the error that they will get.
+    pub(super) fn give_up(&self, why: impl ToString) -> Error {
+        lost(self.lost.get_or_init(|| why.to_string()))
     }
 
     pub(super) fn check_alive(&self) -> Result<()> {
-        match self.lost.get() {
-            Some(why) => bail!(Driver, "the wgpu device was lost ({why})"),
-            None => Ok(()),
-        }
+        self.lost.get().map_or(Ok(()), |why| Err(lost(why)))
     }
+
+    /// Waits for the submitted work, and refuses all later calls.
+    #[cfg(unix)]
+    pub(super) fn shut_down(&self) {
+        self.gate.pass(|| {
+            if self.lost.set("the process is ending".into()).is_ok() {
+                let _ = self.device.poll(wgpu::PollType::wait_indefinitely());
+            }
+        });
+    }
+}
+
+fn lost(why: &str) -> Error {
+    error!(Driver, "the wgpu device was lost ({why})")
+}
+
+fn out_of_memory() -> Error {
+    error!(OutOfMemory, "the wgpu device is out of memory")
+}
+
+#[cfg(any(windows, target_os = "linux", target_os = "android"))]
+fn gl_ran_out_of_memory(device: &wgpu::Device) -> bool {
+    use glow::HasContext;
+
+    // SAFETY: nothing of the device is destroyed.
+    let Some(device) = (unsafe { device.as_hal::<wgpu::hal::api::Gles>() }) else { return false };
+    let gl = device.context().lock();
+    // SAFETY: the lock has made the context current. Each call clears one of the few kinds of error that are pending.
+    let errors = (0..8).map(|_| unsafe { gl.get_error() }).take_while(|&error| error != glow::NO_ERROR);
+    errors.filter(|&error| error == glow::OUT_OF_MEMORY).count() > 0
+}
+
+#[cfg(not(any(windows, target_os = "linux", target_os = "android")))]
+fn gl_ran_out_of_memory(_: &wgpu::Device) -> bool {
+    false
 }

@@ -1,20 +1,22 @@
-//! A recording on wgpu: dispatches that keep their bind groups and their parameters, and go out in one submission.
+//! A recording on wgpu: dispatches that keep their bind groups and their parameters, and go out in as few submissions
+//! as their load allows.
 
 use std::sync::Arc;
 
 use super::{
-    Wgpu, binding, create_buffer,
+    HEADROOM, Wgpu, binding,
     dispatch::{self, Dispatch, Uniform},
     queue::{Command, Queue},
 };
-use crate::{backends::executor::TRANSFER, base::error::Result, plan::Submission};
+use crate::{base::error::Result, plan::Submission};
 
 const UNIFORM_BYTES: usize = size_of::<Uniform>();
 
 pub(super) struct Graph {
     /// The parameters of each dispatch, one after the other.
     uniforms: wgpu::Buffer,
-    dispatches: Arc<[Dispatch]>,
+    /// The dispatches of each submission, with their load.
+    batches: Vec<(Arc<[Dispatch]>, f64)>,
     /// The index of each step's first dispatch.
     firsts: Vec<usize>,
 }
@@ -24,23 +26,29 @@ impl Graph {
     pub(super) fn new(wgpu: &mut Wgpu, steps: &[Submission<'_>]) -> Result<Self> {
         let count: usize = steps.iter().map(|step| step.plan.launches.len()).sum();
         let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST;
-        let (mut dispatches, mut firsts, mut content) = (Vec::new(), Vec::new(), Vec::new());
-        let uniforms = wgpu.faults.catch(|| {
-            let uniforms = create_buffer(&wgpu.device, count * UNIFORM_BYTES, usage);
+        let uniforms = wgpu.new_buffer(count * UNIFORM_BYTES, usage, HEADROOM)?;
+        let (mut batches, mut firsts, mut content) = (Vec::<(Vec<_>, f64)>::new(), Vec::new(), Vec::new());
+        wgpu.faults.catch(|| {
             for step in steps {
-                firsts.push(dispatches.len());
+                firsts.push(content.len());
                 for launch in &step.plan.launches {
-                    let uniform = binding(&uniforms, dispatches.len() * UNIFORM_BYTES, UNIFORM_BYTES);
-                    dispatches.push(wgpu.dispatcher.bind(launch, step.buffers, uniform));
-                    content.extend(dispatch::uniform(launch, step.numbers));
+                    let uniform = binding(&uniforms, content.len() * UNIFORM_BYTES, UNIFORM_BYTES);
+                    let dispatch = wgpu.dispatcher.bind(launch, step.buffers, uniform);
+                    match batches.last_mut() {
+                        Some((dispatches, load)) if *load + launch.load <= 1.0 => {
+                            dispatches.push(dispatch);
+                            *load += launch.load;
+                        }
+                        _ => batches.push((vec![dispatch], launch.load)),
+                    }
+                    content.push(dispatch::uniform(launch, step.numbers));
                 }
             }
-            Ok(uniforms)
+            Ok(())
         })?;
-        for (at, piece) in bytemuck::cast_slice::<_, u8>(&content).chunks(TRANSFER).enumerate() {
-            wgpu.queue.write(&uniforms, at * TRANSFER, piece)?;
-        }
-        Ok(Self { uniforms, dispatches: dispatches.into(), firsts })
+        wgpu.upload(&uniforms, 0, bytemuck::cast_slice(&content))?;
+        let batches = batches.into_iter().map(|(dispatches, load)| (dispatches.into(), load)).collect();
+        Ok(Self { uniforms, batches, firsts })
     }
 
     pub(super) fn replay(&self, queue: &mut Queue, changed: &[(usize, Submission<'_>)]) -> Result<()> {
@@ -53,7 +61,10 @@ impl Graph {
                 }
             }
         }
-        queue.push(Command::Replay(Arc::clone(&self.dispatches)), 0)?;
+        for (dispatches, load) in &self.batches {
+            queue.take_on(*load)?;
+            queue.push(Command::Replay(Arc::clone(dispatches)), 0)?;
+        }
         queue.submit()
     }
 }

@@ -1,34 +1,47 @@
 //! The wgpu backend, which the runtime calls through [`Driver`] and [`KernelExecutor`]. This file opens a device, and
-//! implements those traits: buffers, transfers and submissions.
+//! implements those traits.
 
 mod adapters;
 mod clock;
 mod custom;
 mod dispatch;
+#[cfg(unix)]
+mod exit;
 mod faults;
+mod gate;
 mod graph;
+mod ledger;
 mod queue;
 mod self_test;
 mod source;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
-use std::{num::NonZero, ops::Range, sync::mpsc, time::Duration};
+use std::{num::NonZero, ops::Range, time::Duration};
 
 pub(super) use self::adapters::list;
 use self::{
     dispatch::Dispatcher,
     faults::Faults,
+    gate::Owned,
     queue::{Command, Queue, Stamps},
+    transfer::ReadBack,
 };
 use crate::{
-    backends::executor::{Driver, Fence, Graph, KernelExecutor, Properties, Sink, TRANSFER, TimestampQuery, WORD},
-    base::error::{Result, bail, error},
+    backends::{
+        Arithmetic,
+        executor::{Driver, Fence, Graph, KernelExecutor, Properties, Sink, TRANSFER, TimestampQuery, WORD},
+    },
+    base::{
+        error::{Result, bail, error},
+        host,
+    },
     ir::{Buffer, split::Cost},
     observe::call::{self, Span},
     plan::{
         Submission,
-        gpu::{Launch, Limits},
+        gpu::{Capacity, Launch, Limits},
     },
 };
 
@@ -39,55 +52,47 @@ const BUDGET: Cost = Cost { steps: 128, divisions: 6, inlined_steps: 2000 };
 /// its compiler crashes on four f64 `pow`s.
 const EMULATED_BUDGET: Cost = Cost { steps: 48, divisions: 4, inlined_steps: 1000 };
 
+/// The address space that a software driver keeps free beside a new tensor. LLVM crashes if it cannot allocate, and a
+/// submission that fails loses the device.
+const HEADROOM: usize = 256 << 20;
+
+const STORAGE: wgpu::BufferUsages =
+    wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
+
 pub(crate) struct Wgpu {
+    adapter: &'static wgpu::Adapter,
+    kind: wgpu::DeviceType,
     device: wgpu::Device,
     queue: Queue,
     faults: Faults,
     dispatcher: Dispatcher,
-    /// The staging buffer for reads, which is kept for the next one.
-    staging: Option<wgpu::Buffer>,
+    read_back: ReadBack,
     last_queries: Option<clock::Queries>,
     limits: Limits,
 }
 
 pub(crate) fn open(index: usize) -> Result<Wgpu> {
-    let adapter = &adapters::ADAPTERS[index];
-    // f64 bitcasts only to u64, so it needs both, and naga translates that for Vulkan alone.
-    let mut f64_features = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64;
-    if !adapter.features().contains(f64_features) || adapter.get_info().backend != wgpu::Backend::Vulkan {
-        f64_features = wgpu::Features::empty();
-    }
-    let descriptor = wgpu::DeviceDescriptor {
-        label: Some("lockstride"),
-        required_features: f64_features | (adapter.features() & wgpu::Features::TIMESTAMP_QUERY),
-        required_limits: adapter.limits(),
-        ..Default::default()
-    };
-    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
-        .map_err(|why| error!(Unavailable, "wgpu cannot open {}: {why}", adapter.get_info().name))?;
-
-    let enabled = device.limits();
-    let limits = Limits {
-        // Shaders address a window with 32 bits.
-        window_bytes: enabled.max_storage_buffer_binding_size.min(u32::MAX.into()) as usize & !15,
-        window_alignment: enabled.min_storage_buffer_offset_alignment.max(16) as usize,
-        groups: enabled.max_compute_workgroups_per_dimension,
-        gpu_shaped: adapter.get_info().device_type != wgpu::DeviceType::Cpu,
-        budget: BUDGET,
-    };
-    let faults = Faults::watch(&device);
-    let (queue, dispatcher) =
-        faults.catch(|| Ok((Queue::new(&device, queue, &faults), Dispatcher::new(&device, limits.gpu_shaped))))?;
-    let mut wgpu = Wgpu { device, queue, faults, dispatcher, staging: None, last_queries: None, limits };
+    let mut wgpu = Wgpu::new(adapters::checked(index)?)?;
     self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
-    if wgpu.properties().arithmetic != Properties::NATIVE.arithmetic {
+    let [f32, f64] = wgpu.properties().arithmetic;
+    if [f32, f64] != [Arithmetic::Native; 2] {
         wgpu.limits.budget = EMULATED_BUDGET;
     }
+    let steps = |level, in_integers| match level {
+        Arithmetic::Native => 1,
+        Arithmetic::Guarded => 4,
+        Arithmetic::Integer => in_integers,
+    };
+    wgpu.limits.capacity = wgpu.limits.capacity.emulating([steps(f32, 32), steps(f64, 64)]);
+    #[cfg(unix)]
+    exit::watch(&wgpu.faults);
     Ok(wgpu)
 }
 
 fn create_buffer(device: &wgpu::Device, bytes: usize, usage: wgpu::BufferUsages) -> wgpu::Buffer {
-    device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
+    // A `wgpu::Device` lists its buffers, and goes through that list whenever one is dropped. A new handle has its own.
+    let handle = device.as_core().map_or_else(|| device.clone(), wgpu::Device::from_core);
+    handle.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
 }
 
 fn binding(buffer: &wgpu::Buffer, offset: usize, bytes: usize) -> wgpu::BindingResource<'_> {
@@ -100,81 +105,104 @@ fn binding(buffer: &wgpu::Buffer, offset: usize, bytes: usize) -> wgpu::BindingR
 
 /// The underlying wgpu buffer, and the position in it of this buffer's byte `offset`.
 fn raw(buffer: &Buffer, offset: usize) -> (&wgpu::Buffer, usize) {
-    let (raw, start) = buffer.handle().expect("an empty buffer is never touched");
+    let (raw, start) = buffer.handle::<Owned<wgpu::Buffer>>().expect("an empty buffer is never touched");
     (raw, start + offset)
 }
 
 impl Wgpu {
-    fn compile_all(&mut self, submission: Submission<'_>) -> Result<()> {
-        submission
-            .plan
-            .launches
-            .iter()
-            .try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))
+    /// Opens a device whose arithmetic is yet to be tested.
+    fn new(adapter: &'static wgpu::Adapter) -> Result<Self> {
+        let wgpu::AdapterInfo { name, device_type: kind, backend, .. } = adapter.get_info();
+        let is_software = kind == wgpu::DeviceType::Cpu;
+        // f64 bitcasts only to u64, so it needs both, and naga translates that for Vulkan alone.
+        let mut f64_features = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64;
+        if !adapter.features().contains(f64_features) || backend != wgpu::Backend::Vulkan {
+            f64_features = wgpu::Features::empty();
+        }
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("lockstride"),
+            required_features: f64_features | (adapter.features() & wgpu::Features::TIMESTAMP_QUERY),
+            required_limits: adapter.limits(),
+            // wgpu's larger blocks would not fit in the headroom.
+            memory_hints: if is_software { wgpu::MemoryHints::MemoryUsage } else { Default::default() },
+            ..Default::default()
+        };
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
+            .map_err(|why| error!(Unavailable, "wgpu cannot open {name}: {why}"))?;
+
+        let enabled = device.limits();
+        let limits = Limits {
+            // Shaders address a window with 32 bits.
+            window_bytes: enabled.max_storage_buffer_binding_size.min(u32::MAX.into()) as usize & !15,
+            window_alignment: enabled.min_storage_buffer_offset_alignment.max(16) as usize,
+            groups: enabled.max_compute_workgroups_per_dimension,
+            capacity: match kind {
+                wgpu::DeviceType::DiscreteGpu => Capacity::DISCRETE,
+                wgpu::DeviceType::Cpu => Capacity::SOFTWARE,
+                _ => Capacity::INTEGRATED,
+            },
+            gpu_shaped: !is_software,
+            budget: BUDGET,
+        };
+        let faults = Faults::watch(&device);
+        let (queue, dispatcher, read_back) = faults.catch_allocating(|| {
+            (Queue::new(&device, queue, &faults), Dispatcher::new(&device, is_software), ReadBack::new(&device))
+        })?;
+        Ok(Self { adapter, kind, device, queue, faults, dispatcher, read_back, last_queries: None, limits })
+    }
+
+    /// Creates a buffer. On a software driver, it must leave `headroom` bytes of the host's address space free.
+    fn new_buffer(&self, bytes: usize, usage: wgpu::BufferUsages, headroom: usize) -> Result<wgpu::Buffer> {
+        let created = match self.kind == wgpu::DeviceType::Cpu && host::check_room(bytes + headroom).is_err() {
+            true => Err(error!(OutOfMemory, "the host, whose memory this wgpu device uses, is out of memory")),
+            false => self.faults.catch_allocating(|| create_buffer(&self.device, bytes, usage)),
+        };
+        created.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))
+    }
+
+    /// Compiles the kernels of `steps`, which then stay cached until the next call.
+    fn compile_all(&mut self, steps: &[Submission<'_>]) -> Result<()> {
+        self.dispatcher.pipelines.trim();
+        let mut launches = steps.iter().flat_map(|step| &step.plan.launches);
+        launches.try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))
     }
 
     /// Queues a launch of a compiled kernel.
     fn dispatch(&mut self, submission: Submission<'_>, launch: &Launch, stamps: Stamps) -> Result<()> {
+        self.queue.take_on(launch.load)?;
         let uniform = self.queue.uniform(bytemuck::cast_slice(&dispatch::uniform(launch, submission.numbers)))?;
         let dispatch = self.faults.catch(|| Ok(self.dispatcher.bind(launch, submission.buffers, uniform)))?;
         let bytes = launch.bindings.iter().map(|binding| binding.bytes.len()).sum();
         self.queue.push(Command::Dispatch { dispatch, stamps }, bytes)
-    }
-
-    /// Reads at most [`TRANSFER`] bytes into the staging buffer, and passes the mapped bytes to `sink`.
-    fn lend(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
-        let skip = bytes.start % WORD;
-        let len = (skip + bytes.len()).next_multiple_of(WORD);
-        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
-        let staging = match self.staging.take().filter(|staging| staging.size() >= len as u64) {
-            Some(staging) => staging,
-            None => self
-                .faults
-                .catch(|| Ok(create_buffer(&self.device, bytes.len().next_power_of_two() + 2 * WORD, usage)))?,
-        };
-        let (from, start) = raw(buffer, bytes.start - skip);
-        self.queue.push(Command::Copy { from: (from.clone(), start), to: (staging.clone(), 0), bytes: len }, 0)?;
-        let (sender, mapped) = mpsc::channel();
-        self.queue
-            .finish(|| staging.map_async(wgpu::MapMode::Read, ..len as u64, move |result| drop(sender.send(result))))?;
-        let view = self.faults.catch(|| {
-            let view =
-                mapped.recv().ok().and_then(Result::ok).and_then(|()| staging.get_mapped_range(..len as u64).ok());
-            view.ok_or_else(|| error!(Driver, "wgpu could not map a buffer for reading"))
-        })?;
-        let taken = sink(&view[skip..][..bytes.len()]);
-        drop(view);
-        staging.unmap();
-        self.staging = Some(staging);
-        taken
     }
 }
 
 impl Driver for Wgpu {
     fn properties(&self) -> Properties {
         let trust = self.dispatcher.trust();
-        Properties { arithmetic: [trust.f32, trust.f64], ..Properties::NATIVE }
+        Properties {
+            arithmetic: [trust.f32, trust.f64],
+            // OpenGL calls a GPU that it does not know `Other`, and that may be an integrated one.
+            shares_host_memory: self.kind != wgpu::DeviceType::DiscreteGpu,
+            largest_buffer: usize::try_from(self.device.limits().max_buffer_size).unwrap_or(usize::MAX) / WORD * WORD,
+            is_stand_in: false,
+        }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        let (padded, limit) = (bytes.next_multiple_of(WORD), self.device.limits().max_buffer_size);
-        if padded as u64 > limit {
+        let limit = self.properties().largest_buffer;
+        if bytes > limit {
             bail!(Limit, "a buffer of {bytes} bytes passes this device's limit of {limit} bytes");
         }
-        let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
-        let buffer = self.faults.catch(|| Ok(create_buffer(&self.device, padded, usage)));
-        Ok(Buffer::new(bytes, buffer.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))?))
+        Ok(Buffer::new(bytes, self.faults.own(self.new_buffer(bytes.next_multiple_of(WORD), STORAGE, HEADROOM)?)))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         let (words, rest) = data.as_chunks::<WORD>();
         let last: Vec<_> = rest.iter().copied().chain([0; WORD]).take(rest.len().next_multiple_of(WORD)).collect();
-        let (buffer, mut offset) = raw(buffer, offset);
-        for piece in words.as_flattened().chunks(TRANSFER).chain(last.chunks(WORD)) {
-            self.queue.write(buffer, offset, piece)?;
-            offset += piece.len();
-        }
-        Ok(())
+        let (buffer, offset) = raw(buffer, offset);
+        self.upload(buffer, offset, words.as_flattened())?;
+        self.upload(buffer, offset + size_of_val(words), &last)
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
@@ -185,8 +213,9 @@ impl Driver for Wgpu {
     }
 
     fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
-        bytes.clone().step_by(TRANSFER).try_for_each(|start| {
-            self.lend(buffer, start..bytes.end.min(start + TRANSFER), |piece| sink(start - bytes.start, piece))
+        let (buffer, first) = raw(buffer, bytes.start);
+        (0..bytes.len()).step_by(TRANSFER).try_for_each(|done| {
+            self.lend(buffer, first + done..first + bytes.len().min(done + TRANSFER), |piece| sink(done, piece))
         })
     }
 
@@ -197,7 +226,7 @@ impl Driver for Wgpu {
     }
 
     fn wait(&mut self) -> Result<()> {
-        self.queue.finish(|| ())
+        self.settle()
     }
 }
 
@@ -207,12 +236,13 @@ impl KernelExecutor for Wgpu {
     }
 
     fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
-        self.compile_all(submission)?;
+        self.compile_all(&[submission])?;
         submission.plan.launches.iter().try_for_each(|launch| self.dispatch(submission, launch, None))
     }
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
         let launch = &submission.plan.launches[launch];
+        self.dispatcher.pipelines.trim();
         let is_new = self.dispatcher.compile(&launch.code, &self.faults)?;
         if is_new {
             // Some drivers compile only at the first dispatch, even of no workgroups.
@@ -224,15 +254,22 @@ impl KernelExecutor for Wgpu {
         Ok(is_new)
     }
 
+    fn unload_kernels(&mut self) -> Result<()> {
+        self.settle()?;
+        self.dispatcher.pipelines.clear();
+        self.read_back.large = None;
+        Ok(())
+    }
+
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
         let Some(queries) = self.queries()? else { return self.submit(submission).map(|()| None) };
-        self.compile_all(submission)?;
+        self.compile_all(&[submission])?;
         let launches = &submission.plan.launches;
         for (at, launch) in launches.iter().enumerate() {
             let ends = [at == 0, at + 1 == launches.len()];
             self.dispatch(submission, launch, ends.contains(&true).then(|| (queries.clone(), ends)))?;
         }
-        Ok(Some(Box::new(queries)))
+        Ok(Some(Box::new(self.faults.own(queries))))
     }
 
     fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
@@ -248,11 +285,12 @@ impl KernelExecutor for Wgpu {
     }
 
     fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
-        steps.iter().try_for_each(|&step| self.compile_all(step))?;
-        Ok(Box::new(graph::Graph::new(self, steps)?))
+        self.compile_all(steps)?;
+        let graph = graph::Graph::new(self, steps)?;
+        Ok(Box::new(self.faults.own(graph)))
     }
 
     fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()> {
-        graph.downcast_ref::<graph::Graph>().expect("this executor made it").replay(&mut self.queue, changed)
+        graph.downcast_ref::<Owned<graph::Graph>>().expect("this executor made it").replay(&mut self.queue, changed)
     }
 }

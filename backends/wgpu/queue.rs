@@ -2,23 +2,36 @@
 
 use std::{
     collections::VecDeque,
+    panic::{self, AssertUnwindSafe},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::{Duration, Instant},
 };
 
-use super::{binding, clock::Queries, create_buffer, dispatch::Dispatch, faults::Faults};
+use super::{
+    binding,
+    clock::Queries,
+    create_buffer,
+    dispatch::Dispatch,
+    faults::Faults,
+    ledger::{LEDGER_BYTES, Ledger},
+};
 use crate::{
-    base::error::{Result, bail},
+    base::{
+        error::{Error, Result},
+        seam::seam,
+    },
     observe::call::{self, Span},
 };
 
-/// The size of the arena, the buffer that holds one submission's parameters and small uploads. It fits 128 launches.
-const ARENA: usize = 128 << 10;
+/// The size of the arena, the buffer that holds one submission's serial number, parameters and small uploads. It fits 128
+/// launches.
+const ARENA: usize = ALIGNMENT + (128 << 10);
 
 /// The largest upload that goes through the arena.
-const SMALL: usize = ARENA / 4;
+pub(super) const SMALL: usize = 32 << 10;
 
 /// The alignment of data in the arena. No device needs more for a uniform binding.
 const ALIGNMENT: usize = 256;
@@ -30,6 +43,9 @@ const WORTH_STARTING: usize = 8 << 20;
 /// A caller that never reads is made to wait once this many submissions are under way.
 pub(super) const MAX_SUBMITTED: usize = 8;
 
+/// A long wait is made of waits of this length, since OpenGL ends each one after 2.15 seconds.
+const ONE_WAIT: Duration = Duration::from_secs(1);
+
 /// The timestamps of a dispatch, if it has any: whether it writes the first before it, and the second after it.
 pub(super) type Stamps = Option<(Queries, [bool; 2])>;
 
@@ -40,10 +56,22 @@ pub(super) struct Fence {
 }
 
 pub(super) enum Command {
-    Dispatch { dispatch: Dispatch, stamps: Stamps },
+    Dispatch {
+        dispatch: Dispatch,
+        stamps: Stamps,
+    },
     Replay(Arc<[Dispatch]>),
-    Copy { from: (wgpu::Buffer, usize), to: (wgpu::Buffer, usize), bytes: usize },
-    Resolve { queries: Queries, to: (wgpu::Buffer, usize) },
+    Copy {
+        from: (wgpu::Buffer, usize),
+        to: (wgpu::Buffer, usize),
+        bytes: usize,
+    },
+    Resolve {
+        queries: Queries,
+        to: (wgpu::Buffer, usize),
+    },
+    /// Copies the ledger to the start of a buffer. It is the last command of its submission.
+    Prove(wgpu::Buffer),
 }
 
 pub(super) struct Queue {
@@ -53,10 +81,12 @@ pub(super) struct Queue {
     /// The buffer for parameters and small uploads. Writes to it are ordered with submissions, so each submission can
     /// reuse it.
     arena: wgpu::Buffer,
-    /// The next submission: the arena's content, the commands, and the bytes that they work on.
+    pub ledger: Ledger,
+    /// The next submission: the arena's content, the commands, the bytes that they work on, and their estimated load.
     content: Vec<u8>,
     commands: Vec<Command>,
     work: usize,
+    load: f64,
     pub submitted: VecDeque<wgpu::SubmissionIndex>,
     pub submissions: u64,
 }
@@ -64,14 +94,17 @@ pub(super) struct Queue {
 impl Queue {
     pub(super) fn new(device: &wgpu::Device, queue: wgpu::Queue, faults: &Faults) -> Self {
         let usage = wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+        let arena = create_buffer(device, ARENA, usage);
         Self {
             device: device.clone(),
             queue,
             faults: faults.clone(),
-            arena: create_buffer(device, ARENA, usage),
-            content: Vec::new(),
+            ledger: Ledger::new(device, &arena),
+            arena,
+            content: vec![0; ALIGNMENT],
             commands: Vec::new(),
             work: 0,
+            load: 0.0,
             submitted: VecDeque::new(),
             submissions: 0,
         }
@@ -93,6 +126,16 @@ impl Queue {
         Ok(at)
     }
 
+    /// Accounts for the [load](crate::plan::gpu::Launch::load) of the next command, which starts a new submission if it
+    /// would overload this one.
+    pub(super) fn take_on(&mut self, load: f64) -> Result<()> {
+        if self.load + load > 1.0 {
+            self.submit()?;
+        }
+        self.load += load;
+        Ok(())
+    }
+
     /// A uniform binding with `data`, for the next command.
     pub(super) fn uniform(&mut self, data: &[u8]) -> Result<wgpu::BindingResource<'_>> {
         let at = self.place(data)?;
@@ -105,37 +148,38 @@ impl Queue {
         if self.work >= WORTH_STARTING { self.submit() } else { Ok(()) }
     }
 
-    /// Writes whole words, after all that has been pushed.
+    /// Writes whole words, at most [`SMALL`] bytes of them, after all that has been pushed.
     pub(super) fn write(&mut self, buffer: &wgpu::Buffer, offset: usize, data: &[u8]) -> Result<()> {
-        if data.len() <= SMALL {
-            let from = (self.arena.clone(), self.place(data)?);
-            return self.push(Command::Copy { from, to: (buffer.clone(), offset), bytes: data.len() }, data.len());
-        }
-        // wgpu's own write runs before every command of the next submission, so submit the pending commands first.
-        self.submit()?;
-        self.faults.catch(|| {
-            self.queue.write_buffer(buffer, offset as u64, data);
-            Ok(())
-        })?;
-        self.work = data.len();
-        self.submit()
+        let from = (self.arena.clone(), self.place(data)?);
+        self.push(Command::Copy { from, to: (buffer.clone(), offset), bytes: data.len() }, data.len())
+    }
+
+    /// Whether all work so far is known to have run.
+    pub(super) fn is_proven(&self) -> bool {
+        self.commands.is_empty() && self.ledger.is_proven()
     }
 
     pub(super) fn submit(&mut self) -> Result<()> {
-        if self.commands.is_empty() && self.work == 0 {
-            self.content.clear();
+        if self.commands.is_empty() {
+            self.content.truncate(ALIGNMENT);
             return Ok(());
         }
-        let submission = self.faults.catch(|| {
+        self.content[..4].copy_from_slice(&self.ledger.next_serial());
+        let submission = self.faults.catch_allocating(|| {
             self.queue.write_buffer(&self.arena, 0, &self.content);
-            Ok(self.queue.submit([self.encode()]))
+            #[cfg_attr(not(test), allow(unused_mut))]
+            let mut commands = Some(encode(&self.device, &self.commands, &mut self.ledger));
+            seam!(submission(&mut commands));
+            self.queue.submit(commands)
         });
-        self.content.clear();
+        self.content.truncate(ALIGNMENT);
         self.commands.clear();
-        self.work = 0;
+        (self.work, self.load) = (0, 0.0);
         // A failure here ends the device: the calls that queued this work have returned, and their results must never
         // be read.
-        self.submitted.extend(submission.inspect_err(|why| self.faults.give_up(why))?);
+        let give_up =
+            |why: Error| self.faults.give_up(format_args!("queued work could not be submitted: {}", why.message()));
+        self.submitted.extend(submission.map_err(give_up)?);
         self.submissions += 1;
         if self.submitted.len() > MAX_SUBMITTED {
             let oldest = self.submitted.pop_front();
@@ -145,54 +189,8 @@ impl Queue {
         Ok(())
     }
 
-    fn encode(&self) -> wgpu::CommandBuffer {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        let mut pass = None;
-        for command in &self.commands {
-            match command {
-                Command::Replay(dispatches) => {
-                    let open =
-                        pass.get_or_insert_with(|| encoder.begin_compute_pass(&Default::default()).forget_lifetime());
-                    dispatches.iter().for_each(|dispatch| encode(dispatch, open));
-                }
-                Command::Dispatch { dispatch, stamps } => {
-                    let timestamp_writes = stamps.as_ref().map(|(Queries { set, first }, [starts, ends])| {
-                        wgpu::ComputePassTimestampWrites {
-                            query_set: set,
-                            beginning_of_pass_write_index: starts.then_some(*first),
-                            end_of_pass_write_index: ends.then_some(first + 1),
-                        }
-                    });
-                    // A timed dispatch has a pass to itself.
-                    let mut open = pass.take().filter(|_| stamps.is_none()).unwrap_or_else(|| {
-                        encoder
-                            .begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes })
-                            .forget_lifetime()
-                    });
-                    encode(dispatch, &mut open);
-                    pass = Some(open).filter(|_| stamps.is_none());
-                }
-                Command::Resolve { queries: Queries { set, first }, to } => {
-                    pass = None;
-                    encoder.resolve_query_set(set, *first..first + 2, &to.0, to.1 as u64);
-                }
-                Command::Copy { from, to, bytes } => {
-                    pass = None;
-                    encoder.copy_buffer_to_buffer(&from.0, from.1 as u64, &to.0, to.1 as u64, *bytes as u64);
-                }
-            }
-        }
-        drop(pass);
-        encoder.finish()
-    }
-
-    /// Submits what has been pushed, calls `then`, and waits for everything.
-    pub(super) fn finish(&mut self, then: impl FnOnce()) -> Result<()> {
-        self.submit()?;
-        self.faults.catch(|| {
-            then();
-            Ok(())
-        })?;
+    /// Waits for everything that has been submitted.
+    pub(super) fn finish(&mut self) -> Result<()> {
         self.submitted.clear();
         self.wait_for(None)
     }
@@ -214,23 +212,89 @@ impl Queue {
             mark.last.iter().try_for_each(|last| self.wait_for(Some(last.clone())))?;
             return self.faults.check_alive().map(|()| true);
         }
-        self.poll(wgpu::PollType::Poll).map(|()| mark.is_passed.load(Ordering::Acquire))
+        self.poll(wgpu::PollType::Poll).map(|_| mark.is_passed.load(Ordering::Acquire))
     }
 
-    fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        self.poll(wgpu::PollType::Wait { submission_index, timeout: None })
+    /// Waits for as long as the work takes. Work that hangs is for the driver's watchdog to end.
+    fn wait_for(&self, index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        loop {
+            let start = Instant::now();
+            if self.poll(wgpu::PollType::Wait { submission_index: index.clone(), timeout: Some(ONE_WAIT) })? {
+                return Ok(());
+            }
+            // wgpu reports OpenGL's failed waits as timeouts too.
+            if start.elapsed() < ONE_WAIT / 10 {
+                return Err(self.faults.give_up("waiting for it failed"));
+            }
+        }
     }
 
-    fn poll(&self, how: wgpu::PollType) -> Result<()> {
-        self.faults.catch(|| match self.device.poll(how) {
-            Ok(_) => Ok(()),
-            Err(why) => bail!(Driver, "waiting for the wgpu device failed: {why}"),
+    /// Runs the callbacks that are due, perhaps after a wait. Returns false if that timed out.
+    pub(super) fn poll(&self, how: wgpu::PollType) -> Result<bool> {
+        // wgpu panics if the driver reports a lost device here.
+        self.faults.catch(|| match panic::catch_unwind(AssertUnwindSafe(|| self.device.poll(how))) {
+            Ok(Ok(_)) => Ok(true),
+            Ok(Err(wgpu::PollError::Timeout)) => Ok(false),
+            Ok(Err(why)) => Err(self.faults.give_up(why)),
+            Err(_) => Err(self.faults.give_up("waiting for it failed")),
         })
     }
 }
 
-fn encode(Dispatch { pipeline, group, groups }: &Dispatch, pass: &mut wgpu::ComputePass<'_>) {
-    pass.set_pipeline(pipeline);
-    pass.set_bind_group(0, group, &[]);
-    pass.dispatch_workgroups(*groups, 1, 1);
+/// Encodes a submission as compute passes and runs of copies, each of which ends with its entry in the ledger.
+fn encode(device: &wgpu::Device, commands: &[Command], ledger: &mut Ledger) -> wgpu::CommandBuffer {
+    let mut encoder = device.create_command_encoder(&Default::default());
+    let is_copy =
+        |command: &Command| matches!(command, Command::Copy { .. } | Command::Resolve { .. } | Command::Prove(_));
+    let is_timed = |command: &Command| matches!(command, Command::Dispatch { stamps: Some(_), .. });
+    // A timed dispatch has a pass to itself.
+    for run in commands.chunk_by(|a, b| is_copy(a) == is_copy(b) && !is_timed(a) && !is_timed(b)) {
+        match run {
+            [Command::Dispatch { dispatch, stamps: Some((Queries { set, first }, [starts, ends])) }] => {
+                let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+                    query_set: set,
+                    beginning_of_pass_write_index: starts.then_some(*first),
+                    end_of_pass_write_index: ends.then_some(first + 1),
+                });
+                dispatch.encode(
+                    &mut encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes }),
+                );
+                // The entry has its own pass, so that it is not timed.
+                ledger.tick(encoder.begin_compute_pass(&Default::default()));
+            }
+            [first, ..] if is_copy(first) => encode_copies(&mut encoder, run, ledger),
+            _ => {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                for command in run {
+                    match command {
+                        Command::Dispatch { dispatch, .. } => dispatch.encode(&mut pass),
+                        Command::Replay(dispatches) => {
+                            dispatches.iter().for_each(|dispatch| dispatch.encode(&mut pass))
+                        }
+                        _ => unreachable!("this run has no copies"),
+                    }
+                }
+                ledger.tick(pass);
+            }
+        }
+    }
+    encoder.finish()
+}
+
+fn encode_copies(encoder: &mut wgpu::CommandEncoder, run: &[Command], ledger: &mut Ledger) {
+    for command in run {
+        match command {
+            Command::Resolve { queries: Queries { set, first }, to } => {
+                encoder.resolve_query_set(set, *first..first + 2, &to.0, to.1 as u64);
+            }
+            Command::Copy { from, to, bytes } => {
+                encoder.copy_buffer_to_buffer(&from.0, from.1 as u64, &to.0, to.1 as u64, *bytes as u64);
+            }
+            _ => {}
+        }
+    }
+    ledger.stamp(encoder);
+    if let Some(Command::Prove(to)) = run.last() {
+        encoder.copy_buffer_to_buffer(&ledger.buffer, 0, to, 0, LEDGER_BYTES as u64);
+    }
 }

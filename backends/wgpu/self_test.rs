@@ -10,16 +10,15 @@ use super::{Wgpu, source::Trust};
 use crate::{
     backends::{
         Arithmetic,
-        executor::{Driver, KernelExecutor},
+        executor::{Driver, submit_map},
     },
     base::{
         dtype::DType,
-        error::{Result, bail},
+        error::{ErrorKind, Result, bail},
         layout::Layout,
         numerics::{Number, random_below},
     },
     ir::{Buffer, Builder, Elementwise, Func, Function, Op, Primitive, Source, View},
-    plan::{Submission, gpu::plan},
 };
 
 const LEVELS: [Arithmetic; 3] = [Arithmetic::Native, Arithmetic::Guarded, Arithmetic::Integer];
@@ -44,13 +43,6 @@ pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
     let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
     wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64] });
     Ok(())
-}
-
-/// Plans and queues a map. The runtime cannot do it, because this executor has no `Device` yet.
-pub(super) fn submit_map(wgpu: &mut Wgpu, op: &Op<'_>) -> Result<()> {
-    let parts = op.parts();
-    let plan = &plan(op, &parts, &wgpu.limits)?.expect("a map has no lists");
-    wgpu.submit(Submission { plan, buffers: &parts.buffers, numbers: &parts.numbers() })
 }
 
 /// Columns of inputs to [`function`], and what it must give.
@@ -147,34 +139,42 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
         wrong.inspect(|&(row, _)| log::info!("{level} {} is wrong here: {}", T::DTYPE, self.describe(row))).is_none()
     }
 
-    /// Finds the highest level up to `most` that gets every bit right, and whether the device's `fma` is also right at
-    /// it.
-    fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
+    /// Runs the probe at one level of trust, and gives the bytes of its results.
+    fn run(&self, wgpu: &mut Wgpu, level: Arithmetic) -> Result<Vec<u8>> {
         let mut upload = |bytes: &[u8]| -> Result<Buffer> {
             let buffer = wgpu.allocate(bytes.len())?;
             wgpu.write(&buffer, 0, bytes).map(|()| buffer)
         };
         let kinds = upload(bytemuck::cast_slice(&self.kinds))?;
         let operands = self.operands.iter().map(|column| upload(T::bytes(column))).collect::<Result<Vec<_>>>()?;
-        let (layout, expected) = (Layout::of(&[self.expected.len()])?, T::bytes(&self.expected));
+        let (layout, mut found) = (Layout::of(&[self.expected.len()])?, vec![0; size_of_val(&self.expected[..])]);
         let views = operands.iter().map(|buffer| View::new(buffer, &layout, T::DTYPE));
         let sources: Vec<_> =
             [View::new(&kinds, &layout, DType::I32)].into_iter().chain(views).map(Source::View).collect();
 
+        wgpu.dispatcher.set_trust(Trust { f32: level, f64: level, ..Trust::NONE });
+        let (function, out) = (function(T::DTYPE, level)?, wgpu.allocate(found.len())?);
+        let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
+        submit_map(wgpu, &op).and_then(|()| wgpu.read(&out, 0, &mut found)).map(|()| found)
+    }
+
+    /// Finds the highest level up to `most` that gets every bit right, and whether the device's `fma` is also right at
+    /// it.
+    fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
         for level in LEVELS.into_iter().skip_while(|&level| level != most) {
-            wgpu.dispatcher.set_trust(Trust { f32: level, f64: level, ..Trust::NONE });
-            let function = function(T::DTYPE, level)?;
-            let (out, mut found) = (wgpu.allocate(expected.len())?, vec![0; expected.len()]);
-            let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
-            match submit_map(wgpu, &op).and_then(|()| wgpu.read(&out, 0, &mut found)) {
-                Ok(()) if self.is_right(&found, level, |row| self.kinds[row] != FMA) => {
+            match self.run(wgpu, level) {
+                Ok(found) if self.is_right(&found, level, |row| self.kinds[row] != FMA) => {
                     let counts =
                         |row: usize| self.kinds[row] == FMA && (level == Arithmetic::Native || self.is_screened[row]);
                     return Ok((level, level != Arithmetic::Integer && self.is_right(&found, level, counts)));
                 }
-                Ok(()) => {}
-                Err(why) if level != Arithmetic::Integer => {
-                    log::info!("{level} {} arithmetic fails on this device: {why}", T::DTYPE)
+                Ok(_) => {}
+                Err(why) if level != Arithmetic::Integer && why.kind() != ErrorKind::OutOfMemory => {
+                    log::info!("{level} {} arithmetic fails on this device: {why}", T::DTYPE);
+                    // wgpu takes a driver's failure to build a pipeline for the loss of the device.
+                    if wgpu.faults.check_alive().is_err() {
+                        *wgpu = Wgpu::new(wgpu.adapter)?;
+                    }
                 }
                 Err(why) => return Err(why),
             }

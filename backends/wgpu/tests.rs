@@ -16,9 +16,10 @@ use super::{
 use crate::{
     Arithmetic::{self, Guarded, Integer, Native},
     Backend, DType, Device, ErrorKind, Tensor,
-    backends::executor::{Driver, Executor},
+    backends::executor::{Driver, Executor, KernelExecutor, submit_map},
     base::layout::Layout,
     ir::{Elementwise, Function, Op, Source, View},
+    plan::{Submission, gpu},
     testing::{
         optional,
         plans::{all_kernels, philox_vectors},
@@ -219,6 +220,72 @@ fn a_lost_device_is_an_error() {
 }
 
 #[test]
+fn work_that_the_driver_dropped_fails_the_next_read() -> crate::Result<()> {
+    type Step = fn(&Tensor) -> crate::Result<()>;
+    let compute: Step = |x| x.add_(1);
+    let [small, large]: [Step; 2] =
+        [|x| x.narrow(0, 0, 2)?.copy_from_slice(&[5, 5]), |x| x.copy_from_slice(&vec![5; x.numel()])];
+    let (read, wait): (Step, Step) = (|x| x.to_vec::<i32>().map(drop), |x| x.device().synchronize());
+    // The last step is not dropped, and would find the old bytes.
+    let programs = [
+        (compute, &[read][..]),
+        (compute, &[compute, wait]),
+        (small, &[large, read]),
+        (large, &[read]),
+        (read, &[read]),
+    ];
+    for (dropped, later) in programs {
+        let Some(infos) = optional("wgpu", list()) else { return Ok(()) };
+        let device = Device::from_executor(infos[0].clone(), Executor::Kernels(Box::new(open(0)?)));
+        let x = Tensor::zeros(1 << 16, DType::I32, &device)?;
+        read(&x)?;
+        let done = seam::with(Fault::AbortedWork, || dropped(&x).and_then(|()| device.ticket()));
+        let error = done.and_then(|_| later.iter().try_for_each(|step| step(&x))).unwrap_err();
+        assert!(error.kind() == ErrorKind::Driver && error.message().contains("dropped some queued work"), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_pipeline_that_loses_the_device_costs_one_level_of_trust() {
+    let Some(mut wgpu) = optional("wgpu", open(0)) else { return };
+    seam::with(Fault::CompilerFailsOn("const f32_trust = trust_native"), || self_test::decide(&mut wgpu, Native))
+        .unwrap();
+    assert_eq!(wgpu.dispatcher.trust().f32, Guarded);
+}
+
+#[test]
+fn a_submission_holds_no_more_than_the_capacity() -> crate::Result<()> {
+    let Some(mut wgpu) = optional("wgpu", open(0)) else { return Ok(()) };
+    let (buffer, layout) = (wgpu.allocate(4)?, Layout::of(&[1])?);
+    let (view, same) = (View::new(&buffer, &layout, DType::I32), Function::identity(DType::I32));
+    let sources = [Source::View(view)];
+    let op = Op::map(view, Elementwise::new(same, &sources, &[1]));
+    let parts = op.parts();
+    let (mut plan, numbers) = (gpu::plan(&op, &parts, &wgpu.limits)?.unwrap(), parts.numbers());
+    plan.launches[0].load = 0.3;
+    let steps = [Submission { plan: &plan, buffers: &parts.buffers, numbers: &numbers }; 10];
+    let graph = wgpu.instantiate(&steps)?;
+    for is_replay in [false, true] {
+        wgpu.wait()?;
+        let before = wgpu.queue.submissions;
+        if is_replay { wgpu.replay(&graph, &[]) } else { steps.iter().try_for_each(|&step| wgpu.submit(step)) }?;
+        wgpu.queue.submit()?;
+        assert_eq!(wgpu.queue.submissions - before, 4);
+    }
+    Ok(())
+}
+
+#[test]
+fn dxc_is_taken_only_from_an_absolute_folder() {
+    let folder = tempfile::tempdir_in(".").unwrap();
+    std::fs::write(folder.path().join("dxcompiler.dll"), "").unwrap();
+    let is_found =
+        |path: &std::ffi::OsStr| !matches!(super::adapters::dxc_or_fxc(Some(path.into())), wgpu::Dx12Compiler::Fxc);
+    assert!(is_found(folder.path().as_os_str()) && !is_found(folder.path().file_name().unwrap()));
+}
+
+#[test]
 fn dispatches_share_submissions_and_the_queue_is_bounded() -> crate::Result<()> {
     let Some(mut wgpu) = optional("wgpu", open(0)) else { return Ok(()) };
     let (buffer, layout) = (wgpu.allocate(4)?, Layout::of(&[1])?);
@@ -228,7 +295,7 @@ fn dispatches_share_submissions_and_the_queue_is_bounded() -> crate::Result<()> 
     let before = wgpu.queue.submissions;
     for turn in 0..2000i32 {
         wgpu.write(&buffer, 0, &turn.to_le_bytes())?;
-        self_test::submit_map(&mut wgpu, &op)?;
+        submit_map(&mut wgpu, &op)?;
         assert!(wgpu.queue.submitted.len() <= MAX_SUBMITTED);
     }
     let mut last = [0; 4];

@@ -18,6 +18,10 @@ use lockstride::{Backend, DType, Device, Digest, Result, SparseTensor, Tensor, U
 use table::Table;
 
 fn main() -> ExitCode {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has started. Mesa's layer for choosing a display's GPU would print complaints.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     env_logger::init();
     run().inspect_err(|why| eprintln!("{why}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

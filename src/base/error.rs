@@ -66,9 +66,21 @@ pub enum ErrorKind {
     Capture,
 }
 
+/// The most bytes that a message keeps, whatever input it quotes. It leaves room for a compiler's log.
+pub(crate) const LONGEST_MESSAGE: usize = 8 << 10;
+
+/// `text`, with its middle left out if it has more than `most` bytes.
+pub(crate) fn shortened(text: String, most: usize) -> String {
+    if text.len() <= most {
+        return text;
+    }
+    let (head, tail) = (text.floor_char_boundary(most * 3 / 4), text.ceil_char_boundary(text.len() - most / 8));
+    format!("{} … {}", &text[..head], &text[tail..])
+}
+
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self { kind, op: "lockstride", message, io_kind: None }
+        Self { kind, op: "lockstride", message: shortened(message, LONGEST_MESSAGE), io_kind: None }
     }
 
     pub(crate) fn io(why: impl Into<io::Error>) -> Self {
@@ -114,7 +126,7 @@ impl Error {
 
     /// Puts `place`, such as a file or a line, before the message.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        self.message = shortened(format!("{place}: {}", self.message), LONGEST_MESSAGE);
         self
     }
 }

@@ -21,3 +21,9 @@ pub(crate) fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec
 pub(crate) fn exhausted<T>(len: usize) -> Error {
     error!(OutOfMemory, "the host cannot allocate {} bytes", len as u128 * size_of::<T>() as u128)
 }
+
+/// Fails unless the host could allocate `bytes` now. It guards code that aborts or crashes when an allocation fails.
+pub(crate) fn check_room(bytes: usize) -> Result<()> {
+    // The memory is never touched, so this costs only address space. `black_box` keeps the compiler from eliding it.
+    with_capacity::<u8>(bytes).map(|room| drop(std::hint::black_box(room)))
+}

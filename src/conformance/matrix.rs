@@ -8,7 +8,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::{
@@ -21,7 +20,7 @@ use super::{
 };
 use crate::{
     backends::{self, DeviceInfo},
-    base::{dtype::DType, file},
+    base::{dtype::DType, file, sync::Mutex},
 };
 
 /// The most findings that are kept for one suite on one device.

@@ -7,8 +7,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
-
 use crate::{
     backends::{
         DeviceInfo,
@@ -16,7 +14,7 @@ use crate::{
             self, Driver, Executor, Fence, Graph, HostExecutor, KernelExecutor, Properties, Sink, TimestampQuery, WORD,
         },
     },
-    base::{error::Result, host},
+    base::{error::Result, host, sync::Mutex},
     ir::{Buffer, Op, SparseProduct},
     plan::{Submission, gpu::Limits},
     runtime::{Device, capture::making_constants},
@@ -162,7 +160,7 @@ impl Proxy {
 
 impl Driver for Proxy {
     fn properties(&self) -> Properties {
-        Properties { is_stand_in: true, ..self.real.with_driver(|real| real.properties()) }
+        Properties { is_stand_in: true, ..self.real.properties() }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -211,6 +209,10 @@ impl KernelExecutor for Proxy {
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
         self.real.with_kernels(|real| real.compile(submission, launch))
+    }
+
+    fn unload_kernels(&mut self) -> Result<()> {
+        self.real.with_kernels(|real| real.unload_kernels())
     }
 
     /// The stand-in has no clock, since its work is mixed with that of checking.

@@ -3,10 +3,9 @@
 
 use std::{ops::Deref, sync::Arc};
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::base::{dtype::DType, error::Result, literal::Literal};
+use crate::base::{dtype::DType, error::Result, literal::Literal, sync::Mutex};
 
 /// A number that can change between the replays of a recording: a user's `Scalar`, or the state of a generator.
 #[derive(Clone, Debug)]

@@ -2,7 +2,10 @@
 
 use std::{any::Any, cell::Cell, panic::Location, thread::LocalKey};
 
-use crate::base::error::{Result, error};
+use crate::base::{
+    error::{Result, error},
+    float_mode,
+};
 
 /// An op's name, and where it was called from.
 pub(crate) type Call = (&'static str, &'static Location<'static>);
@@ -33,7 +36,8 @@ pub(crate) fn observe(span: Span) -> Option<Box<dyn Any>> {
     OBSERVER.get()?(span)
 }
 
-/// Runs the body of a public operation. The outermost name wins, since that is what the user called.
+/// Runs the body of a public operation, in the standard floating-point mode. The outermost name wins, since that is what
+/// the user called.
 ///
 /// An operation that may copy needs `#[track_caller]`, so that its copies name the user's line.
 #[track_caller]
@@ -52,7 +56,8 @@ pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Re
 fn enter(call: Call) -> Option<impl Sized> {
     CURRENT.get().is_none().then(|| {
         CURRENT.set(Some(call));
-        (observe(Span::Call), OnExit(|| CURRENT.set(None)))
+        let mode = float_mode::standard();
+        (observe(Span::Call), OnExit(|| CURRENT.set(None)), mode)
     })
 }
 

@@ -267,6 +267,11 @@ impl Nest {
         count(&self.outer) * if self.per_chunk == Cursor::default() { 1 } else { self.chunks() }
     }
 
+    /// The number of iterations of all the loops.
+    pub(crate) fn terms(&self) -> usize {
+        count(&self.outer).saturating_mul(count(&self.inner))
+    }
+
     pub(crate) fn chunks(&self) -> usize {
         count(&self.inner).div_ceil(self.chunk)
     }

@@ -7,11 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use parking_lot::Mutex;
-
 use crate::{
-    backends::{DeviceKind, executor::Driver},
-    base::error::{ErrorKind, Result, bail},
+    backends::executor::{Driver, Properties},
+    base::{
+        error::{ErrorKind, Result, bail},
+        sync::Mutex,
+    },
     ir::Buffer,
 };
 
@@ -69,6 +70,8 @@ pub(crate) struct State {
     lent: usize,
     /// Like `stats.peak`, but never reset.
     most_live: usize,
+    /// Blocks that have left the cache. They are dropped once the lock is released, since that calls the driver.
+    freed: Vec<Buffer>,
 }
 
 /// Returns a block to the allocator when its buffer is dropped.
@@ -79,10 +82,10 @@ struct Lease {
     lent: usize,
 }
 
-/// The cache limit from `LOCKSTRIDE_MEMORY_CACHE`, or else the default for this kind of device.
-pub(crate) fn default_cache_limit(kind: DeviceKind) -> Result<Option<usize>> {
+/// The cache limit from `LOCKSTRIDE_MEMORY_CACHE`, or else the default for such a device.
+pub(crate) fn default_cache_limit(device: Properties) -> Result<Option<usize>> {
     match std::env::var_os("LOCKSTRIDE_MEMORY_CACHE").filter(|text| !text.is_empty()) {
-        None => Ok((kind != DeviceKind::Gpu).then_some(HOST_CACHE_LIMIT)),
+        None => Ok(device.shares_host_memory.then_some(HOST_CACHE_LIMIT)),
         Some(text) => match text.to_str().and_then(|text| text.parse().ok()) {
             None => bail!(Argument, "LOCKSTRIDE_MEMORY_CACHE is {text:?}, and must be a number of bytes"),
             bytes => Ok(bytes),
@@ -101,12 +104,22 @@ impl Allocator {
         let mut state = self.0.lock();
         let result = change(&mut state);
         state.trim(0);
+        let freed = std::mem::take(&mut state.freed);
+        drop((state, freed));
         result
+    }
+
+    #[cfg(unix)]
+    pub(super) fn lock_for_fork(&self) -> impl Sized {
+        self.0.lock()
     }
 
     /// Frees every cached block, and waits for the device, since the driver cannot reclaim what queued work still uses.
     pub(crate) fn release(&self, driver: &mut dyn Driver) -> Result<()> {
-        self.with(|state| while state.free_oldest() {});
+        self.with(|State { cached, stats, freed, .. }| {
+            stats.reserved -= std::mem::take(&mut stats.cached);
+            freed.extend(std::mem::take(cached).into_values().flatten().map(|(_, block)| block));
+        });
         driver.wait()
     }
 
@@ -220,7 +233,8 @@ impl State {
     }
 
     fn free_oldest_of(&mut self, size: usize) {
-        self.cached.get_mut(&size).and_then(VecDeque::pop_front).expect("a block of this size is cached");
+        let oldest = self.cached.get_mut(&size).and_then(VecDeque::pop_front);
+        self.freed.push(oldest.expect("a block of this size is cached").1);
         self.stats.cached -= size;
         self.stats.reserved -= size;
     }
@@ -229,7 +243,7 @@ impl State {
         let size = block.bytes();
         if self.cache_limit.is_some_and(|limit| size > limit) {
             self.stats.reserved -= size;
-            return;
+            return self.freed.push(block);
         }
         self.clock += 1;
         self.stats.cached += size;
@@ -252,7 +266,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
     use super::*;
-    use crate::backends::executor::{Properties, Sink};
+    use crate::backends::executor::Sink;
 
     /// A mock device of 10,000 bytes, which reclaims freed memory only when it is waited for.
     #[derive(Default)]
@@ -272,7 +286,7 @@ mod tests {
 
     impl Driver for Small {
         fn properties(&self) -> Properties {
-            Properties::NATIVE
+            Properties::HOST
         }
 
         fn allocate(&mut self, bytes: usize) -> Result<Buffer> {

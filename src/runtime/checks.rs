@@ -154,7 +154,7 @@ pub(super) fn add(device: &Device, checks: &[Arc<Check>]) -> Result<()> {
 }
 
 /// Whether this thread's next wait for the device has a check to report.
-pub(crate) fn are_pending(device: &Device) -> bool {
+pub(super) fn are_pending(device: &Device) -> bool {
     with_pending(|all| all.iter().any(|check| check.device == *device)).unwrap_or(false)
 }
 

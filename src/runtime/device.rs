@@ -10,11 +10,9 @@ use std::{
     },
 };
 
-use parking_lot::{Mutex, ReentrantMutex};
-
 use super::{
     allocator::{self, Allocator, MemoryStats},
-    capture,
+    capture, checks,
     submit::Plans,
 };
 use crate::{
@@ -26,6 +24,8 @@ use crate::{
         dtype::DType,
         error::{Result, bail},
         future,
+        process::Process,
+        sync::{Mutex, ReentrantGuard, ReentrantMutex},
     },
     ir::Buffer,
     observe::call::{self, named},
@@ -36,6 +36,9 @@ use crate::{
 ///
 /// A device runs its ops in one order, and each is atomic to other threads. Opening the same device
 /// twice gives equal handles. Unless it is lost, it stays open until the process ends.
+///
+/// In a forked child the CPU device and its tensors work as before. A GPU backend that the parent had started gives
+/// [`Unavailable`](crate::ErrorKind::Unavailable) there.
 ///
 /// ```
 /// use lockstride::{Backend, Device};
@@ -63,9 +66,22 @@ pub(super) struct OpenDevice {
     pub writes: AtomicU64,
     /// The number of captures that are under way on it.
     pub captures: AtomicUsize,
+    /// The process that opened it.
+    process: Process,
 }
 
-static OPENED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+/// The devices that are open, for the rest of the process.
+pub(super) static OPENED: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
+
+/// For each backend, a lock that is held while one of its devices opens.
+pub(super) static OPENING: [Mutex<()>; Backend::ALL.len()] = [const { Mutex::new(()) }; _];
+
+/// Readies the process for a backend, or fails if it is a forked child that cannot use it.
+fn start(backend: Backend) -> Result<()> {
+    #[cfg(unix)]
+    super::fork::watch();
+    backends::claim(backend)
+}
 
 impl Device {
     /// Opens the first device of `backend`.
@@ -82,19 +98,21 @@ impl Device {
     /// [`Unavailable`](crate::ErrorKind::Unavailable) if there is none.
     pub fn with_index(backend: Backend, index: usize) -> Result<Self> {
         named("Device::with_index", || {
-            let mut opened = OPENED.lock();
-            if let Some(device) = opened.iter().find(|open| (open.backend(), open.info().index) == (backend, index)) {
-                return Ok(device.clone());
+            start(backend)?;
+            let is_wanted = |open: &&Self| (open.backend(), open.info().index) == (backend, index);
+            let opened = || OPENED.lock().iter().copied().find(is_wanted).cloned();
+            let _opening = opened().is_none().then(|| OPENING[backend as usize].lock());
+            if let Some(device) = opened() {
+                return Ok(device);
             }
             let found = backends::list(backend)?;
             let Some(info) = found.get(index) else {
                 let found: Vec<_> = found.iter().map(DeviceInfo::to_string).collect();
                 bail!(Unavailable, "there is no device {backend}:{index}, only {}", found.join(", "));
             };
-            let cache_limit = allocator::default_cache_limit(info.kind)?;
             let device = Self::from_executor(info.clone(), backends::open(backend, index)?);
-            device.set_cache_limit(cache_limit);
-            opened.push(device.clone());
+            device.set_cache_limit(allocator::default_cache_limit(device.0.properties)?);
+            OPENED.lock().push(Box::leak(Box::new(device.clone())));
             Ok(device)
         })
     }
@@ -128,7 +146,7 @@ impl Device {
     /// # Errors
     /// [`Unavailable`](crate::ErrorKind::Unavailable), saying what to install, if there are none.
     pub fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
-        named("Device::list", || backends::list(backend))
+        named("Device::list", || start(backend).and_then(|()| backends::list(backend)))
     }
 
     /// The backend that runs this device's ops.
@@ -208,7 +226,8 @@ impl Device {
     /// Caps the [`cached`](MemoryStats::cached) bytes. `Some(0)` turns the cache off, and stops rounding up the sizes
     /// of blocks.
     ///
-    /// The default is `LOCKSTRIDE_MEMORY_CACHE` from the environment, or else `None` on a GPU and 1 GiB elsewhere.
+    /// The default is `LOCKSTRIDE_MEMORY_CACHE` from the environment, or else `None` on a GPU with memory of its own
+    /// and 1 GiB elsewhere.
     pub fn set_cache_limit(&self, bytes: Option<usize>) {
         self.0.allocator.with(|state| state.cache_limit = bytes);
     }
@@ -218,14 +237,19 @@ impl Device {
         self.0.allocator.with(|state| state.cache_limit)
     }
 
-    /// Gives all cached memory back to the driver. Waits for the device.
+    /// Gives all cached memory back to the driver, and unloads the compiled kernels, which their next use loads again.
+    /// Waits for the device.
     ///
     /// # Errors
     /// As for [`synchronize`](Self::synchronize).
     #[doc(alias = "empty_cache")]
     pub fn release_cache(&self) -> Result<()> {
         named("release_cache", || {
-            self.before_waiting().and_then(|()| self.with_driver(|driver| self.0.allocator.release(driver)))
+            self.before_waiting()?;
+            if self.target().limits().is_some() {
+                self.with_kernels(|executor| executor.unload_kernels())?;
+            }
+            self.with_driver(|driver| self.0.allocator.release(driver))
         })
     }
 }
@@ -246,33 +270,48 @@ impl Device {
             allocator: Allocator::default(),
             writes: AtomicU64::new(0),
             captures: AtomicUsize::new(0),
+            process: Process::current(),
         }))
     }
 
-    pub(crate) fn with_driver<T>(&self, call: impl FnOnce(&mut dyn Driver) -> T) -> T {
-        call(self.0.executor.lock().borrow_mut().driver())
+    /// Takes the device's lock. It fails for a GPU that a forked child has inherited, whose lock may never be released.
+    pub(super) fn lock(&self) -> Result<ReentrantGuard<'_, RefCell<Executor>>> {
+        if self.backend() != Backend::Cpu {
+            self.0.process.check_current(self.backend())?;
+        }
+        Ok(self.0.executor.lock())
+    }
+
+    #[cfg(feature = "conformance")]
+    pub(crate) fn properties(&self) -> Properties {
+        self.0.properties
+    }
+
+    pub(crate) fn with_driver<T>(&self, call: impl FnOnce(&mut dyn Driver) -> Result<T>) -> Result<T> {
+        call(self.lock()?.borrow_mut().driver())
     }
 
     /// Locks the device and lends its executor. The device's [target](Self::target) must be the host.
-    pub(crate) fn with_host<T>(&self, call: impl FnOnce(&mut dyn HostExecutor) -> T) -> T {
-        match &mut *self.0.executor.lock().borrow_mut() {
+    pub(crate) fn with_host<T>(&self, call: impl FnOnce(&mut dyn HostExecutor) -> Result<T>) -> Result<T> {
+        match &mut *self.lock()?.borrow_mut() {
             Executor::Host(executor) => call(&mut **executor),
-            Executor::Kernels(_) => unreachable!("the device runs kernels"),
+            Executor::Kernels(_) => unreachable!("the device interprets no op"),
         }
     }
 
     /// Locks the device and lends its executor. The device must be one that runs kernels.
-    pub(crate) fn with_kernels<T>(&self, call: impl FnOnce(&mut dyn KernelExecutor) -> T) -> T {
-        match &mut *self.0.executor.lock().borrow_mut() {
+    pub(crate) fn with_kernels<T>(&self, call: impl FnOnce(&mut dyn KernelExecutor) -> Result<T>) -> Result<T> {
+        match &mut *self.lock()?.borrow_mut() {
             Executor::Kernels(executor) => call(&mut **executor),
-            Executor::Host(_) => unreachable!("the device interprets ops"),
+            Executor::Host(_) => unreachable!("the device runs no kernel"),
         }
     }
 
     /// Runs the steps of one public op with no other thread's op between them.
     pub(crate) fn atomically<T>(&self, steps: impl FnOnce() -> T) -> T {
-        // Inside a kernel's CPU body, taking the lock could deadlock. Skip it, since each step is refused anyway.
-        let _held = (!call::is_in_kernel()).then(|| self.0.executor.lock());
+        // Inside a kernel's CPU body, taking the lock could deadlock. There, and where the lock is refused, each step is
+        // refused too.
+        let _held = (!call::is_in_kernel()).then(|| self.lock());
         steps()
     }
 
@@ -291,6 +330,11 @@ impl Device {
     /// What the planner needs to know about this device.
     pub(crate) fn target(&self) -> Target {
         self.0.target
+    }
+
+    /// Whether an op that does not wait may read a small result now, to save work. It must not report a deferred check.
+    pub(crate) fn may_peek(&self) -> bool {
+        self.target().reads_cheaply() && !capture::is_on() && !checks::are_pending(self)
     }
 
     pub(crate) fn check_same(&self, other: &Self) -> Result<()> {

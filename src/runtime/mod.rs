@@ -8,6 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `device` | Finding, opening and locking a device |
+//! | `fork` | Keeping the devices usable, or safely unusable, in a forked child |
 //! | `allocator` | The cache of device memory |
 //! | `submit` | Planning an op, or finding its plan, and handing it to the executor |
 //! | `transfer` | Uploads, reads and waits |
@@ -20,6 +21,8 @@ pub(crate) mod allocator;
 pub(crate) mod capture;
 pub(crate) mod checks;
 mod device;
+#[cfg(unix)]
+mod fork;
 mod fusion;
 pub(crate) mod profiler;
 mod recording;

@@ -3,11 +3,9 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use parking_lot::Mutex;
-
 use super::{Device, capture, profiler};
 use crate::{
-    base::{cache::Cache, error::Result},
+    base::{cache::Cache, error::Result, sync::Mutex},
     ir::{Buffer, Op, Parts},
     observe::copies::{self, Reason},
     plan::{
@@ -50,7 +48,7 @@ impl Device {
     /// Runs or queues an op. Returns false, having run nothing, if planning needs a sparse product's lists of pieces
     /// and they have not been fetched from the device.
     pub(crate) fn try_run(&self, op: &Op<'_>) -> Result<bool> {
-        let _held = self.0.executor.lock();
+        let _held = self.lock()?;
         capture::admit(self, || op.parts().buffers)?;
         if let Target::Host = self.target() {
             if capture::is_on() {

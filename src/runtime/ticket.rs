@@ -8,8 +8,6 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::Mutex;
-
 use super::{
     Device, capture,
     checks::{self, Check},
@@ -17,7 +15,10 @@ use super::{
 };
 use crate::{
     backends::executor::Fence,
-    base::error::{Result, error},
+    base::{
+        error::{Result, error},
+        sync::Mutex,
+    },
     observe::call::named,
 };
 

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     backends::executor::Driver,
-    base::{error::Result, host},
+    base::{
+        error::{ErrorKind, Result},
+        host,
+    },
     ir::Buffer,
     observe::call,
     plan::Target,
@@ -30,7 +33,7 @@ impl Device {
             "it uploads data, and a replay could not read that data again. Upload to a tensor before each replay, \
              and let the closure read that tensor",
         )?;
-        let _held = self.0.executor.lock();
+        let _held = self.lock()?;
         capture::admit(self, || [buffer])?;
         self.count_write(buffer);
         self.transfer(Kind::Upload, data.len(), |driver| driver.write(buffer, offset, data))?;
@@ -79,9 +82,9 @@ impl Device {
         // Lock both in address order, so that transfers in opposite directions cannot deadlock.
         let mut both = [self, device];
         both.sort_by_key(|device| Arc::as_ptr(&device.0));
-        let _held = both.map(|device| device.0.executor.lock());
+        let _held = (both[0].lock()?, both[1].lock()?);
         self.download(buffer, bytes.clone(), |driver| {
-            driver.stream(buffer, bytes, &mut |done, piece| device.write(target, offset + done, piece))
+            driver.stream(buffer, bytes.clone(), &mut |done, piece| device.write(target, offset + done, piece))
         })
     }
 
@@ -94,7 +97,7 @@ impl Device {
         &self,
         buffer: &Buffer,
         bytes: Range<usize>,
-        read: impl FnOnce(&mut dyn Driver) -> Result<()>,
+        read: impl FnMut(&mut dyn Driver) -> Result<()>,
     ) -> Result<()> {
         assert!(bytes.end <= buffer.bytes());
         if !bytes.is_empty() {
@@ -105,8 +108,16 @@ impl Device {
         Ok(())
     }
 
-    /// Runs a transfer. In a profile it waits for the device before and after, so that the time includes no other work.
-    fn transfer(&self, kind: Kind, bytes: usize, work: impl FnOnce(&mut dyn Driver) -> Result<()>) -> Result<()> {
+    /// Runs a transfer, and once more with the cache released if there is no memory to stage it in.
+    ///
+    /// In a profile it waits for the device before and after, so that the time includes no other work.
+    fn transfer(&self, kind: Kind, bytes: usize, mut once: impl FnMut(&mut dyn Driver) -> Result<()>) -> Result<()> {
+        let mut work = |driver: &mut dyn Driver| match once(driver) {
+            Err(why) if why.kind() == ErrorKind::OutOfMemory => {
+                self.0.allocator.release(driver).and_then(|()| once(driver))
+            }
+            done => done,
+        };
         if !profiler::is_on() {
             return self.with_driver(work);
         }

@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::{base::error::Result, runtime::capture};
+use crate::{
+    base::{error::Result, sync::Mutex},
+    runtime::capture,
+};
 
 /// Tells apart the states of data that a replay can overwrite. Data that never changes has [`CONSTANT`].
 pub(super) type Version = [u64; 2];

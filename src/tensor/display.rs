@@ -8,6 +8,7 @@ use crate::{
     base::{
         dtype::{DType, Element, with_dtype},
         error::Result,
+        float_mode,
         layout::PerDim,
         literal::{self, Literal},
     },
@@ -36,7 +37,7 @@ const PREFIX: &str = "tensor(";
 /// ```
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut notes = Vec::new();
+        let (mut notes, _mode) = (Vec::new(), float_mode::standard());
         if self.device().backend() != Backend::Cpu {
             notes.push(format!("device='{}:{}'", self.device().backend(), self.device().info().index));
         }

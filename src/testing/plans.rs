@@ -2,8 +2,6 @@
 
 use std::{collections::HashSet, ops::Range, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-
 pub(crate) use super::workload::philox_vectors;
 use super::workload::{banded, workload};
 use crate::{
@@ -12,12 +10,12 @@ use crate::{
         self,
         executor::{Driver, Executor, Fence, Graph, HostExecutor, KernelExecutor, Properties, Sink, TimestampQuery},
     },
-    base::error::bail,
+    base::{error::bail, sync::Mutex},
     ir::{Buffer, split::Cost},
     observe::copies,
     plan::{
         Plan, Submission,
-        gpu::{Binding, Code, KernelKey, Limits, Pattern},
+        gpu::{Binding, Capacity, Code, KernelKey, Limits, Pattern},
     },
 };
 
@@ -25,6 +23,7 @@ pub(crate) const ROOMY: Limits = Limits {
     window_bytes: 1 << 27,
     window_alignment: 256,
     groups: 65_535,
+    capacity: Capacity::UNLIMITED,
     gpu_shaped: true,
     budget: Cost { steps: 512, divisions: 64, inlined_steps: 8000 },
 };
@@ -52,7 +51,7 @@ pub(crate) fn watched(inner: Executor, limits: Limits) -> (Executor, Arc<Mutex<L
 
 impl Driver for Watched {
     fn properties(&self) -> Properties {
-        Properties::NATIVE
+        Properties::HOST
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
@@ -104,6 +103,10 @@ impl KernelExecutor for Watched {
 
     fn compile(&mut self, _: Submission<'_>, _: usize) -> Result<bool> {
         Ok(false)
+    }
+
+    fn unload_kernels(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
@@ -198,6 +201,19 @@ fn loads_are_wide_only_where_every_row_is_aligned() {
     assert_eq!(unit(DType::F64, [3, 2778], 2780, 0), [16]);
     assert_eq!(unit(DType::F64, [3, 2778], 2779, 0), [8], "the second row starts 8 bytes off");
     assert_eq!(unit(DType::F32, [1, 100_001], 0, 0), [16, 4], "a long run is wide up to its tail");
+}
+
+#[test]
+fn long_work_is_split_into_short_launches() {
+    let launches = |capacity, work: fn(Tensor) -> Result<Tensor>| {
+        let log = planned(Limits { capacity, ..ROOMY }, DType::F32, 1 << 20, |flat| work(flat.view([1024, 1024])?));
+        log.unwrap().kernels.len()
+    };
+    let (product, power) = (|x: Tensor| x.matmul(&x), |x: Tensor| x.pow(&x));
+    let emulated = Capacity::SOFTWARE.emulating([32, 64]);
+    let capacities = [Capacity::UNLIMITED, Capacity::INTEGRATED, Capacity::SOFTWARE, emulated];
+    assert_eq!(capacities.map(|capacity| launches(capacity, product)), [1, 1, 2, 64]);
+    assert!(launches(emulated, power) > 1 && launches(emulated, |x| x.add(&x)) == 1);
 }
 
 #[test]

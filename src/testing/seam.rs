@@ -34,6 +34,10 @@ pub(crate) enum Fault {
     Source(&'static str, &'static str),
     /// Every kernel's source goes through this function.
     Edit(fn(String) -> String),
+    /// The driver's compiler fails on any source that contains this text, and takes the device with it.
+    CompilerFailsOn(&'static str),
+    /// The driver drops every submission, and reports nothing.
+    AbortedWork,
 }
 
 thread_local! {
@@ -71,6 +75,20 @@ pub(crate) fn source(source: &mut String) {
         Some(Fault::Edit(edit)) => *source = edit(std::mem::take(source)),
         _ => {}
     }
+}
+
+/// A hook: wgpu is about to build a pipeline from this source.
+#[cfg(feature = "wgpu")]
+pub(crate) fn compiler(source: &str, lose_device: impl FnOnce()) {
+    if matches!(PLANTED.get(), Some(Fault::CompilerFailsOn(text)) if source.contains(text)) {
+        lose_device();
+    }
+}
+
+/// A hook: wgpu is about to submit these commands.
+#[cfg(feature = "wgpu")]
+pub(crate) fn submission<T>(commands: &mut Option<T>) {
+    commands.take_if(|_| matches!(PLANTED.get(), Some(Fault::AbortedWork)));
 }
 
 /// A hook: the planner has made this plan.

@@ -20,6 +20,7 @@ pub const ON_THE_CPU: &[crate::Test] = &[
 pub const ON_CUDA: &[crate::Test] = &[
     ("api::faults::a_sticky_error", a_sticky_error),
     ("api::faults::a_full_device", a_full_device),
+    ("api::faults::a_gpu_that_shares_the_hosts_memory", a_gpu_that_shares_the_hosts_memory),
     ("api::faults::a_cache_that_cannot_be_used", a_cache_that_cannot_be_used),
 ];
 
@@ -150,6 +151,24 @@ fn a_full_device(device: &Device) -> Outcome {
     let lines = run(&mut command, "cuda", &[of(500_000), of(1_000_008), of(800_000)])?;
     let kinds: Vec<_> = lines.iter().map(|line| line["error"]["kind"].as_str()).collect();
     assert_eq!(kinds, [None, Some("out_of_memory"), None], "{lines:?}");
+    Ok(())
+}
+
+/// The simulated sm_87 and sm_110 are Tegra parts. sm_103 is not, and cannot load the machine code of sm_101, which is.
+fn a_gpu_that_shares_the_hosts_memory(device: &Device) -> Outcome {
+    if let Ok(architecture) = std::env::var("EXPECTED_ARCH") {
+        assert_eq!(device.cache_limit(), (architecture != "103").then_some(1 << 30));
+        assert_eq!(Tensor::ones(3, DType::I32, device)?.sum((), false)?.item::<i64>()?, 3);
+    } else if crate::common::optional("simulator", device.info().is_simulated.then_some(()).ok_or("the device is real"))
+        .is_some()
+    {
+        for architecture in ["87", "103", "110"] {
+            let mut command = Command::new(std::env::current_exe()?);
+            command.args(std::env::args().skip(1)).env_remove("LOCKSTRIDE_MEMORY_CACHE");
+            let done = command.envs(["CUDA_SIM_ARCH", "EXPECTED_ARCH"].map(|name| (name, architecture))).output()?;
+            assert!(done.status.success(), "{done:?}");
+        }
+    }
     Ok(())
 }
 

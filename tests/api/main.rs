@@ -24,6 +24,8 @@ mod memory;
 #[cfg(feature = "ndarray")]
 mod ndarrays;
 mod printing;
+#[cfg(unix)]
+mod process;
 mod products;
 mod profile;
 mod random;
@@ -56,6 +58,8 @@ use tests;
 
 fn main() {
     env_logger::init();
+    #[cfg(unix)]
+    process::perturb_if_asked();
     let everywhere = [
         arithmetic::TESTS,
         casts::TESTS,
@@ -118,13 +122,20 @@ fn main() {
             Backend::Wgpu => large::TESTS.into(),
             _ => traffic::TESTS.into(),
         };
-        let faults = match backend {
-            Backend::Cpu => faults::ON_THE_CPU,
-            Backend::Cuda => faults::ON_CUDA,
-            _ => &[],
-        };
-        for (tests, needs_a_process) in [(&everywhere[..], false), (&own, false), (memory::TESTS, true), (faults, true)]
-        {
+        let alone_in_a_process = [
+            memory::TESTS,
+            #[cfg(unix)]
+            process::TESTS,
+            match backend {
+                Backend::Cpu => faults::ON_THE_CPU,
+                Backend::Cuda => faults::ON_CUDA,
+                #[cfg(unix)]
+                Backend::Wgpu => process::ON_WGPU,
+                _ => &[],
+            },
+        ]
+        .concat();
+        for (tests, needs_a_process) in [(&everywhere, false), (&own, false), (&alone_in_a_process, true)] {
             for &(name, test) in tests {
                 let name = name.replacen("api", &backend.to_string(), 1);
                 let trial = match needs_a_process && !arguments.exact {

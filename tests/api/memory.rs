@@ -1,6 +1,6 @@
 //! Tests of workspaces and the allocator. Each runs in its own process, since a device's statistics count all threads.
 
-use lockstride::{Backend, DType, Device, ErrorKind, Generator, SparseTensor, Tensor, Workspace, copies};
+use lockstride::{Backend, DType, Device, ErrorKind, Generator, SparseTensor, Tensor, Workspace, copies, profile};
 
 use crate::{Outcome, common::Random, errors::refused, transfers::views};
 
@@ -14,6 +14,7 @@ crate::tests![
     sparse_work_stays_on_the_device,
     a_recording_keeps_its_memory_and_a_replay_takes_none,
     a_split_expression_keeps_few_small_temporaries,
+    releasing_the_cache_unloads_the_kernels_that_no_recording_holds,
 ];
 
 fn a_workspace_lends_one_tensor_at_a_time(device: &Device) -> Outcome {
@@ -60,9 +61,10 @@ fn changing_shapes_allocate_nothing_once_warm(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn resident_bytes() -> Option<usize> {
+/// One of the sizes that Linux gives for this process.
+pub fn status_bytes(name: &str) -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?.trim_end_matches("kB");
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix(name))?.trim_end_matches("kB");
     Some(kibibytes.trim().parse::<usize>().ok()? << 10)
 }
 
@@ -71,7 +73,9 @@ fn memory_is_flat_over_many_small_ops(device: &Device) -> Outcome {
     device.set_cache_limit(None);
     let mut x = Tensor::zeros(1, DType::I32, device)?;
     let mut run = |ops| {
-        (0..ops).try_for_each(|_| x.add(1).map(|next| x = next)).map(|()| (device.memory_stats(), resident_bytes()))
+        (0..ops)
+            .try_for_each(|_| x.add(1).map(|next| x = next))
+            .map(|()| (device.memory_stats(), status_bytes("VmRSS:")))
     };
     let ((warm, resident), (after, resident_after)) = (run(10_000)?, run(90_000)?);
     assert_eq!(after, warm);
@@ -210,5 +214,21 @@ fn a_split_expression_keeps_few_small_temporaries(device: &Device) -> Outcome {
     assert_eq!(counted.amax((), false)?.item::<i32>()?, 363);
     // The column, two temporaries of its size, and the reduction's results.
     assert!(device.memory_stats().peak <= 3 * 256 + 12, "{:?}", device.memory_stats());
+    Ok(())
+}
+
+fn releasing_the_cache_unloads_the_kernels_that_no_recording_holds(device: &Device) -> Outcome {
+    let x = Tensor::zeros(4, DType::I32, device)?;
+    let mut recording = device.capture(|| x.add_(1))?;
+    let compiles = || -> lockstride::Result<_> {
+        let ((), profile) = profile::record(|| x.mul_(2))?;
+        Ok(profile.entries().iter().any(|entry| entry.kind == profile::Kind::Compile))
+    };
+    let (first, second) = (compiles()?, compiles()?);
+    device.release_cache()?;
+    assert_eq!((first, second, compiles()?), (device.backend() != Backend::Cpu, false, first));
+    device.release_cache()?;
+    recording.replay()?;
+    assert_eq!(x.to_vec::<i32>()?, [9; 4]);
     Ok(())
 }

@@ -7,6 +7,8 @@ use std::{
 
 use super::sync::{Arc, AtomicBool, AtomicUsize, Condvar, Mutex, Thread, thread, watch};
 
+const UNPOISONED: &str = "nothing that holds the lock can panic";
+
 /// The shared state in which the caller posts a job and the helpers find it.
 #[derive(Default)]
 pub(super) struct Board {
@@ -46,12 +48,12 @@ impl Board {
     }
 
     fn post(&self, job: Option<Arc<Job>>, helpers: usize) {
-        let mut slot = self.job.lock();
+        let mut slot = self.job.lock().expect(UNPOISONED);
         *slot = job;
         self.posted.fetch_add(1, Ordering::Relaxed);
         let watching = self.watching.load(Ordering::Relaxed);
         drop(slot);
-        (watching..helpers).take_while(|_| self.wake.notify_one()).for_each(drop);
+        (watching..helpers).for_each(|_| self.wake.notify_one());
     }
 
     /// The loop of the helper with this number, which lasts until the board is closed.
@@ -64,11 +66,11 @@ impl Board {
                 self.watching.fetch_add(1, Ordering::Relaxed);
                 watch(|| !is_stale());
             }
-            let mut slot = self.job.lock();
+            let mut slot = self.job.lock().expect(UNPOISONED);
             // Under the lock, so that a caller who counted on this thread has posted its job before the thread looks.
             self.watching.fetch_sub(was_useful.into(), Ordering::Relaxed);
             while is_stale() {
-                self.wake.wait(&mut slot);
+                slot = self.wake.wait(slot).expect(UNPOISONED);
             }
             seen = self.posted.load(Ordering::Relaxed);
             let Some(job) = slot.clone() else { return };

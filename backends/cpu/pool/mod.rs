@@ -15,6 +15,7 @@ use std::{cell::Cell, num::NonZero, ops::Range, sync::Arc, thread};
 use self::handoff::Board;
 use crate::base::{
     error::{Result, error},
+    float_mode,
     seam::seam,
 };
 
@@ -50,6 +51,7 @@ impl Pool {
         for number in 1..threads {
             let board = Arc::clone(&pool.board);
             let helper = thread::Builder::new().name(format!("lockstride-{number}")).spawn(move || {
+                let _mode = float_mode::standard();
                 NUMBER.set(number);
                 board.help(number);
             });

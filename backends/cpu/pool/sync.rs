@@ -3,13 +3,11 @@
 use std::time::{Duration, Instant};
 pub(super) use std::{
     sync::{
-        Arc,
+        Arc, Condvar, Mutex,
         atomic::{AtomicBool, AtomicUsize},
     },
     thread::{self, Thread},
 };
-
-pub(super) use parking_lot::{Condvar, Mutex};
 
 /// How long a thread looks for more work, or for the last task to end, before it sleeps.
 const AWAKE: Duration = Duration::from_micros(100);

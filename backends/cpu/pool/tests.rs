@@ -4,54 +4,17 @@
 #[path = "handoff.rs"]
 mod handoff;
 
-/// loom's types, with the signatures of parking_lot's.
+/// loom's types, in place of the standard library's.
 mod sync {
-    use std::ops::{Deref, DerefMut};
     pub(super) use std::sync::Arc;
 
     pub(super) use loom::{
-        sync::atomic::{AtomicBool, AtomicUsize},
+        sync::{
+            Condvar, Mutex,
+            atomic::{AtomicBool, AtomicUsize},
+        },
         thread::{self, Thread},
     };
-
-    #[derive(Default)]
-    pub(super) struct Mutex<T>(loom::sync::Mutex<T>);
-
-    pub(super) struct Guard<'a, T>(Option<loom::sync::MutexGuard<'a, T>>);
-
-    #[derive(Default)]
-    pub(super) struct Condvar(loom::sync::Condvar);
-
-    impl<T> Mutex<T> {
-        pub(super) fn lock(&self) -> Guard<'_, T> {
-            Guard(self.0.lock().ok())
-        }
-    }
-
-    impl<T> Deref for Guard<'_, T> {
-        type Target = T;
-
-        fn deref(&self) -> &T {
-            self.0.as_ref().unwrap()
-        }
-    }
-
-    impl<T> DerefMut for Guard<'_, T> {
-        fn deref_mut(&mut self) -> &mut T {
-            self.0.as_mut().unwrap()
-        }
-    }
-
-    impl Condvar {
-        pub(super) fn wait<T>(&self, guard: &mut Guard<'_, T>) {
-            guard.0 = self.0.wait(guard.0.take().unwrap()).ok();
-        }
-
-        pub(super) fn notify_one(&self) -> bool {
-            self.0.notify_one();
-            true
-        }
-    }
 
     /// Checks once instead of spinning, since loom tries that one check at every point in time.
     pub(super) fn watch(is_ready: impl Fn() -> bool) -> bool {

@@ -45,6 +45,10 @@ enum Command {
 type Fatal = Box<dyn std::error::Error>;
 
 fn main() -> ExitCode {
+    if std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has started. Mesa's layer for choosing a display's GPU would print complaints.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("lockstride=warn")).init();
     let out = &mut io::stdout().lock();
     let outcome = match Cli::parse().command {

@@ -21,6 +21,7 @@ pub use self::{
     scope::{Item, Scope},
 };
 use super::subject::Setting;
+use crate::base::error::{LONGEST_MESSAGE, shortened};
 
 /// A small program of calls on the public API.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -119,7 +120,7 @@ pub struct Failure {
 impl Failure {
     /// The case itself is malformed.
     pub(super) fn case(message: impl ToString) -> Self {
-        Self { kind: "case".into(), message: message.to_string() }
+        Self { kind: "case".into(), message: shortened(message.to_string(), LONGEST_MESSAGE) }
     }
 }
 

@@ -6,7 +6,6 @@ mod scalar;
 
 use std::ops::Range;
 
-use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use self::scalar::{apply, call, cast, evaluate, fused};
@@ -17,6 +16,7 @@ use crate::{
         error::Result,
         host,
         layout::{Layout, PerDim},
+        sync::Mutex,
     },
     ir::{
         Buffer, DigitHistogram, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search,
@@ -28,22 +28,22 @@ pub(super) struct Reference;
 
 impl Driver for Reference {
     fn properties(&self) -> Properties {
-        Properties::NATIVE
+        Properties::HOST
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer::new(bytes, RwLock::new(host::zeroed::<u8>(bytes)?)))
+        Ok(Buffer::new(bytes, Mutex::new(host::zeroed::<u8>(bytes)?)))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         let (memory, start) = memory(buffer);
-        memory.write()[start + offset..][..data.len()].copy_from_slice(data);
+        memory.lock()[start + offset..][..data.len()].copy_from_slice(data);
         Ok(())
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
         let (memory, start) = memory(buffer);
-        data.copy_from_slice(&memory.read()[start + offset..][..data.len()]);
+        data.copy_from_slice(&memory.lock()[start + offset..][..data.len()]);
         Ok(())
     }
 
@@ -78,19 +78,19 @@ impl HostExecutor for Reference {
     }
 }
 
-fn memory(buffer: &Buffer) -> (&RwLock<Vec<u8>>, usize) {
+fn memory(buffer: &Buffer) -> (&Mutex<Vec<u8>>, usize) {
     buffer.handle().expect("an empty buffer is never touched")
 }
 
 fn load(buffer: &Buffer, dtype: DType, at: usize) -> u64 {
     let ((memory, start), size, mut bits) = (memory(buffer), dtype.size(), [0; 8]);
-    bits[..size].copy_from_slice(&memory.read()[start + at * size..][..size]);
+    bits[..size].copy_from_slice(&memory.lock()[start + at * size..][..size]);
     u64::from_le_bytes(bits)
 }
 
 fn store(buffer: &Buffer, dtype: DType, at: usize, bits: u64) {
     let ((memory, start), size) = (memory(buffer), dtype.size());
-    memory.write()[start + at * size..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
+    memory.lock()[start + at * size..][..size].copy_from_slice(&bits.to_le_bytes()[..size]);
 }
 
 fn position(layout: &Layout, index: &[usize]) -> usize {

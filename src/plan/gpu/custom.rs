@@ -92,7 +92,8 @@ impl<'a> Planner<'a, '_> {
         windows.push(Window { buffer: op.faults, bytes: 0..op.faults.bytes() });
 
         let cell = op.definition.workgroup.unwrap_or([1; 3]);
-        let per_group = variant.threads() / cell.iter().product::<usize>();
+        let threads = variant.threads();
+        let per_group = threads / cell.iter().product::<usize>();
         let code = Code::Custom(Arc::new(variant));
         let mut boxes = vec![([0; 3], std::array::from_fn::<_, 3, _>(|dim| op.size[dim] / cell[dim]))];
         while let Some((corner, sides)) = boxes.pop() {
@@ -106,7 +107,9 @@ impl<'a> Planner<'a, '_> {
                 continue;
             }
             params.splice(..BOX, [cells].into_iter().chain(corner).chain(sides).map(|field| field as i64));
-            self.repeat(&code, &windows, &params, (BOX, &numbers), cells.div_ceil(per_group))?;
+            let groups = cells.div_ceil(per_group);
+            let load = self.limits.capacity.load_of_custom(groups * threads);
+            self.repeat(&code, &windows, &params, (BOX, &numbers), (groups, load))?;
         }
         Ok(())
     }

@@ -23,7 +23,14 @@ fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
 fn folding(kernel: KernelKey, nest: Nest, per_group: usize, flags: usize) -> Work {
     let flags = flags | if nest.outputs_are_closer() { ACROSS } else { 0 };
     let outputs_per_item = if kernel.across { kernel.width } else { 1 };
-    Work { kernel, items: count(&nest.outer) * nest.chunks() / outputs_per_item, per_group, nest, flags }
+    Work {
+        kernel,
+        items: count(&nest.outer) * nest.chunks() / outputs_per_item,
+        per_group,
+        terms: nest.terms(),
+        nest,
+        flags,
+    }
 }
 
 /// Chooses a reduction's vector width: how many neighbouring terms or outputs a thread takes at once. Also returns, by

@@ -59,6 +59,12 @@ impl<'a> Planner<'a, '_> {
             kernel: operands.kernel(pattern, 1, |_| false),
             items: nest.results(),
             per_group: GROUP,
+            terms: match pattern {
+                Pattern::Histogram => nest.terms(),
+                // A binary search looks at up to 32 elements.
+                Pattern::Search => nest.results().saturating_mul(32),
+                _ => nest.results(),
+            },
             nest,
             flags,
         })

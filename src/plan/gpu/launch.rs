@@ -52,6 +52,8 @@ pub(crate) struct Launch {
     pub first_number_field: usize,
     pub first_group: u32,
     pub groups: u32,
+    /// Its estimated work, as a share of the device's [`Capacity`](super::Capacity).
+    pub load: f64,
 }
 
 impl Launch {

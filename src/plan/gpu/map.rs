@@ -95,7 +95,7 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
         true => GPU_RUN,
         false => SOFTWARE_RUN,
     };
-    let transposed = nest.first_transposed_axis();
+    let (transposed, terms) = (nest.first_transposed_axis(), nest.terms());
 
     let (packs, per_pack) = (size / width, strides.times(width).with(EXTRA, 1));
     let threads = packs.div_ceil(run);
@@ -109,7 +109,7 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
         nest.outer[..=axis].rotate_right(1);
     }
     let kernel = operands.kernel(Pattern::Map { run }, width, |place| width > 1 && packed[place]);
-    Work { kernel, items: count(&nest.outer), per_group: GROUP, nest, flags: 0 }
+    Work { kernel, items: count(&nest.outer), per_group: GROUP, terms, nest, flags: 0 }
 }
 
 /// Plans `transpose`, where each workgroup takes a tile of the first two outer loops.
@@ -122,5 +122,5 @@ fn tiles(operands: &Operands<'_, '_>, mut nest: Nest, axis: usize) -> Work {
         axis.strides = axis.strides.with(EXTRA, in_tile as isize);
     }
     let items = nest.outer[0].size.div_ceil(side) * nest.outer[1].size.div_ceil(side) * count(&nest.outer[2..]);
-    Work { kernel, nest, items, per_group: 1, flags: 0 }
+    Work { kernel, terms: nest.terms(), nest, items, per_group: 1, flags: 0 }
 }

@@ -31,7 +31,9 @@ impl<'a> Planner<'a, '_> {
             let flags = if is_along_terms(1, m) { LEFT_ALONG_TERMS } else { 0 }
                 | if is_along_terms(2, n) { RIGHT_ALONG_TERMS } else { 0 };
             let items = n.size.div_ceil(side) * m.size.div_ceil(side) * count(&nest.outer[2..]) * nest.chunks();
-            Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, flags }
+            // A tile or a patch takes as long where it hangs over the edge.
+            let terms = items.saturating_mul(side * side * k.size.min(nest.chunk));
+            Work { kernel: operands.kernel(pattern, 1, |_| false), nest, items, per_group, terms, flags }
         };
         let staged = [0, 1]
             .map(|side| self.exceeds_binding(&nest, 1 + side, operands.sources[side]).then_some(matmul.operands[side]));

@@ -11,6 +11,7 @@ mod fold;
 mod indexed;
 mod kernel;
 mod launch;
+mod load;
 mod map;
 mod matmul;
 pub(crate) mod params;
@@ -24,6 +25,7 @@ pub(crate) use self::{
     custom::Variant,
     kernel::{BINS, GROUP, KernelKey, Operand, Pattern},
     launch::{Binding, Code, Launch},
+    load::Capacity,
 };
 use crate::{
     base::{
@@ -49,6 +51,8 @@ pub(crate) struct Limits {
     pub window_alignment: usize,
     /// The most workgroups in one launch.
     pub groups: u32,
+    /// The most work in one launch, and in one submission of several.
+    pub capacity: Capacity,
     /// Whether to pick the kernels that suit a GPU, which gains from shared memory and coalesced loads. A software
     /// driver pays dearly for their barriers.
     pub gpu_shaped: bool,
@@ -103,15 +107,15 @@ struct Planner<'a, 'b> {
 }
 
 impl<'a> Planner<'a, '_> {
-    /// Adds as many launches as `groups` workgroups need. The submission's `numbers` go into the parameters, starting
-    /// at `first_number_field`.
+    /// Adds as many launches as `groups` workgroups with this total [`load`](Launch::load) need. The submission's
+    /// `numbers` go into the parameters, starting at `first_number_field`.
     fn repeat(
         &mut self,
         code: &Code,
         windows: &[Window<'a>],
         params: &[i64],
         (first_number_field, numbers): (usize, &[usize]),
-        groups: usize,
+        (groups, load): (usize, f64),
     ) -> Result<()> {
         let Ok(groups) = u32::try_from(groups) else {
             bail!(Limit, "the work needs {groups} workgroups, and the limit is {}", u32::MAX);
@@ -120,7 +124,9 @@ impl<'a> Planner<'a, '_> {
             slot: self.buffers.iter().position(|known| known.is(buffer)).unwrap_or(self.buffers.len()),
             bytes: bytes.clone(),
         };
-        for first_group in (0..groups).step_by(self.limits.groups as usize) {
+        let most = ((f64::from(groups) / load) as u32).clamp(1, self.limits.groups);
+        for first_group in (0..groups).step_by(most as usize) {
+            let own = most.min(groups - first_group);
             self.plan.launches.push(Launch {
                 code: code.clone(),
                 bindings: windows.iter().map(binding).collect(),
@@ -128,7 +134,8 @@ impl<'a> Planner<'a, '_> {
                 numbers: numbers.into(),
                 first_number_field,
                 first_group,
-                groups: self.limits.groups.min(groups - first_group),
+                groups: own,
+                load: load * f64::from(own) / f64::from(groups),
             });
         }
         Ok(())

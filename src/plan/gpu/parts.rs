@@ -115,6 +115,8 @@ pub(super) struct Work {
     /// The number of work items, and how many of them one workgroup takes.
     pub items: usize,
     pub per_group: usize,
+    /// How many times the kernel computes its term in all, for the estimate of its time.
+    pub terms: usize,
     pub flags: usize,
 }
 
@@ -184,7 +186,7 @@ impl<'a> Planner<'a, '_> {
         operands: &Operands<'_, '_>,
         windows: &[Window<'a>],
         first_position: u64,
-        Work { kernel, nest, items, per_group, flags }: Work,
+        Work { kernel, nest, items, per_group, terms, flags }: Work,
     ) -> Result<()> {
         let params = Params {
             items,
@@ -207,7 +209,8 @@ impl<'a> Planner<'a, '_> {
         fields.extend(scalars.into_iter().flat_map(params::halves));
 
         let numbers = (params::offset("scalars") + 2 * OWN_SCALARS, &numbers[..]);
-        self.repeat(&Code::Own(Arc::new(kernel)), windows, &fields, numbers, items.div_ceil(per_group))
+        let work = (items.div_ceil(per_group), self.limits.capacity.load(&kernel, terms));
+        self.repeat(&Code::Own(Arc::new(kernel)), windows, &fields, numbers, work)
     }
 }
 

@@ -194,6 +194,7 @@ impl<'a> Planner<'a, '_> {
             nest,
             items: pieces.div_ceil(per_group) * tiles,
             per_group: 1,
+            terms: (part.terms.len() + pieces).saturating_mul(columns),
             flags: if round.pieces.is_split() { SPLIT } else { 0 } | if is_shared { SHARED } else { 0 },
         };
         self.launch(&operands, windows, 0, work)

@@ -1,8 +1,7 @@
 //! Lowers the structure of an expression to a program of the IR, for `compile`. Programs are cached by that structure.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::{
@@ -10,6 +9,8 @@ use crate::{
         cache::Cache,
         dtype::DType,
         error::{Result, bail},
+        process::PerProcess,
+        sync::Mutex,
     },
     ir::{
         Builder, Func, Program,
@@ -47,14 +48,14 @@ pub(super) struct Lowered {
 impl Lowered {
     /// Checks the dtypes of a signature, and lowers it. `number` prints the number of a step, for an error.
     pub(super) fn of(signature: &[Step], number: &dyn Fn(usize) -> String) -> Result<Arc<Self>> {
-        static KNOWN: LazyLock<Mutex<Cache<Step, Arc<Lowered>>>> =
-            LazyLock::new(|| Mutex::new(Cache::new(MOST_CACHED_STEPS)));
-        if let Some(known) = KNOWN.lock().get(signature) {
+        static KNOWN: PerProcess<Mutex<Cache<Step, Arc<Lowered>>>> =
+            PerProcess::new(|| Mutex::new(Cache::new(MOST_CACHED_STEPS)));
+        if let Some(known) = KNOWN.get().lock().get(signature) {
             return Ok(Arc::clone(known));
         }
         let lowering = Lowering { builder: Builder::default(), values: Vec::new(), scalars: Vec::new(), number };
         let lowered = Arc::new(lowering.run(signature)?);
-        KNOWN.lock().insert(signature, Arc::clone(&lowered), signature.len());
+        KNOWN.get().lock().insert(signature, Arc::clone(&lowered), signature.len());
         Ok(lowered)
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Expr, graph::Term};
 use crate::{
-    base::{error::Result, literal::Literal},
+    base::{error::Result, float_mode, literal::Literal},
     ir::Variable,
     observe::call::named,
     runtime::capture,
@@ -55,7 +55,7 @@ macro_rules! values {
     )+};
 }
 values!(Integer(|value| value as i128): bool, u8, i32, u32, i64, u64, isize, usize);
-values!(Float(f64::from): half::f16, half::bf16, f32, f64);
+values!(Float(float_mode::widened): half::f16, half::bf16, f32, f64);
 
 impl Scalar {
     /// A scalar that holds `value` until it is [set](Self::set).

@@ -3,7 +3,6 @@
 use super::{Keys, Marks, list, unravel};
 use crate::{
     base::{args::Int, dtype::DType::I64, error::Result, layout},
-    runtime::{capture, checks},
     tensor::Tensor,
 };
 
@@ -55,10 +54,7 @@ impl Tensor {
         let dim = layout::dim_of(dim.wide(), self.shape())?;
         let rows = self.at_least_1d()?.movedim(dim, -1)?;
         let keys = Keys::of_values(&rows, rows.shape()[rows.rank() - 1], descending)?;
-        // Sorting is no wait to the user, so it must not report a deferred check.
-        let device = self.device();
-        let narrows = device.target().reads_cheaply() && !capture::is_on() && !checks::are_pending(device);
-        let keys = if narrows { keys.narrowed().await? } else { keys };
+        let keys = if self.device().may_peek() { keys.narrowed().await? } else { keys };
         let order = keys.order(None)?.view(rows.shape())?.movedim(-1, dim)?;
         order.expr().to_dtype(I64).packed()?.view(self.shape())
     }

@@ -15,7 +15,7 @@ use std::{
 use crate::{
     Command, Gpu, Launch, Settings,
     fault::{Result, Status, bail, fault},
-    gpu::MAX_GRID,
+    gpu::{MAX_GRID, is_tegra},
 };
 
 const NAME: &CStr = c"Simulated CUDA device (cuda-sim)";
@@ -154,11 +154,15 @@ pub unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, len: i32, device: i3
 #[unsafe(no_mangle)]
 pub extern "C" fn cuDeviceGetAttribute(value: &mut u32, attribute: u32, device: i32) -> u32 {
     const MAX_GRID_DIM_X: u32 = 5;
+    const KERNEL_EXEC_TIMEOUT: u32 = 17;
+    const INTEGRATED: u32 = 18;
     const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
     const COMPUTE_CAPABILITY_MINOR: u32 = 76;
     const MEMORY_POOLS_SUPPORTED: u32 = 115;
     on_device(device, |gpu| match attribute {
         MAX_GRID_DIM_X => put(value, MAX_GRID[0]),
+        KERNEL_EXEC_TIMEOUT => put(value, 1),
+        INTEGRATED => put(value, is_tegra(gpu.settings.architecture).into()),
         COMPUTE_CAPABILITY_MAJOR => put(value, gpu.settings.architecture / 10),
         COMPUTE_CAPABILITY_MINOR => put(value, gpu.settings.architecture % 10),
         MEMORY_POOLS_SUPPORTED => put(value, gpu.settings.pools.into()),
@@ -296,6 +300,11 @@ pub extern "C" fn cuMemcpyDtoDAsync_v2(dst: u64, src: u64, bytes: usize, stream:
 pub unsafe extern "C" fn cuModuleLoadData(module: &mut usize, image: *const u8) -> u32 {
     // SAFETY: the API asks the same of its caller.
     in_context(|gpu| put(module, unsafe { gpu.load_module(image) }?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuModuleUnload(module: usize) -> u32 {
+    in_context(|gpu| gpu.unload_module(module))
 }
 
 #[unsafe(no_mangle)]

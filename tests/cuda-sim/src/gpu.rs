@@ -26,6 +26,11 @@ const MAX_SHARED: u64 = 48 << 10;
 /// The most commands in a stream. A real queue is finite too, so a caller that never waits is made to wait.
 const MAX_QUEUED: usize = 1024;
 
+/// Whether a compute capability is that of a Tegra part, which is integrated and shares no machine code with other GPUs.
+pub(crate) fn is_tegra(architecture: u32) -> bool {
+    matches!(architecture, 53 | 62 | 72 | 87 | 88 | 101 | 110)
+}
+
 #[derive(Clone)]
 pub struct Launch {
     pub function: usize,
@@ -55,8 +60,9 @@ pub struct Gpu {
     /// The allocations that have not been asked to be freed, and their total size.
     live: HashSet<u64>,
     used: u64,
-    modules: Vec<Module>,
-    functions: Vec<Arc<Kernel>>,
+    modules: HashMap<usize, Module>,
+    /// Each function, with its module.
+    functions: HashMap<usize, (usize, Arc<Kernel>)>,
     /// The first is the null stream.
     streams: Vec<VecDeque<Command>>,
     /// When the stream passed each event, by the host's clock, which times the interpreter and no GPU.
@@ -64,7 +70,7 @@ pub struct Gpu {
     /// Graphs that are being built, and executable ones with the graph that each was made from.
     graphs: HashMap<usize, Graph>,
     executables: HashMap<usize, (usize, Graph)>,
-    /// The last handle that was given to an event or a graph.
+    /// The last handle that was given to a module, a function, an event or a graph.
     last_handle: usize,
     clock: Clock,
     random: fastrand::Rng,
@@ -79,8 +85,8 @@ impl Gpu {
             memory: Memory::global(),
             live: HashSet::new(),
             used: 0,
-            modules: Vec::new(),
-            functions: Vec::new(),
+            modules: HashMap::new(),
+            functions: HashMap::new(),
             streams: vec![VecDeque::new()],
             events: HashMap::new(),
             graphs: HashMap::new(),
@@ -137,7 +143,8 @@ impl Gpu {
         let image = unsafe { Image::read(image) }?;
         let module = ptx::parse(&image.ptx)?;
         let Settings { architecture, driver, .. } = self.settings;
-        if module.target > architecture || (image.is_cubin && module.target / 10 != architecture / 10) {
+        let is_family = module.target / 10 == architecture / 10 && !is_tegra(module.target) && !is_tegra(architecture);
+        if module.target > architecture || (image.is_cubin && module.target != architecture && !is_family) {
             bail!(NoBinaryForGpu, "code for sm_{} cannot run on sm_{architecture}", module.target);
         }
         // CUDA 12 has PTX 8, and CUDA 13 has PTX 9. Their minor versions go nearly in step.
@@ -145,15 +152,24 @@ impl Gpu {
         if major > driver / 1000 || (!image.is_cubin && major * 1000 + minor * 10 > driver) {
             bail!(UnsupportedPtxVersion, "code from CUDA {major}.{minor} is too new for driver {driver}");
         }
-        self.modules.push(module);
-        Ok(self.modules.len())
+        self.last_handle += 1;
+        self.modules.insert(self.last_handle, module);
+        Ok(self.last_handle)
+    }
+
+    /// Unloads at once, so that a launch of one of its functions that is still queued fails.
+    pub fn unload_module(&mut self, module: usize) -> Result<()> {
+        self.functions.retain(|_, (own, _)| *own != module);
+        self.modules.remove(&module).map(drop).ok_or_else(|| fault!(InvalidHandle, "no such module"))
     }
 
     pub fn function(&mut self, module: usize, name: &str) -> Result<usize> {
-        let module = self.modules.get(module.wrapping_sub(1)).ok_or_else(|| fault!(InvalidHandle, "no such module"))?;
-        let kernel = module.kernels.iter().find(|kernel| kernel.name == name);
-        self.functions.push(Arc::clone(kernel.ok_or_else(|| fault!(NotFound, "the module has no kernel {name}"))?));
-        Ok(self.functions.len())
+        let kernels = &self.modules.get(&module).ok_or_else(|| fault!(InvalidHandle, "no such module"))?.kernels;
+        let kernel = kernels.iter().find(|kernel| kernel.name == name);
+        let kernel = Arc::clone(kernel.ok_or_else(|| fault!(NotFound, "the module has no kernel {name}"))?);
+        self.last_handle += 1;
+        self.functions.insert(self.last_handle, (module, kernel));
+        Ok(self.last_handle)
     }
 
     pub fn create_stream(&mut self) -> usize {
@@ -283,8 +299,8 @@ impl Gpu {
 
     fn kernel(&self, launch: &Launch) -> Result<Arc<Kernel>> {
         self.functions
-            .get(launch.function.wrapping_sub(1))
-            .cloned()
+            .get(&launch.function)
+            .map(|(_, kernel)| Arc::clone(kernel))
             .ok_or_else(|| fault!(InvalidHandle, "no such function"))
     }
 
