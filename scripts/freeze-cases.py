@@ -39,7 +39,7 @@ def of_every_op(binary: str, folder: Path) -> Iterator[Case]:
     """For each op and dtype, the first built-in case and two more, which have hard values if any do."""
     suites = [line.split()[0] for line in conform(binary, "--list").splitlines()]
     for suite in suites:
-        if suite in ("invariance", "faults", "pytorch") or suite.startswith("release-"):
+        if suite in ("invariance", "faults", "corrections", "pytorch") or suite.startswith("release-"):
             continue
         groups: dict[tuple[str, ...], list[Case]] = {}
         for case in exported(binary, folder, suite, "--deep"):

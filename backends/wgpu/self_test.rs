@@ -172,9 +172,7 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
                 Err(why) if level != Arithmetic::Integer && why.kind() != ErrorKind::OutOfMemory => {
                     log::info!("{level} {} arithmetic fails on this device: {why}", T::DTYPE);
                     // wgpu takes a driver's failure to build a pipeline for the loss of the device.
-                    if wgpu.faults.check_alive().is_err() {
-                        *wgpu = Wgpu::new(wgpu.adapter)?;
-                    }
+                    *wgpu = Wgpu::new(wgpu.adapter)?;
                 }
                 Err(why) => return Err(why),
             }

@@ -4,7 +4,7 @@
 use crate::base::dtype::{DType, Element};
 
 /// Releases with the same number give the same bits. It rises only when a wrong result is corrected.
-pub const NUMERICS_VERSION: u32 = 1;
+pub const NUMERICS_VERSION: u32 = 2;
 
 /// How many consecutive terms of a sparse sum are added from left to right.
 pub(crate) const BLOCK: usize = 16;

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 
 use super::{
     case::Case,
-    digests, fuzz,
+    corrections, digests, fuzz,
     report::{Cell, Column, Finding, OpDigests, Row},
     shrink::shrink,
     subject::{Flaw, Setting, Subject, Verdict, verdict},
@@ -110,6 +110,8 @@ impl Matrix {
         let row = |(number, suite): (usize, &Suite)| {
             let results: Vec<_> = results.range((number, 0)..(number + 1, 0)).map(|(_, results)| results).collect();
             let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), &results);
+            row.corrected_ops =
+                suite.cases.iter().filter(|case| corrections::may_change(case)).map(|case| case.op().into()).collect();
             if suite.cases.iter().all(|case| case.digest.is_some()) {
                 row.ops = self.digests_by_op(suite, &results);
             } else {
@@ -164,7 +166,11 @@ impl Matrix {
         let (start, own) = (Instant::now(), Setting::default());
         let want = (!case.is_huge).then(|| Subject::reference().observe(case, folder, own).0);
         let on_reference = match &want {
-            Some(want) => (verdict(case, want, None, own), want.digest()),
+            Some(want) => match (verdict(case, want, None, own), want.refusal()) {
+                // A user's case may pass a limit of the library itself.
+                (Verdict::Failed(_), Some(why)) if !case.is_built_in => (Verdict::Skipped(why.into()), want.digest()),
+                (verdict, _) => (verdict, want.digest()),
+            },
             None => {
                 (Verdict::Skipped("too large for it, so the case's own `expect` judges the devices".into()), [0; 32])
             }
@@ -259,6 +265,7 @@ impl Matrix {
             fingerprint,
             ops: Vec::new(),
             pins: String::new(),
+            corrected_ops: Default::default(),
             results: self.columns.iter().enumerate().map(cell).collect(),
         }
     }

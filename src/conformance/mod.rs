@@ -8,6 +8,7 @@
 mod case;
 #[warn(missing_docs, missing_debug_implementations)]
 mod check;
+mod corrections;
 mod digests;
 mod draft;
 mod expect;

@@ -37,6 +37,11 @@ pub(super) struct Observation {
     pub error: Option<Located>,
     /// A failure that needs no comparison with another device, such as a stray write or a panic.
     pub fault: Option<String>,
+    /// Whether an allocation failed that lies beyond the device's stated limits.
+    asked_too_much: bool,
+    /// The smallest binding that the case can run with, and the device's own.
+    least_binding: usize,
+    binding: usize,
 }
 
 impl Observation {
@@ -47,7 +52,21 @@ impl Observation {
         if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(case, &scope, watched)) {
             this.fault = Some(format!("the results cannot be read: {why}"));
         }
-        this
+        let (log, limits) = (watched.log.lock(), watched.device.target().limits());
+        let binding = limits.map_or(usize::MAX, |limits| limits.window_bytes);
+        Self { asked_too_much: log.asked_too_much, least_binding: log.least_binding(), binding, ..this }
+    }
+
+    /// Whether the case needs more than the device's stated limits allow. `want` is the reference's run of it.
+    pub(super) fn exceeds_the_device(&self, want: Option<&Self>) -> bool {
+        self.asked_too_much || want.is_some_and(|want| want.least_binding > self.binding)
+    }
+
+    /// The message of the error that ended the case, if that blames a limit or a lack of memory.
+    pub(super) fn refusal(&self) -> Option<&str> {
+        let is_refusal =
+            |failure: &&Failure| matches!(&failure.kind[..], "limit" | "out_of_memory") && self.fault.is_none();
+        self.error.as_ref().map(|error| &error.failure).filter(is_refusal).map(|failure| &failure.message[..])
     }
 
     pub(super) fn failed(fault: String) -> Self {

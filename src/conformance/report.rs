@@ -1,6 +1,9 @@
 //! The JSON report of `lockstride conform`, and the comparison of two reports.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -46,6 +49,9 @@ pub struct Row {
     /// The lines that `digests.txt` should have for this suite.
     #[serde(skip)]
     pub pins: String,
+    /// The ops with a case whose result may differ from that of numerics version 1.
+    #[serde(skip)]
+    pub corrected_ops: BTreeSet<String>,
 }
 
 /// What the frozen cases of one op gave.
@@ -154,12 +160,7 @@ impl Report {
         let only_there = other.suites.iter().filter(|theirs| self.suite(&theirs.name).is_none());
         let compared = |Row { name, .. }: &Row| {
             let (agreement, reason) = match (self.suite(name), other.suite(name)) {
-                // Frozen cases are the same in every release, whatever its numerics version.
-                (Some(ours), Some(theirs)) if !ours.ops.is_empty() => ours.compare(theirs),
-                _ if self.numerics != other.numerics => {
-                    (Agreement::Unknown, format!("numerics version {} meets {}", self.numerics, other.numerics))
-                }
-                (Some(ours), Some(theirs)) => ours.compare(theirs),
+                (Some(ours), Some(theirs)) => ours.compare(theirs, [self.numerics, other.numerics]),
                 _ => (Agreement::Unknown, "only one side ran it".into()),
             };
             Compared { name: name.clone(), agreement, reason }
@@ -178,13 +179,16 @@ impl Report {
 }
 
 impl Row {
-    fn compare(&self, other: &Self) -> (Agreement, String) {
+    /// It takes the numerics versions of this row and of the other. A difference that a correction explains is no disagreement.
+    fn compare(&self, other: &Self, [this_version, that_version]: [u32; 2]) -> (Agreement, String) {
         let differs = |ours: &&OpDigests| {
             let theirs = other.ops.iter().filter(|theirs| theirs.fingerprint == ours.fingerprint);
             let mut theirs = theirs.flat_map(|theirs| theirs.digests.values());
             theirs.any(|theirs| ours.digests.values().any(|ours| ours != theirs))
         };
-        let differing: Vec<_> = self.ops.iter().filter(differs).map(|op| &op.name[..]).collect();
+        let is_older = that_version < this_version;
+        let (corrected, differing): (Vec<_>, Vec<_>) = (self.ops.iter().filter(differs).map(|op| &op.name[..]))
+            .partition(|op| is_older && self.corrected_ops.contains(*op));
         if !differing.is_empty() {
             return (Agreement::Different, format!("these ops differ: {}", differing.join(", ")));
         }
@@ -202,7 +206,17 @@ impl Row {
             [self, other].map(|row| Vec::from_iter(row.results.iter().skip(1).filter(|cell| cell.digest.is_some())));
         let names = |cells: &[&Cell]| cells.iter().map(|cell| &cell.device[..]).collect::<Vec<_>>().join(", ");
         let mut pairs = ours.iter().flat_map(|ours| theirs.iter().map(move |theirs| (ours, theirs)));
+        let versions = format!("numerics version {this_version} meets {that_version}");
         match pairs.find(|(ours, theirs)| ours.digest != theirs.digest) {
+            Some(_) if !corrected.is_empty() => (
+                Agreement::Same,
+                format!("but for what numerics version {this_version} corrected: {}", corrected.join(", ")),
+            ),
+            // What a later version corrects is not known here, but frozen cases are the same in every release.
+            _ if that_version > this_version && self.ops.is_empty() => (Agreement::Unknown, versions),
+            Some(_) if is_older && self.ops.is_empty() && !self.corrected_ops.is_empty() => {
+                (Agreement::Unknown, format!("{versions}, and a correction may explain the difference"))
+            }
             Some((ours, theirs)) => {
                 (Agreement::Different, format!("{} here differs from {} there", ours.device, theirs.device))
             }

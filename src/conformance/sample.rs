@@ -102,6 +102,8 @@ impl Values {
 
 /// The bits of `value` in `dtype`. An integer dtype drops the fraction, and wraps when the caller masks the bits.
 fn number(value: f64, dtype: DType) -> u64 {
+    // Frozen cases hold such samples, so f16 and bf16 keep being rounded through f32.
+    let value = if dtype.is_float() && dtype.is_narrow() { f64::from(value as f32) } else { value };
     if dtype.is_float() { Literal::Float(value).to_bits(dtype).unwrap_or_default() } else { value as i64 as u64 }
 }
 

@@ -134,7 +134,7 @@ impl Subject {
             let found = Observation::of(case, folder, &watched, self.is_reference, setting.replay);
             let log = watched.log.lock();
             let would_split = log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS;
-            Ok((found, would_split.then(|| SMALL_WINDOW.max(log.widest_unsplittable + 512))))
+            Ok((found, would_split.then(|| SMALL_WINDOW.max(log.least_binding()))))
         };
         let failed = |fault| (Observation::failed(fault), None);
         match catching(observe) {
@@ -204,12 +204,11 @@ pub(super) fn catching<T>(work: impl FnOnce() -> T) -> Result<T, String> {
 
 pub(super) fn verdict(case: &Case, found: &Observation, want: Option<&Observation>, setting: Setting) -> Verdict {
     let unmet = expect::unmet(case, found);
-    // A case that exceeds the device is skipped, but not under small limits, which are chosen so that it fits.
-    if let Some(error) =
-        found.error.as_ref().filter(|error| matches!(&error.failure.kind[..], "limit" | "out_of_memory"))
-        && (unmet.is_some() && found.fault.is_none() && setting.binding.is_none())
+    // A refusal is a skip only if the case exceeds the device's own limits. Small limits are chosen so that it fits.
+    if let Some(why) = found.refusal()
+        && (unmet.is_some() && setting.binding.is_none() && found.exceeds_the_device(want))
     {
-        return Verdict::Skipped(error.failure.message.clone());
+        return Verdict::Skipped(why.into());
     }
     let difference = || want.and_then(|want| found.differs_from(want));
     match found.fault.clone().map(|fault| (None, fault)).or_else(difference).or(unmet.map(|unmet| (None, unmet))) {

@@ -3,19 +3,24 @@
 mod coverage;
 mod planted;
 
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeSet, ops::Range, path::Path};
 
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
 use super::{
-    case::Case,
-    digests, fuzz,
+    case::{self, Case, Data, Item, Scope},
+    corrections, digests, fuzz,
     matrix::Matrix,
+    reference::Reference,
     subject::{Setting, Subject, Verdict, verdict},
     suites::built_in,
 };
-use crate::NUMERICS_VERSION;
+use crate::{
+    Error, ErrorKind, NUMERICS_VERSION, Result,
+    backends::executor::{Driver, Executor, HostExecutor, Properties, Sink},
+    ir::{Buffer, Op},
+};
 
 #[test]
 fn the_reference_meets_every_expectation_and_has_the_committed_digests() {
@@ -51,7 +56,7 @@ fn what_a_release_froze_is_unchanged() {
     let frozen = [("0.1", "f3b578c2d1e6aef926eeab7d")];
     let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("releases");
     let listed = |folder: &Path| BTreeSet::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
-    assert_eq!(listed(&releases).len(), frozen.len());
+    assert_eq!(listed(&releases).iter().filter(|path| path.is_dir()).count(), frozen.len());
     for (release, digest) in frozen {
         let files = [releases.join(release), releases.join(release).join("files")]
             .into_iter()
@@ -73,7 +78,8 @@ fn names_are_distinct_and_a_seed_changes_the_values() {
     for (suite, other) in built_in(0, true).iter().zip(built_in(1, true)) {
         let mut names = std::collections::HashSet::new();
         assert_eq!(suite.cases.iter().map(|case| &case.name).find(|&name| !names.insert(name)), None);
-        assert_eq!(suite.cases.iter().zip(&other.cases).all(|(a, b)| a.steps == b.steps), suite.name == "pytorch");
+        let is_fixed = matches!(&suite.name[..], "pytorch" | "corrections");
+        assert_eq!(suite.cases.iter().zip(&other.cases).all(|(a, b)| a.steps == b.steps), is_fixed);
     }
 }
 
@@ -142,5 +148,91 @@ fn every_claim_of_a_case_is_checked() {
     ] {
         let found = judged(last.clone(), claims.clone());
         assert!(found.contains(message), "{claims}: {found}");
+    }
+}
+
+/// A device that refuses every op, and every buffer of more than 4 KiB. It states that it takes `largest_buffer`.
+struct Refusing {
+    kind: ErrorKind,
+    largest_buffer: usize,
+}
+
+impl Driver for Refusing {
+    fn properties(&self) -> Properties {
+        Properties { largest_buffer: self.largest_buffer, ..Properties::HOST }
+    }
+
+    fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
+        if bytes > 4096 { Err(Error::new(self.kind, "no".into())) } else { Reference.allocate(bytes) }
+    }
+
+    fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
+        Reference.write(buffer, offset, data)
+    }
+
+    fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
+        Reference.read(buffer, offset, data)
+    }
+
+    fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
+        Reference.stream(buffer, bytes, sink)
+    }
+
+    fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {
+        Reference.copy(from, to)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl HostExecutor for Refusing {
+    fn run(&mut self, _: &Op<'_>) -> Result<()> {
+        Err(Error::new(self.kind, "no".into()))
+    }
+}
+
+#[test]
+fn a_refusal_is_a_skip_only_beyond_the_devices_stated_limits() {
+    let is_skipped = |kind, largest_buffer, len: usize| {
+        let step = json!({"let": "x", "op": "arange", "dtype": "i32", "end": len});
+        let case: Case = serde_json::from_value(json!({"name": "c", "steps": [step]})).unwrap();
+        let executor = Executor::Host(Box::new(Refusing { kind, largest_buffer }));
+        match Subject::new(Subject::reference().device().info(), executor).judge(&case, Path::new(""), None).0 {
+            Verdict::Passed => panic!("a refusal passed"),
+            verdict => matches!(verdict, Verdict::Skipped(_)),
+        }
+    };
+    for kind in [ErrorKind::Limit, ErrorKind::OutOfMemory] {
+        assert!(!is_skipped(kind, usize::MAX, 9) && !is_skipped(kind, usize::MAX, 9999), "{kind}");
+    }
+    assert!(is_skipped(ErrorKind::Limit, 4096, 9999) && is_skipped(ErrorKind::OutOfMemory, usize::MAX, 1 << 29));
+}
+
+#[test]
+fn the_listed_corrections_are_those_of_frozen_cases_and_have_their_new_values() {
+    let frozen =
+        include_str!("../../releases/0.1/cases.jsonl").lines().map(|line| serde_json::from_str::<Case>(line).unwrap());
+    let frozen: Vec<_> = frozen.collect();
+    let lines = include_str!("../../releases/corrections-2.jsonl").lines();
+    let device = Subject::reference().device().clone();
+    assert!(lines.clone().count() > 0);
+    for line in lines.map(|line| serde_json::from_str::<Json>(line).unwrap()) {
+        let case = frozen.iter().find(|case| line["name"] == case.name).unwrap();
+        assert!(
+            corrections::may_change(case) && line["old_digest"].as_str() == case.digest.as_deref(),
+            "{}",
+            case.name
+        );
+        let mut scope = Scope::new(&device, Path::new(""));
+        case.steps.iter().for_each(|step| assert!(scope.run(step).is_ok()));
+        let Some((_, Item::Dense(result))) = scope.items.last() else { panic!("{}", case.name) };
+        let found = serde_json::to_value(Data::of(result).ok().unwrap()).unwrap();
+        for element in line["elements"].as_array().unwrap() {
+            let bits = |value| case::json::bits(value, result.dtype()).ok().unwrap();
+            let now = bits(&found[element["at"].as_u64().unwrap() as usize]);
+            assert!(now == bits(&element["new"]) && now != bits(&element["old"]), "{}: {element}", case.name);
+        }
     }
 }

@@ -14,8 +14,12 @@ use crate::{
             self, Driver, Executor, Fence, Graph, HostExecutor, KernelExecutor, Properties, Sink, TimestampQuery, WORD,
         },
     },
-    base::{error::Result, host, sync::Mutex},
-    ir::{Buffer, Op, SparseProduct},
+    base::{
+        error::{ErrorKind, Result},
+        host,
+        sync::Mutex,
+    },
+    ir::{Buffer, Op},
     plan::{Submission, gpu::Limits},
     runtime::{Device, capture::making_constants},
 };
@@ -32,6 +36,9 @@ const SHORT: usize = 1 << 16;
 /// Checking a guard waits for the device, so that is put off until dropped buffers hold this many bytes.
 const MOST_UNCHECKED: usize = 32 << 20;
 
+/// No device states how much memory is free. Each is expected to have this much, which is far more than a default case needs.
+const LEAST_MEMORY: usize = 1 << 30;
+
 /// What happened on a watched device.
 #[derive(Default)]
 pub(super) struct Log {
@@ -40,7 +47,9 @@ pub(super) struct Log {
     pub widest_window: usize,
     pub most_groups: u32,
     /// The most bytes that any operand spans which cannot be split between windows.
-    pub widest_unsplittable: usize,
+    widest_unsplittable: usize,
+    /// Whether an allocation failed that the device cannot be expected to grant.
+    pub asked_too_much: bool,
 }
 
 /// Memory from the real device, with a buffer between its guards.
@@ -51,6 +60,11 @@ struct Block {
 }
 
 impl Log {
+    /// The smallest binding that the work so far can run with. It leaves room for aligning a window.
+    pub(super) fn least_binding(&self) -> usize {
+        self.widest_unsplittable + 2 * GUARD
+    }
+
     /// Checks the guards of the blocks that `is_due` picks, and frees those blocks.
     fn check(&mut self, real: &Device, is_due: impl Fn(&Block) -> bool) -> Result<()> {
         for Block { whole, bytes, .. } in self.blocks.extract_if(.., |block| is_due(block)) {
@@ -107,8 +121,9 @@ struct Proxy {
 }
 
 impl Proxy {
-    /// The most bytes that one column of one piece's terms may span.
-    fn widest_unsplittable(&self, product: &SparseProduct<'_>) -> Result<usize> {
+    /// Notes the most bytes that one column of one piece's terms may span, if the op is a sparse product.
+    fn note_unsplittable(&self, op: &Op<'_>) -> Result<()> {
+        let Op::SparseProduct(product) = op else { return Ok(()) };
         let (mut widest, dense) = (0, product.dense.layout());
         for (number, round) in product.rounds.iter().enumerate() {
             let bytes = if product.entries_of(number).is_some() {
@@ -122,17 +137,15 @@ impl Proxy {
             };
             widest = widest.max(bytes);
         }
-        Ok(widest)
+        let mut log = self.log.lock();
+        log.widest_unsplittable = log.widest_unsplittable.max(widest);
+        Ok(())
     }
 
     /// Notes how much of the device's limits a submission needs.
     fn note(&self, submission: Submission<'_>) -> Result<()> {
-        let widest_unsplittable = submission.with_op(|op| match op {
-            Op::SparseProduct(product) => self.widest_unsplittable(product),
-            _ => Ok(0),
-        })?;
+        submission.with_op(|op| self.note_unsplittable(op))?;
         let mut log = self.log.lock();
-        log.widest_unsplittable = log.widest_unsplittable.max(widest_unsplittable);
         for launch in &submission.plan.launches {
             log.widest_window =
                 launch.bindings.iter().map(|binding| binding.bytes.len()).fold(log.widest_window, usize::max);
@@ -147,7 +160,13 @@ impl Proxy {
         if unchecked.sum::<usize>() > MOST_UNCHECKED {
             log.check(&self.real, is_dropped)?;
         }
-        let block = self.real.allocate(bytes.next_multiple_of(WORD) + 2 * GUARD, 1)?;
+        let padded = bytes.next_multiple_of(WORD) + 2 * GUARD;
+        let block = self.real.allocate(padded, 1).inspect_err(|why| {
+            log.asked_too_much = match why.kind() {
+                ErrorKind::OutOfMemory => padded.saturating_add(self.real.memory_stats().live) > LEAST_MEMORY,
+                _ => padded > self.real.properties().largest_buffer,
+            }
+        })?;
         let poison = POISON.repeat(block.bytes().min(SHORT * 16) / 2);
         for at in (0..block.bytes()).step_by(poison.len()) {
             self.real.write(&block, at, &poison[..poison.len().min(block.bytes() - at)])?;
@@ -194,6 +213,7 @@ impl Driver for Proxy {
 
 impl HostExecutor for Proxy {
     fn run(&mut self, op: &Op<'_>) -> Result<()> {
+        self.note_unsplittable(op)?;
         self.real.with_host(|real| real.run(op))
     }
 }

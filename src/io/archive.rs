@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, collections::HashSet};
 
-use super::{content::Content, quoted};
+use super::quoted;
 use crate::{
     base::{
         dtype::DType,
@@ -19,7 +19,7 @@ pub(super) trait Archive {
     fn names(&self) -> &[String];
 
     /// Reads only the array with index `at` in `names`.
-    fn content(&mut self, at: usize) -> Result<Content>;
+    fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor>;
 
     fn find(&self, name: &str) -> Option<usize> {
         self.names().iter().position(|known| known == name)
@@ -39,9 +39,9 @@ pub(super) trait Archive {
         }
     }
 
+    /// As [`load`](Self::load), with the array's name in any error.
     fn tensor(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
-        let tensor = self.content(at).and_then(|content| content.upload(dtype, device));
-        tensor.map_err(|error| within(&self.names()[at], error))
+        self.load(at, dtype, device).map_err(|error| within(&self.names()[at], error))
     }
 }
 

@@ -1,12 +1,18 @@
-//! Holds a dense array on the host between a file and a device, and converts its dtype. Every format uses it.
+//! Streams a dense array from a file to a device, and converts its dtype. Every format uses it.
 
-use std::{fmt, io::Write};
+use std::{
+    fmt,
+    io::{Read, Write},
+};
 
+use super::{
+    stream::{Source, unreadable},
+    upload::{PIECE, Upload},
+};
 use crate::{
     base::{
         dtype::{DType, Element, with_dtype},
-        error::{Error, Result, bail},
-        host,
+        error::{Error, Result, bail, error},
         layout::{Layout, PerDim},
         literal::{self, Literal},
     },
@@ -66,45 +72,57 @@ impl fmt::Display for Stored {
     }
 }
 
-/// A dense array as a file holds it.
-pub(super) struct Content {
-    pub shape: PerDim<usize>,
-    pub column_major: bool,
+/// What a file's header says of a dense array.
+pub(super) struct Array {
+    pub layout: Layout,
     pub stored: Stored,
-    /// The elements, little-endian. There are exactly as many as the shape needs.
-    pub bytes: Vec<u8>,
+    pub big_endian: bool,
 }
 
-impl Content {
-    /// The bytes of the elements as `dtype`.
-    fn convert(self, dtype: DType) -> Result<Vec<u8>> {
-        if self.stored == Stored::Own(DType::Bool)
-            && let Some(at) = self.bytes.iter().position(|&byte| byte > 1)
-        {
-            bail!(Format, "element {at} is the byte {}, which is no bool", self.bytes[at]);
-        }
-        if self.stored == Stored::Own(dtype) {
-            return Ok(self.bytes);
-        }
-        let elements = self.bytes.chunks_exact(self.stored.size());
-        let mut bytes = host::with_capacity(elements.len() * dtype.size())?;
-        for (at, element) in elements.enumerate() {
-            let bits =
-                self.stored.value(element).to_bits(dtype).map_err(|error| error.at(format_args!("element {at}")));
-            bytes.extend_from_slice(&bits?.to_le_bytes()[..dtype.size()]);
-        }
-        Ok(bytes)
-    }
+/// The layout of a shape in Fortran's order.
+pub(super) fn column_major(shape: &[usize]) -> Result<Layout> {
+    let reversed: PerDim<_> = shape.iter().rev().copied().collect();
+    Layout::of(&reversed)?.permute(&(0..reversed.len() as i128).rev().collect::<PerDim<_>>())
+}
 
-    pub(super) fn upload(self, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
-        let dtype = dtype.unwrap_or(self.stored.dtype());
-        let layout = if self.column_major {
-            let reversed: PerDim<_> = self.shape.iter().rev().copied().collect();
-            Layout::of(&reversed)?.permute(&(0..reversed.len() as i128).rev().collect::<PerDim<_>>())?
-        } else {
-            Layout::of(&self.shape)?
-        };
-        Ok(Tensor::from_buffer(device.upload(&self.convert(dtype)?)?, layout, dtype, device))
+impl Array {
+    /// Allocates the tensor, which a memory limit can refuse, and then reads the elements into it piece by piece.
+    pub(super) fn load(self, source: Source<&mut dyn Read>, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+        let Self { layout, stored, big_endian } = self;
+        let (count, size, dtype) = (layout.numel(), stored.size(), dtype.unwrap_or(stored.dtype()));
+        let len = count as u128 * size as u128;
+        let ends_early =
+            || error!(Format, "the file ends early: {stored} of shape {:?} takes {len} bytes", layout.shape());
+        if len > source.left.into() {
+            return Err(ends_early());
+        }
+        let (mut upload, mut piece) = (Upload::new(count, dtype, device)?, Vec::new());
+        for first in (0..count).step_by(PIECE / size) {
+            let wanted = PIECE.min((count - first).saturating_mul(size));
+            piece.clear();
+            piece.reserve_exact(wanted);
+            if source.reader.take(wanted as u64).read_to_end(&mut piece).map_err(unreadable)? < wanted {
+                return Err(ends_early());
+            }
+            if big_endian {
+                piece.chunks_exact_mut(size).for_each(<[u8]>::reverse);
+            }
+            if stored == Stored::Own(DType::Bool)
+                && let Some(at) = piece.iter().position(|&byte| byte > 1)
+            {
+                bail!(Format, "element {} is the byte {}, which is no bool", first + at, piece[at]);
+            }
+            if stored == Stored::Own(dtype) {
+                upload.extend(&piece)?;
+                continue;
+            }
+            for (at, element) in (first..).zip(piece.chunks_exact(size)) {
+                upload.push(
+                    stored.value(element).to_bits(dtype).map_err(|error| error.at(format_args!("element {at}")))?,
+                )?;
+            }
+        }
+        upload.tensor(layout)
     }
 }
 

@@ -6,7 +6,7 @@ use super::{archive::Archive, mtx, npy, npz::Npz, quoted, safetensors::Safetenso
 use crate::{
     base::{
         dtype::DType,
-        error::{Result, bail},
+        error::{Error, ErrorKind, Result, bail},
     },
     observe::call::named,
     runtime::Device,
@@ -53,6 +53,7 @@ impl Loaded {
 pub struct LoadOptions {
     dtype: Option<DType>,
     key: Option<String>,
+    skip_unreadable: bool,
 }
 
 impl LoadOptions {
@@ -76,6 +77,14 @@ impl LoadOptions {
     #[must_use]
     pub fn key(mut self, name: impl Into<String>) -> Self {
         self.key = Some(name.into());
+        self
+    }
+
+    /// Whether [`load_all`](Self::load_all) leaves out an array that is malformed, or whose values no dtype can hold, such
+    /// as strings. Each is logged as a warning. By default such an array fails the call.
+    #[must_use]
+    pub fn skip_unreadable(mut self, skip: bool) -> Self {
+        self.skip_unreadable = skip;
         self
     }
 
@@ -110,7 +119,7 @@ impl LoadOptions {
                 bail!(Argument, "the file holds one tensor without a name, so it has no key {}", quoted(key))
             }
             (Format::Mtx, None) => return mtx::read(source, self.dtype, device),
-            (Format::Npy, None) => return npy::read(source.lend())?.upload(self.dtype, device).map(Loaded::Dense),
+            (Format::Npy, None) => return npy::read(source.lend(), self.dtype, device).map(Loaded::Dense),
             (Format::Npz, key) => {
                 let mut npz = Npz::open(source)?;
                 if let (None, Some(format)) = (key, scipy::format(&mut npz)?) {
@@ -141,7 +150,22 @@ impl LoadOptions {
             Some(key) => archive.choose(Some(key)).map(|at| at..at + 1)?,
             None => 0..archive.names().len(),
         };
-        wanted.map(|at| Ok((archive.names()[at].clone(), archive.tensor(at, self.dtype, device)?))).collect()
+        let (has_others, mut tensors) = (wanted.len() > 1, Vec::new());
+        let is_unreadable =
+            |why: &Error| matches!(why.kind(), ErrorKind::Unsupported | ErrorKind::Format | ErrorKind::DType);
+        for at in wanted {
+            match archive.tensor(at, self.dtype, device) {
+                Err(why) if is_unreadable(&why) && self.skip_unreadable => {
+                    log::warn!("skipping in {}: {}", path.display(), why.message())
+                }
+                Err(why) if is_unreadable(&why) && has_others => {
+                    let way_out = "`LoadOptions::skip_unreadable` gives the other arrays, and `key` one of them";
+                    return Err(Error::new(why.kind(), format!("{}. {way_out}", why.message())));
+                }
+                tensor => tensors.push((archive.names()[at].clone(), tensor?)),
+            }
+        }
+        Ok(tensors)
     }
 }
 
@@ -174,12 +198,12 @@ impl Format {
     fn of(path: &Path) -> Result<Self> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         Ok(match name.rsplit_once('.') {
-            Some((_, "mtx")) => Self::Mtx,
-            Some((stem, "gz")) if stem.ends_with(".mtx") => Self::Mtx,
+            Some((_, "mtx" | "mm")) => Self::Mtx,
+            Some((stem, "gz" | "bz2")) if stem.ends_with(".mtx") || stem.ends_with(".mm") => Self::Mtx,
             Some((_, "npy")) => Self::Npy,
             Some((_, "npz")) => Self::Npz,
             Some((_, "safetensors")) => Self::Safetensors,
-            _ => bail!(Unsupported, "only .mtx, .mtx.gz, .npy, .npz and .safetensors files can be read"),
+            _ => bail!(Unsupported, "only .mtx, .mtx.gz, .mtx.bz2, .mm, .npy, .npz and .safetensors files can be read"),
         })
     }
 }

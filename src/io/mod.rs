@@ -1,4 +1,4 @@
-//! Tensors in files: Matrix Market (`.mtx`, `.mtx.gz`), NumPy and SciPy (`.npy`, `.npz`), and `.safetensors`.
+//! Tensors in files: Matrix Market (`.mtx` or `.mm`, also with `.gz` or `.bz2`), NumPy and SciPy (`.npy`, `.npz`), and `.safetensors`.
 //!
 //! ```
 //! use lockstride::{DType, Device, io};
@@ -26,6 +26,7 @@ mod npz;
 mod safetensors;
 mod scipy;
 mod stream;
+mod upload;
 
 pub use self::{
     load::{LoadOptions, Loaded, load, load_all},

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    content::{self, Content, Stored},
+    content::{self, Array, Stored},
     quoted,
     stream::{self, Source},
 };
@@ -20,6 +20,7 @@ use crate::{
         layout::Layout,
     },
     observe::call::named,
+    runtime::Device,
     tensor::Tensor,
 };
 
@@ -48,19 +49,21 @@ pub(super) fn write(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let Some(code) = tensor.dtype().numpy_code() else {
         bail!(Unsupported, "NumPy has no {}; f32 holds its values exactly, and safetensors has it", tensor.dtype());
     };
-    out.write_all(&preamble(code, tensor.shape())).map_err(Error::io)?;
+    // An element of one byte has no byte order.
+    let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
+    out.write_all(&preamble(&format!("{order}{code}"), tensor.shape())).map_err(Error::io)?;
     content::write_elements(out, tensor)
 }
 
 /// Writes a scalar of NumPy's `bytes_` type.
 pub(super) fn write_text(out: &mut dyn Write, text: &str) -> Result<()> {
-    out.write_all(&[&preamble(&format!("S{}", text.len()), &[]), text.as_bytes()].concat()).map_err(Error::io)
+    out.write_all(&[&preamble(&format!("|S{}", text.len()), &[]), text.as_bytes()].concat()).map_err(Error::io)
 }
 
 /// The magic string, the version and the header, which precede the row-major elements.
 fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
-    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
+    let header = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({sizes})}}");
     // The format pads the header so that the data starts on a multiple of 64.
     let before = MAGIC.len() + 4;
     let width = (before + header.len() + 1).next_multiple_of(64) - before - 1;
@@ -69,9 +72,13 @@ fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
 }
 
 /// Reads one array. Trailing bytes are allowed, since NumPy can append arrays to one file and then reads the first.
-pub(super) fn read(mut source: Source<&mut dyn Read>) -> Result<Content> {
+pub(super) fn read(mut source: Source<&mut dyn Read>, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
     let Header { code, big_endian, column_major, layout } = Header::read(&mut source)?;
     let Some((stored, _)) = codes().find(|(_, known)| *known == code) else {
+        // NumPy's codes count bytes, so these are not the 16-bit floats that they seem to be.
+        if matches!(&code[..], "f12" | "f16") {
+            bail!(Unsupported, "NumPy's long double is unsupported; save the array after `astype(float)`");
+        }
         let kind = match code.chars().next() {
             Some('c') => "complex ",
             Some('O') => "pickled object ",
@@ -83,14 +90,8 @@ pub(super) fn read(mut source: Source<&mut dyn Read>) -> Result<Content> {
         let known = known.join(", ");
         bail!(Unsupported, "the {kind}dtype {} is unsupported; these can be read: {known}", quoted(&code));
     };
-    let len = layout.numel() as u128 * stored.size() as u128;
-    let Some(mut bytes) = source.take(len.try_into().unwrap_or(usize::MAX))? else {
-        bail!(Format, "the file ends early: {stored} of shape {:?} takes {len} bytes", layout.shape());
-    };
-    if big_endian {
-        bytes.chunks_exact_mut(stored.size()).for_each(<[u8]>::reverse);
-    }
-    Ok(Content { shape: layout.shape().into(), column_major, stored, bytes })
+    let layout = if column_major { content::column_major(layout.shape())? } else { layout };
+    Array { layout, stored, big_endian }.load(source, dtype, device)
 }
 
 /// The value of a file that holds one short ASCII string, or `None` if it holds something else.

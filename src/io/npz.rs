@@ -12,14 +12,17 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::Sim
 
 use super::{
     archive::{self, Archive},
-    content::Content,
     error_latch::ErrorLatch,
     npy, quoted,
-    stream::{self, Source, unreadable},
+    stream::{self, MAX_RATIO, Source, unreadable},
 };
 use crate::{
-    base::error::{Error, Result, bail, error},
+    base::{
+        dtype::DType,
+        error::{Error, Result, bail, error},
+    },
     observe::call::named,
+    runtime::Device,
     tensor::Tensor,
 };
 
@@ -100,6 +103,8 @@ pub(super) struct Npz {
     names: Vec<String>,
     /// For each name, its index among the archive's members.
     members: Vec<usize>,
+    /// The length of the file.
+    len: u64,
 }
 
 impl Npz {
@@ -123,13 +128,15 @@ impl Npz {
         }
         match archive::repeated(&names) {
             Some(name) => bail!(Format, "two arrays have the name {name}"),
-            None => Ok(Self { zip, names, members }),
+            None => Ok(Self { zip, names, members, len: source.left }),
         }
     }
 
-    pub(super) fn read<T>(&mut self, at: usize, read: fn(Source<&mut dyn Read>) -> Result<T>) -> Result<T> {
+    pub(super) fn read<T>(&mut self, at: usize, read: impl FnOnce(Source<&mut dyn Read>) -> Result<T>) -> Result<T> {
         let mut member = self.zip.by_index(self.members[at]).map_err(broken)?;
-        let value = read(Source { left: member.size(), reader: &mut member })?;
+        let ratio = if member.compression() == CompressionMethod::Stored { 1 } else { MAX_RATIO };
+        let left = member.size().min(member.compressed_size().min(self.len).saturating_mul(ratio));
+        let value = read(Source { left, reader: &mut member })?;
         // Read to the member's end, where the zip reader verifies the checksum.
         io::copy(&mut member, &mut io::sink()).map_err(unreadable)?;
         Ok(value)
@@ -141,8 +148,8 @@ impl Archive for Npz {
         &self.names
     }
 
-    fn content(&mut self, at: usize) -> Result<Content> {
-        self.read(at, npy::read)
+    fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+        self.read(at, |source| npy::read(source, dtype, device))
     }
 }
 

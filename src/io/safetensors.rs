@@ -21,22 +21,27 @@ use serde::{
 
 use super::{
     archive::{self, Archive},
-    content::{self, Content, Stored},
+    content::{self, Array, Stored},
     stream::{self, Source},
 };
 use crate::{
     base::{
         dtype::DType,
-        error::{Error, Result, bail, error},
+        error::{Error, Result, bail, error, shortened},
+        host,
         layout::Layout,
         literal,
     },
     observe::call::named,
+    runtime::Device,
     tensor::Tensor,
 };
 
 /// The format's own limit on the header, in bytes.
 const MAX_HEADER: usize = 100_000_000;
+
+/// Parsing a header takes at most this many times its length in memory.
+const PARSED: usize = 16;
 
 /// The one key of a header that is not a tensor.
 const METADATA: &str = "__metadata__";
@@ -125,16 +130,19 @@ impl Safetensors {
                 "this is not a .safetensors file: its header claims {len} bytes, and the limit is {MAX_HEADER}"
             );
         }
-        let Entries(entries) = serde_json::from_slice(&take(len as usize)?)
-            .map_err(|why| error!(Format, "the header is malformed: {why}"))?;
+        let header = take(len as usize)?;
+        // serde aborts if it cannot allocate, and its errors quote the input whole.
+        host::check_room(PARSED * header.len()).map_err(|why| why.at(format_args!("a header of {len} bytes")))?;
+        let malformed =
+            |why: &dyn fmt::Display| error!(Format, "the header is malformed: {}", shortened(why.to_string(), 500));
+        let Entries(entries) = serde_json::from_slice(&header).map_err(|why| malformed(&why))?;
         if let Some(name) = archive::repeated(entries.iter().map(|(name, _)| name)) {
             bail!(Format, "two arrays have the name {name}");
         }
 
         let mut by_offset = entries.clone();
         by_offset.sort_by_key(|(_, info)| info.data_offsets);
-        let promised =
-            Metadata::new(None, by_offset).map_err(|why| error!(Format, "the header is malformed: {why}"))?.data_len();
+        let promised = Metadata::new(None, by_offset).map_err(|why| malformed(&why))?.data_len();
         if promised as u64 != source.left {
             bail!(Format, "the header promises {promised} bytes of elements, and {} follow it", source.left);
         }
@@ -148,17 +156,11 @@ impl Archive for Safetensors {
         &self.names
     }
 
-    fn content(&mut self, at: usize) -> Result<Content> {
-        let TensorInfo { dtype, ref shape, data_offsets: (start, end) } = self.infos[at];
-        let (stored, shape) = (stored(dtype)?, Layout::of(shape)?.shape().into());
-        self.source.reader.seek(SeekFrom::Start(self.start + start as u64)).map_err(Error::io)?;
-        let bytes = self.source.lend().take(end - start)?;
-        Ok(Content {
-            shape,
-            column_major: false,
-            stored,
-            bytes: bytes.ok_or_else(|| error!(Format, "the file ends early"))?,
-        })
+    fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+        let info = &self.infos[at];
+        let array = Array { stored: stored(info.dtype)?, layout: Layout::of(&info.shape)?, big_endian: false };
+        self.source.reader.seek(SeekFrom::Start(self.start + info.data_offsets.0 as u64)).map_err(Error::io)?;
+        array.load(self.source.lend(), dtype, device)
     }
 }
 

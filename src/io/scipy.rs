@@ -15,12 +15,12 @@ use crate::{
         dtype::DType,
         error::{Error, ErrorKind, Result, bail, error},
         host,
-        layout::{self, PerDim},
+        layout::{self, Layout, PerDim},
     },
     observe::call::named,
     runtime::Device,
     sparse::{Compressed, SparseTensor},
-    tensor::Tensor,
+    tensor::{Tensor, expr::Expr},
 };
 
 /// How SciPy stores a sparse tensor.
@@ -105,37 +105,40 @@ pub(super) fn format(npz: &mut Npz) -> Result<Option<String>> {
 }
 
 pub(super) fn read(npz: &mut Npz, format: &str, dtype: Option<DType>, device: &Device) -> Result<SparseTensor> {
-    let known = [SparseFormat::Csr, SparseFormat::Csc, SparseFormat::Coo];
-    let Some(format) = known.into_iter().find(|known| known.name() == format) else {
-        bail!(Unsupported, "SciPy's {} format is unsupported; save the matrix after `tocsr()`", quoted(format));
+    let data_rank = match format {
+        "csr" | "csc" | "coo" => 1,
+        "dia" => 2,
+        "bsr" => 3,
+        _ => bail!(Unsupported, "SciPy's {} format is unsupported; save the matrix after `tocsr()`", quoted(format)),
     };
     let has_coords = npz.find("coords").is_some();
     let mut array = |name: &str, rank: usize, dtype| {
-        let at =
-            npz.find(name).ok_or_else(|| error!(Format, "SciPy's {} format needs an array {name:?}", format.name()))?;
+        let at = npz.find(name).ok_or_else(|| error!(Format, "SciPy's {format} format needs an array {name:?}"))?;
         match npz.tensor(at, dtype, device)? {
             array if array.rank() == rank => Ok(array),
             array => bail!(Format, "array {name:?} must have rank {rank}, not shape {:?}", array.shape()),
         }
     };
-    let values = array("data", 1, dtype)?;
+    let values = array("data", data_rank, dtype)?;
     let mut integers = |name, rank| array(name, rank, Some(DType::I64));
     let sizes = host::collect(integers("shape", 1)?.to_vec::<i64>()?.into_iter().map(i128::from))?;
     let tensor = layout::extents(&sizes).and_then(|shape| match format {
-        SparseFormat::Coo if has_coords => SparseTensor::from_coo(&integers("coords", 2)?, &values, &shape[..]),
-        SparseFormat::Coo => match [integers("row", 1)?, integers("col", 1)?] {
+        "coo" if has_coords => SparseTensor::from_coo(&integers("coords", 2)?, &values, &shape[..]),
+        "coo" => match [integers("row", 1)?, integers("col", 1)?] {
             [rows, columns] if rows.numel() != columns.numel() => {
                 bail!(Format, "there are {} row indices and {} column indices", rows.numel(), columns.numel())
             }
             both => SparseTensor::from_coo(&Tensor::stack(&both, 0)?, &values, &shape[..]),
         },
+        "dia" => diagonals(&integers("offsets", 1)?, &values, &shape),
+        "bsr" => blocks(&integers("indptr", 1)?, &integers("indices", 1)?, &values, &shape),
         _ => compressed(format, &integers("indptr", 1)?, &integers("indices", 1)?, &values, &shape),
     });
     tensor.map_err(blame_file)
 }
 
 fn compressed(
-    format: SparseFormat,
+    format: &str,
     pointers: &Tensor,
     indices: &Tensor,
     values: &Tensor,
@@ -149,13 +152,56 @@ fn compressed(
     let used = last.clamp(0, values.numel() as i64);
     let (indices, values) = (indices.narrow(0, 0, used)?, values.narrow(0, 0, used)?);
     match (format, shape) {
-        (SparseFormat::Csr, [_, _]) => SparseTensor::from_csr(pointers, &indices, &values, shape),
+        ("csr" | "bsr", [_, _]) => SparseTensor::from_csr(pointers, &indices, &values, shape),
         (_, [_, _]) => SparseTensor::from_csc(pointers, &indices, &values, shape),
-        (SparseFormat::Csr, [_]) if pointers.to_vec::<i64>()? == [0, used] => {
+        ("csr", [_]) if pointers.to_vec::<i64>()? == [0, used] => {
             SparseTensor::from_coo(&indices.unsqueeze(0)?, &values, shape)
         }
-        _ => bail!(Format, "\"indptr\" does not fit shape {shape:?} in the {} format", format.name()),
+        _ => bail!(Format, "\"indptr\" does not fit shape {shape:?} in the {format} format"),
     }
+}
+
+/// The BSR format, which is CSR with a dense block for each entry. As in SciPy, the zeros in a block are stored entries.
+fn blocks(pointers: &Tensor, indices: &Tensor, blocks: &Tensor, shape: &[usize]) -> Result<SparseTensor> {
+    let (height, width) = (blocks.shape()[1], blocks.shape()[2]);
+    let grid = match *shape {
+        [rows, columns] if rows.checked_rem(height) == Some(0) && columns.checked_rem(width) == Some(0) => {
+            [rows / height, columns / width]
+        }
+        _ => bail!(Format, "blocks of {height} by {width} do not tile shape {shape:?}"),
+    };
+    // This checks the pointers and the indices.
+    let _ = compressed("bsr", pointers, indices, &blocks.select(2, 0)?.select(1, 0)?, &grid)?;
+    let lengths = pointers.narrow(0, 1, grid[0])?.sub(pointers.narrow(0, 0, grid[0])?)?;
+    let block_rows = Tensor::arange(grid[0], DType::I64, blocks.device())?.repeat_interleave(&lengths, 0)?;
+    let blocks = blocks.narrow(0, 0, block_rows.numel())?;
+    let along = |of_block: &Tensor, within: &[usize]| {
+        let first = of_block.narrow(0, 0, block_rows.numel())?.unsqueeze(1)?.unsqueeze(2)?.expand(blocks.shape())?;
+        (first * within[0] + Expr::position(Layout::of(within)?)).packed()?.view(blocks.numel())
+    };
+    let coordinates = Tensor::stack(&[along(&block_rows, &[height, 1])?, along(indices, &[width])?], 0)?;
+    SparseTensor::from_coo(&coordinates, &blocks.reshape(blocks.numel())?, shape)
+}
+
+/// The DIA format, where `data[d, j]` lies in column `j` and row `j - offsets[d]`. As in SciPy, zeros are dropped, and so is
+/// what falls outside the matrix.
+fn diagonals(offsets: &Tensor, data: &Tensor, shape: &[usize]) -> Result<SparseTensor> {
+    let (&[rows, columns], true) = (shape, offsets.numel() == data.shape()[0]) else {
+        bail!(
+            Format,
+            "{} offsets and data of shape {:?} are no diagonals of shape {shape:?}",
+            offsets.numel(),
+            data.shape()
+        );
+    };
+    let column = Expr::position(Layout::of(&data.shape()[1..])?);
+    let row = column.clone() - offsets.unsqueeze(1)?;
+    let is_inside = row.clone().ge(0).logical_and(row.lt(rows)).logical_and(column.lt(columns));
+    let places = is_inside.logical_and(data.expr().ne(0)).eval()?.nonzero()?;
+    let (diagonal, column) = (places.select(1, 0)?, places.select(1, 1)?);
+    let values = data.reshape(data.numel())?.index_select(0, &(&diagonal * data.shape()[1] + &column).eval()?)?;
+    let row = column.sub(offsets.index_select(0, &diagonal)?)?;
+    SparseTensor::from_coo(&Tensor::stack(&[row, column], 0)?, &values, shape)
 }
 
 /// Turns a constructor's complaint about its arguments into a `Format` error, since those arguments came from the file.

@@ -11,9 +11,12 @@ use crate::base::{
     file, host,
 };
 
+/// Deflate's highest compression ratio.
+pub(super) const MAX_RATIO: u64 = 1032;
+
 pub(super) struct Source<R = BufReader<File>> {
     pub reader: R,
-    /// An upper bound on the bytes that remain. It is used to refuse a claimed size early, never to size an allocation.
+    /// An upper bound on the bytes that remain. It is used to refuse a claimed size before anything is allocated.
     pub left: u64,
 }
 

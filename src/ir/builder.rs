@@ -8,11 +8,11 @@ use foldhash::HashMap;
 use super::{Function, Maths, Node, Numbers, Primitive, Program};
 use crate::base::{
     dtype::{
-        DType::{self, Bool, F32, F64, I32, I64},
+        DType::{self, BF16, Bool, F32, F64, I32, I64},
         Kind,
     },
     error::{Result, bail},
-    literal::Literal,
+    literal::{BELOW_STICKY, Literal},
 };
 
 /// An elementwise function as users know it.
@@ -59,6 +59,10 @@ pub(crate) enum Func {
 impl Func {
     pub(crate) fn name(self) -> String {
         if let Self::Maths(function) = self { function.name() } else { format!("{self:?}").to_lowercase() }
+    }
+
+    pub(crate) fn compares(self) -> bool {
+        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge)
     }
 }
 
@@ -229,7 +233,7 @@ impl Builder {
         self.node(Node::Constant(bits), dtype)
     }
 
-    fn constant(&mut self, value: i128, dtype: DType) -> usize {
+    pub(crate) fn constant(&mut self, value: i128, dtype: DType) -> usize {
         self.bits(Literal::Integer(value).to_bits(dtype).expect("a constant fits its dtype"), dtype)
     }
 
@@ -275,13 +279,12 @@ impl Builder {
         self.with_bits(Primitive::Xor, truth, 1)
     }
 
-    /// Routes each cast through those that backends have, without rounding twice, except that f16 and
-    /// bf16 go through f32 by definition.
+    /// Routes each cast through those that backends have, without rounding twice.
     fn cast(&mut self, value: usize, to: DType) -> usize {
         if self.dtype(value) == to {
             return value;
         }
-        let value = self.working(value);
+        let (is_narrow, value) = (self.dtype(value).is_narrow(), self.working(value));
         let via = match (self.dtype(value), to) {
             (from, _) if from == to => return value,
             (from, Bool) => {
@@ -292,6 +295,21 @@ impl Builder {
                 return self.primitive(Primitive::Cast, &[value], to);
             }
             (from, _) if from == to.working() => return self.primitive(Primitive::Cast, &[value], to),
+            (F64, _) if to.is_narrow() && to.is_float() => {
+                let odd = self.round_to_odd(value, BELOW_STICKY);
+                self.cast(odd, F32)
+            }
+            (I64, BF16) => {
+                // An integer that f64 cannot hold is first rounded to odd, at a place that makes it fit.
+                let [lowest, highest] = [-1 << 53, 1 << 53].map(|bound| self.constant(bound, I64));
+                let within = [self.compare(Primitive::Le, lowest, value), self.compare(Primitive::Le, value, highest)];
+                let (fits, odd) =
+                    (self.primitive(Primitive::And, &within, Bool), self.round_to_odd(value, (1 << 11) - 1));
+                let exact = self.primitive(Primitive::Select, &[fits, value, odd], I64);
+                self.cast(exact, F64)
+            }
+            (I32, BF16) if !is_narrow => self.cast(value, F64),
+            // An integer that f32 cannot hold overflows f16 either way.
             (_, _) if to.is_narrow() && to.is_float() => self.cast(value, F32),
             (F32, _) if to.working() == I32 => self.saturate(value, I32, to),
             (F64, _) if to.working() == I32 => self.saturate(value, I64, to),
@@ -300,6 +318,17 @@ impl Builder {
             _ => self.cast(value, I32),
         };
         self.cast(via, to)
+    }
+
+    /// Clears the `dropped` low bits of an i64 or an f64, and sets the bit above them if any was set.
+    fn round_to_odd(&mut self, value: usize, dropped: u64) -> usize {
+        let (dtype, sticky) = (self.dtype(value), dropped + 1);
+        let (bits, zero) = (self.primitive(Primitive::And, &[value, value], I64), self.constant(0, I64));
+        let [low, high] =
+            [dropped | sticky, !(dropped | sticky)].map(|mask| self.with_bits(Primitive::And, bits, mask));
+        let (is_even, odd) = (self.compare(Primitive::Eq, low, zero), self.with_bits(Primitive::Xor, high, sticky));
+        let rounded = self.primitive(Primitive::Select, &[is_even, high, odd], I64);
+        self.primitive(Primitive::And, &[rounded, rounded], dtype)
     }
 
     /// A float as a `wide` integer that lies within the range of `narrow`.

@@ -5,7 +5,11 @@ use std::{ops::Deref, sync::Arc};
 
 use smallvec::SmallVec;
 
-use crate::base::{dtype::DType, error::Result, literal::Literal, sync::Mutex};
+use crate::base::{
+    error::Result,
+    literal::{Conversion, Literal},
+    sync::Mutex,
+};
 
 /// A number that can change between the replays of a recording: a user's `Scalar`, or the state of a generator.
 #[derive(Clone, Debug)]
@@ -30,8 +34,8 @@ impl Variable {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Numbers {
     bits: SmallVec<[u64; 4]>,
-    /// Each variable, with its index in `bits` and the dtype that it is converted to.
-    variables: Vec<(usize, Variable, DType)>,
+    /// Each variable, with its index in `bits` and how it is converted.
+    variables: Vec<(usize, Variable, Conversion)>,
 }
 
 impl Numbers {
@@ -39,18 +43,19 @@ impl Numbers {
         self.bits.push(bits);
     }
 
-    /// Appends a variable's current value. It fails if `dtype` cannot hold that value.
-    pub(crate) fn push_variable(&mut self, variable: &Variable, dtype: DType) -> Result<()> {
-        let bits = variable.get().to_bits(dtype)?;
-        self.variables.push((self.bits.len(), variable.clone(), dtype));
+    /// Appends a variable's current value. It fails if the conversion does.
+    pub(crate) fn push_variable(&mut self, variable: &Variable, conversion: Conversion) -> Result<()> {
+        let bits = conversion.apply(variable.get())?;
+        self.variables.push((self.bits.len(), variable.clone(), conversion));
         self.bits.push(bits);
         Ok(())
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
         let first = self.bits.len();
-        self.variables
-            .extend(other.variables.iter().map(|(at, variable, dtype)| (first + at, variable.clone(), *dtype)));
+        self.variables.extend(
+            other.variables.iter().map(|(at, variable, conversion)| (first + at, variable.clone(), *conversion)),
+        );
         self.bits.extend_from_slice(other);
     }
 
@@ -74,8 +79,8 @@ impl Numbers {
     /// fails and changes nothing.
     pub(crate) fn refresh(&mut self) -> Result<bool> {
         let mut bits = self.bits.clone();
-        for (at, variable, dtype) in &self.variables {
-            bits[*at] = variable.get().to_bits(*dtype)?;
+        for (at, variable, conversion) in &self.variables {
+            bits[*at] = conversion.apply(variable.get())?;
         }
         Ok(std::mem::replace(&mut self.bits, bits) != self.bits)
     }

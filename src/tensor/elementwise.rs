@@ -46,7 +46,7 @@ impl Tensor {
 
     /// Casts each element. If the dtype is already `dtype`, this is an alias.
     ///
-    /// Floats round to nearest, with f16 and bf16 going through f32. Floats become integers as by
+    /// Floats round to nearest, once. Floats become integers as by
     /// Rust's `as`: they truncate and saturate, and NaN gives 0. Integers wrap, and any non-zero is `true`.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype() { Ok(self.alias()) } else { named("to_dtype", || self.expr().to_dtype(dtype).eval()) }

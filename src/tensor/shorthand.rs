@@ -6,7 +6,8 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
-        host, layout,
+        host,
+        layout::{self, Layout},
     },
     ir::Func,
     observe::call::named,
@@ -109,8 +110,9 @@ impl Tensor {
         let &[.., rows, columns] = self.shape() else {
             bail!(Shape, "shape {:?} is not that of a matrix", self.shape())
         };
-        let [rows, columns] = [rows, columns].map(|size| Self::arange(size, DType::I64, self.device()));
-        Ok(columns? - rows?.unsqueeze(1)?)
+        // A position cannot be negative, so it counts the rows from the last.
+        let last = rows.saturating_sub(1);
+        Ok(Expr::position(Layout::from_dims(&[(rows as i128, -1), (columns as i128, 1)], last as i128)?) - last)
     }
 
     /// A new tensor with `value` where the bool `mask` is true.

@@ -1,6 +1,8 @@
-//! Tests that every cast is Rust's `as`, with f16 and bf16 going through f32.
+//! Tests that every cast is Rust's `as`, and that a cast to f16 or bf16 rounds once too.
 
-use lockstride::{Device, Tensor, bf16, f16};
+use std::cmp::Ordering;
+
+use lockstride::{DType, Device, ErrorKind, Expr, Scalar, Tensor, bf16, f16};
 
 use crate::{
     Outcome,
@@ -8,7 +10,7 @@ use crate::{
     support::{Float, Sample, assert_same_bits, special_values, vector},
 };
 
-crate::tests![from_floats, from_integers];
+crate::tests![from_floats, from_integers, numbers_round_as_casts_do, a_scalar_may_leave_its_dtype];
 
 /// Checks the cast of `$values` to each other dtype. `$lift` takes a value to a type on which `as` works.
 macro_rules! check_casts {
@@ -19,12 +21,37 @@ macro_rules! check_casts {
         check(&x, values.iter().map(|&value| $lift(value) as i64))?;
         check(&x, values.iter().map(|&value| f64::nearest($lift(value) as f64)))?;
         let singles = values.iter().map(|&value| f64::from($lift(value) as f32));
-        check(&x, singles.clone().map(f32::nearest))?;
-        check(&x, singles.clone().map(f16::nearest))?;
-        check(&x, singles.map(bf16::nearest))?;
+        check(&x, singles.map(f32::nearest))?;
+        // What f64 drops of a large integer says on which side of it the integer lies.
+        let exact = || {
+            values
+                .iter()
+                .map(|&value| ($lift(value) as f64, ($lift(value) as i128).cmp(&($lift(value) as f64 as i128))))
+        };
+        check(&x, exact().map(rounded::<f16>))?;
+        check(&x, exact().map(rounded::<bf16>))?;
         let truths = x.to_dtype(lockstride::DType::Bool)?.to_vec::<bool>()?;
         assert!(truths.into_iter().eq(values.iter().map(|&value| $lift(value) as f64 != 0.)));
     }};
+}
+
+/// The nearest `T`, found by measuring the distance to the neighbours of a first guess. `side` breaks a tie.
+fn rounded<T: Float>((value, side): (f64, Ordering)) -> T {
+    let infinity = T::nearest(f64::INFINITY).bits();
+    let (guess, sign) = (T::nearest(value.abs()).bits(), if value.is_sign_negative() { 0x8000 } else { 0 });
+    if value.is_nan() {
+        return T::from_bits(guess);
+    }
+    // For rounding, infinity stands one step above the greatest number.
+    let at = |bits: u64| T::from_bits(bits).exact();
+    let place = |bits: u64| if bits == infinity { 2.0 * at(bits - 1) - at(bits - 2) } else { at(bits) };
+    let below = if place(guess) > value.abs() { guess - 1 } else { guess };
+    if below == infinity {
+        return T::from_bits(sign | infinity);
+    }
+    let side = if sign == 0 { side } else { side.reverse() };
+    let from_middle = value.abs().total_cmp(&f64::midpoint(place(below), place(below + 1))).then(side);
+    T::from_bits(sign | (below + u64::from(from_middle.is_gt() || (from_middle.is_eq() && below % 2 == 1))))
 }
 
 fn check<T: Sample>(x: &Tensor, want: impl Iterator<Item = T>) -> Outcome {
@@ -70,5 +97,33 @@ fn from_integers(device: &Device) -> Outcome {
     check_casts!(Vec::from_iter(longs.iter().map(|&long| long as i32)), device, std::convert::identity::<i32>);
     check_casts!(Vec::from_iter(0..=255u8), device, std::convert::identity::<u8>);
     check_casts!([false, true], device, u8::from);
+    Ok(())
+}
+
+fn numbers_round_as_casts_do(device: &Device) -> Outcome {
+    let [half, brain] = [DType::F16, DType::BF16].map(|dtype| Tensor::zeros(1, dtype, device).unwrap());
+    for value in floats::<f64>().into_iter().step_by(41) {
+        half.fill_(value)?;
+        assert_same_bits(&half.to_vec()?, &[rounded::<f16>((value, Ordering::Equal))], value);
+    }
+    for (value, bits) in
+        [((1i64 << 62) + (1 << 54) + 1, 0x5e81), (-(1 << 62) - (1 << 54), 0xde80), (257, 0x4380), (i64::MIN, 0xdf00)]
+    {
+        brain.fill_(value)?;
+        assert_eq!(brain.item::<bf16>()?.to_bits(), bits, "{value}");
+    }
+    Ok(())
+}
+
+fn a_scalar_may_leave_its_dtype(device: &Device) -> Outcome {
+    let (bytes, half, number) = (vector(&[0u8, 255], device)?, vector(&[f16::from_f32(0.25)], device)?, Scalar::new(1));
+    let mut recording = device.capture(|| Ok((Expr::from(&number).gt(&bytes).eval()?, half.mul(&number)?)))?;
+    for (value, above) in [(255, [true, false]), (256, [true; 2]), (-1, [false; 2]), (1 << 17, [true; 2])] {
+        number.set(value)?;
+        let (mask, product) = recording.replay()?;
+        assert_eq!((mask.to_vec::<bool>()?, product.item::<f16>()?.to_f32()), (above.into(), value as f32 / 4.));
+    }
+    crate::errors::refused(bytes.lt(0.5), ErrorKind::DType, "lt", "cannot hold 0.5");
+    crate::errors::refused((&bytes + 256).lt(256).eval(), ErrorKind::DType, "eval", "cannot hold 256");
     Ok(())
 }

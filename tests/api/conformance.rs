@@ -167,6 +167,19 @@ fn releases_compare_op_by_op(_: &Device) -> Outcome {
     *theirs.pointer_mut("/suites/0/ops/1/digests/cpu:0").unwrap() = "00".into();
     std::fs::write(folder.path().join("later.json"), theirs.to_string())?;
     assert_says(run("--filter neg/,sign/,abs/ --compare later.json"), 1, &["these ops differ: neg\n"]);
+
+    // Against numerics version 1, a difference counts unless a correction explains it.
+    let both = |flags: &str| conform(folder.path(), &format!("--device cpu --filter var/f32/3x2,sum/f32/3x2 {flags}"));
+    assert_says(both("--suite release-0.1 --json frozen.json"), 0, &[]);
+    for (numerics, op, status, mentions) in
+        [(1, 1, 0, "corrected: var"), (1, 0, 1, "ops differ: sum"), (2, 1, 1, "ops differ: var")]
+    {
+        let mut theirs = report(&folder.path().join("frozen.json"));
+        (theirs["numerics"], theirs["suites"][0]["results"][1]["digest"]) = (numerics.into(), "00".into());
+        theirs["suites"][0]["ops"][op]["digests"]["cpu:0"] = "00".into();
+        std::fs::write(folder.path().join("old.json"), theirs.to_string())?;
+        assert_says(both("--suite release-0.1 --compare old.json"), status, &[mentions]);
+    }
     Ok(())
 }
 
@@ -218,10 +231,8 @@ fn a_users_function(device: &Device) -> Outcome {
     let before = x.digest()?;
     let layouts = |function: &dyn Fn(&[Tensor]) -> lockstride::Result<Tensor>, mentions: &str| {
         let findings = conformance::check_on(&devices, &[&x, &y], function).unwrap();
-        assert!(
-            findings.to_string().contains(mentions) && findings.is_ok() == findings.differences().is_empty(),
-            "{findings}"
-        );
+        assert!(findings.to_string().contains(mentions), "{findings}");
+        assert_eq!(findings.is_ok(), mentions.starts_with("0 of"), "{findings}");
         findings.differences().iter().map(|difference| difference.layouts.join(" ")).collect::<Vec<_>>()
     };
     assert_eq!(

@@ -124,13 +124,18 @@ fn main() {
         };
         let alone_in_a_process = [
             memory::TESTS,
+            files::memory::TESTS,
             #[cfg(unix)]
             process::TESTS,
+            #[cfg(unix)]
+            match backend {
+                Backend::Cpu => process::ON_THE_CPU,
+                Backend::Wgpu => process::ON_WGPU,
+                _ => &[],
+            },
             match backend {
                 Backend::Cpu => faults::ON_THE_CPU,
                 Backend::Cuda => faults::ON_CUDA,
-                #[cfg(unix)]
-                Backend::Wgpu => process::ON_WGPU,
                 _ => &[],
             },
         ]

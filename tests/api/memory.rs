@@ -15,6 +15,7 @@ crate::tests![
     a_recording_keeps_its_memory_and_a_replay_takes_none,
     a_split_expression_keeps_few_small_temporaries,
     releasing_the_cache_unloads_the_kernels_that_no_recording_holds,
+    an_empty_tensor_takes_no_memory_however_long,
 ];
 
 fn a_workspace_lends_one_tensor_at_a_time(device: &Device) -> Outcome {
@@ -230,5 +231,28 @@ fn releasing_the_cache_unloads_the_kernels_that_no_recording_holds(device: &Devi
     device.release_cache()?;
     recording.replay()?;
     assert_eq!(x.to_vec::<i32>()?, [9; 4]);
+    Ok(())
+}
+
+fn an_empty_tensor_takes_no_memory_however_long(device: &Device) -> Outcome {
+    device.set_memory_limit(Some(1 << 20));
+    for (shape, long) in [([300_000_000, 0], 0), ([0, 300_000_000], 1)] {
+        let (x, none) = (Tensor::zeros(shape, DType::F32, device)?, Tensor::zeros(0, DType::I64, device)?);
+        let mut results =
+            vec![x.triu(0), x.tril(1), x.flip([0, 1]), x.repeat([2, 1]), x.nonzero(), Tensor::cat(&[&x, &x], 0)];
+        results.extend([
+            x.to_sparse().and_then(|sparse| sparse.to_dense()),
+            x.var(long, 1, true),
+            x.norm(2, long, true),
+            x.argmax(long, true),
+        ]);
+        for dim in 0..2 {
+            results.extend([x.cumsum(dim), x.argsort(dim, false), x.softmax(dim), x.repeat_interleave(2, dim)]);
+            results.extend([x.gather(dim, &x.to_dtype(DType::I64)?), x.index_select(dim, &none)]);
+        }
+        for result in results {
+            assert_eq!(result?.numel(), 0);
+        }
+    }
     Ok(())
 }

@@ -2,19 +2,26 @@
 //! and end. Each runs in its own process.
 
 use std::{
+    os::unix::process::ExitStatusExt,
     panic::{self, AssertUnwindSafe},
+    path::Path,
     process::Command,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use lockstride::{Backend, DType, Device, DeviceKind, ErrorKind, Generator, Tensor};
+use lockstride::{Backend, DType, Device, DeviceKind, ErrorKind, Generator, Tensor, io};
 
-use crate::{Outcome, common::optional, memory::status_bytes};
+use crate::{Outcome, common::optional, errors::refused, memory::status_bytes};
 
 crate::tests![
     the_callers_float_mode_changes_no_bit,
     a_forked_child_has_the_cpu_and_refuses_the_gpu,
     running_out_of_memory_gives_no_wrong_value,
+];
+
+pub const ON_THE_CPU: &[crate::Test] = &[
+    ("api::process::a_killed_save_leaves_nothing", a_killed_save_leaves_nothing),
+    ("api::process::a_huge_header_under_a_memory_cap", a_huge_header_under_a_memory_cap),
 ];
 
 pub const ON_WGPU: &[crate::Test] = &[
@@ -125,7 +132,9 @@ fn a_forked_child_has_the_cpu_and_refuses_the_gpu(device: &Device) -> Outcome {
                         Device::new(device.backend()).unwrap_err(),
                     ];
                     assert!(
-                        errors.iter().all(|why| why.kind() == ErrorKind::Unavailable && why.to_string().contains("fork"))
+                        errors
+                            .iter()
+                            .all(|why| why.kind() == ErrorKind::Unavailable && why.to_string().contains("fork"))
                     );
                     device.set_cache_limit(Some(0));
                 }
@@ -138,6 +147,41 @@ fn a_forked_child_has_the_cpu_and_refuses_the_gpu(device: &Device) -> Outcome {
     })
 }
 
+fn limit(resource: i32, bytes: usize) {
+    let both = libc::rlimit { rlim_cur: bytes as _, rlim_max: bytes as _ };
+    // SAFETY: the pointer is valid.
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &both) }, 0);
+}
+
+fn a_killed_save_leaves_nothing(device: &Device) -> Outcome {
+    let save = |folder: &Path| io::save_npy(folder.join("x.npy"), &Tensor::ones(1 << 20, DType::F32, device)?);
+    if let Some(folder) = std::env::var_os("KILLED_IN") {
+        // The system kills a process whose file passes this size.
+        limit(libc::RLIMIT_CORE as _, 0);
+        limit(libc::RLIMIT_FSIZE as _, 1 << 20);
+        return Ok(save(folder.as_ref())?);
+    }
+    let folder = tempfile::tempdir()?;
+    let done = again_with("KILLED_IN", folder.path().to_str().unwrap())?.output()?;
+    assert_eq!(done.status.signal(), Some(libc::SIGXFSZ));
+    save(folder.path())?;
+    assert_eq!(folder.path().read_dir()?.count(), 1);
+    Ok(())
+}
+
+fn a_huge_header_under_a_memory_cap(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let (path, header) =
+        (folder.path().join("x.safetensors"), format!(r#"{{"x":{{"shape":[{}0]}}}}"#, "0,".repeat(45_000_000)));
+    std::fs::write(&path, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
+    let Some(size) = optional("cap on memory", status_bytes("VmSize:").ok_or("this is not Linux")) else {
+        return Ok(());
+    };
+    limit(libc::RLIMIT_AS as _, size + (300 << 20));
+    refused(io::load(&path, device), ErrorKind::OutOfMemory, "load", "a header of 9000");
+    Ok(())
+}
+
 fn running_out_of_memory_gives_no_wrong_value(device: &Device) -> Outcome {
     // A cap on the address space does not bound a GPU's memory. `faults::a_full_device` covers the CUDA simulator.
     let size = status_bytes("VmSize:").filter(|_| device.info().kind != DeviceKind::Gpu);
@@ -146,9 +190,7 @@ fn running_out_of_memory_gives_no_wrong_value(device: &Device) -> Outcome {
     };
     const LEN: usize = 12 << 20;
     let mut host = vec![1f32; LEN];
-    let cap = (size + (1200 << 20)) as libc::rlim_t;
-    // SAFETY: the pointer is valid.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: cap, rlim_max: cap }) }, 0);
+    limit(libc::RLIMIT_AS as _, size + (1200 << 20));
 
     for uploads in [false, true] {
         let mut kept = Vec::new();

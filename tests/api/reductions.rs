@@ -11,6 +11,7 @@ crate::tests![
     sums_around_every_edge,
     sums_over_any_dimensions,
     sums_that_are_subnormal_or_cancel,
+    squares_of_every_size,
     result_dtypes,
     nan_and_ties,
     statistics,
@@ -128,13 +129,35 @@ fn statistics(device: &Device) -> Outcome {
     fn squares(terms: &[f32], centre: f32) -> f32 {
         sum(&Vec::from_iter(terms.iter().map(|term| (term - centre) * (term - centre))))
     }
+    fn corrected(terms: &[f32]) -> f32 {
+        let mean = sum(terms) / 1500.;
+        let drift = sum(&Vec::from_iter(terms.iter().map(|term| term - mean)));
+        squares(terms, mean) - drift * drift / 1500.
+    }
     check(x.mean(0, false), |terms| sum(terms) / 1500.)?;
     check(x.prod(0, false), |terms| reduction(terms, 1., f32::times))?;
-    check(x.var(0, 1, false), |terms| squares(terms, sum(terms) / 1500.) / 1499.)?;
-    check(x.std(0, 0, false), |terms| (squares(terms, sum(terms) / 1500.) / 1500.).sqrt())?;
+    check(x.var(0, 1, false), |terms| corrected(terms) / 1499.)?;
+    check(x.std(0, 0, false), |terms| (corrected(terms) / 1500.).sqrt())?;
     check(x.norm(2., 0, false), |terms| squares(terms, 0.).sqrt())?;
     check(x.neg()?.norm(1., 0, false), sum)?;
     check(x.neg()?.norm(f64::INFINITY, 0, false), |terms| terms.iter().copied().fold(0., f32::max))
+}
+
+fn squares_of_every_size(device: &Device) -> Outcome {
+    // A broadcast expression whose rows are constant. The sums of the largest overflow.
+    let sizes: Vec<_> = (0..277).map(|at| (1.37 * 2f64.powi(at - 149)) as f32).collect();
+    let column = vector(&sizes, device)?.unsqueeze(1)?;
+    for count in [3, 1000, 1031] {
+        let variances = (&column * Tensor::ones(count, DType::F32, device)?).var(1, 1, false)?;
+        assert_same_bits(&variances.to_vec()?, &[0f32; 277], count);
+    }
+    // Scaling by a power of two changes no rounding, so every row must have the digits of the plain formula.
+    let powers: Vec<_> = (0..240).map(|at| 2f32.powi(at - 120)).collect();
+    let row = vector(&[1.1f32, -0.7, 1.9, 0.3, 1.0], device)?;
+    let norms = (vector(&powers, device)?.unsqueeze(1)? * &row).norm(2, 1, false)?;
+    let plain = (&row * &row).sum(0, false)?.item::<f32>()?.sqrt();
+    assert_same_bits(&norms.to_vec()?, &Vec::from_iter(powers.iter().map(|power| plain * power)), "norm");
+    Ok(())
 }
 
 fn over_nothing(device: &Device) -> Outcome {

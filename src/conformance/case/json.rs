@@ -12,9 +12,10 @@ use crate::{
     },
 };
 
-/// The element that a JSON value stands for. A string such as `"0x7fc00001"` gives the bits themselves.
-pub(crate) fn bits(value: &Value, dtype: DType) -> Result<u64, Failure> {
-    let literal = match value {
+/// The number that a JSON value stands for, where it meets `dtype`. A string such as `"0x7fc00001"` gives the bits of an
+/// element.
+pub(crate) fn number(value: &Value, dtype: DType) -> Result<Literal, Failure> {
+    let number = match value {
         Value::Bool(truth) => Some(Literal::Integer((*truth).into())),
         Value::Number(number) => match (number.as_i64(), number.as_f64()) {
             (Some(whole), _) if !dtype.is_float() => Some(Literal::Integer(whole.into())),
@@ -24,14 +25,24 @@ pub(crate) fn bits(value: &Value, dtype: DType) -> Result<u64, Failure> {
             }
         },
         Value::String(word) if matches!(&word[..], "nan" | "inf" | "-inf") => word.parse().ok().map(Literal::Float),
-        _ => None,
+        _ => hex(value, dtype).map(|bits| Literal::from_bits(bits, dtype)),
     };
-    let width = dtype.bits();
-    let hex = || {
-        u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16).ok().filter(|bits| bits >> 1 >> (width - 1) == 0)
-    };
-    let bits = literal.and_then(|literal| literal.to_bits(dtype).ok()).or_else(hex);
-    bits.ok_or_else(|| Failure { kind: ErrorKind::DType.to_string(), message: format!("{dtype} cannot hold {value}") })
+    number.ok_or_else(|| cannot_hold(value, dtype))
+}
+
+/// The element that a JSON value stands for.
+pub(crate) fn bits(value: &Value, dtype: DType) -> Result<u64, Failure> {
+    hex(value, dtype).map_or_else(|| number(value, dtype)?.to_bits(dtype).map_err(|_| cannot_hold(value, dtype)), Ok)
+}
+
+fn hex(value: &Value, dtype: DType) -> Option<u64> {
+    u64::from_str_radix(value.as_str()?.strip_prefix("0x")?, 16)
+        .ok()
+        .filter(|bits| bits >> 1 >> (dtype.bits() - 1) == 0)
+}
+
+fn cannot_hold(value: &Value, dtype: DType) -> Failure {
+    Failure { kind: ErrorKind::DType.to_string(), ..Failure::case(format_args!("{dtype} cannot hold {value}")) }
 }
 
 /// An element as JSON that reads back as the same value. All NaNs print alike.

@@ -9,7 +9,7 @@ mod scope;
 mod sparse;
 
 use std::{
-    io::{self, Write},
+    io::{self, Read, Write},
     path::Path,
 };
 
@@ -21,7 +21,10 @@ pub use self::{
     scope::{Item, Scope},
 };
 use super::subject::Setting;
-use crate::base::error::{LONGEST_MESSAGE, shortened};
+use crate::base::{
+    error::{LONGEST_MESSAGE, shortened},
+    file,
+};
 
 /// A small program of calls on the public API.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -49,6 +52,9 @@ pub struct Case {
     /// compile a GPU's kernels for it too.
     #[serde(skip)]
     pub(super) needs_one_variant: bool,
+    /// Whether it is the library's own, which the reference must be able to run.
+    #[serde(skip)]
+    pub(super) is_built_in: bool,
     /// Unknown fields. They are kept to be reported, because a misspelt `expect` would check nothing.
     #[serde(flatten)]
     pub(super) other: serde_json::Map<String, Value>,
@@ -77,12 +83,9 @@ impl Case {
 
 /// A JSON file's bytes, without a byte-order mark.
 pub(super) fn read_text(path: &Path) -> Result<Vec<u8>, String> {
-    match std::fs::read(path).map_err(|why| why.to_string())? {
-        file if matches!(file[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
-            Err("the file is UTF-16; save it as UTF-8".into())
-        }
-        file => Ok(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file).into()),
-    }
+    let mut text = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file::text(file).read_to_end(&mut text));
+    read.map(|_| text).map_err(|why| why.to_string())
 }
 
 /// Reads one case a line, or pretty-printed ones.

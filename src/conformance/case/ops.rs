@@ -3,7 +3,7 @@
 use super::{Failure, Item, Scope, fields::Fields, json};
 use crate::{
     DType, Expr, Generator, Tensor,
-    base::{dtype::with_dtype, error::bail, literal::Literal},
+    base::{dtype::with_dtype, error::bail},
     conformance::sample::{Placement, Values},
     io::{LoadOptions, Loaded},
 };
@@ -114,7 +114,7 @@ impl Scope<'_> {
     /// The second operand: the number `value` if the step has one, and otherwise `y`.
     pub(super) fn other(&self, dtype: DType, step: &Fields<'_>) -> Result<Expr, Failure> {
         match step.optional_value("value") {
-            Some(value) => Ok(Expr::literal(Literal::from_bits(json::bits(value, dtype)?, dtype))),
+            Some(value) => Ok(Expr::literal(json::number(value, dtype)?)),
             None => self.operand(step, "y"),
         }
     }

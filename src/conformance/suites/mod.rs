@@ -1,5 +1,6 @@
 //! The built-in suites. Each op has one record, which generates its cases over dtypes, layouts and sizes.
 
+mod corrections;
 mod dense;
 mod elementwise;
 mod faults;
@@ -29,6 +30,17 @@ pub struct Suite {
     /// The folder that paths in the cases are relative to.
     pub folder: PathBuf,
     pub cases: Vec<Case>,
+}
+
+impl Suite {
+    /// A suite of the library's own cases.
+    pub(super) fn own(name: &str, cases: impl Iterator<Item = Case>) -> Self {
+        Self {
+            name: name.into(),
+            folder: PathBuf::new(),
+            cases: cases.map(|case| Case { is_built_in: true, ..case }).collect(),
+        }
+    }
 }
 
 /// The dtypes that pass a test, as a constant list in the order of `DType::ALL`.
@@ -185,6 +197,7 @@ const RECORDS: &[Record] = &[
     ("invariance", "layouts", invariance::layouts, &[F32, F64], &[F32]),
     ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
     ("faults", "faults", faults::known, &[F32], &[F32]),
+    ("corrections", "corrections", corrections::of_numerics_2, &[F32], &[]),
 ];
 
 /// Inputs chosen by `scripts/record-cases.py`, with PyTorch's results.
@@ -192,10 +205,9 @@ const RECORDED: &str = include_str!("recorded.jsonl");
 
 /// The built-in suites for a seed. `deep` sweeps every op thoroughly in every dtype, and adds cases of gigabytes.
 pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
-    let suite = |name: &str, cases| Suite { name: name.into(), folder: PathBuf::new(), cases };
     let generated = RECORDS
         .chunk_by(|a, b| a.0 == b.0)
-        .map(|records| suite(records[0].0, records.iter().flat_map(|record| cases_of(record, seed, deep)).collect()));
+        .map(|records| Suite::own(records[0].0, records.iter().flat_map(|record| cases_of(record, seed, deep))));
     let left_out: Vec<_> = (RECORDS.iter())
         .flat_map(|record| {
             ALL.iter()
@@ -207,7 +219,7 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
         needs_one_variant: true,
         ..serde_json::from_str(line).expect("the recorded cases are tested")
     });
-    generated.chain([suite("pytorch", recorded.filter(|case| !left_out.contains(&case.name)).collect())]).collect()
+    generated.chain([Suite::own("pytorch", recorded.filter(|case| !left_out.contains(&case.name)))]).collect()
 }
 
 /// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
@@ -231,7 +243,7 @@ fn is_deep_only(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> boo
 }
 
 fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
-    let is_op = !matches!(suite, "invariance" | "faults") && op != "lazy";
+    let is_op = !matches!(suite, "invariance" | "faults" | "corrections") && op != "lazy";
     let mut cases = Vec::new();
     for &dtype in
         ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !is_deep_only(record, *dtype)))

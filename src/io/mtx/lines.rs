@@ -1,20 +1,21 @@
-//! Streams the lines of a text file for the Matrix Market reader, unpacking gzip and UTF-16. It holds one line at a
-//! time, so a small gzip file cannot fill memory with text.
+//! Streams the lines of a text file for the Matrix Market reader, unpacking gzip and bzip2. It holds one line at a
+//! time, so a small compressed file cannot fill memory with text.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 
+use bzip2::bufread::MultiBzDecoder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::{
-    base::error::{Result, bail},
-    io::stream::{Source, unreadable},
+    base::{
+        error::{Result, bail},
+        file,
+    },
+    io::stream::{MAX_RATIO, Source, unreadable},
 };
 
 /// The longest line accepted, in bytes. The format's own limit is 1,024. A comment may be of any length.
 const MAX_LINE: usize = 1 << 16;
-
-/// Deflate's highest compression ratio.
-const MAX_RATIO: u64 = 1032;
 
 pub(super) struct Lines {
     reader: Box<dyn BufRead>,
@@ -29,22 +30,14 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(source: Source) -> Result<Self> {
-        let (mut reader, mut max_len): (Box<dyn BufRead>, _) = (Box::new(source.reader), source.left);
-        // Detect gzip by its magic bytes, since browsers may unpack a download and keep `.gz` in its name.
-        if reader.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]) {
-            reader = Box::new(BufReader::new(MultiGzDecoder::new(reader)));
-            max_len = max_len.saturating_mul(MAX_RATIO);
-        }
-        let unit: Option<fn([u8; 2]) -> u16> = match reader.fill_buf().map_err(unreadable)? {
-            [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
-            [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
-            _ => None,
+    pub(super) fn new(Source { mut reader, left }: Source) -> Result<Self> {
+        // The first bytes decide, since a browser may unpack a download and keep `.gz` in its name.
+        let (bytes, max_len): (Box<dyn Read>, _) = match reader.fill_buf().map_err(unreadable)? {
+            [0x1f, 0x8b, ..] => (Box::new(MultiGzDecoder::new(reader)), left.saturating_mul(MAX_RATIO)),
+            [b'B', b'Z', b'h', ..] => (Box::new(MultiBzDecoder::new(reader)), u64::MAX),
+            _ => (Box::new(reader), left),
         };
-        if let Some(unit) = unit {
-            reader.consume(2);
-            reader = Box::new(BufReader::new(Utf16 { reader, unit }));
-        }
+        let reader = Box::new(BufReader::new(file::text(bytes)));
         Ok(Self { reader, bytes: Vec::new(), after_return: false, read: 0, number: 1, max_len })
     }
 
@@ -62,7 +55,7 @@ impl Lines {
         while self.advance()? {
             // Only comments can hold anything but ASCII, so their encoding does not matter.
             if !self.bytes.is_ascii() {
-                self.bytes = String::from_utf8_lossy(&self.bytes).trim_start_matches('\u{feff}').into();
+                self.bytes = String::from_utf8_lossy(&self.bytes).into_owned().into();
             }
             let line = self.text();
             let (is_wanted, is_blank, is_comment) = (wanted(line), line.is_empty(), line.starts_with('%'));
@@ -106,25 +99,5 @@ impl Lines {
                 return Ok(true);
             }
         }
-    }
-}
-
-/// A reader that turns UTF-16, which Windows tools write, into ASCII. Other characters become `?`.
-struct Utf16 {
-    reader: Box<dyn BufRead>,
-    unit: fn([u8; 2]) -> u16,
-}
-
-impl Read for Utf16 {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        for (at, byte) in out.iter_mut().enumerate() {
-            if self.reader.fill_buf()?.is_empty() {
-                return Ok(at);
-            }
-            let mut pair = [0; 2];
-            self.reader.read_exact(&mut pair)?;
-            *byte = u8::try_from((self.unit)(pair)).ok().filter(u8::is_ascii).unwrap_or(b'?');
-        }
-        Ok(out.len())
     }
 }

@@ -1,5 +1,6 @@
 //! The Matrix Market format: its symmetries, which the reader and the writer share.
 
+mod header;
 mod lines;
 mod read;
 mod write;

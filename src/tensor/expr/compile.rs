@@ -58,7 +58,8 @@ impl Expr {
                     Step::Input(expr.as_tensor().map_or(DType::I64, Tensor::dtype))
                 }
                 &Term::Argument(dtype) => Step::Input(dtype),
-                Term::Literal(_) | Term::Variable(_) => Step::Number(None),
+                Term::Literal(_) => Step::Number(None),
+                Term::Variable(_) => Step::Unbounded,
                 &Term::Element(_, dtype) => Step::Number(Some(dtype)),
                 &Term::Apply(func, _) => Step::Apply(
                     func,
@@ -72,16 +73,24 @@ impl Expr {
         })?;
         signature.push(Step::Result(result, dtype.filter(|_| self.is_number())));
 
-        let lowered = Lowered::of(&signature, &|step| terms[step].to_string())?;
-        let mut scalars = Numbers::default();
-        for &(step, dtype) in &lowered.scalars {
-            match terms[step] {
-                Term::Literal(literal) => scalars.push(literal.to_bits(dtype)?),
-                Term::Variable(variable) => scalars.push_variable(variable, dtype)?,
-                &Term::Element(bits, _) => scalars.push(bits),
-                _ => unreachable!("only numbers become scalars"),
+        let lower = |signature: &[Step]| {
+            let lowered = Lowered::of(signature, &|step| terms[step].to_string())?;
+            let mut scalars = Numbers::default();
+            for &(step, conversion) in &lowered.scalars {
+                match terms[step] {
+                    &Term::Literal(literal) => scalars.push(conversion.apply(literal)?),
+                    Term::Variable(variable) => scalars.push_variable(variable, conversion)?,
+                    &Term::Element(bits, _) => scalars.push(bits),
+                    _ => unreachable!("only numbers become scalars"),
+                }
             }
-        }
+            Result::Ok((lowered, scalars))
+        };
+        // Few numbers lie outside their dtype, so comparisons allow for that only once one has not fitted.
+        let (lowered, scalars) = lower(&signature).or_else(|_| {
+            signature.iter_mut().filter(|step| **step == Step::Number(None)).for_each(|step| *step = Step::Unbounded);
+            lower(&signature)
+        })?;
         let compiled =
             Compiled::new(Function { program: Arc::clone(&lowered.program), scalars }, inputs, Some(lowered))?;
         if let Some(first) = compiled.tensors().next() {

@@ -9,6 +9,7 @@ use crate::{
         cache::Cache,
         dtype::DType,
         error::{Result, bail},
+        literal::Conversion,
         process::PerProcess,
         sync::Mutex,
     },
@@ -29,6 +30,8 @@ pub(super) enum Step {
     Input(DType),
     /// A number with this dtype. With `None`, it takes the dtype of the operands that it is combined with.
     Number(Option<DType>),
+    /// As `Number(None)`, but a comparison allows for a number outside an integer dtype's range, at the cost of a few steps.
+    Unbounded,
     /// A function, the number of its operands, and their steps.
     Apply(Func, u8, [u32; 4]),
     /// The step that is the result, and its dtype if it is a number that has none.
@@ -37,9 +40,8 @@ pub(super) enum Step {
 
 pub(super) struct Lowered {
     pub program: Arc<Program>,
-    /// For each scalar of the program, the step that supplies its number, and the dtype that the number is converted
-    /// to.
-    pub scalars: Vec<(usize, DType)>,
+    /// For each scalar of the program, the step that supplies its number, and how that is converted.
+    pub scalars: Vec<(usize, Conversion)>,
     size: Size,
     /// The program's parts, cached for each budget that it exceeds. There are only a few budgets.
     splits: Mutex<Vec<(Cost, Arc<[Part]>)>>,
@@ -76,14 +78,17 @@ impl Lowered {
 /// What a step was lowered to.
 enum Value {
     Node(usize),
-    /// A number with no dtype of its own, with one node for each dtype that it has been used as.
-    Untyped(Vec<usize>),
+    /// A number with no dtype of its own, with a node for each conversion of it so far.
+    Untyped {
+        is_unbounded: bool,
+        nodes: Vec<(Conversion, usize)>,
+    },
 }
 
 struct Lowering<'a> {
     builder: Builder,
     values: Vec<Value>,
-    scalars: Vec<(usize, DType)>,
+    scalars: Vec<(usize, Conversion)>,
     number: &'a dyn Fn(usize) -> String,
 }
 
@@ -92,11 +97,13 @@ impl Lowering<'_> {
         for (at, &step) in signature.iter().enumerate() {
             let value = match step {
                 Step::Input(dtype) => Value::Node(self.builder.input(dtype)),
-                Step::Number(Some(dtype)) => Value::Node(self.scalar(at, dtype)),
-                Step::Number(None) => Value::Untyped(Vec::new()),
+                Step::Number(Some(dtype)) => Value::Node(self.scalar(at, Conversion::To(dtype))),
+                Step::Number(None) | Step::Unbounded => {
+                    Value::Untyped { is_unbounded: step == Step::Unbounded, nodes: Vec::new() }
+                }
                 Step::Apply(func, count, operands) => Value::Node(self.apply(func, &operands[..count.into()])?),
                 Step::Result(step, dtype) => {
-                    let result = self.node(step as usize, dtype)?;
+                    let result = self.node(step as usize, dtype.map(Conversion::To))?;
                     let program = self.builder.finish(result).program;
                     return Ok(Lowered {
                         size: Size::of(&program),
@@ -111,28 +118,29 @@ impl Lowering<'_> {
         unreachable!("a signature ends with its result")
     }
 
-    fn scalar(&mut self, step: usize, dtype: DType) -> usize {
-        self.scalars.push((step, dtype));
-        self.builder.scalar(0, dtype)
+    fn scalar(&mut self, step: usize, conversion: Conversion) -> usize {
+        self.scalars.push((step, conversion));
+        self.builder.scalar(0, conversion.dtype())
     }
 
-    /// The node of a step. A loose number takes `dtype`.
-    fn node(&mut self, step: usize, dtype: Option<DType>) -> Result<usize> {
-        let (met, dtype) = match (&self.values[step], dtype) {
+    /// The node of a step. A number with no dtype goes through `conversion`.
+    fn node(&mut self, step: usize, conversion: Option<Conversion>) -> Result<usize> {
+        let (nodes, conversion) = match (&self.values[step], conversion) {
             (&Value::Node(node), _) => return Ok(node),
-            (Value::Untyped(met), Some(dtype)) => (met, dtype),
-            (Value::Untyped(_), None) => bail!(
+            (Value::Untyped { nodes, .. }, Some(conversion)) => (nodes, conversion),
+            (Value::Untyped { .. }, None) => bail!(
                 DType,
                 "nothing tells the dtype of {}; give it one with `Expr::from(number).to_dtype(..)`",
                 (self.number)(step)
             ),
         };
-        if let Some(&node) = met.iter().find(|&&node| self.builder.dtype(node) == dtype) {
+        if let Some(&(_, node)) = nodes.iter().find(|(known, _)| *known == conversion) {
             return Ok(node);
         }
-        let (mut met, node) = (met.clone(), self.scalar(step, dtype));
-        met.push(node);
-        self.values[step] = Value::Untyped(met);
+        let node = self.scalar(step, conversion);
+        if let Value::Untyped { nodes, .. } = &mut self.values[step] {
+            nodes.push((conversion, node));
+        }
         Ok(node)
     }
 
@@ -140,12 +148,48 @@ impl Lowering<'_> {
         let masks = usize::from(func == Func::Where);
         let known = operands[masks..].iter().find_map(|&step| match self.values[step as usize] {
             Value::Node(node) => Some(self.builder.dtype(node)),
-            Value::Untyped(_) => None,
+            Value::Untyped { .. } => None,
+        });
+        let number = operands.iter().enumerate().find_map(|(at, &step)| match self.values[step as usize] {
+            Value::Untyped { is_unbounded, .. } => Some((at, is_unbounded)),
+            Value::Node(_) => None,
         });
         let dtype = known.or(if let Func::To(dtype) = func { Some(dtype) } else { None });
-        let node =
-            |(at, &step): (usize, &u32)| self.node(step as usize, if at < masks { Some(DType::Bool) } else { dtype });
-        let nodes = operands.iter().enumerate().map(node).collect::<Result<SmallVec<[_; 4]>>>()?;
-        self.builder.apply(func, &nodes)
+        let conversion = dtype.map(|dtype| {
+            number.map_or(Conversion::To(dtype), |(_, is_unbounded)| conversion(func, dtype, is_unbounded))
+        });
+        let node = |(at, &step): (usize, &u32)| {
+            self.node(step as usize, if at < masks { Some(Conversion::To(DType::Bool)) } else { conversion })
+        };
+        let mut nodes = operands.iter().enumerate().map(node).collect::<Result<SmallVec<[_; 4]>>>()?;
+        match (conversion, number) {
+            (Some(Conversion::Operand(dtype) | Conversion::Factor(dtype)), Some((at, _))) => {
+                nodes[1 - at] = self.builder.apply(Func::To(DType::F32), &[nodes[1 - at]])?;
+                let result = self.builder.apply(func, &nodes)?;
+                if func.compares() { Ok(result) } else { self.builder.apply(Func::To(dtype), &[result]) }
+            }
+            (Some(Conversion::Clamped(dtype)), Some((at, _))) => {
+                // Every element compares with a number outside its range as 0 does with that number's side.
+                let zero = self.builder.constant(0, DType::I32);
+                let mut sides = [zero; 2];
+                sides[at] = self.node(operands[at] as usize, Some(Conversion::Side(dtype)))?;
+                let is_inside = self.builder.apply(Func::Eq, &sides)?;
+                let (inside, outside) = (self.builder.apply(func, &nodes)?, self.builder.apply(func, &sides)?);
+                self.builder.apply(Func::Where, &[is_inside, inside, outside])
+            }
+            _ => self.builder.apply(func, &nodes),
+        }
+    }
+}
+
+/// How a number is converted where `func` combines it with a value of `dtype`.
+fn conversion(func: Func, dtype: DType, is_unbounded: bool) -> Conversion {
+    let is_half = dtype.is_float() && dtype.is_narrow();
+    match func {
+        Func::Mul | Func::Div if is_half => Conversion::Factor(dtype),
+        Func::Add | Func::Sub | Func::Minimum | Func::Maximum | Func::Maths(_) if is_half => Conversion::Operand(dtype),
+        _ if func.compares() && is_half => Conversion::Operand(dtype),
+        _ if func.compares() && is_unbounded && !dtype.is_float() => Conversion::Clamped(dtype),
+        _ => Conversion::To(dtype),
     }
 }

@@ -12,6 +12,7 @@ mod reduce;
 mod scalar;
 mod scan;
 mod softmax;
+mod squares;
 mod statistics;
 
 use std::{collections::hash_map::Entry, fmt, sync::Arc};
@@ -57,7 +58,8 @@ use crate::{
 /// ```
 ///
 /// Tensors broadcast, must have one dtype where they are combined, and are read when the expression runs. A Rust number
-/// takes the dtype of the other operand, and is an error if an integer dtype cannot hold it exactly.
+/// takes the dtype of the other operand, and is an error if an integer dtype cannot hold it exactly. But a comparison takes
+/// any whole number, and f16 and bf16 take a number at f32 if it is out of their range.
 ///
 /// An expression may have any size, and a clone shares its terms, so a part that is used twice is computed once. One
 /// that is too large for a kernel, such as one that reads over 6 different views, runs as several, with temporaries

@@ -13,8 +13,8 @@ use crate::{
 /// A number that a [`Recording`](crate::Recording) reads anew in each replay, such as a learning rate or a position.
 ///
 /// It goes wherever an expression or a [kernel](crate::kernel::Kernel::launch) takes a Rust number, and follows the
-/// same rules: it takes the dtype of the other operand, and is an error if an integer dtype cannot hold it exactly. It
-/// lives on the host, and is read when the expression runs. Clones share one value.
+/// same rules: it takes the dtype of the other operand, and is an error in arithmetic if an integer dtype cannot hold
+/// it exactly. It lives on the host, and is read when the expression runs. Clones share one value.
 ///
 /// ```
 /// use lockstride::{DType, Device, Scalar, Tensor};

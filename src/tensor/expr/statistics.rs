@@ -35,7 +35,7 @@ impl Reduction {
         self.run(self.terms(result.working()), combine, |total| total.to_dtype(result))
     }
 
-    fn mean(&self, result: DType) -> Result<Tensor> {
+    pub(super) fn mean(&self, result: DType) -> Result<Tensor> {
         self.run(self.float_terms()?, Primitive::Add, |sum| (sum / self.count()).to_dtype(result))
     }
 
@@ -72,24 +72,11 @@ impl Reduction {
         )
     }
 
-    fn variance(self, correction: usize, finish: fn(Expr) -> Expr) -> Result<Tensor> {
-        self.in_two_passes(
-            |this| this.mean(this.dtype.working()),
-            |this, mean| {
-                let deviation = this.float_terms()? - mean;
-                let freedom = this.count().saturating_sub(correction);
-                this.run(deviation.clone() * deviation, Primitive::Add, |sum| {
-                    finish(sum / freedom).to_dtype(this.dtype)
-                })
-            },
-        )
-    }
-
-    fn norm(&self, p: f64) -> Result<Tensor> {
+    fn norm(self, p: f64) -> Result<Tensor> {
         let (terms, narrow) = (self.float_terms()?, |result: Expr| result.to_dtype(self.dtype));
         match p {
             1.0 => self.run(terms.abs(), Primitive::Add, narrow),
-            2.0 => self.run(terms.clone() * terms, Primitive::Add, |sum| narrow(sum.sqrt())),
+            2.0 => self.two_norm(),
             f64::INFINITY => self.check_not_empty().and_then(|()| self.run(terms.abs(), Primitive::Max, narrow)),
             _ => bail!(Unsupported, "p is {p}, and must be 1, 2 or infinity"),
         }
@@ -151,9 +138,12 @@ reductions! {
     /// Whether every element is not zero, as bool.
     all(;) = |this| this.truth(Primitive::Min);
     /// The sum of squared deviations from the mean, divided by `n - correction`. PyTorch's default is 1.
+    ///
+    /// It is never negative, and is exactly 0 where the elements are equal.
     var(; correction: usize) = |this| this.variance(correction, |variance| variance);
     /// The square root of [`var`](Self::var).
     std(; correction: usize) = |this| this.variance(correction, Expr::sqrt);
-    /// The vector norm of floats, for `p` of 1, 2 or infinity. Squares are not scaled, so they can overflow.
+    /// The vector norm of floats, for `p` of 1, 2 or infinity. The 2-norm is right even where the squares would
+    /// overflow or underflow.
     norm(p: impl Into<f64>;) = |this| this.norm(p.into());
 }

@@ -1,6 +1,7 @@
 //! Tests of reading and writing files.
 
 pub mod archives;
+pub mod memory;
 pub mod mtx;
 pub mod npy;
 pub mod robustness;
@@ -22,7 +23,7 @@ crate::tests![every_format_on_this_device, what_each_release_saved_opens_whole];
 fn what_each_release_saved_opens_whole(device: &Device) -> Outcome {
     let mut opened = 0;
     for release in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/releases"))? {
-        let release = release?.path();
+        let Some(release) = Some(release?.path()).filter(|path| path.is_dir()) else { continue };
         for line in std::fs::read_to_string(release.join("files.txt"))?.lines() {
             let [file, part, digest] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
             let path = release.join("files").join(file);

@@ -1,6 +1,6 @@
 //! Tests of damaged files and failed writes.
 
-use std::fs;
+use std::{fs, io::Write};
 
 use lockstride::{
     DType, Device, ErrorKind as Kind, Tensor,
@@ -10,7 +10,14 @@ use lockstride::{
 use super::{array, entries, gzip, load, mtx::CLEAN, sparse, zipped};
 use crate::{Outcome, errors::refused};
 
-crate::tests![damaged_files_never_panic, a_failed_write_leaves_the_old_file, replacing_is_like_writing];
+crate::tests![
+    damaged_files_never_panic,
+    other_spellings_of_matrix_market,
+    an_unreadable_array_can_be_skipped,
+    an_error_quotes_little,
+    a_failed_write_leaves_the_old_file,
+    replacing_is_like_writing
+];
 
 fn damaged_files_never_panic(device: &Device) -> Outcome {
     let folder = tempfile::tempdir()?;
@@ -70,6 +77,62 @@ fn damaged_files_never_panic(device: &Device) -> Outcome {
             let _ = read(&members);
         }
     }
+    Ok(())
+}
+
+fn other_spellings_of_matrix_market(device: &Device) -> Outcome {
+    let mut packed = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+    packed.write_all(CLEAN.as_bytes())?;
+    let (packed, clean) = (packed.finish()?, entries(load("m.mtx", CLEAN, device))?);
+    for (name, content) in [("m.MM", CLEAN.as_bytes()), ("m.mm.gz", &gzip(CLEAN)), ("m.mtx.bz2", &packed)] {
+        assert_eq!(entries(load(name, content, device))?, clean, "{name}");
+    }
+    refused(load("m.mtx.bz2", &packed[..packed.len() - 3], device), Kind::Format, "load", "cut short");
+
+    let integers =
+        |words: &str| load("m.mtx", format!("%%MatrixMarket matrix array integer general\n3 1\n{words}"), device);
+    assert_eq!(
+        integers("1e+05\n7.0\n-9007199254740993.0")?.into_dense()?.to_vec::<i64>()?,
+        [100_000, 7, -9_007_199_254_740_993]
+    );
+    for word in ["7.5", "1e19", "inf", "1e", "."] {
+        refused(integers(&format!("1\n2\n{word}")), Kind::Format, "load", "line 5");
+    }
+    Ok(())
+}
+
+fn an_unreadable_array_can_be_skipped(device: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("x.npz");
+    let members = [
+        ("long.npy", array("<f16", "1,", &[0; 16])),
+        ("x.npy", array("|u1", "1,", &[7])),
+        ("notes.txt", "text".into()),
+    ];
+    fs::write(&path, zipped(zip::CompressionMethod::Stored, &members))?;
+    for mentions in ["array \"long\": NumPy's long double", "skip_unreadable"] {
+        refused(io::load_all(&path, device), Kind::Unsupported, "load_all", mentions);
+    }
+    let rest = LoadOptions::new().skip_unreadable(true).load_all(&path, device)?;
+    assert_eq!((rest.len(), &rest[0].0[..], rest[0].1.item::<u8>()?), (1, "x", 7));
+
+    // NumPy gives a dtype of one byte no byte order.
+    for (dtype, descr) in [(DType::U8, "'|u1'"), (DType::Bool, "'|b1'"), (DType::I32, "'<i4'")] {
+        io::save_npy(&path, &rest[0].1.to_dtype(dtype)?)?;
+        assert!(String::from_utf8_lossy(&fs::read(&path)?).contains(descr));
+    }
+    Ok(())
+}
+
+fn an_error_quotes_little(device: &Device) -> Outcome {
+    let long = "é".repeat(1 << 20);
+    let overlapping = format!(r#"{{"{long}":{{"dtype":"U8","shape":[1],"data_offsets":[1,2]}}}}"#);
+    for header in [format!(r#""{long}""#), format!(r#"{{"x":{{"dtype":"{long}"}}}}"#), overlapping] {
+        let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat();
+        let error = load("x.safetensors", file, device).unwrap_err();
+        assert!(error.kind() == Kind::Format && error.to_string().len() < 1000);
+    }
+    assert!(long.parse::<lockstride::Backend>().unwrap_err().to_string().len() < 10_000);
     Ok(())
 }
 

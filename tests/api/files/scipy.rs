@@ -9,15 +9,25 @@ use zip::CompressionMethod::Deflated;
 use super::{array, entries, load_as, sparse, zipped};
 use crate::{Outcome, errors::refused};
 
-crate::tests![formats, faults, written_arrays];
+crate::tests![formats, blocks_and_diagonals, faults, written_arrays];
 
 /// Loads, as f64, a file of the values 1, 2, 3 and 4.
 fn scipy(format: &str, shape: &[i32], indices: [(&str, &[i32]); 2], device: &Device) -> Result<Loaded> {
+    with_data(format, shape, indices, ("4,", &[1, 2, 3, 4]), device)
+}
+
+fn with_data(
+    format: &str,
+    shape: &[i32],
+    indices: [(&str, &[i32]); 2],
+    data: (&str, &[u8]),
+    device: &Device,
+) -> Result<Loaded> {
     let list = |items: &[i32]| array("<i4", &format!("{},", items.len()), bytemuck::cast_slice(items));
     let mut members = vec![
         ("format.npy", array("|S3", "", format.as_bytes())),
         ("shape.npy", list(shape)),
-        ("data.npy", array("|i1", "4,", &[1, 2, 3, 4])),
+        ("data.npy", array("|i1", data.0, data.1)),
     ];
     members.extend(indices.map(|(name, items)| (name, list(items))));
     load_as(LoadOptions::new().dtype(DType::F64), "m.npz", zipped(Deflated, &members), device)
@@ -37,6 +47,30 @@ fn formats(device: &Device) -> Outcome {
     Ok(())
 }
 
+fn blocks_and_diagonals(device: &Device) -> Outcome {
+    let bsr = |shape, pointers: &[i32], indices: &[i32]| {
+        let blocks = ("3, 1, 2", &[1, 2, 3, 0, 5, 6][..]);
+        with_data("bsr", shape, [("indptr.npy", pointers), ("indices.npy", indices)], blocks, device)
+    };
+    assert_eq!(
+        entries(bsr(&[3, 4], &[0, 2, 2, 3], &[1, 0, 1]))?,
+        (vec![0, 0, 0, 0, 2, 2, 0, 1, 2, 3, 2, 3], vec![3., 0., 1., 2., 5., 6.])
+    );
+    assert_eq!(entries(bsr(&[1, 2], &[0, 0], &[9; 3]))?, (vec![], vec![]));
+    refused(bsr(&[3, 5], &[0, 2, 2, 3], &[1, 0, 1]), Kind::Format, "load", "do not tile");
+    refused(bsr(&[3, 4], &[0, 2, 2, 3], &[1, 0, 2]), Kind::Format, "load", "index 2");
+
+    // The 9s lie outside the matrix.
+    let dia = |offsets: &[i32]| {
+        let data = ("2, 4", &[1, 0, 9, 9, 9, 9, 3, 9][..]);
+        with_data("dia", &[3, 3], [("offsets.npy", offsets), ("other.npy", &[])], data, device)
+    };
+    assert_eq!(entries(dia(&[-1, 2]))?, (vec![0, 1, 2, 0], vec![3., 1.]));
+    assert_eq!(entries(dia(&[i32::MIN, i32::MAX]))?, (vec![], vec![]));
+    refused(dia(&[0]), Kind::Format, "load", "1 offsets");
+    Ok(())
+}
+
 fn faults(device: &Device) -> Outcome {
     let with = |format, shape: &[i32], pointers: &[i32], indices: &[i32]| {
         scipy(format, shape, [("indptr.npy", pointers), ("indices.npy", indices)], device)
@@ -50,9 +84,7 @@ fn faults(device: &Device) -> Outcome {
     refused(with("csr", &[1, -2], &[0, 4], &[0; 4]), Kind::Format, "load", "negative size");
     refused(with("csc", &[1, 1, 1], &[0, 4], &[0; 4]), Kind::Format, "load", "shape [1, 1, 1]");
     refused(with("coo", &[1, 2], &[], &[]), Kind::Format, "load", "needs an array \"row\"");
-    for format in ["bsr", "dia"] {
-        refused(with(format, &[1, 2], &[], &[]), Kind::Unsupported, "load", "format is unsupported");
-    }
+    refused(with("lil", &[1, 2], &[], &[]), Kind::Unsupported, "load", "format is unsupported");
     Ok(())
 }
 
