@@ -8,7 +8,10 @@ use std::{any::Any, ops::Range, time::Duration};
 
 use super::Arithmetic;
 use crate::{
-    base::{error::Result, host},
+    base::{
+        error::{Error, ErrorKind, Result},
+        host,
+    },
     ir::{Buffer, Op},
     plan::{
         Submission,
@@ -64,6 +67,7 @@ pub(crate) struct Properties {
     /// Whether its buffers are in the host's memory, as those of the CPU, a software driver and an integrated GPU are.
     pub shares_host_memory: bool,
     /// The most bytes that its driver allows in one buffer.
+    #[cfg_attr(not(any(feature = "wgpu", feature = "conformance")), allow(dead_code, reason = "nothing asks"))]
     pub largest_buffer: usize,
     /// Whether it is a proxy that forwards its work to another device, and so takes that device's lock.
     pub is_stand_in: bool,
@@ -113,7 +117,8 @@ pub(crate) trait KernelExecutor: Driver {
     /// What the planner must know of it.
     fn limits(&self) -> Limits;
 
-    /// Queues a plan's launches. All are compiled first, so a submission that fails there has written nothing.
+    /// Queues a plan's launches. All are compiled first, so a submission that fails there has written nothing. Only that
+    /// step may give `OutOfMemory`, after which the runtime tries again.
     fn submit(&mut self, submission: Submission<'_>) -> Result<()>;
 
     /// Compiles this launch's kernel now, as `submit` would at its first use. Returns whether it had not been compiled
@@ -121,7 +126,7 @@ pub(crate) trait KernelExecutor: Driver {
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool>;
 
     /// Frees every compiled kernel that no graph holds.
-    fn unload_kernels(&mut self) -> Result<()>;
+    fn unload_kernels(&mut self);
 
     /// As `submit`, between two timestamps if the device has them.
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>>;
@@ -141,6 +146,12 @@ pub(crate) trait KernelExecutor: Driver {
 
     /// Queues a graph. Each of the `changed` steps, given with its index, has new numbers from now on.
     fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()>;
+}
+
+/// The error of a launch that could not be queued, when the plan's earlier ones may have been.
+#[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code, reason = "no backend launches"))]
+pub(crate) fn half_queued(why: Error) -> Error {
+    Error::new(ErrorKind::Driver, why.message().into())
 }
 
 /// [`Driver::stream`] for a backend that has no memory to lend.

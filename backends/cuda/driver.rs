@@ -3,7 +3,7 @@
 //! This sits on cudarc's thin `result` layer. Its safe layer tracks events per allocation, which one
 //! stream does not need, and leaves its context bound to the caller's thread.
 
-use std::{ptr, sync::Arc};
+use std::{path::Path, ptr, sync::Arc};
 
 use cudarc::driver::{
     DriverError, result,
@@ -45,6 +45,11 @@ pub(super) fn failed(call: &'static str) -> impl Fn(DriverError) -> Error {
 
 /// Starts the driver, and gives its CUDA version as major and minor.
 pub(super) fn start() -> Result<(u32, u32)> {
+    // cudarc tries bare names, which Windows would also find in the current folder.
+    let mut names = ["cuda", "nvcuda"].into_iter().filter(|_| cfg!(windows)).flat_map(cudarc::get_lib_name_candidates);
+    if let Some(stray) = names.find(|name| Path::new(name).exists()) {
+        bail!(Unavailable, "the current folder has a {stray}, which would be loaded in place of NVIDIA's driver");
+    }
     // cudarc panics on a missing library or function, so both are ruled out before any other call.
     // SAFETY: this only opens NVIDIA's library.
     if !unsafe { sys::is_culib_present() } {

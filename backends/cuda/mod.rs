@@ -140,7 +140,12 @@ impl KernelExecutor for Cuda {
 
     fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
         self.launcher.load_all(&[submission])?;
-        submission.plan.launches.iter().try_for_each(|launch| self.launcher.launch(submission, launch))
+        submission
+            .plan
+            .launches
+            .iter()
+            .try_for_each(|launch| self.launcher.launch(submission, launch))
+            .map_err(executor::half_queued)
     }
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
@@ -148,9 +153,8 @@ impl KernelExecutor for Cuda {
         self.launcher.load(&submission.plan.launches[launch].code)
     }
 
-    fn unload_kernels(&mut self) -> Result<()> {
+    fn unload_kernels(&mut self) {
         self.launcher.loaded.clear();
-        Ok(())
     }
 
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {

@@ -1,39 +1,53 @@
 //! Finding wgpu's adapters.
 
-use std::{env, fs, sync::LazyLock};
+use std::{
+    env, fs,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use crate::{
     backends::{Backend, DeviceInfo, DeviceKind, search_path},
     base::error::{Result, bail},
 };
 
-/// DirectX 12's shader compiler. wgpu's own search would include the current folder, and end in FXC without a word.
-static DX12_COMPILER: LazyLock<wgpu::Dx12Compiler> = LazyLock::new(|| match wgpu::Dx12Compiler::from_env() {
-    None | Some(wgpu::Dx12Compiler::Auto) => dxc_or_fxc(env::var_os("PATH").filter(|_| cfg!(windows))),
-    Some(chosen) => chosen,
-});
+/// Set if DirectX 12's shaders go through FXC, Microsoft's old compiler, which is slow and has known faults.
+static HAS_ONLY_FXC: AtomicBool = AtomicBool::new(false);
 
+/// Finds DirectX 12's shader compiler. wgpu's own search would include the current folder, and end in FXC without a word.
 pub(super) fn dxc_or_fxc(path: Option<std::ffi::OsString>) -> wgpu::Dx12Compiler {
     let mut files = search_path::library_folders(path).into_iter().map(|folder| folder.join("dxcompiler.dll"));
     let found = files.find(|file| file.is_file()).and_then(|file| file.into_os_string().into_string().ok());
     found.map_or(wgpu::Dx12Compiler::Fxc, |dxc_path| wgpu::Dx12Compiler::DynamicDxc { dxc_path })
 }
 
-/// Whether the adapter's shaders go through FXC, Microsoft's old compiler, which is slow and has known faults.
 fn uses_fxc(info: &wgpu::AdapterInfo) -> bool {
-    info.backend == wgpu::Backend::Dx12 && matches!(*DX12_COMPILER, wgpu::Dx12Compiler::Fxc)
+    info.backend == wgpu::Backend::Dx12 && HAS_ONLY_FXC.load(Relaxed)
+}
+
+fn enumerate(compiler: wgpu::Dx12Compiler) -> Vec<wgpu::Adapter> {
+    let plain = wgpu::InstanceDescriptor {
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    let mut descriptor = plain.with_env();
+    HAS_ONLY_FXC.store(matches!(compiler, wgpu::Dx12Compiler::Fxc), Relaxed);
+    descriptor.backend_options.dx12.shader_compiler = compiler;
+    pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(wgpu::Backends::all()))
 }
 
 /// The usable adapters, listed once so that an index keeps its meaning. `WGPU_BACKEND` narrows the search.
 static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
-    let mut descriptor = wgpu::InstanceDescriptor {
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    let chosen = wgpu::Dx12Compiler::from_env().filter(|chosen| !matches!(chosen, wgpu::Dx12Compiler::Auto));
+    let mut adapters =
+        enumerate(chosen.clone().unwrap_or_else(|| dxc_or_fxc(env::var_os("PATH").filter(|_| cfg!(windows)))));
+    // A DXC that cannot be loaded takes all of DirectX 12 with it.
+    let has_dx12 = adapters.iter().any(|adapter| adapter.get_info().backend == wgpu::Backend::Dx12);
+    if cfg!(windows) && chosen.is_none() && !has_dx12 && !HAS_ONLY_FXC.load(Relaxed) {
+        adapters = enumerate(wgpu::Dx12Compiler::Fxc);
     }
-    .with_env();
-    descriptor.backend_options.dx12.shader_compiler = DX12_COMPILER.clone();
-    let instance = wgpu::Instance::new(descriptor);
-    let mut adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::all()));
     adapters.retain(|adapter| {
         let usable = is_usable(adapter);
         if !usable {

@@ -3,10 +3,7 @@
 //! A driver's exit handlers free state that its own threads may still be using. lavapipe compiles a shader on its queue's
 //! thread, and crashes there if LLVM is torn down meanwhile.
 
-use std::{
-    sync::{Once, mpsc},
-    time::Duration,
-};
+use std::{sync::mpsc, time::Duration};
 
 use super::faults::Faults;
 use crate::base::{process::PerProcess, sync::Mutex};
@@ -19,10 +16,9 @@ static OPEN: PerProcess<Mutex<Vec<Faults>>> = PerProcess::new(Mutex::default);
 /// Has the device shut down when this process ends. Handlers run in reverse order, so call it once the driver has run a
 /// kernel and registered its own.
 pub(super) fn watch(device: &Faults) {
-    static REGISTERED: Once = Once::new();
     OPEN.get().lock().push(device.clone());
     // SAFETY: the handler lasts as long as the library, and does not unwind.
-    REGISTERED.call_once(|| _ = unsafe { libc::atexit(shut_down) });
+    unsafe { libc::atexit(shut_down) };
 }
 
 extern "C" fn shut_down() {

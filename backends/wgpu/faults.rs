@@ -66,7 +66,7 @@ impl Faults {
     pub(super) fn shut_down(&self) {
         self.gate.pass(|| {
             if self.lost.set("the process is ending".into()).is_ok() {
-                let _ = self.device.poll(wgpu::PollType::wait_indefinitely());
+                while let Err(wgpu::PollError::Timeout) = self.device.poll(wgpu::PollType::wait_indefinitely()) {}
             }
         });
     }

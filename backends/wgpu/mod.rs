@@ -31,7 +31,9 @@ use self::{
 use crate::{
     backends::{
         Arithmetic,
-        executor::{Driver, Fence, Graph, KernelExecutor, Properties, Sink, TRANSFER, TimestampQuery, WORD},
+        executor::{
+            Driver, Fence, Graph, KernelExecutor, Properties, Sink, TRANSFER, TimestampQuery, WORD, half_queued,
+        },
     },
     base::{
         error::{Result, bail, error},
@@ -237,7 +239,12 @@ impl KernelExecutor for Wgpu {
 
     fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
         self.compile_all(&[submission])?;
-        submission.plan.launches.iter().try_for_each(|launch| self.dispatch(submission, launch, None))
+        submission
+            .plan
+            .launches
+            .iter()
+            .try_for_each(|launch| self.dispatch(submission, launch, None))
+            .map_err(half_queued)
     }
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
@@ -254,11 +261,9 @@ impl KernelExecutor for Wgpu {
         Ok(is_new)
     }
 
-    fn unload_kernels(&mut self) -> Result<()> {
-        self.settle()?;
+    fn unload_kernels(&mut self) {
         self.dispatcher.pipelines.clear();
         self.read_back.large = None;
-        Ok(())
     }
 
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {

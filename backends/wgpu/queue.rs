@@ -14,7 +14,7 @@ use super::{
     binding,
     clock::Queries,
     create_buffer,
-    dispatch::Dispatch,
+    dispatch::{Dispatch, Uniform},
     faults::Faults,
     ledger::{LEDGER_BYTES, Ledger},
 };
@@ -127,9 +127,9 @@ impl Queue {
     }
 
     /// Accounts for the [load](crate::plan::gpu::Launch::load) of the next command, which starts a new submission if it
-    /// would overload this one.
+    /// would overload this one or overfill its arena.
     pub(super) fn take_on(&mut self, load: f64) -> Result<()> {
-        if self.load + load > 1.0 {
+        if self.load + load > 1.0 || self.content.len() + size_of::<Uniform>() > ARENA {
             self.submit()?;
         }
         self.load += load;

@@ -69,13 +69,20 @@ pub enum ErrorKind {
 /// The most bytes that a message keeps, whatever input it quotes. It leaves room for a compiler's log.
 pub(crate) const LONGEST_MESSAGE: usize = 8 << 10;
 
-/// `text`, with its middle left out if it has more than `most` bytes.
-pub(crate) fn shortened(text: String, most: usize) -> String {
-    if text.len() <= most {
-        return text;
+/// The start of `text`, up to `most` bytes. The rest is never formatted.
+pub(crate) fn shortened(text: impl fmt::Display, most: usize) -> String {
+    struct Start(String, usize);
+
+    impl fmt::Write for Start {
+        fn write_str(&mut self, more: &str) -> fmt::Result {
+            let fitting = more.floor_char_boundary(self.1 - self.0.len());
+            self.0 += &more[..fitting];
+            if fitting < more.len() { Err(fmt::Error) } else { Ok(()) }
+        }
     }
-    let (head, tail) = (text.floor_char_boundary(most * 3 / 4), text.ceil_char_boundary(text.len() - most / 8));
-    format!("{} … {}", &text[..head], &text[tail..])
+
+    let mut start = Start(String::new(), most - '…'.len_utf8());
+    if fmt::write(&mut start, format_args!("{text}")).is_err() { start.0 + "…" } else { start.0 }
 }
 
 impl Error {
@@ -126,7 +133,7 @@ impl Error {
 
     /// Puts `place`, such as a file or a line, before the message.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = shortened(format!("{place}: {}", self.message), LONGEST_MESSAGE);
+        self.message = shortened(format_args!("{place}: {}", self.message), LONGEST_MESSAGE);
         self
     }
 }

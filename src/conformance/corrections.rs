@@ -29,16 +29,21 @@ pub(super) fn may_change(case: &Case) -> bool {
     let halves =
         || [DType::F16, DType::BF16].into_iter().filter(|&dtype| case.steps.iter().any(|step| has(step, dtype)));
     // Version 1 rounded every number to f32, and then to the dtype.
-    let converts_anew = |value: &Value, dtype: DType| {
+    let differs = |value: &Value, dtype: DType, conversion: Conversion| {
         json::number(value, dtype).is_ok_and(|number| {
             let old = Literal::Float(f64::from(number.to_f64() as f32)).to_bits(dtype);
-            let old = old.and_then(|bits| Literal::from_bits(bits, dtype).to_bits(DType::F32));
-            old.ok() != Conversion::Factor(dtype).apply(number).ok()
+            old.and_then(|bits| Literal::from_bits(bits, dtype).to_bits(conversion.dtype())).ok()
+                != conversion.apply(number).ok()
         })
+    };
+    let converts_anew = |step: &Value, dtype| {
+        let mut elements = step["data"].as_array().into_iter().flatten().chain([&step["low"], &step["high"]]);
+        differs(&step["value"], dtype, Conversion::Factor(dtype))
+            || elements.any(|element| differs(element, dtype, Conversion::To(dtype)))
     };
     case.steps.iter().any(|step| match step["op"].as_str() {
         Some("var" | "std" | "norm") => true,
         Some("to_dtype" | "load" | "arange") => halves().any(|dtype| has(step, dtype)),
-        _ => halves().any(|dtype| converts_anew(&step["value"], dtype)),
+        _ => halves().any(|dtype| converts_anew(step, dtype)),
     })
 }

@@ -42,6 +42,7 @@ pub(super) struct Observation {
     /// The smallest binding that the case can run with, and the device's own.
     least_binding: usize,
     binding: usize,
+    largest_buffer: usize,
 }
 
 impl Observation {
@@ -54,12 +55,19 @@ impl Observation {
         }
         let (log, limits) = (watched.log.lock(), watched.device.target().limits());
         let binding = limits.map_or(usize::MAX, |limits| limits.window_bytes);
-        Self { asked_too_much: log.asked_too_much, least_binding: log.least_binding(), binding, ..this }
+        Self {
+            asked_too_much: log.asked_too_much,
+            least_binding: log.least_binding(),
+            binding,
+            largest_buffer: log.largest_buffer,
+            ..this
+        }
     }
 
     /// Whether the case needs more than the device's stated limits allow. `want` is the reference's run of it.
+    /// Without that, any buffer may have had to fit one binding.
     pub(super) fn exceeds_the_device(&self, want: Option<&Self>) -> bool {
-        self.asked_too_much || want.is_some_and(|want| want.least_binding > self.binding)
+        self.asked_too_much || want.map_or(self.largest_buffer, |want| want.least_binding) > self.binding
     }
 
     /// The message of the error that ended the case, if that blames a limit or a lack of memory.

@@ -50,6 +50,7 @@ pub(super) struct Log {
     widest_unsplittable: usize,
     /// Whether an allocation failed that the device cannot be expected to grant.
     pub asked_too_much: bool,
+    pub largest_buffer: usize,
 }
 
 /// Memory from the real device, with a buffer between its guards.
@@ -167,6 +168,7 @@ impl Proxy {
                 _ => padded > self.real.properties().largest_buffer,
             }
         })?;
+        log.largest_buffer = log.largest_buffer.max(bytes);
         let poison = POISON.repeat(block.bytes().min(SHORT * 16) / 2);
         for at in (0..block.bytes()).step_by(poison.len()) {
             self.real.write(&block, at, &poison[..poison.len().min(block.bytes() - at)])?;
@@ -231,9 +233,8 @@ impl KernelExecutor for Proxy {
         self.real.with_kernels(|real| real.compile(submission, launch))
     }
 
-    fn unload_kernels(&mut self) -> Result<()> {
-        self.real.with_kernels(|real| real.unload_kernels())
-    }
+    /// The kernels are the real device's.
+    fn unload_kernels(&mut self) {}
 
     /// The stand-in has no clock, since its work is mixed with that of checking.
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {

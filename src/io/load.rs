@@ -80,8 +80,8 @@ impl LoadOptions {
         self
     }
 
-    /// Whether [`load_all`](Self::load_all) leaves out an array that is malformed, or whose values no dtype can hold, such
-    /// as strings. Each is logged as a warning. By default such an array fails the call.
+    /// Whether [`load_all`](Self::load_all) leaves out an array that is malformed, or that no tensor can hold, such as
+    /// one of strings. Each is logged as a warning. By default such an array fails the call.
     #[must_use]
     pub fn skip_unreadable(mut self, skip: bool) -> Self {
         self.skip_unreadable = skip;
@@ -151,8 +151,9 @@ impl LoadOptions {
             None => 0..archive.names().len(),
         };
         let (has_others, mut tensors) = (wanted.len() > 1, Vec::new());
-        let is_unreadable =
-            |why: &Error| matches!(why.kind(), ErrorKind::Unsupported | ErrorKind::Format | ErrorKind::DType);
+        let is_unreadable = |why: &Error| {
+            matches!(why.kind(), ErrorKind::Unsupported | ErrorKind::Format | ErrorKind::DType | ErrorKind::Limit)
+        };
         for at in wanted {
             match archive.tensor(at, self.dtype, device) {
                 Err(why) if is_unreadable(&why) && self.skip_unreadable => {

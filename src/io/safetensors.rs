@@ -29,7 +29,7 @@ use crate::{
         dtype::DType,
         error::{Error, Result, bail, error, shortened},
         host,
-        layout::Layout,
+        layout::{Layout, MAX_RANK},
         literal,
     },
     observe::call::named,
@@ -133,8 +133,7 @@ impl Safetensors {
         let header = take(len as usize)?;
         // serde aborts if it cannot allocate, and its errors quote the input whole.
         host::check_room(PARSED * header.len()).map_err(|why| why.at(format_args!("a header of {len} bytes")))?;
-        let malformed =
-            |why: &dyn fmt::Display| error!(Format, "the header is malformed: {}", shortened(why.to_string(), 500));
+        let malformed = |why: &dyn fmt::Display| error!(Format, "the header is malformed: {}", shortened(why, 500));
         let Entries(entries) = serde_json::from_slice(&header).map_err(|why| malformed(&why))?;
         if let Some(name) = archive::repeated(entries.iter().map(|(name, _)| name)) {
             bail!(Format, "two arrays have the name {name}");
@@ -158,6 +157,9 @@ impl Archive for Safetensors {
 
     fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
         let info = &self.infos[at];
+        if info.shape.len() > MAX_RANK {
+            bail!(Limit, "it has {} dimensions, and the limit is {MAX_RANK}", info.shape.len());
+        }
         let array = Array { stored: stored(info.dtype)?, layout: Layout::of(&info.shape)?, big_endian: false };
         self.source.reader.seek(SeekFrom::Start(self.start + info.data_offsets.0 as u64)).map_err(Error::io)?;
         array.load(self.source.lend(), dtype, device)

@@ -51,13 +51,6 @@ impl<R: Read> Source<R> {
     }
 }
 
-/// Appends to a vector whose length the file controls. Running out of memory is an error instead of an abort.
-pub(super) fn append<T: Copy>(items: &mut Vec<T>, more: &[T]) -> Result<()> {
-    items.try_reserve(more.len()).map_err(|_| host::exhausted::<T>(items.len() + more.len()))?;
-    items.extend_from_slice(more);
-    Ok(())
-}
-
 /// Classifies a read error. One with no OS error code comes from a decompressor, so it is a `Format` error.
 pub(super) fn unreadable(why: io::Error) -> Error {
     match why.raw_os_error() {

@@ -3,12 +3,12 @@
 //! Values are bit patterns. Arithmetic exists for the [working](DType::working) dtypes alone, and
 //! [`Builder`](super::Builder) lowers everything else to it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{Maths, Numbers};
-use crate::base::dtype::DType;
+use crate::base::{dtype::DType, process::PerProcess};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Primitive {
@@ -102,12 +102,12 @@ pub(crate) struct Function {
 impl Function {
     /// The identity function. One instance per dtype is shared, because the plan cache knows a program by its address.
     pub(crate) fn identity(dtype: DType) -> &'static Self {
-        static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
+        static ALL: PerProcess<Vec<Function>> = PerProcess::new(|| {
             let program =
                 |dtype| Program { inputs: [dtype][..].into(), scalars: 0, nodes: vec![(Node::Input(0), dtype)] };
             let function = |&dtype| Function { program: Arc::new(program(dtype)), scalars: Numbers::default() };
             DType::ALL.iter().map(function).collect()
         });
-        &ALL[dtype as usize]
+        &ALL.get()[dtype as usize]
     }
 }

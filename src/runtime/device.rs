@@ -246,8 +246,8 @@ impl Device {
     pub fn release_cache(&self) -> Result<()> {
         named("release_cache", || {
             self.before_waiting()?;
-            if self.target().limits().is_some() {
-                self.with_kernels(|executor| executor.unload_kernels())?;
+            if let Executor::Kernels(executor) = &mut *self.lock()?.borrow_mut() {
+                executor.unload_kernels();
             }
             self.with_driver(|driver| self.0.allocator.release(driver))
         })

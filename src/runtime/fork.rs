@@ -18,8 +18,8 @@ pub(super) fn watch() {
     REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(Some(prepare), Some(release), Some(release_in_child)) });
 }
 
-/// Waits for the op that the CPU is running. It takes no lock that is held during calls to a GPU driver, since that
-/// driver's own handler may have run already and be holding up those calls.
+/// Waits for the op that the CPU is running. It takes no GPU's lock, since that driver's own handler may have run already
+/// and be holding up the calls made under it.
 extern "C" fn prepare() {
     // The device is waiting for a kernel's body, so waiting for the device would never end.
     if call::is_in_kernel() {

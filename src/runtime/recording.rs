@@ -28,7 +28,7 @@ use crate::{
 ///
 /// A replay runs those ops again on the same memory, with no planning and no allocation. It gives the same bits as
 /// calling the closure again. It reads what the input tensors and each [`Scalar`](crate::Scalar) hold at that time, and
-/// overwrites the [`outputs`](Self::outputs). On CUDA it is one graph launch, and on wgpu one submission.
+/// overwrites the [`outputs`](Self::outputs). On CUDA it is one graph launch, and on wgpu one submission unless it is long.
 ///
 /// ```
 /// use lockstride::{DType, Device, Scalar, Tensor};
@@ -211,7 +211,9 @@ impl Tape {
             let buffers: Vec<_> = self.steps.iter().map(|step| self.buffers(step)).collect();
             let steps: Vec<_> =
                 self.steps.iter().zip(&buffers).map(|(step, buffers)| step.submission(buffers)).collect();
-            let graph = self.device.with_kernels(|executor| executor.instantiate(&steps))?;
+            let graph = self.device.with_kernels(|executor| {
+                self.device.releasing_if_full(executor, |executor| executor.instantiate(&steps))
+            })?;
             drop(buffers);
             self.graph = Some(graph);
         }

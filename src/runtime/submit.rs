@@ -5,7 +5,12 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use super::{Device, capture, profiler};
 use crate::{
-    base::{cache::Cache, error::Result, sync::Mutex},
+    backends::executor::KernelExecutor,
+    base::{
+        cache::Cache,
+        error::{ErrorKind, Result},
+        sync::Mutex,
+    },
     ir::{Buffer, Op, Parts},
     observe::copies::{self, Reason},
     plan::{
@@ -99,7 +104,21 @@ impl Device {
         if profiler::is_on() {
             return profiler::submit(self, submission);
         }
-        self.with_kernels(|executor| executor.submit(submission))
+        self.with_kernels(|executor| self.releasing_if_full(executor, |executor| executor.submit(submission)))
+    }
+
+    /// Runs `call`, and once more with the cache released if it ran out of memory.
+    pub(super) fn releasing_if_full<T>(
+        &self,
+        executor: &mut dyn KernelExecutor,
+        call: impl Fn(&mut dyn KernelExecutor) -> Result<T>,
+    ) -> Result<T> {
+        match call(executor) {
+            Err(why) if why.kind() == ErrorKind::OutOfMemory => {
+                self.0.allocator.release(executor).and_then(|()| call(executor))
+            }
+            done => done,
+        }
     }
 
     fn interpret(&self, op: &Op<'_>) -> Result<()> {

@@ -105,9 +105,7 @@ impl KernelExecutor for Watched {
         Ok(false)
     }
 
-    fn unload_kernels(&mut self) -> Result<()> {
-        Ok(())
-    }
+    fn unload_kernels(&mut self) {}
 
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
         self.submit(submission).map(|()| None)

@@ -170,15 +170,22 @@ fn a_killed_save_leaves_nothing(device: &Device) -> Outcome {
 }
 
 fn a_huge_header_under_a_memory_cap(device: &Device) -> Outcome {
+    const LEN: usize = 30_000_000;
     let folder = tempfile::tempdir()?;
-    let (path, header) =
-        (folder.path().join("x.safetensors"), format!(r#"{{"x":{{"shape":[{}0]}}}}"#, "0,".repeat(45_000_000)));
-    std::fs::write(&path, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat())?;
+    let long_shape = format!(r#"{{"x":{{"dtype":"U8","data_offsets":[0,0],"shape":[{}0]}}}}"#, "0,".repeat(LEN / 2));
+    let files = [long_shape, format!(r#"{{"x":"{}"}}"#, "\x7f".repeat(LEN))].map(|header| {
+        let path = folder.path().join(format!("{}.safetensors", header.len()));
+        std::fs::write(&path, [&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
+        path
+    });
     let Some(size) = optional("cap on memory", status_bytes("VmSize:").ok_or("this is not Linux")) else {
         return Ok(());
     };
-    limit(libc::RLIMIT_AS as _, size + (300 << 20));
-    refused(io::load(&path, device), ErrorKind::OutOfMemory, "load", "a header of 9000");
+    // The first cap just lets the parser start.
+    for (times, kinds) in [(18, [ErrorKind::Limit, ErrorKind::Format]), (4, [ErrorKind::OutOfMemory; 2])] {
+        limit(libc::RLIMIT_AS as _, size + times * LEN);
+        files.iter().zip(kinds).for_each(|(path, kind)| refused(io::load(path, device), kind, "load", ".safetensors"));
+    }
     Ok(())
 }
 

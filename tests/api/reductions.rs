@@ -132,7 +132,7 @@ fn statistics(device: &Device) -> Outcome {
     fn corrected(terms: &[f32]) -> f32 {
         let mean = sum(terms) / 1500.;
         let drift = sum(&Vec::from_iter(terms.iter().map(|term| term - mean)));
-        squares(terms, mean) - drift * drift / 1500.
+        squares(terms, mean) - drift * (drift / 1500.)
     }
     check(x.mean(0, false), |terms| sum(terms) / 1500.)?;
     check(x.prod(0, false), |terms| reduction(terms, 1., f32::times))?;

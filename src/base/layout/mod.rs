@@ -14,7 +14,7 @@ use std::{fmt, ops::Range};
 use smallvec::SmallVec;
 
 pub(crate) use self::{overlap::gcd, product::Product};
-use crate::base::error::{Result, bail};
+use crate::base::error::{Result, bail, shortened};
 
 /// The most dimensions that a tensor can have.
 pub const MAX_RANK: usize = 8;
@@ -242,7 +242,12 @@ pub(crate) fn broadcast(a: &[usize], b: &[usize]) -> Result<PerDim<usize>> {
 /// Checks the rank and each size of a shape, but not their product. That is all that a sparse tensor's shape needs.
 pub(crate) fn extents(shape: &[i128]) -> Result<PerDim<usize>> {
     if shape.len() > MAX_RANK {
-        bail!(Limit, "shape {shape:?} has {} dimensions, and the limit is {MAX_RANK}", shape.len());
+        bail!(
+            Limit,
+            "shape {} has {} dimensions, and the limit is {MAX_RANK}",
+            shortened(format_args!("{shape:?}"), 200),
+            shape.len()
+        );
     }
     let mut extents = PerDim::new();
     for &size in shape {

@@ -122,8 +122,8 @@ pub struct Failure {
 
 impl Failure {
     /// The case itself is malformed.
-    pub(super) fn case(message: impl ToString) -> Self {
-        Self { kind: "case".into(), message: shortened(message.to_string(), LONGEST_MESSAGE) }
+    pub(super) fn case(message: impl std::fmt::Display) -> Self {
+        Self { kind: "case".into(), message: shortened(message, LONGEST_MESSAGE) }
     }
 }
 

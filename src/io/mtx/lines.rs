@@ -17,6 +17,9 @@ use crate::{
 /// The longest line accepted, in bytes. The format's own limit is 1,024. A comment may be of any length.
 const MAX_LINE: usize = 1 << 16;
 
+/// No bzip2 file unpacks to more than this many times its length.
+const MAX_BZIP2_RATIO: u64 = 46_000_000;
+
 pub(super) struct Lines {
     reader: Box<dyn BufRead>,
     /// The current line, without its line ending.
@@ -34,7 +37,7 @@ impl Lines {
         // The first bytes decide, since a browser may unpack a download and keep `.gz` in its name.
         let (bytes, max_len): (Box<dyn Read>, _) = match reader.fill_buf().map_err(unreadable)? {
             [0x1f, 0x8b, ..] => (Box::new(MultiGzDecoder::new(reader)), left.saturating_mul(MAX_RATIO)),
-            [b'B', b'Z', b'h', ..] => (Box::new(MultiBzDecoder::new(reader)), u64::MAX),
+            [b'B', b'Z', b'h', ..] => (Box::new(MultiBzDecoder::new(reader)), left.saturating_mul(MAX_BZIP2_RATIO)),
             _ => (Box::new(reader), left),
         };
         let reader = Box::new(BufReader::new(file::text(bytes)));
@@ -53,9 +56,10 @@ impl Lines {
 
     fn next(&mut self, wanted: impl Fn(&str) -> bool) -> Result<Option<&str>> {
         while self.advance()? {
-            // Only comments can hold anything but ASCII, so their encoding does not matter.
+            // Only comments can hold anything but ASCII, so their encoding does not matter. Joining files with `cat` can
+            // leave a byte order mark on any line.
             if !self.bytes.is_ascii() {
-                self.bytes = String::from_utf8_lossy(&self.bytes).into_owned().into();
+                self.bytes = String::from_utf8_lossy(&self.bytes).trim_start_matches('\u{feff}').into();
             }
             let line = self.text();
             let (is_wanted, is_blank, is_comment) = (wanted(line), line.is_empty(), line.starts_with('%'));

@@ -15,11 +15,7 @@ use crate::{
         layout::Layout,
         literal::Literal,
     },
-    io::{
-        Loaded, content, quoted,
-        stream::{Source, append},
-        upload::Upload,
-    },
+    io::{Loaded, content, quoted, stream::Source, upload::Upload},
     runtime::Device,
     sparse::SparseTensor,
     tensor::{Tensor, index::dtype_for},
@@ -59,29 +55,61 @@ fn array(lines: &mut Lines, header: &Header, device: &Device) -> Result<Tensor> 
     let (&Header { symmetry, dtype, .. }, layout) = (header, content::column_major(&header.shape)?);
     let (mut upload, mut places) =
         (Upload::new(layout.numel(), dtype, device)?, symmetry.places(header.shape[0], header.shape[1]));
-    // With a symmetry, these are the mirror images that each column starts with, until that column's turn comes.
-    let mut tops = vec![Vec::new(); if symmetry == Symmetry::General { 0 } else { header.shape[1] }];
-    let start_column = |upload: &mut Upload<'_>, top: &mut Vec<u8>| {
-        upload.extend(&std::mem::take(top))?;
+    let mut tops = Tops::new(if symmetry == Symmetry::General { 0 } else { header.shape[1] }, dtype)?;
+    let start_column = |upload: &mut Upload<'_>, tops: &mut Tops, column: usize| {
+        tops.send(column, upload)?;
         if symmetry == Symmetry::SkewSymmetric { upload.push(0) } else { Ok(()) }
     };
     each_line(lines, header, |line| {
         let (value, (row, column)) = (header.value(fields(line, &["value"])?[0])?, places.next().unwrap_or_default());
         if let Some(mirrored) = symmetry.mirror(value) {
             if row == symmetry.top(column) {
-                start_column(&mut upload, &mut tops[column])?;
+                start_column(&mut upload, &mut tops, column)?;
             }
             if row != column {
-                append(&mut tops[row], &bits(mirrored, dtype)?.to_le_bytes()[..dtype.size()])?;
+                tops.of(row)[column * dtype.size()..][..dtype.size()]
+                    .copy_from_slice(&bits(mirrored, dtype)?.to_le_bytes()[..dtype.size()]);
             }
         }
         upload.push(bits(value, dtype)?)
     })?;
     // A skew-symmetric file lists nothing of its last column.
-    if let (Symmetry::SkewSymmetric, Some(top)) = (symmetry, tops.last_mut()) {
-        start_column(&mut upload, top)?;
+    if let (Symmetry::SkewSymmetric, Some(last)) = (symmetry, header.shape[1].checked_sub(1)) {
+        start_column(&mut upload, &mut tops, last)?;
     }
     upload.tensor(layout)
+}
+
+/// The part of each column above the diagonal, which mirror images fill before that column's turn comes.
+///
+/// Columns are kept in bands that are large enough for the system to back only as they fill, and to take back once they are
+/// sent. So the bands and the tensor together stay within about the tensor's size.
+struct Tops {
+    bands: Vec<Vec<u8>>,
+    size: usize,
+}
+
+impl Tops {
+    const BAND: usize = 128;
+
+    fn new(columns: usize, dtype: DType) -> Result<Self> {
+        let band = |number: usize| host::zeroed(Self::BAND * (number + 1) * Self::BAND * dtype.size());
+        Ok(Self { bands: (0..columns.div_ceil(Self::BAND)).map(band).collect::<Result<_>>()?, size: dtype.size() })
+    }
+
+    fn of(&mut self, column: usize) -> &mut [u8] {
+        let band = &mut self.bands[column / Self::BAND];
+        let start = band.len() / Self::BAND * (column % Self::BAND);
+        &mut band[start..][..column * self.size]
+    }
+
+    fn send(&mut self, column: usize, upload: &mut Upload<'_>) -> Result<()> {
+        upload.extend(self.of(column))?;
+        if column % Self::BAND == Self::BAND - 1 {
+            self.bands[column / Self::BAND] = Vec::new();
+        }
+        Ok(())
+    }
 }
 
 /// Reads a file in coordinate format, and gives the indices and the values of its entries.

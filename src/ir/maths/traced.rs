@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{Code, Maths, Visitor, Word};
+use crate::base::process::PerProcess;
 use crate::{
     base::dtype::DType,
     ir::{Builder, Primitive, Program},
@@ -68,9 +69,9 @@ impl<const BITS: u32> Visitor for Tracer<BITS> {
 impl Maths {
     /// The function's traced program, over the bits of an f32 or an f64.
     pub(crate) fn program(self, dtype: DType) -> &'static Program {
-        static PROGRAMS: [[OnceLock<Arc<Program>>; 2]; Maths::ALL.len()] =
-            [const { [const { OnceLock::new() }; 2] }; _];
-        let [single, double] = &PROGRAMS[self as usize];
+        static PROGRAMS: PerProcess<[[OnceLock<Arc<Program>>; 2]; Maths::ALL.len()]> =
+            PerProcess::new(Default::default);
+        let [single, double] = &PROGRAMS.get()[self as usize];
         match dtype {
             DType::F32 => single.get_or_init(|| self.visit(Tracer::<32>(self.operands()))),
             _ => double.get_or_init(|| self.visit(Tracer::<64>(self.operands()))),

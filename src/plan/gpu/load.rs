@@ -29,6 +29,7 @@ pub(crate) struct Capacity {
     slowdown: [usize; 2],
 }
 
+#[cfg_attr(not(all(feature = "wgpu", feature = "cuda")), allow(dead_code, reason = "each backend uses some"))]
 impl Capacity {
     /// For a device with no watchdog.
     pub(crate) const UNLIMITED: Self = Self::of(f64::INFINITY);

@@ -68,6 +68,9 @@ struct Window<'a> {
     bytes: Range<usize>,
 }
 
+/// An op is split for its time into no more launches than this, since each takes 2 KiB. That many run for an hour.
+const MAX_TIMED_LAUNCHES: usize = 1 << 14;
+
 /// Plans `op`, given its [`Parts`]. If any launch is impossible, the whole plan fails.
 ///
 /// It gives `None` if a sparse product must be split, and the lists of its pieces have not been fetched yet.
@@ -124,7 +127,8 @@ impl<'a> Planner<'a, '_> {
             slot: self.buffers.iter().position(|known| known.is(buffer)).unwrap_or(self.buffers.len()),
             bytes: bytes.clone(),
         };
-        let most = ((f64::from(groups) / load) as u32).clamp(1, self.limits.groups);
+        let room = MAX_TIMED_LAUNCHES.saturating_sub(self.plan.launches.len()).max(1);
+        let most = ((f64::from(groups) / load) as u32).max(groups.div_ceil(room as u32)).clamp(1, self.limits.groups);
         for first_group in (0..groups).step_by(most as usize) {
             let own = most.min(groups - first_group);
             self.plan.launches.push(Launch {

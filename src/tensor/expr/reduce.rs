@@ -12,6 +12,7 @@ use crate::{
         layout::{self, Layout, PerDim},
         literal::Literal,
         numerics::CHUNK,
+        process::PerProcess,
     },
     ir::{Fold, Func, Function, Op, Primitive},
     runtime::Device,
@@ -109,12 +110,12 @@ pub(super) fn finishing(dtype: DType, finish: impl FnOnce(Expr) -> Expr) -> Resu
 /// The functions that widen the elements of a product in `dtype`, and that finish its sums. They are cached, since
 /// building them takes nearly as long as a small product.
 pub(crate) fn widen_and_finish(dtype: DType) -> Result<&'static [Function; 2]> {
-    static MADE: [OnceLock<Result<[Function; 2]>>; DType::ALL.len()] = [const { OnceLock::new() }; _];
+    static MADE: PerProcess<[OnceLock<Result<[Function; 2]>>; DType::ALL.len()]> = PerProcess::new(Default::default);
     let make = || {
         let widen = Expr::argument(dtype).to_dtype(dtype.working()).compile(None)?.function;
         Ok([widen, finishing(dtype.working(), |sum| sum.to_dtype(dtype))?])
     };
-    MADE[dtype as usize].get_or_init(make).as_ref().map_err(Clone::clone)
+    MADE.get()[dtype as usize].get_or_init(make).as_ref().map_err(Clone::clone)
 }
 
 /// Runs one round of a reduction, into a new tensor with one result per chunk and output.

@@ -15,7 +15,7 @@ impl Reduction {
             let deviation = this.float_terms()? - this.mean(this.dtype.working())?;
             let (sum, squares) = (this.sum_of(deviation.clone())?, this.sum_of(deviation.clone() * deviation)?);
             // This is what the rounding of the mean has added to the squares.
-            let excess = &sum * &sum / this.count();
+            let excess = &sum * (&sum / this.count());
             let mut corrected = (&squares - excess.clone().lt(f64::INFINITY).where_cond(&excess, 0)).maximum(0);
             // For equal elements the two agree only up to rounding, and either may have overflowed.
             if this.count() > 0 && this.may_hold((excess * 4).lt(&squares).logical_not())? {

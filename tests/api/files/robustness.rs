@@ -89,6 +89,15 @@ fn other_spellings_of_matrix_market(device: &Device) -> Outcome {
     }
     refused(load("m.mtx.bz2", &packed[..packed.len() - 3], device), Kind::Format, "load", "cut short");
 
+    // This is wider than the bands in which the reader keeps mirror images.
+    let folder = tempfile::tempdir()?;
+    let (path, x) = (folder.path().join("m.mtx"), Tensor::arange(300 * 300, DType::I64, device)?.view([300, 300])?);
+    for (symmetry, matrix) in [(io::Symmetry::Symmetric, x.add(x.t()?)?), (io::Symmetry::SkewSymmetric, x.sub(x.t()?)?)]
+    {
+        io::MtxOptions::new().symmetry(symmetry).save(&path, &matrix)?;
+        assert_eq!(io::load(&path, device)?.into_dense()?.digest()?, matrix.digest()?);
+    }
+
     let integers =
         |words: &str| load("m.mtx", format!("%%MatrixMarket matrix array integer general\n3 1\n{words}"), device);
     assert_eq!(
