@@ -85,7 +85,12 @@ FUNCTION word f32_to_bf16(word x) { return (canonical_f32(x) + 0x7fff + (x >> 16
 FUNCTION word f16_to_f32(word x) {
     float widened;
     asm("cvt.f32.f16 %0, %1;" : "=f"(widened) : "h"((unsigned short)x));
+#ifdef FUSED
+    // Only a dense product has that constant. It makes its sums canonical instead of its factors.
+    return bits(widened);
+#else
     return canonical_f32(bits(widened));
+#endif
 }
 
 FUNCTION word f32_to_f16(word x) {

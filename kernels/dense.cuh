@@ -10,6 +10,14 @@ FUNCTION dword scalar_dword(const Params& params, u32 at) {
 // A kernel's own scalar arguments, which follow the scalars of its programs.
 FUNCTION dword argument(const Params& params, u32 at) { return scalar_dword(params, ARGUMENTS + at); }
 
+// The logarithm of a size, which the flags hold.
+FUNCTION u32 shift_of(const Params& params) { return u32(params.flags) >> SHIFT_AT; }
+
+FUNCTION u32 group_number(const Params& params) { return u32(params.first_group) + blockIdx.x; }
+
+// An index into shared memory, with a gap after every 32 cells so that runs of equal length do not share one bank.
+FUNCTION u32 padded(u32 at) { return at + at / 32; }
+
 FUNCTION Cursor advance(Cursor at, const Cursor& strides, u32 times) {
 #pragma unroll
     for (int place = 0; place < 8; place++) at.places[place] += strides.places[place] * times;
@@ -56,6 +64,10 @@ template <int PLACE, int WINDOW, int SIZE, bool PACKED> struct Operand {
     using Bits = typename Sized<SIZE>::Bits;
     enum { PER_WORD = sizeof(Bits) / SIZE };
     using Unit = Pack<Bits, PACKED ? WIDTH / PER_WORD : 1>;
+
+    static FUNCTION const Stored* address(const Params& params, const Cursor& at) {
+        return (const Stored*)params.windows[WINDOW] + at.places[PLACE];
+    }
 
     static FUNCTION Lanes<Bits> load(const Params& params, const Cursor& at) {
         const Stored* window = (const Stored*)params.windows[WINDOW];

@@ -1,9 +1,9 @@
-// A dense product with one thread per patch, for thin matrices.
+// A dense product with one thread per patch, for small matrices.
 
 KERNEL(const Params params) {
     u32 item = (u32(params.first_group) + blockIdx.x) * GROUP + threadIdx.x;
     if (item >= u32(params.items)) return;
-    Square square = square_of(params, item, PATCH);
+    Square square = square_of(params, item, PATCH, PATCH);
     Patch sums;
     for (u32 first = square.first; first < square.end; first += BLOCK) {
         Patch block;
@@ -13,5 +13,5 @@ KERNEL(const Params params) {
         }
         sums.add_block(block);
     }
-    sums.write(params, square.at, square.row, square.column, 1);
+    sums.each([&](Number sum, u32 down, u32 across) { store_sum(params, square.at, square.row + down, square.column + across, sum); });
 }

@@ -2,7 +2,7 @@
 // batches, and the inner ones the columns. `step` goes from one row of the source to the next.
 
 // The windows after the result's and the source's.
-enum { PARTIALS = 2, STARTS, TARGETS, ENTRY_COLUMNS, ENTRY_VALUES };
+enum { PARTIALS = LISTS, STARTS, TARGETS, ENTRY_COLUMNS, ENTRY_VALUES, GUIDES };
 
 struct alignas(8) Target {
     u32 row, slot;
@@ -38,28 +38,4 @@ FUNCTION Terms add(Terms a, Terms b) {
 #pragma unroll
     for (u32 lane = 0; lane < WIDTH; lane++) a.items[lane] = plus(a[lane], b[lane]);
     return a;
-}
-
-// The first piece that this block works on.
-FUNCTION u32 first_piece(const Params& params) {
-    u32 number = u32(params.first_group) + blockIdx.x;
-    return u32(argument(params, FIRST)) + number / u32(argument(params, TILES)) * u32(argument(params, PER_GROUP));
-}
-
-// One thread's piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their loads and
-// stores coalesce.
-struct Share {
-    bool is_idle;
-    u32 piece, slot;
-    Cursor at;
-};
-
-FUNCTION Share share_of(const Params& params) {
-    u32 number = u32(params.first_group) + blockIdx.x, end = argument(params, END);
-    u32 per_group = argument(params, PER_GROUP), tiles = argument(params, TILES), threads = GROUP / per_group;
-    u32 piece = first_piece(params) + threadIdx.x / threads;
-    u32 column = (number % tiles * threads + threadIdx.x % threads) * WIDTH;
-    bool is_idle = threadIdx.x / threads >= per_group || piece >= end || column >= u32(params.terms);
-    Target target = target_of(params, min(piece, end - 1));
-    return {is_idle, piece, target.slot, place_of(params, target.row, column)};
 }

@@ -1,47 +1,35 @@
-// Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so a block loads it once,
-// coalesced, into shared memory. Each pass takes a slice of every piece, so that long pieces do not wait for each
-// other.
+// Sparse × dense with teams of 2^shift threads, each of which takes a pack of columns. A whole team needs each entry, so a
+// block loads its entries once, coalesced, into shared memory.
 
 // Three blocks per multiprocessor give each thread 80 registers. Without this bound, NVRTC 13 spills to fit six.
 KERNEL_WITH_BOUNDS(GROUP, 3)(const Params params) {
-    __shared__ u32 bounds[GROUP + 1], longest;
-    __shared__ u32 columns[STAGE + STAGE / 32];
-    __shared__ Number values[STAGE + STAGE / 32];
+    __shared__ u32 bounds[MOST_PIECES + 1], columns[MOST_ENTRIES + MOST_ENTRIES / 32];
+    __shared__ Number values[MOST_ENTRIES + MOST_ENTRIES / 32];
+    __shared__ alignas(16) Terms slots[SLOTS / WIDTH];
 
-    u32 thread = threadIdx.x, first = first_piece(params), per_group = argument(params, PER_GROUP);
-    u32 pieces = min(per_group, u32(argument(params, END)) - first);
-    for (u32 at = thread; at <= pieces; at += GROUP) bounds[at] = start_of(params, first + at);
-    if (thread == 0) longest = 0;
-    __syncthreads();
-    if (thread < pieces) atomicMax(&longest, bounds[thread + 1] - bounds[thread]);
-
-    Share share = share_of(params);
-    u32 own = share.piece - first, count = share.is_idle ? 0 : bounds[own + 1] - bounds[own];
-    u32 shift = 31 - __clz(STAGE / per_group), slice = 1 << shift, next = 0;
-    Terms sums = {}, block = {};
-    for (u32 done = 0;; done += slice) {
-        for (u32 at = thread; at < pieces << shift; at += GROUP) {
-            u32 entry = bounds[at >> shift] + done + (at & (slice - 1));
-            if (entry < bounds[(at >> shift) + 1]) {
-                columns[padded(at)] = column_of(params, entry);
-                values[padded(at)] = value_of(params, entry);
-            }
-        }
-        __syncthreads();
-        for (u32 end = min(count, done + slice); next < end;) {
-            u32 stop = min(end, next - next % BLOCK + BLOCK);
-#pragma unroll 4
-            for (; next < stop; next++) {
-                u32 at = padded((own << shift) + next - done);
-                block = add(block, product(params, share.at, columns[at], values[at]));
-            }
-            if (next % BLOCK == 0) {
-                sums = add(sums, block);
-                block = {};
-            }
-        }
-        if (done + slice >= longest) break;
-        __syncthreads();
+    Pieces pieces = pieces_of(params);
+    if (pieces.count == 0) return;
+    stage_bounds(params, pieces, bounds);
+#pragma unroll 2
+    for (u32 at = threadIdx.x; at < pieces.entries; at += GROUP) {
+        columns[padded(at)] = column_of(params, pieces.base + at), values[padded(at)] = value_of(params, pieces.base + at);
     }
-    if (!share.is_idle) store_sums(params, share.at, share.slot, add(sums, block));
+    __syncthreads();
+
+    u32 shift = shift_of(params), lane = threadIdx.x & ((1 << shift) - 1);
+    u32 column = ((group_number(params) % u32(argument(params, TILES)) << shift) + lane) * WIDTH, slot;
+    Cursor origin = locate<INNER>(params, params.start, column), at;
+    auto begin = [&](u32 piece) {
+        Target target = target_of(params, pieces.first + piece);
+        slot = target.slot, at = locate<OUTER>(params, origin, target.row);
+    };
+    auto block_sum = [&](u32 first, u32 end) {
+        Terms sums = {};
+#pragma unroll 4
+        for (u32 next = first; next < end; next++) sums = add(sums, product(params, at, columns[padded(next)], values[padded(next)]));
+        return sums;
+    };
+    sum_share(pieces, bounds, shift, column >= u32(params.terms), begin, block_sum,
+              [&](u32 block) -> Terms& { return slots[(block << shift) + lane]; },
+              [&](u32, Terms sums) { store_sums(params, at, slot, sums); });
 }

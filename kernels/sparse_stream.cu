@@ -1,48 +1,40 @@
-// Sparse × dense for few columns. A block takes one column of consecutive pieces, whose entries are consecutive
-// too. All threads stage the products with coalesced loads, then each sums its own piece in order.
-
-// The row of `entry`, which belongs to a piece from `low` to `high`.
-FUNCTION u32 row_of(const Params& params, u32 entry, u32 low, u32 high) {
-    while (low < high) {
-        u32 middle = high - (high - low) / 2;
-        if (start_of(params, middle) <= entry) low = middle; else high = middle - 1;
-    }
-    return target_of(params, low).row;
-}
+// Sparse × dense for few columns, of which a block takes one. All threads stage the products with coalesced loads, then each
+// sums its share of them, and then all store the results.
 
 KERNEL(const Params params) {
-    __shared__ Terms staged[STAGE + STAGE / 32];
+    __shared__ u32 bounds[MOST_PIECES + 1];
+    __shared__ Terms products[MOST_ENTRIES + MOST_ENTRIES / 32], slots[MOST_ENTRIES / BLOCK + 1], results[MOST_PIECES];
 
-    u32 number = u32(params.first_group) + blockIdx.x, rows = params.loops[OUTER].sizes[0];
-    u32 per_group = argument(params, PER_GROUP), tiles = argument(params, TILES), column = number % tiles;
-    u32 first = first_piece(params);
-    u32 last = min(first + per_group, u32(argument(params, END))) - 1;
-    u32 first_row = target_of(params, first).row;
-    bool one_origin = params.flags & SHARED || first_row / rows == target_of(params, last).row / rows;
-    Cursor origin = place_of(params, first_row, column);
-
-    u32 piece = first + threadIdx.x;
-    u32 begin = piece <= last ? start_of(params, piece) : 0, end = piece <= last ? start_of(params, piece + 1) : 0;
-    u32 next = begin;
-    Terms sum = {}, block = {};
-
-    u32 group_end = start_of(params, last + 1);
-    for (u32 base = start_of(params, first); base < group_end; base += STAGE) {
-        for (u32 at = threadIdx.x; at < min(STAGE, group_end - base); at += GROUP) {
-            Cursor own = one_origin ? origin : place_of(params, row_of(params, base + at, first, last), column);
-            staged[padded(at)] = product(params, own, column_of(params, base + at), value_of(params, base + at));
-        }
+    Pieces pieces = pieces_of(params);
+    if (pieces.count == 0) return;
+    stage_bounds(params, pieces, bounds);
+    auto row_of = [&](u32 piece) { return target_of(params, pieces.first + piece).row; };
+    u32 column = group_number(params) % u32(argument(params, TILES)), rows = params.loops[OUTER].sizes[0];
+    auto stage = [&](u32 at, const Cursor& origin) {
+        products[padded(at)] = product(params, origin, column_of(params, pieces.base + at), value_of(params, pieces.base + at));
+    };
+    if (params.flags & SHARED || row_of(0) / rows == row_of(pieces.count - 1) / rows) {
+        Cursor origin = place_of(params, row_of(0), column);
+#pragma unroll 4
+        for (u32 at = threadIdx.x; at < pieces.entries; at += GROUP) stage(at, origin);
+    } else {
+        // The entries belong to several batches, each with its own dense operand.
         __syncthreads();
-        while (next < min(end, base + STAGE)) {
-            block = add(block, staged[padded(next - base)]);
-            if ((++next - begin) % BLOCK == 0) {
-                sum = add(sum, block);
-                block = {};
-            }
-        }
-        __syncthreads();
+        for (u32 at = threadIdx.x; at < pieces.entries; at += GROUP) stage(at, place_of(params, row_of(piece_at(pieces, bounds, at, 0)), column));
     }
-    if (piece > last) return;
-    Target target = target_of(params, piece);
-    store_sums(params, place_of(params, target.row, column), target.slot, add(sum, block));
+    __syncthreads();
+
+    auto block_sum = [&](u32 first, u32 end) {
+        Terms sum = {};
+#pragma unroll 4
+        for (u32 next = first; next < end; next++) sum = add(sum, products[padded(next)]);
+        return sum;
+    };
+    sum_share(pieces, bounds, 0, false, [](u32) {}, block_sum, [&](u32 block) -> Terms& { return slots[block]; },
+              [&](u32 piece, Terms sum) { results[piece] = sum; });
+    __syncthreads();
+    for (u32 piece = threadIdx.x; piece < pieces.count; piece += GROUP) {
+        Target target = target_of(params, pieces.first + piece);
+        store_sums(params, place_of(params, target.row, column), target.slot, results[piece]);
+    }
 }

@@ -18,6 +18,14 @@ fn scalar_word(at: u32) -> word { return scalar_dword(at).x; }
 // A kernel's own scalar arguments, which follow the scalars of its programs.
 fn argument(at: u32) -> u32 { return scalar_word(ARGUMENTS + at); }
 
+fn has(flag: u32) -> bool { return (launch.params.flags & flag) != 0u; }
+
+// The logarithm of a size, which the flags hold.
+fn shift_of() -> u32 { return launch.params.flags >> SHIFT_AT; }
+
+// An index into shared memory, with a gap after every 32 cells so that runs of equal length do not share one bank.
+fn padded(at: u32) -> u32 { return at + at / 32u; }
+
 // Loads a cursor from the parameters, but only the places that this kernel uses. Mesa is slow to compile each load,
 // even of a word that goes unused.
 fn cursor(at: u32) -> Cursor {

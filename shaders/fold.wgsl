@@ -1,8 +1,6 @@
 // The indexing that reductions, scans and histograms share. A work item is one chunk of the terms of RESULTS
 // neighbouring outputs.
 
-fn has(flag: u32) -> bool { return (launch.params.flags & flag) != 0u; }
-
 struct Chunk {
     // The cursor at the output. The operand that has one element per chunk points at this chunk's element.
     at: Cursor,

@@ -1,6 +1,4 @@
-// A dense product with one thread per patch: for thin matrices, and for software drivers.
-
-fn right_at(column: Cursor, step: Cursor, k: u32) -> Number { return screened_factor(term(load_in1(advance(column, step, k))[0])); }
+// A dense product with one thread per patch: for small matrices, and for software drivers.
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -8,29 +6,25 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if item >= launch.params.items {
         return;
     }
-    let square = square_of(item, PATCH);
-    let columns = square.column + vec4(0u, 1u, 2u, 3u);
+    let square = square_of(item, vec2(PATCH));
     // Hoisted out of the loops, since software drivers would compute these again for each term.
     let step = strides_of(INNER, 0u);
-    var lefts: array<Cursor, PATCH>;
-    var rights: array<Cursor, PATCH>;
-    for (var at = 0u; at < PATCH; at++) {
-        lefts[at] = along(square.at, 1u, square.row + at);
-        rights[at] = along(square.at, 0u, square.column + at);
-    }
+    var rows: Indices;
+    var columns: Indices;
+    rows[${each}] = square.row + ${each};
+    columns[${each}] = square.column + ${each};
+    let left_${each} = along(square.at, 1u, rows[${each}]);
+    let right_${each} = along(square.at, 0u, columns[${each}]);
     var sums = Patch();
     for (var first = square.first; first < square.end; first += BLOCK) {
         var block = Patch();
         for (var k = first; k < min(first + BLOCK, square.end); k++) {
-            let b = Row(right_at(rights[0], step, k), right_at(rights[1], step, k), right_at(rights[2], step, k), right_at(rights[3], step, k));
-            for (var down = 0u; down < PATCH; down++) {
-                let a = screened_factor(term(load_in0(advance(lefts[down], step, k))[0]));
-                block[down] = quick_add_terms(block[down], a, b);
-            }
+            let b = Row(
+                screened_factor(term(load_in1(advance(right_${each}, step, k))[0])),
+            );
+            block[${each}] = quick_add_terms(block[${each}], screened_factor(term(load_in0(advance(left_${each}, step, k))[0])), b);
         }
-        for (var down = 0u; down < PATCH; down++) {
-            sums[down] = quick_row_plus(sums[down], block[down]);
-        }
+        sums[${each}] = quick_row_plus(sums[${each}], block[${each}]);
     }
-    store_patch(square, square.row, columns, sums);
+    store_patch(square, rows, columns, sums);
 }

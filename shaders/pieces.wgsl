@@ -7,16 +7,16 @@ struct Target {
     slot: u32,
 }
 
-@group(0) @binding(3) var<storage, read_write> partials: array<Number>;
-@group(0) @binding(4) var<storage, read> starts: array<u32>;
-@group(0) @binding(5) var<storage, read> targets: array<Target>;
+@group(0) @binding(LISTS + 1u) var<storage, read_write> partials: array<Number>;
+@group(0) @binding(LISTS + 2u) var<storage, read> starts: array<u32>;
+@group(0) @binding(LISTS + 3u) var<storage, read> targets: array<Target>;
 
 // The index of a piece's first term, relative to the window's first term.
 fn start_of(piece: u32) -> u32 { return starts[piece - argument(PIECE_BASE)] - argument(TERM_BASE); }
 
 fn target_of(piece: u32) -> Target {
     var found = Target(piece, FINAL);
-    if (launch.params.flags & SPLIT) != 0u {
+    if has(SPLIT) {
         found = targets[piece - argument(PIECE_BASE)];
     }
     return found;
@@ -24,31 +24,6 @@ fn target_of(piece: u32) -> Target {
 
 fn place_of(row: u32, column: u32) -> Cursor {
     return locate(locate(start(), INNER, 0u, column), OUTER, 0u, row);
-}
-
-// The first piece that this workgroup works on.
-fn first_piece(group: u32) -> u32 {
-    return argument(FIRST) + (launch.first_group + group) / argument(TILES) * argument(PER_GROUP);
-}
-
-// One thread's piece and pack of WIDTH columns. Neighbouring threads take neighbouring packs, so their loads and
-// stores coalesce.
-struct Share {
-    is_idle: bool,
-    piece: u32,
-    slot: u32,
-    at: Cursor,
-}
-
-fn share_of(group: u32, thread: u32) -> Share {
-    let per_group = argument(PER_GROUP);
-    let end = argument(END);
-    let threads = GROUP / per_group;
-    let piece = first_piece(group) + thread / threads;
-    let column = ((launch.first_group + group) % argument(TILES) * threads + thread % threads) * WIDTH;
-    let is_idle = thread / threads >= per_group || piece >= end || column >= launch.params.terms;
-    let destination = target_of(min(piece, end - 1u));
-    return Share(is_idle, piece, destination.slot, place_of(destination.row, column));
 }
 
 fn add(a: Terms, b: Terms) -> Terms {

@@ -1,7 +1,12 @@
-// The terms of `sparse_columns` and `sparse_stream`: an entry's value times a pack of the dense row that it selects.
+// The terms of a sparse product: an entry's value times a pack of the dense row that it selects.
 
-@group(0) @binding(6) var<storage, read> columns: array<u32>;
-@group(0) @binding(7) var<storage, read> values: array<Number>;
+@group(0) @binding(LISTS + 4u) var<storage, read> columns: array<u32>;
+@group(0) @binding(LISTS + 5u) var<storage, read> values: array<Number>;
+
+// Without values, a placeholder is bound, which has one element to read.
+fn value_of(entry: u32) -> Number {
+    return select(values[select(entry, 0u, has(UNWEIGHTED))], scalar_${number}(NEUTRAL), has(UNWEIGHTED));
+}
 
 fn product(row: Cursor, value: Number) -> Terms {
     var factors = evaluate(row);
@@ -10,6 +15,3 @@ fn product(row: Cursor, value: Number) -> Terms {
     }
     return factors;
 }
-
-// An index into shared memory, with a gap after every 32 entries so that rows of equal length do not share one bank.
-fn padded(at: u32) -> u32 { return at + at / 32u; }

@@ -1,59 +1,42 @@
-// Sparse × dense with one thread per piece and pack of columns. Many threads need each entry, so a workgroup loads it
-// once, coalesced, into shared memory. Each pass takes a slice of every piece, so that long pieces do not wait for each
-// other.
+// Sparse × dense with teams of 2^shift threads, each of which takes a pack of columns. A whole team needs each entry, so a
+// workgroup loads its entries once, coalesced, into shared memory.
 
-var<workgroup> bounds: array<u32, GROUP + 1u>;
-var<workgroup> longest: atomic<u32>;
-var<workgroup> staged_columns: array<u32, STAGE + STAGE / 32u>;
-var<workgroup> staged_values: array<Number, STAGE + STAGE / 32u>;
+var<workgroup> staged_columns: array<u32, MOST_ENTRIES + MOST_ENTRIES / 32u>;
+var<workgroup> staged_values: array<Number, MOST_ENTRIES + MOST_ENTRIES / 32u>;
+var<workgroup> slots: array<Terms, SLOTS / WIDTH>;
+
+fn column_at(entry: u32) -> u32 { return staged_columns[padded(entry)]; }
+fn value_at(entry: u32) -> Number { return staged_values[padded(entry)]; }
+
+// Where a piece's dense operand lies, and where its sum goes.
+struct Place {
+    at: Cursor,
+    slot: u32,
+}
+
+fn begin(pieces: Pieces, piece: u32, origin: Cursor) -> Place {
+    let destination = target_of(pieces.first + piece);
+    return Place(locate(origin, OUTER, 0u, destination.row), destination.slot);
+}
+
+fn sum_of(place: Place, first: u32, end: u32) -> Terms { return block_sum(place.at, per_chunk(), first, end); }
+fn complete(place: Place, sums: Terms) { store_sums(place.at, place.slot, sums); }
 
 @compute @workgroup_size(GROUP)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let first = first_piece(group.x);
-    let pieces = min(argument(PER_GROUP), argument(END) - first);
-    for (var at = thread; at <= pieces; at += GROUP) {
-        bounds[at] = start_of(first + at);
+    let number = launch.first_group + group.x;
+    let pieces = pieces_of(number);
+    if pieces.count == 0u {
+        return;
     }
-    if thread == 0u {
-        atomicStore(&longest, 0u);
+    stage_bounds(pieces, thread);
+    for (var at = thread; at < pieces.entries; at += GROUP) {
+        staged_columns[padded(at)] = columns[pieces.base + at];
+        staged_values[padded(at)] = screened(value_of(pieces.base + at), false);
     }
+    first_entry = pieces.base;
     workgroupBarrier();
-    if thread < pieces {
-        atomicMax(&longest, bounds[thread + 1u] - bounds[thread]);
-    }
-    let most = workgroupUniformLoad(&longest);
-
-    let share = share_of(group.x, thread);
-    let own = share.piece - first;
-    var count = 0u;
-    if !share.is_idle {
-        count = bounds[own + 1u] - bounds[own];
-    }
-    let shift = firstLeadingBit(STAGE / argument(PER_GROUP));
-    let slice = 1u << shift;
-    let per_row = per_chunk();
-    var sums = Terms();
-    var block = Terms();
-    for (var done = 0u; done < most; done += slice) {
-        for (var at = thread; at < (pieces << shift); at += GROUP) {
-            let entry = bounds[at >> shift] + done + (at & (slice - 1u));
-            if entry < bounds[(at >> shift) + 1u] {
-                staged_columns[padded(at)] = columns[entry];
-                staged_values[padded(at)] = values[entry];
-            }
-        }
-        workgroupBarrier();
-        for (var next = done; next < min(count, done + slice); next++) {
-            let at = padded((own << shift) + next - done);
-            block = add(block, product(advance(share.at, per_row, staged_columns[at]), staged_values[at]));
-            if next % BLOCK == BLOCK - 1u {
-                sums = add(sums, block);
-                block = Terms();
-            }
-        }
-        workgroupBarrier();
-    }
-    if !share.is_idle {
-        store_sums(share.at, share.slot, add(sums, block));
-    }
+    let shift = shift_of();
+    let column = (((number % argument(TILES)) << shift) + (thread & ((1u << shift) - 1u))) * WIDTH;
+    sum_share(pieces, locate(start(), INNER, 0u, column), shift, thread, column >= launch.params.terms);
 }

@@ -1,62 +1,50 @@
-// Sparse × dense for few columns. A workgroup takes one column of consecutive pieces, whose entries are consecutive
-// too. All threads stage the products with coalesced loads, then each sums its own piece in order.
+// Sparse × dense for few columns, of which a workgroup takes one. All threads stage the products with coalesced loads, then
+// each sums its share of them, and then all store the results.
 
-var<workgroup> staged: array<Number, STAGE + STAGE / 32u>;
+var<workgroup> products: array<Number, MOST_ENTRIES + MOST_ENTRIES / 32u>;
+var<workgroup> slots: array<Terms, MOST_ENTRIES / BLOCK + 1u>;
+var<workgroup> results: array<Terms, MOST_PIECES>;
 
-// The row of `entry`, which belongs to a piece from `first` to `last`.
-fn row_of(entry: u32, first: u32, last: u32) -> u32 {
-    var low = first;
-    var high = last;
-    while low < high {
-        let middle = high - (high - low) / 2u;
-        if start_of(middle) <= entry { low = middle; } else { high = middle - 1u; }
+// A piece's sum goes to its own place in `results`.
+alias Place = u32;
+
+fn begin(pieces: Pieces, piece: u32, origin: Cursor) -> Place { return piece; }
+fn complete(place: Place, sums: Terms) { results[place] = sums; }
+
+fn sum_of(place: Place, first: u32, end: u32) -> Terms {
+    var sum = Number();
+    for (var next = first; next < end; next++) {
+        sum = plus(sum, products[padded(next)]);
     }
-    return target_of(low).row;
+    return Terms(sum);
 }
 
 @compute @workgroup_size(GROUP)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
-    let column = (launch.first_group + group.x) % argument(TILES);
-    let first = first_piece(group.x);
-    let last = min(first + argument(PER_GROUP), argument(END)) - 1u;
-    let rows = vec2(target_of(first).row, target_of(last).row);
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let number = launch.first_group + group.x;
+    let pieces = pieces_of(number);
+    if pieces.count == 0u {
+        return;
+    }
+    stage_bounds(pieces, thread);
+    workgroupBarrier();
+    let column = number % argument(TILES);
+    let rows = vec2(target_of(pieces.first).row, target_of(pieces.first + pieces.count - 1u).row);
     let batches = rows / size_of(OUTER, 0u);
-    let one_origin = (launch.params.flags & SHARED) != 0u || batches.x == batches.y;
     let origin = place_of(rows.x, column);
-
-    let piece = first + lane;
-    var begin = 0u;
-    var end = 0u;
-    if piece <= last {
-        begin = start_of(piece);
-        end = start_of(piece + 1u);
-    }
-    var next = begin;
-    var sum = Number();
-    var block = Number();
-
-    let group_end = start_of(last + 1u);
-    for (var base = start_of(first); base < group_end; base += STAGE) {
-        for (var at = lane; at < min(STAGE, group_end - base); at += GROUP) {
-            var own = origin;
-            if !one_origin {
-                own = place_of(row_of(base + at, first, last), column);
-            }
-            staged[padded(at)] = product(advance(own, per_chunk(), columns[base + at]), values[base + at])[0];
+    for (var at = thread; at < pieces.entries; at += GROUP) {
+        var own = origin;
+        // The entries may belong to several batches, each with its own dense operand.
+        if !has(SHARED) && batches.x != batches.y {
+            own = place_of(target_of(pieces.first + piece_at(pieces, at, 0u)).row, column);
         }
-        workgroupBarrier();
-        while next < min(end, base + STAGE) {
-            block = plus(block, staged[padded(next - base)]);
-            next++;
-            if (next - begin) % BLOCK == 0u {
-                sum = plus(sum, block);
-                block = Number();
-            }
-        }
-        workgroupBarrier();
+        products[padded(at)] = product(advance(own, per_chunk(), columns[pieces.base + at]), value_of(pieces.base + at))[0];
     }
-    if piece <= last {
-        let destination = target_of(piece);
-        store_sums(place_of(destination.row, column), destination.slot, Terms(plus(sum, block)));
+    workgroupBarrier();
+    sum_share(pieces, origin, 0u, thread, false);
+    workgroupBarrier();
+    for (var piece = thread; piece < pieces.count; piece += GROUP) {
+        let destination = target_of(pieces.first + piece);
+        store_sums(place_of(destination.row, column), destination.slot, results[piece]);
     }
 }

@@ -17,3 +17,13 @@ pub fn save(path: &std::path::Path, text: &str) -> Result<(), String> {
     let saved = crate::base::file::replace(path, |file| std::io::Write::write_all(file, text.as_bytes()));
     saved.map_err(|why| format!("{}: {why}", path.display()))
 }
+
+/// Has a simulated device write what it counts to a file, or stop with an empty `path`. Returns whether it does so.
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+pub fn count_to(device: &crate::Device, path: &str) -> bool {
+    #[cfg(feature = "cuda")]
+    if device.info().is_simulated {
+        return crate::backends::cuda::count_on_the_simulator(path);
+    }
+    false
+}

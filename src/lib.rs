@@ -81,7 +81,7 @@ pub use tensor::{
     Factor, MatmulOptions, Tensor, Workspace,
     digest::Digest,
     expr::{Expr, Scalar, ScalarValue},
-    index::Unique,
+    index::{PreparedIndex, Unique},
     random::Generator,
 };
 

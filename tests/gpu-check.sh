@@ -37,4 +37,16 @@ mock python3 false
 PATH=$scratch:$PATH expect 1 caught ./wrong '^FAILED \(GPU\)' '^ok compute-sanitizer memcheck' '^FAILED compute-sanitizer racecheck' \
     '^FAILED timings of cuda:0' '^SKIPPED peers'
 
-echo "4 passed, 0 failed"
+# Plays a real GPU with the CPU.
+mock tuned "[ \$1 != devices ] || exec echo 'wgpu:0 mock [gpu]'; a=\$*; exec '$binary' \${a/wgpu:0/cpu --small}"
+"$check" --tiles ./tuned tiles >tiles.log
+[ "$(grep -cE '^wgpu:0 with [a-z]+=[0-9]+: .*[0-9]×' tiles/summary.txt)" -eq 10 ]
+
+mkdir timed
+echo '{"copy_bytes_per_second": 10, "workloads": [{"name": "add/packed", "bytes": 18, "timing": {"call": {"median": 2}}}]}' |
+    tee timed/bench-cuda-0.json | sed s/2/4/ >timed/bench-wgpu-0.json
+echo '| group-sums/4125 | 2 | 50% | PyTorch CSR 3, torch.bmm 30 | 1.50 |' >timed/peers.md
+python3 -B "${check%/*}/../benches/peers/targets.py" timed >targets.md
+[ "$(grep -cE 'cuda-0, .* 0.90 . 0.85 . met|wgpu-0, .* 0.50 . 0.8 . MISSED|bmm . 15.00 . 10 . met' targets.md)" -eq 3 ]
+
+echo "6 passed, 0 failed"

@@ -16,7 +16,7 @@ use super::{
 use crate::base::seam::seam;
 use crate::{
     base::numerics::{CHUNK, LANES, Number, SCAN_BLOCK},
-    ir::{Fold, Primitive, Reduce, Scan},
+    ir::{Fold, Primitive, Reduce, Scan, Sums},
     plan::{Axis, Cursor, EXTRA, Nest, count, locate},
 };
 
@@ -197,7 +197,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
     };
     let advance = |running: &mut T, carry: T, term: T| {
         let before = std::mem::replace(running, running.add(term));
-        carry.add(if op.exclusive { before } else { *running })
+        carry.add(if op.gives == Sums::Exclusive { before } else { *running })
     };
     seam!(path(format_args!("scan, across: {}", goes_across(&nest))));
     if goes_across(&nest) {

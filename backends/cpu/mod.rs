@@ -152,6 +152,7 @@ impl HostExecutor for Cpu {
                 with_number!(op.widen.program.result(), T => matmul::run::<T>(op, self, &scratch));
                 self.scratch = Some(scratch);
             }
+            Op::Rows(_) | Op::RadixPass(_) | Op::Sampled(_) => unreachable!("only a GPU is given these"),
             Op::Indexed(op) => indexed::run(op, self),
             Op::Search(op) => indexed::search(op, self),
             Op::DigitHistogram(op) => indexed::histogram(op, self),

@@ -106,6 +106,7 @@ fn kernel_for<I: Isa>(primitive: Primitive, from: DType, to: DType) -> Kernel {
         Primitive::Cast => cast::<I>(from, to),
         Primitive::Maths(function) => function.visit(MathsKernel::<I>(to, PhantomData)),
         Primitive::NativeFma => unreachable!("only wgpu's self-test has it"),
+        Primitive::RowSum | Primitive::RowMax => unreachable!("the CPU runs such a formula pass by pass"),
         Primitive::Or | Primitive::ShiftLeft | Primitive::QuickAdd | Primitive::QuickMul | Primitive::QuickDiv => {
             unreachable!("a maths function is compiled here, not interpreted")
         }

@@ -77,6 +77,14 @@ pub(super) fn simulator() -> Option<extern "C" fn() -> u64> {
     unsafe { sys::culib().get("cuda_sim_calls") }.ok().map(|symbol| *symbol)
 }
 
+/// Has the simulator write what it counts to a file, or stop with an empty `path`. Returns false on a real driver.
+pub(crate) fn count_on_the_simulator(path: &str) -> bool {
+    // SAFETY: the driver is loaded, and this is the simulator's signature for the name.
+    let count = unsafe { sys::culib().get::<unsafe extern "C" fn(*const u8, usize) -> u32>("cuda_sim_count") };
+    // SAFETY: the path has that many bytes.
+    count.is_ok_and(|count| unsafe { count(path.as_ptr(), path.len()) } == 0)
+}
+
 /// A GPU of a started driver.
 #[derive(Clone, Copy)]
 pub(super) struct Gpu(sys::CUdevice);

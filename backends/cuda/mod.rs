@@ -14,15 +14,18 @@ mod self_test;
 mod source;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use cudarc::driver::result;
 
+pub(crate) use self::driver::count_on_the_simulator;
 use self::{
     driver::{Context, Gpu, Memory},
     event::Event,
     launcher::Launcher,
+    transfer::Ring,
 };
 use crate::{
     backends::{
@@ -33,7 +36,7 @@ use crate::{
     ir::{Buffer, split::Cost},
     plan::{
         Submission,
-        gpu::{Capacity, Limits},
+        gpu::{Capacity, Limits, Tiles},
     },
 };
 
@@ -43,6 +46,7 @@ const BUDGET: Cost = Cost { steps: 512, divisions: 64, inlined_steps: 8000 };
 pub(crate) struct Cuda {
     context: Arc<Context>,
     launcher: Launcher,
+    ring: Ring,
     limits: Limits,
     is_integrated: bool,
 }
@@ -77,10 +81,15 @@ pub(crate) fn open(index: usize) -> Result<Cuda> {
             (true, true) => Capacity::INTEGRATED,
         },
         gpu_shaped: true,
+        shared_bytes: 48 << 10,
+        has_subgroups: true,
+        has_fma: true,
+        tiles: Tiles::from_env()?,
         budget: BUDGET,
     };
     let context = Context::open(gpu)?;
-    let mut cuda = Cuda { launcher: Launcher::new(&context, nvrtc, target), context, limits, is_integrated };
+    let (launcher, ring) = (Launcher::new(&context, nvrtc, target), Ring::new(&context)?);
+    let mut cuda = Cuda { launcher, ring, context, limits, is_integrated };
     match self_test::run(&mut cuda) {
         Err(why) if why.kind() != ErrorKind::OutOfMemory => {
             bail!(Unavailable, "a first kernel, compiled by {compiler}, failed on cuda:{index}: {}", why.message())
@@ -104,21 +113,18 @@ impl Driver for Cuda {
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
-        // SAFETY: the range is inside the buffer. The driver may read `data` later, so this waits below.
-        let copy = || unsafe { result::memcpy_htod_async(address(buffer, offset), data, self.context.stream) };
-        let queued = self.context.enter("cuMemcpyHtoDAsync", copy);
-        self.wait().and(queued)
+        self.ring.upload(address(buffer, offset), data)
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
-        // SAFETY: as in `write`.
-        let copy = || unsafe { result::memcpy_dtoh_async(data, address(buffer, offset), self.context.stream) };
-        let queued = self.context.enter("cuMemcpyDtoHAsync", copy);
-        self.wait().and(queued)
+        self.stream(buffer, offset..offset + data.len(), &mut |done, piece| {
+            data[done..][..piece.len()].copy_from_slice(piece);
+            Ok(())
+        })
     }
 
     fn stream(&mut self, buffer: &Buffer, bytes: Range<usize>, sink: Sink<'_>) -> Result<()> {
-        executor::stream_by_reading(self, buffer, bytes, sink)
+        self.ring.download(address(buffer, 0), bytes, sink)
     }
 
     fn copy(&mut self, from: &Buffer, to: &Buffer) -> Result<()> {

@@ -17,10 +17,17 @@ use crate::base::error::{Result, bail, error};
 type Program = *mut c_void;
 type Status = c_int;
 
-/// `--fmad=false` forbids contraction. `-lineinfo` leaves the machine code as it is, and gives
+/// Generic lambdas need the default execution space. `--fmad=false` forbids contraction. `-lineinfo` leaves the machine code as it is, and gives
 /// profilers and sanitizers the source lines and the PTX.
-const OPTIONS: [&str; 6] =
-    ["--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", "-lineinfo"];
+const OPTIONS: [&str; 7] = [
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--fmad=false",
+    "--ftz=false",
+    "--prec-div=true",
+    "--prec-sqrt=true",
+    "-lineinfo",
+];
 
 /// The compute capabilities of NVIDIA's Tegra parts, such as Jetson.
 const TEGRA: [u32; 7] = [53, 62, 72, 87, 88, 101, 110];

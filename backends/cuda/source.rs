@@ -1,7 +1,7 @@
 //! Puts a kernel's CUDA C++ together from the files in `kernels/`.
 
 use crate::plan::gpu::{
-    KernelKey, Operand, Pattern,
+    KernelKey, Method, Operand, Pattern,
     emit::{self, Dialect, bits},
     params,
 };
@@ -58,9 +58,10 @@ fn body(kernel: &KernelKey) -> String {
             true => format!(
                 "#define load_in{at} TransposedTile<{own}>::load\n#define stage_in{at} TransposedTile<{own}>::stage\n"
             ),
-            false => format!("#define load_in{at} {own}::load\n"),
+            false => format!("using In{at} = {own};\n#define load_in{at} In{at}::load\n"),
         };
     }
+    body += if let Pattern::Rows { .. } = kernel.pattern { "using Totals = const Number*;\n" } else { "" };
     body += &emit::functions(kernel, &CUDA);
     body + match kernel.pattern {
         Pattern::Map { .. } => kernels!("map.cu"),
@@ -68,13 +69,25 @@ fn body(kernel: &KernelKey) -> String {
         Pattern::ReduceSerial(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_serial.cu"),
         Pattern::ReduceLanes(_) => kernels!("fold.cuh", "reduce.cuh", "reduce_lanes.cu"),
         Pattern::Scan => kernels!("fold.cuh", "scan.cu"),
-        Pattern::MatmulDirect { .. } => kernels!("matmul.cuh", "matmul_direct.cu"),
-        Pattern::MatmulTiled { .. } => kernels!("matmul.cuh", "matmul_tiled.cu"),
+        Pattern::ScanTiled => kernels!("fold.cuh", "scan_tiled.cu"),
+        Pattern::Rows { .. } => kernels!("rows.cu"),
+        Pattern::Matmul { method: Method::Direct, .. } => kernels!("matmul.cuh", "patch.cuh", "matmul_direct.cu"),
+        Pattern::Matmul { method: Method::Tiled, .. } => kernels!("matmul.cuh", "patch.cuh", "matmul_tiled.cu"),
+        Pattern::Matmul { method: Method::Thin, .. } => kernels!("matmul.cuh", "matmul_thin.cu"),
+        Pattern::RadixCount => kernels!("fold.cuh", "radix_count.cu"),
+        Pattern::RadixScatter { has_subgroups: true } => {
+            kernels!("fold.cuh", "prefix_by_warps.cuh", "radix_scatter.cu")
+        }
+        Pattern::RadixScatter { has_subgroups: false } => {
+            kernels!("fold.cuh", "prefix_by_runs.cuh", "radix_scatter.cu")
+        }
+        Pattern::Sampled => kernels!("sampled.cu"),
         Pattern::Indexed => kernels!("indexed.cu"),
         Pattern::Search => kernels!("search.cu"),
         Pattern::Histogram => kernels!("fold.cuh", "histogram.cu"),
-        Pattern::SparseColumns { .. } => kernels!("pieces.cuh", "product.cuh", "sparse_columns.cu"),
-        Pattern::SparseStream => kernels!("pieces.cuh", "product.cuh", "sparse_stream.cu"),
-        Pattern::SparseMerge => kernels!("pieces.cuh", "sparse_merge.cu"),
+        Pattern::SparseSerial => kernels!("pieces.cuh", "product.cuh", "piece_sums.cuh", "sparse_serial.cu"),
+        Pattern::SparseColumns => kernels!("pieces.cuh", "product.cuh", "balance.cuh", "sparse_columns.cu"),
+        Pattern::SparseStream => kernels!("pieces.cuh", "product.cuh", "balance.cuh", "sparse_stream.cu"),
+        Pattern::SparseMerge => kernels!("pieces.cuh", "piece_sums.cuh", "sparse_merge.cu"),
     }
 }

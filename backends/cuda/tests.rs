@@ -15,8 +15,9 @@ use crate::{
     base::layout::Layout,
     plan::gpu::{KernelKey, Operand},
     testing::{
+        machine_code::main_loop,
         optional,
-        plans::{all_kernels, philox_vectors},
+        plans::{all_kernels, hot_kernels, philox_vectors},
     },
 };
 
@@ -48,14 +49,27 @@ fn flaws(nvrtc: &Nvrtc, source: &str, arch: u32, edit: fn(&mut Vec<String>), wid
         flaws.push(cubin.log);
     }
     if !wide.is_empty() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, cubin.image).unwrap();
-        let sass = String::from_utf8(Command::new("cuobjdump").arg("-sass").arg(file.path()).output().unwrap().stdout)
-            .unwrap();
+        let sass = sass(&cubin.image);
         let has = |name: &str| sass.split_whitespace().any(|word| word.starts_with(name) && word.contains(".128"));
         flaws.extend(wide.iter().filter(|name| !has(name)).map(|name| format!("no 128-bit {name}")));
     }
     flaws
+}
+
+fn sass(cubin: &[u8]) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, cubin).unwrap();
+    String::from_utf8(Command::new("cuobjdump").arg("-sass").arg(file.path()).output().unwrap().stdout).unwrap()
+}
+
+#[test]
+fn a_large_product_runs_few_instructions_besides_its_arithmetic() {
+    let (Some((nvrtc, ())), target) = (nvrtc().zip(cuobjdump()), Target::Cubin(90)) else { return };
+    let [single, half, _] =
+        hot_kernels().map(|kernel| nvrtc.compile(&source(&kernel), target, &target.options()).unwrap());
+    let (single, half) = (main_loop(&sass(&single.image), "FMUL"), main_loop(&sass(&half.image), "FFMA"));
+    println!("instructions per multiply-add: {single:.2} in f32, and {half:.2} in f16");
+    assert!(single <= 2.2 && half <= 1.2);
 }
 
 /// The opcode on a line of PTX, if it is fused, approximate or flushing, or may become so.
@@ -75,14 +89,16 @@ fn every_kernel_compiles_to_exact_code_without_spills() {
     let disassemble = cuobjdump().is_some();
     let kernels = all_kernels(true);
     let jobs: Vec<_> = kernels.iter().flat_map(|kernel| ARCHITECTURES.map(|arch| (kernel, arch))).collect();
-    jobs.into_par_iter().for_each(|(kernel, arch)| {
+    let faulty = jobs.into_par_iter().filter_map(|(kernel, arch)| {
         let wide = if disassemble { wide_accesses(kernel) } else { Vec::new() };
         let mut flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), &wide);
         // A fused product must have fused multiply-adds, and nothing else may.
         let fused = flaws.extract_if(.., |flaw| kernel.is_fused() && flaw.starts_with("fma.rn.")).count();
         assert_eq!(fused > 0, kernel.is_fused());
-        assert!(flaws.is_empty(), "{kernel:?} for sm_{arch}: {flaws:?}");
+        (!flaws.is_empty()).then(|| format!("{kernel:?} for sm_{arch}: {flaws:?}\n"))
     });
+    let faulty: String = faulty.collect();
+    assert!(faulty.is_empty(), "{faulty}");
 }
 
 /// The instructions that the planner expects to move 128 bits.
@@ -307,5 +323,25 @@ fn a_replay_of_a_hundred_kernels_takes_three_calls_of_the_driver() -> Result<()>
     step.set(1000)?;
     assert_eq!([replay()?, replay()?], [4, 3], "one more for each kernel whose numbers have changed");
     assert_eq!(x.to_vec::<i32>()?, [&[4 * 50 + 2002, 4 * 49 + 2002][..], &[2002; 14]].concat());
+    Ok(())
+}
+
+#[test]
+fn an_upload_does_not_wait_and_may_outlive_its_bytes() -> Result<()> {
+    use crate::backends::executor::Driver;
+    let Some(mut cuda) = optional("cuda", super::open(0)) else { return Ok(()) };
+    // The lengths share a slot, fill one, and go round the ring.
+    let lens = [4, 300, 2 << 20, (9 << 20) + 4, 8];
+    let bytes = |len: usize| (0..len).map(|at| (at % 251 + len % 5) as u8).collect::<Vec<_>>();
+    let upload = |len| cuda.allocate(len).and_then(|buffer| cuda.write(&buffer, 0, &bytes(len)).map(|()| buffer));
+    for (buffer, len) in lens.map(upload).into_iter().zip(lens) {
+        let mut found = vec![0; len - 3];
+        cuda.read(&buffer?, 3, &mut found)?;
+        assert!(found == bytes(len)[3..], "{len}");
+    }
+    let (buffer, Some(calls)) = (cuda.allocate(4)?, super::driver::simulator()) else { return Ok(()) };
+    let before = calls();
+    cuda.write(&buffer, 0, &[0; 4])?;
+    assert_eq!(calls() - before, 3, "binding the context, queueing the copy, and unbinding");
     Ok(())
 }

@@ -41,7 +41,7 @@ impl<'a> Source<'a> {
         own.extend(DType::ALL.iter().filter_map(|&dtype| narrow_declarations(dtype)));
         own += &emit::helpers(&helpers, &WGSL);
         own.extend(helpers.iter().map(typed));
-        own.extend(variant.tensors().enumerate().map(|(at, tensor)| accessors(at, tensor, variant.written[at])));
+        own.extend(variant.tensors().enumerate().map(|(at, tensor)| accessors(at, tensor, variant)));
 
         // The user's code comes last, so that a stray brace of theirs cannot put an error in ours.
         let scalars: String = variant
@@ -189,8 +189,8 @@ fn typed(Helper { name, program }: &Helper) -> String {
     format!("fn public_{name}({parameters}) -> Value_{result} {{ return value_{result}({name}({arguments})); }}\n")
 }
 
-fn accessors(at: usize, (tensor, rank, first): (&Parameter, usize, usize), written: bool) -> String {
-    let size = tensor.dtype.size();
+fn accessors(at: usize, (tensor, rank, first): (&Parameter, usize, usize), variant: &Variant) -> String {
+    let (size, written) = (tensor.dtype.size(), variant.written[at]);
     let template = match (written && size < 4, tensor.is_output()) {
         (true, true) => shaders!("operand/atomic", "custom/input", "custom/output_atomic"),
         (true, false) => shaders!("operand/atomic", "custom/input"),
@@ -200,8 +200,9 @@ fn accessors(at: usize, (tensor, rank, first): (&Parameter, usize, usize), writt
     let start = format!("Access(field({first}u), INSIDE, 0u)");
     let wanted =
         (0..rank).rev().fold(start, |so_far, dim| format!("indexed({so_far}, {first}u, {rank}u, {dim}u, i{dim})"));
-    let names: [(_, &dyn ToString); 14] = [
+    let names: [(_, &dyn ToString); 15] = [
         ("name", &format!("tensor{at}")),
+        ("buffer", &format!("tensor{}", variant.leaders[at])),
         ("tensor", &at),
         ("binding", &(1 + at)),
         ("access", &if written { "read_write" } else { "read" }),

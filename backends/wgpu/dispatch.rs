@@ -108,41 +108,18 @@ impl Dispatcher {
         let pipeline = match code {
             Code::Own(kernel) => {
                 let source = source(kernel, self.trust, self.moves_u64);
-                faults.catch(|| Ok(self.pipeline(code.name(), &source, None)))?
+                faults.catch(|| Ok(pipeline(&self.device, code.name(), &source, None)))?
             }
             Code::Custom(variant) => {
                 let source = custom::Source::new(variant, self.trust)?;
-                let compiled = faults.catch(|| Ok(self.pipeline(code.name(), &source.code, Some(variant))));
+                let compiled =
+                    faults.catch(|| Ok(pipeline(&self.device, code.name(), &source.code, Some(&self.layout(variant)))));
                 compiled.map_err(|why| if faults.check_alive().is_ok() { source.blame(why) } else { why })?
             }
         };
         let layout = faults.catch(|| Ok(pipeline.get_bind_group_layout(0)))?;
         self.pipelines.insert(code, (pipeline, layout));
         Ok(true)
-    }
-
-    fn pipeline(&self, name: &str, source: &str, custom: Option<&Variant>) -> wgpu::ComputePipeline {
-        let source = Code::traced(source.into());
-        seam!(compiler(&source, || self.device.destroy()));
-        let descriptor =
-            wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
-        // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
-        let checks =
-            wgpu::ShaderRuntimeChecks { force_loop_bounding: custom.is_some(), ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: every loop in `shaders/` counts up to a bound, and a user's code gets every check.
-        let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
-        self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(name),
-            layout: custom.map(|variant| self.layout(variant)).as_ref(),
-            module: &module,
-            entry_point: Some(if custom.is_some() { custom::ENTRY_POINT } else { "main" }),
-            // Our kernels read only the workgroup memory that they wrote.
-            compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &[],
-                zero_initialize_workgroup_memory: custom.is_some(),
-            },
-            cache: None,
-        })
     }
 
     /// The explicit pipeline layout of a user's kernel. The one that wgpu derives would lack the tensors that a body
@@ -171,13 +148,16 @@ impl Dispatcher {
 
     /// Binds a launch of a compiled kernel to its parameters and to a submission's buffers. The caller catches faults.
     pub(super) fn bind(&self, launch: &Launch, buffers: &[&Buffer], uniform: wgpu::BindingResource<'_>) -> Dispatch {
-        let windows = launch.bindings.iter().zip(&self.placeholders).map(|(Binding { slot, bytes }, placeholder)| {
-            if bytes.is_empty() {
-                return placeholder.as_entire_binding();
-            }
-            let (buffer, start) = raw(buffers[*slot], bytes.start);
-            binding(buffer, start, bytes.len().next_multiple_of(WORD))
-        });
+        let is_shared = |at| matches!(&launch.code, Code::Custom(variant) if variant.leaders.get(at).is_some_and(|&leader| leader != at));
+        let windows = launch.bindings.iter().zip(&self.placeholders).enumerate().map(
+            |(at, (Binding { slot, bytes }, placeholder))| {
+                if bytes.is_empty() || is_shared(at) {
+                    return placeholder.as_entire_binding();
+                }
+                let (buffer, start) = raw(buffers[*slot], bytes.start);
+                binding(buffer, start, bytes.len().next_multiple_of(WORD))
+            },
+        );
         let resources = (0..).zip([uniform].into_iter().chain(windows));
         let entries: Vec<_> = resources.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
         let (pipeline, layout) = self.pipelines.get(&launch.code);
@@ -185,4 +165,34 @@ impl Dispatcher {
             self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
         Dispatch { pipeline: pipeline.clone(), group, groups: launch.groups }
     }
+}
+
+/// Compiles a shader. Only a user's kernel has a `custom` layout.
+fn pipeline(
+    device: &wgpu::Device,
+    name: &str,
+    source: &str,
+    custom: Option<&wgpu::PipelineLayout>,
+) -> wgpu::ComputePipeline {
+    let source = Code::traced(source.into());
+    seam!(compiler(&source, || device.destroy()));
+    let descriptor =
+        wgpu::ShaderModuleDescriptor { label: Some(name), source: wgpu::ShaderSource::Wgsl(source.into()) };
+    // naga's loop counters keep drivers from unrolling. Bounds checks stay on.
+    let checks =
+        wgpu::ShaderRuntimeChecks { force_loop_bounding: custom.is_some(), ..wgpu::ShaderRuntimeChecks::checked() };
+    // SAFETY: every loop in `shaders/` counts up to a bound, and a user's code gets every check.
+    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label: Some(name),
+        layout: custom,
+        module: &module,
+        entry_point: Some(if custom.is_some() { custom::ENTRY_POINT } else { "main" }),
+        // Our kernels read only the workgroup memory that they wrote.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: custom.is_some(),
+        },
+        cache: None,
+    })
 }

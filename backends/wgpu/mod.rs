@@ -43,7 +43,7 @@ use crate::{
     observe::call::{self, Span},
     plan::{
         Submission,
-        gpu::{Capacity, Launch, Limits},
+        gpu::{Capacity, Launch, Limits, Tiles},
     },
 };
 
@@ -79,6 +79,11 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
     let [f32, f64] = wgpu.properties().arithmetic;
     if [f32, f64] != [Arithmetic::Native; 2] {
         wgpu.limits.budget = EMULATED_BUDGET;
+    }
+    wgpu.limits.has_fma = wgpu.dispatcher.trust().fma[0];
+    if f32 == Arithmetic::Integer {
+        // Each term of a patch is then a long routine.
+        wgpu.limits.tiles.patch = 4;
     }
     let steps = |level, in_integers| match level {
         Arithmetic::Native => 1,
@@ -123,7 +128,8 @@ impl Wgpu {
         }
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("lockstride"),
-            required_features: f64_features | (adapter.features() & wgpu::Features::TIMESTAMP_QUERY),
+            required_features: f64_features
+                | (adapter.features() & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP)),
             required_limits: adapter.limits(),
             // wgpu's larger blocks would not fit in the headroom.
             memory_hints: if is_software { wgpu::MemoryHints::MemoryUsage } else { Default::default() },
@@ -144,6 +150,10 @@ impl Wgpu {
                 _ => Capacity::INTEGRATED,
             },
             gpu_shaped: !is_software,
+            shared_bytes: enabled.max_compute_workgroup_storage_size as usize,
+            has_subgroups: device.features().contains(wgpu::Features::SUBGROUP),
+            has_fma: false,
+            tiles: Tiles::from_env()?,
             budget: BUDGET,
         };
         let faults = Faults::watch(&device);

@@ -7,7 +7,7 @@ use crate::{
     base::dtype::DType,
     ir::{Node, Primitive, Program},
     plan::gpu::{
-        KernelKey, Operand, Pattern,
+        KernelKey, Method, Operand, Pattern,
         emit::{self, Dialect, bits},
         params,
     },
@@ -123,50 +123,79 @@ fn body(kernel: &KernelKey) -> String {
     body += &params::wgsl();
     body += &fill(shaders!("dense"), &[("term", &term), ("result", &result), ("cursor", &cursor)]);
     body += &emit::functions(kernel, &WGSL);
-    body += &operand("out", 0, kernel.dst, kernel.width);
+    body += &operand(["out"; 2], 0, kernel.dst, kernel.width);
+    // The name of each window's binding, which is that of the first operand in it.
+    let mut bindings = vec![String::from("out")];
     for (at, &source) in kernel.sources.iter().enumerate() {
-        let (name, place) = (format!("in{at}"), 1 + at);
-        body += &match source {
-            Some(source) if kernel.transposed().any(|transposed| transposed == at) => {
-                operand(&format!("global_{name}"), place, source, kernel.width)
-                    + &fill(shaders!("operand/transposed_tile"), &[("name", &name), ("bits", &bits(source.size))])
-            }
-            Some(source) => operand(&name, place, source, kernel.width),
-            None => fill(shaders!("operand/position"), &[("name", &name), ("place", &place)]),
+        let (name, place, is_transposed) =
+            (format!("in{at}"), 1 + at, kernel.transposed().any(|transposed| transposed == at));
+        let Some(source) = source else {
+            body += &fill(shaders!("operand/position"), &[("name", &name), ("place", &place)]);
+            continue;
         };
+        let own = if is_transposed { format!("global_{name}") } else { name.clone() };
+        bindings.extend((source.window == bindings.len()).then(|| own.clone()));
+        body += &operand([&own, &bindings[source.window]], place, source, kernel.width);
+        if is_transposed {
+            body += &fill(shaders!("operand/transposed_tile"), &[("name", &name), ("bits", &bits(source.size))]);
+        }
     }
-    if let Pattern::MatmulDirect { is_fused } | Pattern::MatmulTiled { is_fused } = kernel.pattern {
+    if let Pattern::Matmul { method, patch, is_fused } = kernel.pattern {
         body += match is_fused {
             true => shaders!("arithmetic/soft_fma", "arithmetic/terms_fused"),
             false => shaders!("arithmetic/terms_rounded"),
         };
+        body += &if method == Method::Thin { String::new() } else { unrolled(shaders!("patch"), patch) };
     }
-    body + match kernel.pattern {
+    let key = bits(kernel.sources.first().copied().flatten().map_or(4, |source| source.size));
+    let own = match kernel.pattern {
         Pattern::Map { .. } => shaders!("map"),
         Pattern::Transpose { .. } => shaders!("transpose"),
         Pattern::ReduceSerial(_) => shaders!("fold", "reduce", "reduce_serial"),
         Pattern::ReduceLanes(_) => shaders!("fold", "reduce", "reduce_lanes"),
         Pattern::Scan => shaders!("fold", "scan"),
-        Pattern::MatmulDirect { .. } => shaders!("matmul", "matmul_direct"),
-        Pattern::MatmulTiled { .. } => shaders!("matmul", "matmul_tiled"),
+        Pattern::ScanTiled => shaders!("fold", "scan_tiled"),
+        Pattern::Rows { .. } => shaders!("rows"),
+        Pattern::Matmul { method: Method::Direct, patch, .. } => &unrolled(shaders!("matmul", "matmul_direct"), patch),
+        Pattern::Matmul { method: Method::Tiled, patch, .. } => &unrolled(shaders!("matmul", "matmul_tiled"), patch),
+        Pattern::Matmul { method: Method::Thin, patch, .. } => &unrolled(shaders!("matmul", "matmul_thin"), patch),
+        Pattern::RadixCount => shaders!("fold", "radix_count"),
+        Pattern::RadixScatter { has_subgroups: true } => shaders!("fold", "prefix_by_subgroups", "radix_scatter"),
+        Pattern::RadixScatter { has_subgroups: false } => shaders!("fold", "prefix_by_runs", "radix_scatter"),
+        Pattern::Sampled => shaders!("sampled"),
         Pattern::Indexed => shaders!("indexed"),
         Pattern::Search => shaders!("search"),
         Pattern::Histogram => shaders!("fold", "histogram"),
-        Pattern::SparseColumns { staged: false } => {
-            shaders!("pieces", "product", "piece_sums", "sparse_columns_unstaged")
-        }
-        Pattern::SparseColumns { staged: true } => shaders!("pieces", "product", "sparse_columns"),
-        Pattern::SparseStream => shaders!("pieces", "product", "sparse_stream"),
+        Pattern::SparseSerial => shaders!("pieces", "product", "screened_block", "piece_sums", "sparse_serial"),
+        Pattern::SparseColumns => shaders!("pieces", "product", "screened_block", "balance", "sparse_columns"),
+        Pattern::SparseStream => shaders!("pieces", "product", "balance", "sparse_stream"),
         Pattern::SparseMerge => shaders!("pieces", "piece_sums", "sparse_merge"),
-    }
+    };
+    body + &fill(own, &[("key", &key)])
 }
 
-/// The binding and the accessors of one operand. The operand at place 0 is the destination.
-fn operand(name: &str, place: usize, Operand { size, packed, written, window }: Operand, width: usize) -> String {
+/// Repeats each line that has `${each}` for the numbers below `count`. A driver might not unroll a loop, and lavapipe 22
+/// limits a thread's iterations.
+fn unrolled(template: &str, count: usize) -> String {
+    let repeated = |line| (0..count).map(move |at| fill(line, &[("each", &format!("{at}u"))]));
+    template
+        .split_inclusive('\n')
+        .flat_map(|line| repeated(line).take(if line.contains("${each}") { count } else { 1 }))
+        .collect()
+}
+
+/// The accessors of one operand, and the binding that it lies in unless an earlier operand has that. The operand at place 0
+/// is the destination.
+fn operand(
+    [name, buffer]: [&str; 2],
+    place: usize,
+    Operand { size, packed, written, window }: Operand,
+    width: usize,
+) -> String {
     let unit = if packed { size * width } else { size.max(4) };
     // Where threads share a word that one of them writes, all go through atomics.
     let template = match (written && size < 4 && !packed, place) {
-        (_, 1..) if window == 0 => shaders!("operand/load"),
+        _ if name != buffer => shaders!("operand/load"),
         (true, 0) => shaders!("operand/atomic", "operand/store_atomic"),
         (true, _) => shaders!("operand/atomic", "operand/load"),
         (false, 0) => shaders!("operand/plain", "operand/store"),
@@ -175,7 +204,7 @@ fn operand(name: &str, place: usize, Operand { size, packed, written, window }: 
     // One buffer cannot be bound both read-only and writable, even in separate ranges.
     let access = if written { "read_write" } else { "read" };
     let names: [(_, &dyn ToString); 9] = [
-        ("buffer", if window == 0 { &"out" } else { &name }),
+        ("buffer", &buffer),
         ("name", &name),
         ("place", &place),
         ("binding", &(1 + window)),

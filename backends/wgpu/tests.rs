@@ -1,5 +1,7 @@
 //! Tests of the wgpu backend, including the checks on its shaders and its self-test.
 
+mod compilers;
+
 use naga::{
     BinaryOperator, Expression, Handle, Module, ScalarKind,
     back::{hlsl, msl, spv},
@@ -27,10 +29,16 @@ use crate::{
     },
 };
 
+fn uses_subgroups(source: &str) -> bool {
+    source.contains("subgroupExclusiveAdd") || source.contains("subgroupInclusiveAdd")
+}
+
 fn validated(source: &str) -> (Module, ModuleInfo) {
     let module = naga::front::wgsl::parse_str(source).unwrap_or_else(|why| panic!("{}", why.emit_to_string(source)));
     let has_f64 = source.starts_with("enable wgpu_f64");
     let capabilities = if has_f64 { Capabilities::FLOAT64 | Capabilities::SHADER_INT64 } else { Capabilities::empty() };
+    let capabilities =
+        capabilities | if uses_subgroups(source) { Capabilities::SUBGROUP } else { Capabilities::empty() };
     let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module).unwrap();
     (module, info)
 }

@@ -20,7 +20,7 @@ import numpy as np
 import torch
 import workloads
 
-DTYPES = {"F32": np.float32, "F64": np.float64, "I64": np.int64}
+DTYPES = {"F16": np.float16, "F32": np.float32, "F64": np.float64, "I64": np.int64}
 # The flag that gives each job its real input.
 JOBS = {"gpt2": "model", "gcn": "graph", "cg": "system"}
 
@@ -55,7 +55,11 @@ def check(name: str, got: Any, want: Any) -> None:
         np.testing.assert_allclose([got.mean(), got.std()], [want.mean(), want.std()], atol=0.01, err_msg=name)
         return
     # Conjugate gradients magnify each rounding error.
-    slack = (1e10 if " cg/" in name else 2000) * np.finfo(want.dtype).eps * np.abs(want).max()
+    slack = (
+        (1e10 if " cg/" in name else 4 if want.dtype == np.float16 else 2000)
+        * np.finfo(want.dtype).eps
+        * np.abs(want).max()
+    )
     np.testing.assert_allclose(got.reshape(want.shape), want, rtol=0, atol=slack, err_msg=name)
 
 

@@ -40,11 +40,14 @@ DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "matmul": lambda x, y: x @ y,
     "matmul/shared-weight": lambda x, y: x @ y,
     "matmul/vector": lambda x, y: x[0, 0] @ y,
+    "matmul/vector-4096": lambda x, y: x[0, 0] @ y,
     "matmul/vector-transposed": lambda x, y: x[0, 0] @ y.t(),
     "matmul/few-rows-transposed": lambda x, y: x[0] @ y.t(),
     "dot": lambda x, y: torch.dot(x[0, 0], y[:, 0]),
     "softmax/200": lambda x, _: x.softmax(1),
     "softmax/512": lambda x, _: x.softmax(1),
+    "softmax/2048": lambda x, _: x.softmax(1),
+    "cumsum": lambda x, _: x.cumsum(0),
     "softmax/512-log": lambda x, _: x.log_softmax(1),
     "sort": lambda x, _: x.sort(stable=True).values,
     "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
@@ -106,7 +109,12 @@ def peers(name: str, arrays: dict[str, Any], want: Any, device: str) -> Peers:
         return {"PyTorch": lambda: getattr(torch, name)(want.shape, device=device)}
     if name.startswith("matmul/") and name not in DENSE:
         return {"PyTorch": lambda: given["x"][0] @ given["y"]}
-    if name == "coalesce":
+    if name.startswith("index-add"):
+        return {"PyTorch": lambda: given["x"].new_zeros(want.shape).index_add_(0, given["index"], given["x"])}
+    if name == "sampled":
+        graph = torch.sparse_coo_tensor(given["indices"], given["values"], (len(given["x"]),) * 2).to_sparse_csr()
+        return {"PyTorch CSR": lambda: torch.sparse.sampled_addmm(graph, given["x"], given["y"].t(), beta=0).values()}
+    if name.startswith("coalesce"):
         shape = arrays["shape"].tolist()
         return {
             "PyTorch": lambda: torch.sparse_coo_tensor(given["indices"], given["values"], shape).coalesce().values()

@@ -17,6 +17,10 @@ fn is_zero_or_within_f32(x: word, low: i32, high: i32) -> bool { return is_zero_
 // stay above the subnormals.
 fn is_in_safe_range_f32(x: word, is_fused: bool) -> bool { return is_zero_or_within_f32(x, select(-51, -40, is_fused), 51); }
 
+// The same range for a rounded product, in terms of a number that rises with the magnitude and is 0 only for a zero.
+fn size_f32(x: word) -> u32 { return x << 1u; }
+const safe_sizes_f32 = vec2((127u - 51u) << 24u, (127u + 51u) << 24u);
+
 fn is_nan_f32(x: word) -> bool { return (x & ~SIGN) > INFINITY_F32; }
 fn canonical_f32(x: word) -> word { return select(x, NAN_F32, is_nan_f32(x)); }
 
@@ -80,7 +84,7 @@ fn max_f32(a: word, b: word) -> word { return min_f32(a ^ SIGN, b ^ SIGN) ^ SIGN
 
 // Rounds the magnitude to a whole number: up if `away`, to the nearest if `nearest`, and otherwise down.
 fn whole_f32(x: word, away: bool, nearest: bool) -> word {
-    let exponent = i32(x << 1u >> 24u) - 127;
+    let exponent = i32((x << 1u) >> 24u) - 127;
     let fraction_bits = u32(clamp(23 - exponent, 0, 23));
     let fraction = (1u << fraction_bits) - 1u;
     let nudge = select(select(0u, fraction, away), ((fraction >> 1u) + ((x >> fraction_bits) & 1u)) & fraction, nearest);

@@ -5,6 +5,8 @@ fn is_zero_or_within_f64(x: dword, low: i32, high: i32) -> bool {
 }
 
 fn is_in_safe_range_f64(x: dword, is_fused: bool) -> bool { return is_zero_or_within_f64(x, select(-480, -459, is_fused), 480); }
+fn size_f64(x: dword) -> u32 { return (x.y << 1u) | min(x.x, 1u); }
+const safe_sizes_f64 = vec2((1023u - 480u) << 21u, (1023u + 480u) << 21u);
 fn canonical_f64(x: dword) -> dword { return select(x, NAN_F64, is_nan_f64(x)); }
 fn negated_f64(x: dword) -> dword { return x ^ vec2(0u, SIGN); }
 
@@ -45,7 +47,7 @@ fn min_f64(a: dword, b: dword) -> dword { return select_dword(lt_f64(a, b), a, b
 fn max_f64(a: dword, b: dword) -> dword { return negated_f64(min_f64(negated_f64(a), negated_f64(b))); }
 
 fn whole_f64(x: dword, away: bool, nearest: bool) -> dword {
-    let exponent = i32(x.y << 1u >> 21u) - 1023;
+    let exponent = i32((x.y << 1u) >> 21u) - 1023;
     let fraction_bits = u32(clamp(52 - exponent, 0, 52));
     let fraction = ~shift_left(~vec2(0u), fraction_bits);
     let to_even = add_i64(shift_right(fraction, 1u), vec2(shift_right(x, fraction_bits).x & 1u, 0u)) & fraction;

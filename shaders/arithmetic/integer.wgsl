@@ -52,12 +52,12 @@ fn leading_zeros(a: dword) -> u32 {
 // Shift counts must be below 64. No single shift here reaches 32, which backends treat differently.
 fn shift_left(a: dword, count: u32) -> dword {
     let by = count & 31u;
-    return select(vec2(a.x << by, (a.y << by) | (a.x >> 1u >> (31u - by))), vec2(0u, a.x << by), count >= 32u);
+    return select(vec2(a.x << by, (a.y << by) | ((a.x >> 1u) >> (31u - by))), vec2(0u, a.x << by), count >= 32u);
 }
 
 fn shift_right(a: dword, count: u32) -> dword {
     let by = count & 31u;
-    return select(vec2((a.x >> by) | (a.y << 1u << (31u - by)), a.y >> by), vec2(a.y >> by, 0u), count >= 32u);
+    return select(vec2((a.x >> by) | ((a.y << 1u) << (31u - by)), a.y >> by), vec2(a.y >> by, 0u), count >= 32u);
 }
 
 // The whole product of two words, from their 16-bit halves.

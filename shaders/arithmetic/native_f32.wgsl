@@ -17,6 +17,14 @@ fn hidden_f32(bits: word) -> f32 { return bitcast<f32>(bits | launch.zero); }
 fn native_add_f32(a: word, b: word) -> word { return bitcast<u32>(hidden_f32(a) + hidden_f32(b)) | launch.zero; }
 fn native_mul_f32(a: word, b: word) -> word { return bitcast<u32>(hidden_f32(a) * hidden_f32(b)) | launch.zero; }
 
+// One term of a block of a dense product, with half the barriers. The factors have passed one already. So has the sum, unless
+// it is the 0 that a block starts with, and folding that away can only turn a block's +0 into -0, which changes no total.
+fn native_add_term_f32(sum: word, a: word, b: word) -> word {
+    let product = bitcast<u32>(bitcast<f32>(a) * bitcast<f32>(b)) | launch.zero;
+    return bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(product)) | launch.zero;
+}
+fn native_add_term_f64(sum: dword, a: dword, b: dword) -> dword { return native_add_f64(sum, native_mul_f64(a, b)); }
+
 // WGSL promises these to a few ulp only. They give first guesses, which exact remainders then correct.
 fn guess_quotient(a: f32, b: f32) -> f32 { return a / b; }
 fn guess_root(a: f32) -> f32 { return sqrt(a); }

@@ -27,7 +27,7 @@ fn normalised_narrow(x: Narrow) -> Narrow {
 // A right shift with a sticky bit: any bits that are lost set the lowest bit, which is all that rounding needs.
 fn sticky_word(a: u32, count: u32) -> u32 {
     let by = min(count, 31u);
-    return (a >> by) | u32(a >> by << by != a);
+    return (a >> by) | u32(((a >> by) << by) != a);
 }
 
 // Rounds to the nearest magnitude of a format, with ties to even.

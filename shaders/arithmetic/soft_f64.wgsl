@@ -115,7 +115,7 @@ fn sqrt_f64(a: dword) -> dword {
     top -= u32(top * top > radicand.y);
 
     let first = Partial(vec2(top, 0u), vec2(radicand.y - top * top, 0u));
-    let found = root_further(root_further(root_further(first, 16u, radicand.x >> 6u), 29u, radicand.x << 26u >> 6u), 42u, 0u);
+    let found = root_further(root_further(root_further(first, 16u, radicand.x >> 6u), 29u, (radicand.x << 26u) >> 6u), 42u, 0u);
     let root = nearest_f64(Wide(sticky_if(shift_left(found.digits, 1u), !is_zero(found.rest)), (x.exponent >> 1u) - 24));
     return select(select(select(a, root, is_finite_f64(a)), NAN_F64, a.y >= SIGN), a, is_zero(x.mantissa));
 }

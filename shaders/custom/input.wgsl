@@ -7,7 +7,7 @@ fn public_${user}_stride(dim: u32) -> i32 {
 }
 
 fn bits_of_${name}(position: u32) -> ${bits} {
-    return extract_${bits}(unit_of_${name}(position / (${unit}u / ${size}u)), position % (${unit}u / ${size}u), ${size});
+    return extract_${bits}(unit_of_${buffer}(position / (${unit}u / ${size}u)), position % (${unit}u / ${size}u), ${size});
 }
 
 fn read_${name}(wanted: Access) -> Value_${dtype} {

@@ -3,6 +3,6 @@
 fn public_${user}_set(${indices} value: Value_${dtype}) {
     let wanted = ${wanted};
     if is_allowed(${tensor}, wanted) {
-        ${name}[wanted.position] = stored_${dtype}(value);
+        ${buffer}[wanted.position] = stored_${dtype}(value);
     }
 }

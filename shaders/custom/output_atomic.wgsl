@@ -7,7 +7,7 @@ fn public_${user}_set(${indices} value: Value_${dtype}) {
     if is_allowed(${tensor}, wanted) {
         let ones = placed_word(stored_${dtype}(value), wanted.position % per_word, ${size}).x;
         let all = placed_word((1u << (8u * ${size}u)) - 1u, wanted.position % per_word, ${size}).x;
-        atomicAnd(&${name}[wanted.position / per_word], ones | ~all);
-        atomicOr(&${name}[wanted.position / per_word], ones);
+        atomicAnd(&${buffer}[wanted.position / per_word], ones | ~all);
+        atomicOr(&${buffer}[wanted.position / per_word], ones);
     }
 }

@@ -15,7 +15,7 @@ mod expect;
 mod fuzz;
 mod matrix;
 mod observe;
-mod reference;
+pub(crate) mod reference;
 mod released;
 mod replay;
 mod report;

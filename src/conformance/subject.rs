@@ -16,7 +16,7 @@ use crate::{
         executor::Executor,
     },
     base::error::Result,
-    plan::gpu::Limits,
+    plan::gpu::{Limits, SHARED_BYTES},
     runtime::Device,
 };
 
@@ -28,12 +28,15 @@ const FEW_GROUPS: u32 = 3;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Setting {
-    /// Small limits: this many bytes to a binding, and few workgroups to a launch.
+    /// Small limits: this many bytes to a binding, few workgroups to a launch, and no subgroup operations.
     #[serde(skip_serializing_if = "Option::is_none")]
     binding: Option<usize>,
     /// Whether to use the kernels for GPUs even on a software driver.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     gpu_kernels: bool,
+    /// Whether to use no more shared memory than every WebGPU device has.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    least_shared: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     threads: Option<std::num::NonZeroU8>,
     /// The widest instruction set that the CPU may use.
@@ -46,6 +49,10 @@ pub struct Setting {
 
 impl Setting {
     const THREADS: [u8; 2] = [1, 3];
+
+    pub(super) fn least_gpu() -> Self {
+        Self { gpu_kernels: true, least_shared: true, ..Self::default() }
+    }
 
     /// A watched proxy of `device`, in this setting.
     pub fn apply(self, device: &Device) -> Result<Device> {
@@ -61,9 +68,10 @@ impl Setting {
         let held = |own: Limits| {
             let small = |bytes: usize| {
                 let window_bytes = bytes.clamp(SMALL_WINDOW, own.window_bytes) & !255;
-                Limits { window_bytes, window_alignment: 256, groups: FEW_GROUPS, ..own }
+                Limits { window_bytes, window_alignment: 256, groups: FEW_GROUPS, has_subgroups: false, ..own }
             };
-            Limits { gpu_shaped: own.gpu_shaped || self.gpu_kernels, ..self.binding.map_or(own, small) }
+            let shared_bytes = if self.least_shared { SHARED_BYTES } else { own.shared_bytes };
+            Limits { gpu_shaped: own.gpu_shaped || self.gpu_kernels, shared_bytes, ..self.binding.map_or(own, small) }
         };
         Ok(Watched::new(device, device.target().limits().map(held)))
     }
@@ -77,6 +85,7 @@ impl fmt::Display for Setting {
         let parts = [
             self.binding.map(|_| "small limits"),
             self.gpu_kernels.then_some("a GPU's kernels"),
+            self.least_shared.then_some("little shared memory"),
             threads.as_deref(),
             simd.as_deref(),
             self.replay.then_some("replays"),

@@ -49,6 +49,8 @@ pub(crate) enum Func {
     // For the library's own use.
     Canonical,
     Random,
+    RowSum,
+    RowMax,
     BitAnd,
     BitXor,
     ShiftRight,
@@ -189,6 +191,8 @@ impl Builder {
             }
             Func::To(to) => self.cast(a, to),
             Func::Random => self.primitive(Primitive::Random, operands, I64),
+            Func::RowSum => self.arithmetic(Primitive::RowSum, operands),
+            Func::RowMax => self.arithmetic(Primitive::RowMax, operands),
             Func::BitAnd => self.primitive(Primitive::And, operands, dtype),
             Func::BitXor => self.primitive(Primitive::Xor, operands, dtype),
             Func::ShiftRight => self.primitive(Primitive::ShiftRight, operands, dtype),
@@ -197,24 +201,10 @@ impl Builder {
     }
 
     /// The function that gives `result`, without the nodes that do not lead to it.
-    pub(crate) fn finish(self, result: usize) -> Function {
-        let mut needed = vec![false; result + 1];
-        needed[result] = true;
-        for at in (0..=result).rev() {
-            if let (true, Node::Apply(_, operands)) = (needed[at], &self.nodes[at].0) {
-                operands.iter().for_each(|&operand| needed[operand] = true);
-            }
-        }
-        let (mut nodes, mut renumbered) = (Vec::new(), Vec::new());
-        for ((mut node, dtype), needed) in self.nodes.into_iter().zip(needed) {
-            renumbered.push(nodes.len());
-            if let Node::Apply(_, operands) = &mut node {
-                operands.iter_mut().for_each(|operand| *operand = renumbered[*operand]);
-            }
-            nodes.extend(needed.then_some((node, dtype)));
-        }
-        let program = Program { inputs: self.inputs, scalars: self.scalars.len(), nodes };
-        Function { program: Arc::new(program), scalars: self.scalars }
+    pub(crate) fn finish(mut self, result: usize) -> Function {
+        self.nodes.truncate(result + 1);
+        let program = Program { inputs: self.inputs, scalars: self.scalars.len(), nodes: self.nodes };
+        Function { program: Arc::new(program.pruned()), scalars: self.scalars }
     }
 
     /// Adds a node, unless an equal one exists.

@@ -86,18 +86,30 @@ pub(crate) struct Reduce<'a> {
     pub chunk: usize,
 }
 
-/// A prefix sum within each block, plus that block's carry. The destination has the terms' shape.
+/// The running sums within each span of terms, plus that span's carry.
 pub(crate) struct Scan<'a> {
     pub fold: Fold<'a>,
-    /// The offset to add to each block, as `[blocks, outputs]`. It is empty if there is one block, whose carry is 0.
+    /// The terms in a span: one block of the order, or on a GPU also a block of blocks.
+    pub span: usize,
+    /// The offset to add to each span, as `[spans, outputs]`. It is empty if there is one span, whose carry is 0.
     pub carries: &'a Buffer,
-    /// Whether the prefix sum is exclusive, so that each result leaves out its own term.
-    pub exclusive: bool,
+    pub gives: Sums,
+}
+
+/// What a [`Scan`] writes.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(crate) enum Sums {
+    /// Each running sum, in the terms' shape.
+    Inclusive,
+    /// The same, where each leaves out its own term.
+    Exclusive,
+    /// Only the total of each span, as `[spans, outputs]`. A reduction gives those of single blocks.
+    Totals,
 }
 
 /// The softmax of each row, or its logarithm, with the bits of the written formula.
 ///
-/// Only the CPU backend is given this op. The others run the formula as separate reductions and maps.
+/// Only the CPU backend is given this op.
 pub(crate) struct Softmax<'a> {
     /// A new tensor of the terms' shape. Its working dtype is the terms' dtype.
     pub dst: View<'a>,
@@ -134,6 +146,11 @@ impl Matmul<'_> {
 }
 
 impl Fold<'_> {
+    /// Whether the destination has one element for each term.
+    pub(crate) fn is_elementwise(&self) -> bool {
+        self.dst.layout().shape() == self.terms.shape
+    }
+
     /// Validates the fold, and returns its number of results: one per output and per `chunk` terms.
     fn checked(&self, chunk: usize) -> usize {
         let dtype = self.terms.function.program.result();
@@ -162,12 +179,25 @@ impl<'a> Op<'a> {
         Self::Reduce(Reduce { fold, combine, neutral, chunk })
     }
 
-    pub(crate) fn scan(fold: Fold<'a>, carries: &'a Buffer, exclusive: bool) -> Self {
-        let size = fold.terms.function.program.result().size();
-        let bytes = fold.checked(SCAN_BLOCK) * size;
-        assert!(fold.dims.len() == 1 && fold.dst.layout().shape() == fold.terms.shape);
-        assert_eq!(carries.bytes(), if fold.terms.shape[fold.dims[0]] > SCAN_BLOCK { bytes } else { 0 });
-        Self::Scan(Scan { fold, carries, exclusive })
+    pub(crate) fn scan(op: Scan<'a>) -> Self {
+        let Scan { ref fold, span, carries, gives } = op;
+        assert!(fold.dims.len() == 1 && (span == SCAN_BLOCK.pow(2) || (span == SCAN_BLOCK && gives != Sums::Totals)));
+        let (spans, size) = (fold.checked(span), fold.terms.function.program.result().size());
+        assert!(if gives == Sums::Totals {
+            fold.dst.layout().numel() == spans
+        } else {
+            fold.dst.layout().shape() == fold.terms.shape
+        });
+        let is_carried = fold.terms.shape[fold.dims[0]] > span && gives != Sums::Totals;
+        assert_eq!(carries.bytes(), if is_carried { spans * size } else { 0 });
+        Self::Scan(op)
+    }
+
+    pub(crate) fn rows(fold: Fold<'a>) -> Self {
+        let &[dim] = fold.dims else { unreachable!("a row lies along one dimension") };
+        let rows = fold.checked(fold.terms.shape[dim]);
+        assert!(fold.dst.layout().shape() == fold.terms.shape || fold.dst.layout().numel() == rows);
+        Self::Rows(fold)
     }
 
     pub(crate) fn softmax(op: Softmax<'a>) -> Self {

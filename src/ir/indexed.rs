@@ -1,7 +1,7 @@
 //! The ops whose addresses depend on data: gather, scatter, search and histogram. Sorting, indexing and sparse patterns
 //! are built from these.
 
-use super::{Buffer, Elementwise, Op, View};
+use super::{Buffer, Elementwise, Function, Op, View};
 use crate::base::dtype::DType;
 
 /// A gather, `other[i] = table[i with index[i] along dim]`, or a scatter, which goes the other way.
@@ -56,7 +56,50 @@ impl DigitHistogram<'_> {
     }
 }
 
+/// The counting or the moving step of a stable sort by one digit of 8 bits, over tiles of each row of `[rows, len]` keys.
+/// Only a GPU is given this op. Everything is contiguous, starts its buffer, and fits one binding.
+///
+/// Without `ends`, it writes each tile's histogram to `dst`, as `[rows, tiles, bins]`. With `ends`, which are those counts
+/// summed along the tiles, it moves `order` to `dst` and the keys to `moved`.
+pub(crate) struct RadixPass<'a> {
+    pub dst: View<'a>,
+    pub keys: View<'a>,
+    /// Gives an i32 whose low bits are a key's digit.
+    pub digit: &'a Function,
+    pub ends: &'a Buffer,
+    /// An i32 for each key. If it is empty, each key carries its index in its row.
+    pub order: &'a Buffer,
+    /// It is empty if the keys are not needed again.
+    pub moved: &'a Buffer,
+}
+
+impl RadixPass<'_> {
+    pub(crate) const BINS: usize = 256;
+    pub(crate) const TILE: usize = 4096;
+
+    pub(crate) fn tiles(&self) -> usize {
+        self.keys.layout().shape()[1].div_ceil(Self::TILE)
+    }
+}
+
 impl<'a> Op<'a> {
+    pub(crate) fn radix_pass(op: RadixPass<'a>) -> Self {
+        let (keys, program) = (op.keys.layout(), &op.digit.program);
+        assert!(
+            keys.rank() == 2
+                && keys.is_contiguous()
+                && keys.offset() == 0
+                && op.dst.is_fresh([op.keys.buffer(), op.ends, op.order])
+        );
+        assert!(program.inputs[..] == [op.keys.dtype()] && [program.result(), op.dst.dtype()] == [DType::I32; 2]);
+        let counts = keys.shape()[0] * op.tiles() * RadixPass::BINS;
+        assert_eq!(op.dst.layout().numel(), if op.ends.bytes() > 0 { keys.numel() } else { counts });
+        let lists =
+            [(op.ends, counts * 4), (op.order, keys.numel() * 4), (op.moved, keys.numel() * op.keys.dtype().size())];
+        assert!(lists.iter().all(|&(list, bytes)| [0, bytes].contains(&list.bytes())));
+        Self::RadixPass(op)
+    }
+
     pub(crate) fn indexed(op: Indexed<'a>) -> Self {
         let (table, shape) = (op.table.layout(), op.index.layout().shape());
         assert!(matches!(op.index.dtype(), DType::I32 | DType::I64) && op.table.dtype() == op.other.dtype());

@@ -11,6 +11,7 @@ mod indexed;
 pub(crate) mod maths;
 mod numbers;
 mod owned;
+mod passes;
 mod scalar;
 mod sparse;
 pub(crate) mod split;
@@ -18,13 +19,13 @@ mod traffic;
 
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
-pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source};
-pub(crate) use indexed::{DigitHistogram, Indexed, Search};
+pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source, Sums};
+pub(crate) use indexed::{DigitHistogram, Indexed, RadixPass, Search};
 pub(crate) use maths::Maths;
 pub(crate) use numbers::{Numbers, Variable};
 pub(crate) use owned::{Operand, OwnedOp, Parts};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
-pub(crate) use sparse::{Entries, Mirrored, Pieces, SparseProduct, Target};
+pub(crate) use sparse::{Entries, Mirrored, Pieces, Sampled, SparseProduct, Target};
 
 /// One unit of work for a device. Its destination is never empty.
 pub(crate) enum Op<'a> {
@@ -32,10 +33,15 @@ pub(crate) enum Op<'a> {
     Reduce(Reduce<'a>),
     Scan(Scan<'a>),
     Softmax(Softmax<'a>),
+    /// A formula over each row of the terms, such as a softmax or a variance. It is the fold's `finish`, whose one input is
+    /// an element. The destination has the terms' shape, or one element per row. Only a GPU is given this op.
+    Rows(Fold<'a>),
     Matmul(Matmul<'a>),
     Indexed(Indexed<'a>),
     Search(Search<'a>),
     DigitHistogram(DigitHistogram<'a>),
+    RadixPass(RadixPass<'a>),
     SparseProduct(SparseProduct<'a>),
+    Sampled(Sampled<'a>),
     Custom(custom::Custom<'a>),
 }

@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{
     Buffer, DigitHistogram, Elementwise, Entries, Fold, Function, Indexed, Map, Matmul, Mirrored, Numbers, Op, Pieces,
-    Primitive, Program, Reduce, Scan, Search, Softmax, Source, SparseProduct, View,
+    Primitive, Program, RadixPass, Reduce, Sampled, Scan, Search, Softmax, Source, SparseProduct, Sums, View,
     custom::{Body, Custom, Definition},
 };
 use crate::base::{
@@ -32,7 +32,11 @@ enum Kind {
     },
     Scan {
         dims: PerDim<usize>,
-        exclusive: bool,
+        span: usize,
+        gives: Sums,
+    },
+    Rows {
+        dims: PerDim<usize>,
     },
     Softmax {
         row_len: usize,
@@ -58,6 +62,8 @@ enum Kind {
         has_entries: bool,
         rounds: SmallVec<[[usize; 2]; 4]>,
     },
+    RadixPass,
+    Sampled,
     Custom {
         size: [usize; 3],
     },
@@ -85,8 +91,8 @@ impl Op<'_> {
             &Self::Reduce(Reduce { ref fold, combine, neutral, chunk }) => {
                 Parts::of_fold(Kind::Reduce { dims: fold.dims.into(), combine, neutral, chunk }, fold)
             }
-            &Self::Scan(Scan { ref fold, carries, exclusive }) => {
-                let kind = Kind::Scan { dims: fold.dims.into(), exclusive };
+            &Self::Scan(Scan { ref fold, span, carries, gives }) => {
+                let kind = Kind::Scan { dims: fold.dims.into(), span, gives };
                 Parts { lists: smallvec![carries], ..Parts::of_fold(kind, fold) }
             }
             &Self::Softmax(Softmax { dst, terms, row_len, as_logarithm }) => {
@@ -108,7 +114,8 @@ impl Op<'_> {
                 let counts = rounds.iter().map(|round| [round.terms, round.slots]).collect();
                 let kind = Kind::SparseProduct { dim, has_entries: entries.is_some(), rounds: counts };
                 let of_rounds = rounds.iter().zip(partials);
-                let of_rounds = of_rounds.flat_map(|(round, sums)| [&round.starts.buffer, &round.targets.buffer, sums]);
+                let of_rounds = of_rounds
+                    .flat_map(|(round, sums)| [&round.starts.buffer, &round.targets.buffer, &round.guides, sums]);
                 let lists = of_rounds.chain(entries.into_iter().flat_map(|entries| [entries.columns, entries.values]));
                 Parts {
                     lists: lists.collect(),
@@ -116,6 +123,17 @@ impl Op<'_> {
                     ..Parts::of_views(kind, &[dst, dense])
                 }
             }
+            Self::Rows(fold) => Parts::of_fold(Kind::Rows { dims: fold.dims.into() }, fold),
+            &Self::RadixPass(RadixPass { dst, keys, digit, ends, order, moved }) => Parts {
+                lists: smallvec![ends, order, moved],
+                functions: smallvec![digit],
+                ..Parts::of_views(Kind::RadixPass, &[dst, keys])
+            },
+            &Self::Sampled(Sampled { dst, factors: [left, right], rows, term, finish }) => Parts {
+                lists: rows[..].into(),
+                functions: smallvec![term, finish],
+                ..Parts::of_views(Kind::Sampled, &[dst, left, right])
+            },
             Self::Custom(op) => Parts {
                 lists: smallvec![op.faults],
                 custom: Some(op),
@@ -138,11 +156,17 @@ impl Op<'_> {
             | Self::Reduce(Reduce { fold: Fold { dst, .. }, .. })
             | Self::Scan(Scan { fold: Fold { dst, .. }, .. })
             | Self::Softmax(Softmax { dst, .. })
+            | Self::Rows(Fold { dst, .. })
+            | Self::Sampled(Sampled { dst, .. })
             | Self::Matmul(Matmul { dst, .. })
             | Self::Search(Search { dst, .. })
             | Self::DigitHistogram(DigitHistogram { dst, .. })
             | Self::SparseProduct(SparseProduct { dst, .. }) => *dst,
             Self::Indexed(op) => op.ends()[0],
+            Self::RadixPass(op) => {
+                Some(op.moved).filter(|moved| moved.bytes() > 0).into_iter().for_each(&mut visit);
+                op.dst
+            }
             Self::Custom(op) => {
                 let outputs = op.definition.tensors().zip(op.tensors).filter(|(parameter, _)| parameter.is_output());
                 return outputs.for_each(|(_, view)| visit(view.buffer()));
@@ -292,8 +316,17 @@ impl OwnedOp {
             Kind::Reduce { ref dims, combine, neutral, chunk } => {
                 run(&Op::Reduce(Reduce { fold: fold(dims), combine, neutral, chunk }))
             }
-            Kind::Scan { ref dims, exclusive } => {
-                run(&Op::Scan(Scan { fold: fold(dims), carries: list(0), exclusive }))
+            Kind::Scan { ref dims, span, gives } => {
+                run(&Op::Scan(Scan { fold: fold(dims), span, carries: list(0), gives }))
+            }
+            Kind::Rows { ref dims } => run(&Op::Rows(fold(dims))),
+            Kind::RadixPass => {
+                let ([ends, order, moved], digit) = ([0, 1, 2].map(list), &functions[0]);
+                run(&Op::RadixPass(RadixPass { dst: view(0), keys: view(1), digit, ends, order, moved }))
+            }
+            Kind::Sampled => {
+                let (factors, rows, term, finish) = ([1, 2].map(view), [0, 1].map(list), &functions[0], &functions[1]);
+                run(&Op::Sampled(Sampled { dst: view(0), factors, rows, term, finish }))
             }
             Kind::Softmax { row_len, as_logarithm } => {
                 run(&Op::Softmax(Softmax { dst: view(0), terms: values(), row_len, as_logarithm }))
@@ -315,12 +348,12 @@ impl OwnedOp {
             })),
             Kind::SparseProduct { dim, has_entries, ref rounds } => {
                 let (mut pieces, mut partials) = (SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
-                for (at, &[terms, slots]) in (0..).step_by(3).zip(rounds) {
+                for (at, &[terms, slots]) in (0..).step_by(4).zip(rounds) {
                     let (starts, targets) = (Mirrored::new(list(at).clone()), Mirrored::new(list(at + 1).clone()));
-                    pieces.push(Pieces { starts, targets, terms, slots });
-                    partials.push(list(at + 2).clone());
+                    pieces.push(Pieces { starts, targets, guides: list(at + 2).clone(), terms, slots });
+                    partials.push(list(at + 3).clone());
                 }
-                let at = 3 * rounds.len();
+                let at = 4 * rounds.len();
                 let entries = has_entries.then(|| Entries { columns: list(at), values: list(at + 1) });
                 let (dst, dense, widen, finish) = (view(0), view(1), &functions[0], &functions[1]);
                 let (rounds, partials) = (&pieces[..], &partials[..]);

@@ -45,6 +45,9 @@ pub(crate) enum Primitive {
     /// A wgpu device's own `fma`, whether or not that rounds once. Only the self-test that finds out uses it.
     #[cfg_attr(not(feature = "wgpu"), allow(dead_code))]
     NativeFma,
+    /// The sum or the maximum of a value over its whole row. Only the formula of [`Op::Rows`](super::Op::Rows) has them.
+    RowSum,
+    RowMax,
     // Only in the program of a `Maths` function, whose values are all integers and bools.
     Or,
     ShiftLeft,
@@ -76,6 +79,26 @@ pub(crate) struct Program {
 impl Program {
     pub(crate) fn result(&self) -> DType {
         self.nodes[self.nodes.len() - 1].1
+    }
+
+    /// The same program, without the nodes that do not lead to its last.
+    pub(super) fn pruned(self) -> Self {
+        let mut needed = vec![false; self.nodes.len()];
+        needed[self.nodes.len() - 1] = true;
+        for (at, (node, _)) in self.nodes.iter().enumerate().rev() {
+            if let (true, Node::Apply(_, operands)) = (needed[at], node) {
+                operands.iter().for_each(|&operand| needed[operand] = true);
+            }
+        }
+        let (mut nodes, mut renumbered) = (Vec::new(), Vec::new());
+        for ((mut node, dtype), needed) in self.nodes.into_iter().zip(needed) {
+            renumbered.push(nodes.len());
+            if let Node::Apply(_, operands) = &mut node {
+                operands.iter_mut().for_each(|operand| *operand = renumbered[*operand]);
+            }
+            nodes.extend(needed.then_some((node, dtype)));
+        }
+        Self { nodes, ..self }
     }
 
     /// Each use of a maths function, with its dtype.

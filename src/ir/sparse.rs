@@ -3,7 +3,12 @@
 use std::sync::OnceLock;
 
 use super::{Buffer, Function, Op, View};
-use crate::base::{dtype::DType, error::Result, host};
+use crate::base::{
+    dtype::DType,
+    error::Result,
+    host,
+    numerics::{CHUNK, LANES},
+};
 
 /// One round of a segmented sum: consecutive runs of terms, each of which is summed to one value.
 ///
@@ -14,6 +19,9 @@ pub(crate) struct Pieces {
     pub starts: Mirrored<u32>,
     /// Where each piece's sum goes, with rows and slots ascending. Empty when piece `i` is simply the whole of row `i`.
     pub targets: Mirrored<Target>,
+    /// What lets a GPU's workgroups take equal shares, or empty. Piece `p` *weighs in* at `starts[p] + PIECE_WEIGHT * p`,
+    /// and guide `g` is the first piece that weighs in at `g * GUIDE_STEP` or more. They go on past the last piece.
+    pub guides: Buffer,
     /// The number of terms: entries in the first round, and the previous round's partial sums in a later one.
     pub terms: usize,
     /// How many partial sums this round leaves, per dense column.
@@ -21,6 +29,15 @@ pub(crate) struct Pieces {
 }
 
 impl Pieces {
+    /// Finding and storing a piece's sum takes as long as this many terms.
+    pub(crate) const PIECE_WEIGHT: usize = 4;
+    pub(crate) const GUIDE_STEP: usize = 256;
+
+    /// The last guide at or before a piece that starts at term `start`.
+    pub(crate) fn guide_of(piece: usize, start: usize) -> usize {
+        (start + Self::PIECE_WEIGHT * piece) / Self::GUIDE_STEP
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.starts.buffer.bytes() / size_of::<u32>() - 1
     }
@@ -77,7 +94,7 @@ impl Target {
 pub(crate) struct Entries<'a> {
     /// Each entry's column as an i32, which selects a row of the dense operand.
     pub columns: &'a Buffer,
-    /// Each entry's value, in the working dtype.
+    /// Each entry's value, in the working dtype. On a device that runs kernels it may be empty, and all are then 1.
     pub values: &'a Buffer,
 }
 
@@ -119,7 +136,37 @@ impl<'a> SparseProduct<'a> {
     }
 }
 
+/// `dst[e] = Σ term(left[rows[0][e], k], right[rows[1][e], k])` over `k`, in the order of a reduction. Only a GPU is given
+/// this op, and each operand fits one binding.
+pub(crate) struct Sampled<'a> {
+    pub dst: View<'a>,
+    /// Two matrices whose rows have the same length.
+    pub factors: [View<'a>; 2],
+    /// For each factor, the row that each entry selects, as i32.
+    pub rows: [&'a Buffer; 2],
+    pub term: &'a Function,
+    pub finish: &'a Function,
+}
+
+impl Sampled<'_> {
+    /// The longest rows. The sums of their chunks are few enough to be added from left to right.
+    pub(crate) const LONGEST: usize = LANES * CHUNK;
+}
+
 impl<'a> Op<'a> {
+    pub(crate) fn sampled(op: Sampled<'a>) -> Self {
+        let [&[_, depth], &[_, other_depth]] = op.factors.map(|factor| factor.layout().shape()) else {
+            unreachable!("factors are made matrices first");
+        };
+        assert!(depth == other_depth && (1..=Sampled::LONGEST).contains(&depth));
+        assert!(
+            op.dst.is_fresh(op.factors.map(|factor| factor.buffer()))
+                && op.term.program.inputs[..] == op.factors.map(|factor| factor.dtype())
+        );
+        assert!(op.rows.iter().all(|list| list.bytes() == op.dst.layout().numel() * size_of::<i32>()));
+        Self::Sampled(op)
+    }
+
     pub(crate) fn sparse_product(op: SparseProduct<'a>) -> Self {
         let (dst, dense, number, first) = (op.dst.layout(), op.dense.layout(), op.number(), &op.rounds[0]);
         assert!(dst.numel() > 0 && dst.rank() == dense.rank() && op.dst.dtype() == op.dense.dtype());
@@ -130,7 +177,10 @@ impl<'a> Op<'a> {
         assert!(first.is_split() || first.count() == op.rows());
         match op.entries {
             Some(Entries { columns, values }) => {
-                assert_eq!([columns.bytes() / size_of::<i32>(), values.bytes() / number.size()], [first.terms; 2])
+                assert!(
+                    columns.bytes() == first.terms * size_of::<i32>()
+                        && [0, first.terms * number.size()].contains(&values.bytes())
+                )
             }
             None => assert!(op.dim == 0 && dense.is_contiguous() && dense.shape()[0] == first.terms),
         }

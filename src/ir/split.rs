@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{MAX_SOURCES, Node, Primitive, Program};
 
-/// The most numbers that fit the parameters of one launch.
+/// The most numbers in one part. The parameters of a launch have room for 8 more, which the formula of a variance takes.
 const MAX_SCALARS: usize = 32;
 
 /// An estimate of a program's compile cost. It also serves as a device's budget for one kernel.

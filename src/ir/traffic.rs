@@ -9,6 +9,9 @@ impl Op<'_> {
             Self::Reduce(_) => "reduce",
             Self::Scan(_) => "scan",
             Self::Softmax(_) => "softmax",
+            Self::Rows(_) => "rows",
+            Self::RadixPass(_) => "radix_pass",
+            Self::Sampled(_) => "sampled",
             Self::Matmul(_) => "matmul",
             Self::Indexed(_) => "indexed",
             Self::Search(_) => "search",
@@ -26,6 +29,13 @@ impl Op<'_> {
             Self::Reduce(op) => bytes(op.fold.dst) + sources(op.fold.terms),
             Self::Scan(op) => bytes(op.fold.dst) + sources(op.fold.terms) + op.carries.bytes() as u64,
             Self::Softmax(op) => bytes(op.dst) + sources(op.terms),
+            Self::Rows(fold) => bytes(fold.dst) + sources(fold.terms),
+            Self::RadixPass(op) => {
+                bytes(op.dst) + bytes(op.keys) + (op.ends.bytes() + op.order.bytes() + op.moved.bytes()) as u64
+            }
+            Self::Sampled(op) => {
+                bytes(op.dst) + op.factors.map(bytes).iter().sum::<u64>() + 2 * op.rows[0].bytes() as u64
+            }
             Self::Matmul(op) => bytes(op.dst) * op.chunks() as u64 + op.operands.map(bytes).iter().sum::<u64>(),
             Self::Indexed(op) => bytes(op.index) + bytes(op.other) + bytes(op.other).min(bytes(op.table)),
             Self::Search(op) => bytes(op.dst) + bytes(op.rising),

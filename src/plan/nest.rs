@@ -4,11 +4,11 @@
 use crate::{
     base::{
         layout::{Layout, PerDim},
-        numerics::{MATMUL_CHUNK, SCAN_BLOCK},
+        numerics::MATMUL_CHUNK,
     },
     ir::{
         DigitHistogram, Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Softmax, Source,
-        SparseProduct,
+        SparseProduct, Sums,
     },
 };
 
@@ -125,7 +125,15 @@ impl Nest {
     }
 
     pub(crate) fn of_scan(scan: &Scan<'_>) -> Self {
-        Self::of_fold(&scan.fold, SCAN_BLOCK, EXTRA, |dim| scan.fold.dst.layout().strides()[dim])
+        Self::of_rows(&scan.fold, scan.span, scan.gives != Sums::Totals)
+    }
+
+    /// The nest of an op along rows, which writes a result for each term if `is_elementwise`, and otherwise for each chunk.
+    pub(crate) fn of_rows(fold: &Fold<'_>, chunk: usize, is_elementwise: bool) -> Self {
+        match is_elementwise {
+            true => Self::of_fold(fold, chunk, EXTRA, |dim| fold.dst.layout().strides()[dim]),
+            false => Self::of_fold(fold, chunk, DST, |_| 0),
+        }
     }
 
     /// The nest of a reduction or a scan. The operand at place `chunked` is row-major `[chunks, outputs]`. Outputs

@@ -1,7 +1,10 @@
 //! The choices by which composite ops suit a kind of device. None of them changes a result.
 
-use super::gpu::{BINS, Limits};
-use crate::ir::{Softmax, split::Cost};
+use super::gpu::{BINS, LONGEST_ROW_BYTES, Limits};
+use crate::{
+    base::numerics::SCAN_BLOCK,
+    ir::{Softmax, split::Cost},
+};
 
 /// Up to this many keys, comparing every pair is less work than the passes of a radix sort.
 pub(crate) const SHORT_SORT: usize = 32;
@@ -18,6 +21,14 @@ const HOST_ONE_PASS: usize = 1 << 19;
 /// The fewest keys for one thread of a GPU, and the most threads for one row.
 const GPU_CHUNK: usize = 64;
 const GPU_CHUNKS: usize = 1 << 18;
+
+/// The shortest rows that a GPU's workgroup sorts together, and the shortest that it sums together. Shorter ones would leave
+/// most of its threads idle.
+const SHORTEST_SORTED_TOGETHER: usize = 512;
+const SHORTEST_SUMMED_TOGETHER: usize = 16;
+
+/// The longest strided rows that a workgroup scans. It then takes enough neighbouring rows for its loads to coalesce.
+const LONGEST_SCANNED_ACROSS: usize = 256;
 
 /// The host compiles nothing, so its budget only keeps an interpreter's registers within the cache.
 const HOST_BUDGET: Cost = Cost { steps: 1024, divisions: 512, inlined_steps: usize::MAX };
@@ -75,12 +86,43 @@ impl Target {
         (passes, bits.div_ceil(passes).max(BINS.ilog2()), chunk)
     }
 
+    /// Whether the device runs kernels, and these can see this many `bytes` of a buffer at once.
+    pub(crate) fn binds(self, bytes: usize) -> bool {
+        self.limits().is_some_and(|limits| bytes.saturating_add(limits.window_alignment) <= limits.window_bytes)
+    }
+
+    pub(crate) fn is_gpu_that_binds(self, bytes: usize) -> bool {
+        self.limits().is_some_and(|limits| limits.gpu_shaped) && self.binds(bytes)
+    }
+
+    /// Whether rows of `len` keys, with `bytes` in all, are sorted by [`RadixPass`](crate::ir::RadixPass)es.
+    pub(crate) fn has_radix_pass(self, len: usize, bytes: usize) -> bool {
+        len >= SHORTEST_SORTED_TOGETHER && self.is_gpu_that_binds(bytes)
+    }
+
+    /// Whether a formula over rows of `len` terms of `size` bytes runs as one op. `reach` is the most bytes that a row spans.
+    pub(crate) fn has_rows(self, len: usize, size: usize, reach: usize) -> bool {
+        (SHORTEST_SUMMED_TOGETHER..=LONGEST_ROW_BYTES / size).contains(&len)
+            && self.is_gpu_that_binds(reach.saturating_mul(2))
+    }
+
+    /// The terms that a scan takes at once, of a row of `len`. `stride` is the most bytes between two of them in any operand.
+    pub(crate) fn scan_span(self, len: usize, are_neighbours: bool, stride: usize) -> usize {
+        let suits = if are_neighbours {
+            len >= SHORTEST_SUMMED_TOGETHER
+        } else {
+            (SCAN_BLOCK + 1..=LONGEST_SCANNED_ACROSS).contains(&len)
+        };
+        let span = SCAN_BLOCK.pow(2);
+        if suits && self.is_gpu_that_binds(stride.saturating_mul(2 * len.min(span))) { span } else { SCAN_BLOCK }
+    }
+
     /// Whether reading a result costs so little that an op should do so to save work. The host has no queue to drain.
     pub(crate) fn reads_cheaply(self) -> bool {
         matches!(self, Self::Host)
     }
 
-    /// Whether the device normalises rows of this length in one op. Otherwise it runs softmax's formula step by step.
+    /// Whether the device has an op of its own for the softmax of rows of this length.
     pub(crate) fn has_softmax(self, row_len: usize) -> bool {
         matches!(self, Self::Host) && row_len <= Softmax::LONGEST
     }

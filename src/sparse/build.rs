@@ -2,7 +2,7 @@
 
 use super::{
     Pattern, SparseTensor, copying, copying_async,
-    order::{self, Coordinates},
+    order::{self, Coordinates, Word},
 };
 use crate::{
     base::{
@@ -50,6 +50,15 @@ impl SparseTensor {
         }
         check_count(values.numel(), "entries")?;
         index::check_dtype(indices, "indices")?;
+        if let Some((word, is_ordered)) = order::linearised(indices, &shape).await? {
+            let at = |places: Option<&Tensor>| {
+                let indices = places.map_or(Ok(indices.alias()), |places| indices.taken(1, places))?;
+                let list = |dim: usize| indices.select(0, dim)?.expr().to_dtype(index::dtype_for(shape[dim])).packed();
+                (0..shape.len()).map(list).collect()
+            };
+            let merged = Self::merged_by(&shape, (!is_ordered).then(|| vec![word]), at, values);
+            return copying_async(values.dtype(), values.numel(), merged).await;
+        }
         let mut coordinates = Vec::new();
         for dim in 0..shape.len() {
             coordinates.push(checked(&indices.select(0, dim)?, dim, &shape).await?);
@@ -126,35 +135,46 @@ impl SparseTensor {
     /// Sorts the entries and sums the duplicates. The coordinates must be valid and not shared, since the result may
     /// keep them.
     pub(super) async fn merged(shape: &[usize], coordinates: Vec<Tensor>, values: &Tensor) -> Result<Self> {
-        let (device, dtype, count) = (values.device(), values.dtype(), values.numel());
-        let build = |coordinates, values: Tensor| {
-            Ok(Self::new(Pattern::new(shape, values.numel(), coordinates, device)?, values))
-        };
-        let words = |lists: &[Tensor]| {
-            Coordinates { dims: lists.iter().zip(shape.iter().copied()).collect(), count, device }.words()
-        };
-        let taken = |lists: Vec<Tensor>, places: &Tensor| {
-            lists.into_iter().map(|list| list.taken(0, places)).collect::<Result<Vec<_>>>()
-        };
-
-        let unsorted = words(&coordinates)?;
-        if count < 2 || index::first_where(order::rises(&unsorted)?.logical_not(), &[count - 1]).await?.is_none() {
-            return build(coordinates, values.expr().packed()?);
+        let count = values.numel();
+        let words = Coordinates {
+            dims: coordinates.iter().zip(shape.iter().copied()).collect(),
+            count,
+            device: values.device(),
         }
-        let places = order::sort(unsorted)?;
-        let (coordinates, values) = (taken(coordinates, &places)?, values.taken(0, &places)?);
-        let runs = Marks::of_runs(&values, order::rises(&words(&coordinates)?)?).await?;
+        .words()?;
+        let is_ordered =
+            count < 2 || index::first_where(order::rises(&words)?.logical_not(), &[count - 1]).await?.is_none();
+        let at = |places: Option<&Tensor>| {
+            coordinates.iter().map(|list| places.map_or(Ok(list.alias()), |places| list.taken(0, places))).collect()
+        };
+        Self::merged_by(shape, (!is_ordered).then_some(words), at, values).await
+    }
+
+    /// Sorts the entries by their `words`, which are `None` if they are distinct and in order, and sums the duplicates.
+    /// `coordinates` gives those of the entries at some places, or of all.
+    async fn merged_by(
+        shape: &[usize],
+        words: Option<Vec<Word>>,
+        coordinates: impl Fn(Option<&Tensor>) -> Result<Vec<Tensor>>,
+        values: &Tensor,
+    ) -> Result<Self> {
+        let (device, dtype, count) = (values.device(), values.dtype(), values.numel());
+        let build = |places, values: Tensor| {
+            Ok(Self::new(Pattern::new(shape, values.numel(), coordinates(places)?, device)?, values))
+        };
+        let Some(words) = words else { return build(None, values.expr().packed()?) };
+        let (places, words) = order::sorted(words)?;
+        let (runs, sorted) = (Marks::of_runs(&places, order::rises(&words)?).await?, values.taken(0, &places)?);
+        drop(words);
         if runs.count == count {
-            return build(coordinates, values);
+            return build(Some(&places), sorted);
         }
         let (firsts, is_alone) = (runs.places()?, runs.lengths()?.eq(1));
-        let sums = Segments::new(runs.bounds, count, count - runs.count + 1)
-            .await?
-            .sum(&values.to_dtype(dtype.working())?)
-            .await?;
+        let segments = Segments::new(runs.bounds, count, count - runs.count + 1).await?;
+        let sums = segments.sum(&sorted.to_dtype(dtype.working())?).await?;
         // An entry with no duplicate keeps its bits.
-        let merged = is_alone.where_cond(values.taken(0, &firsts)?, sums.expr().to_dtype(dtype)).packed()?;
-        build(taken(coordinates, &firsts)?, merged)
+        let merged = is_alone.where_cond(sorted.taken(0, &firsts)?, sums.expr().to_dtype(dtype)).packed()?;
+        build(Some(&places.taken(0, &firsts)?), merged)
     }
 }
 

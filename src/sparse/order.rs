@@ -1,7 +1,7 @@
 //! Sorts and compares coordinates in row-major order, even where a linear index would overflow.
 
 use crate::{
-    base::error::Result,
+    base::{dtype::DType, error::Result},
     runtime::Device,
     tensor::{
         Tensor,
@@ -56,6 +56,39 @@ pub(super) fn sort(words: Vec<Word>) -> Result<Tensor> {
         places = Some(Keys::below(&numbers, bound)?.order(places)?.view(-1)?);
     }
     Ok(places.expect("there is at least one word"))
+}
+
+/// As [`sort`], with the words in their new order.
+pub(super) fn sorted(words: Vec<Word>) -> Result<(Tensor, Vec<Word>)> {
+    if let [Word { ref numbers, bound }] = words[..] {
+        let (places, numbers) = Keys::below(numbers, bound)?.sorted()?;
+        return Ok((places, vec![Word { numbers, bound }]));
+    }
+    let places = sort(words.iter().map(|word| Word { numbers: word.numbers.alias(), ..*word }).collect())?;
+    let words = words
+        .iter()
+        .map(|word| Ok(Word { numbers: word.numbers.taken(0, &places)?, ..*word }))
+        .collect::<Result<_>>()?;
+    Ok((places, words))
+}
+
+/// Packs a user's `[rank, entries]` indices into one word, and tells whether it rises throughout. This checks them too, with a
+/// single wait. It gives `None` if one is outside `shape`, if they need several words, or if there are not two entries.
+pub(super) async fn linearised(indices: &Tensor, shape: &[usize]) -> Result<Option<(Word, bool)>> {
+    let bound = shape.iter().try_fold(1i64, |bound, &size| bound.checked_mul(size as i64));
+    let (Some(bound @ 1..), true) = (bound, indices.shape()[1] >= 2 && !shape.is_empty()) else { return Ok(None) };
+    let (mut number, mut spare) = (Expr::wrapped(0, DType::I64), Expr::wrapped(0, DType::I64));
+    for (dim, &size) in shape.iter().enumerate() {
+        let own = indices.select(0, dim)?.expr().to_dtype(DType::I64);
+        // One of the two distances to the ends is negative if the index is outside.
+        spare = spare.minimum(&own).minimum(Expr::wrapped(size as i64 - 1, DType::I64) - &own);
+        number = number * size + own;
+    }
+    let numbers = spare.lt(0).where_cond(-1, number).to_dtype(index::dtype_for(bound as usize)).packed()?;
+    let [earlier, later] = numbers.neighbours()?;
+    let rises = later.expr().gt(&earlier).to_dtype(DType::I32);
+    let worst = earlier.expr().minimum(later).lt(0).where_cond(-1, rises).amin((), false)?.item_async::<i32>().await?;
+    Ok((worst >= 0).then_some((Word { numbers, bound: bound as usize }, worst > 0)))
 }
 
 /// For each entry after the first, whether it comes strictly after the one before.

@@ -104,8 +104,11 @@ impl Pattern {
 
     /// The rows of [`starts`](Self::starts), cut into pieces for summing.
     pub(super) async fn rows(&self, order: &[usize], leading: usize) -> Result<Arc<Segments>> {
-        let build =
-            async { Segments::new(self.starts(order, leading)?, self.count, self.size(&order[leading..])).await };
+        let build = async {
+            Segments::new(self.starts(order, leading)?, self.count, self.size(&order[leading..]))
+                .await?
+                .guided(&self.device)
+        };
         self.rows.get_async(&(order.into(), leading), build).await
     }
 

@@ -6,14 +6,14 @@ use crate::{
         dtype::DType,
         error::{Result, bail},
         future::complete,
-        layout::{self, PerDim, Product},
+        layout::{self, Layout, PerDim, Product},
     },
-    ir::{Entries, Primitive},
+    ir::{Entries, Op, Primitive, Sampled, View},
     observe::call::named,
     runtime::Device,
     tensor::{
         MatmulOptions, Tensor,
-        expr::Reduction,
+        expr::{Expr, Reduction, widen_and_finish},
         index::{self, check_alike, check_count},
         sealed,
     },
@@ -96,6 +96,9 @@ impl SparseTensor {
                 }
             };
 
+            if let Some(values) = self.sampled_in_one_op([left, &right.transpose(-2, -1)?])? {
+                return Ok(self.holding(values));
+            }
             let most = device.target().samples_at_once();
             let (values, step) =
                 (index::list(self.nnz(), dtype, device)?, (most / depth.max(1)).max(1).next_power_of_two());
@@ -114,6 +117,34 @@ impl SparseTensor {
             }
             Ok(self.holding(values))
         })
+    }
+
+    /// The values of a sampled product of factors `[.., M, K]` and `[.., N, K]`, if the device can take it as one op.
+    fn sampled_in_one_op(&self, factors: [&Tensor; 2]) -> Result<Option<Tensor>> {
+        let (device, dtype, count, last) = (self.device(), factors[0].dtype(), self.nnz(), self.rank() - 1);
+        let fits =
+            |len: usize| len <= index::MAX_COUNT && device.target().is_gpu_that_binds(len * dtype.working().size());
+        let depth = factors[0].shape()[factors[0].rank() - 1];
+        let sizes = factors.map(|factor| factor.layout().span().len());
+        if count == 0 || !(1..=Sampled::LONGEST).contains(&depth) || !fits(count) || !sizes.into_iter().all(fits) {
+            return Ok(None);
+        }
+        let rows_of = |side: usize| {
+            let dense =
+                (factors[side].rank()..self.rank()).try_fold(factors[side].alias(), |dense, _| dense.unsqueeze(0))?;
+            let coordinates =
+                Vec::from_iter((0..last - 1).chain([last - 1 + side]).map(|dim| self.coordinates(dim).alias()));
+            dense.rows_at(&coordinates, count)
+        };
+        let ([left, left_rows], [right, right_rows]) = (rows_of(0)?, rows_of(1)?);
+        if [&left_rows, &right_rows].iter().any(|rows| rows.dtype() != DType::I32) {
+            return Ok(None);
+        }
+        let widened = || Expr::argument(dtype).to_dtype(dtype.working());
+        let (term, [_, finish]) = (&(widened() * widened()).compile(None)?.function, widen_and_finish(dtype)?);
+        let (factors, rows) = ([left.operand(), right.operand()], [left_rows.buffer(), right_rows.buffer()]);
+        let run = |dst: View<'_>| device.run(&Op::sampled(Sampled { dst, factors, rows, term, finish }));
+        Tensor::produce(Layout::of(&[count])?, dtype, device, run).map(Some)
     }
 
     async fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {

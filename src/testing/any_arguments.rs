@@ -248,6 +248,8 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().index_select(p.int(), &p.x());
     p.x().gather(p.int(), &p.x());
     p.x().index_add_(p.int(), &p.x(), &p.x());
+    crate::PreparedIndex::new(&p.x(), p.int()).map(drop);
+    Ok(p.x()).and_then(|x| x.index_add_prepared_(p.int(), &crate::PreparedIndex::new(&x.argsort(0, false)?, x.numel())?, &x));
     p.deferred(|p| p.x().index_select(p.int(), &p.x()));
     p.deferred(|p| p.x().gather(p.int(), &p.x()));
     p.deferred(|p| p.x().index_add_(p.int(), &p.x(), &p.x()));

@@ -10,12 +10,13 @@ use crate::{
         self,
         executor::{Driver, Executor, Fence, Graph, HostExecutor, KernelExecutor, Properties, Sink, TimestampQuery},
     },
-    base::{error::bail, sync::Mutex},
-    ir::{Buffer, split::Cost},
+    base::{error::bail, numerics::SCAN_BLOCK, sync::Mutex},
+    conformance::reference::Reference,
+    ir::{Buffer, Op, split::Cost},
     observe::copies,
     plan::{
         Plan, Submission,
-        gpu::{Binding, Capacity, Code, KernelKey, Limits, Pattern},
+        gpu::{Binding, Capacity, Code, KernelKey, Limits, Pattern, Tiles},
     },
 };
 
@@ -25,6 +26,10 @@ pub(crate) const ROOMY: Limits = Limits {
     groups: 65_535,
     capacity: Capacity::UNLIMITED,
     gpu_shaped: true,
+    shared_bytes: 32 << 10,
+    has_subgroups: true,
+    has_fma: true,
+    tiles: Tiles::DEFAULT,
     budget: Cost { steps: 512, divisions: 64, inlined_steps: 8000 },
 };
 
@@ -38,6 +43,10 @@ struct Watched {
 #[derive(Default)]
 pub(crate) struct Log {
     pub kernels: Vec<Arc<KernelKey>>,
+    /// The workgroups of each of those launches.
+    pub(super) groups: Vec<u32>,
+    /// Whether to leave the work undone, which suits large ops whose plans do not depend on any value.
+    pub(super) is_dry: bool,
     allocations: usize,
     /// The address of each submission's plan.
     plans: Vec<usize>,
@@ -80,6 +89,24 @@ impl Driver for Watched {
     }
 }
 
+impl Watched {
+    /// Runs an op that the CPU backend lacks, on copies of its buffers.
+    fn on_the_reference(&mut self, submission: Submission<'_>) -> Result<()> {
+        let copy = |from: &mut dyn Driver, source: &Buffer, to: &mut dyn Driver, target: &Buffer| match source.bytes() {
+            0 => Ok(()),
+            bytes => from.stream(source, 0..bytes, &mut |done, piece| to.write(target, done, piece)),
+        };
+        // Scratch memory is the last of the buffers, and no part of the op.
+        let own = &submission.buffers[..submission.buffers.len() - usize::from(submission.plan.scratch_bytes > 0)];
+        let copies = own.iter().map(|buffer| Reference.allocate(buffer.bytes())).collect::<Result<Vec<_>>>()?;
+        own.iter()
+            .zip(&copies)
+            .try_for_each(|(buffer, other)| copy(&mut *self.inner, buffer, &mut Reference, other))?;
+        Submission { buffers: &Vec::from_iter(&copies), ..submission }.with_op(|op| Reference.run(op))?;
+        own.iter().zip(&copies).try_for_each(|(buffer, other)| copy(&mut Reference, other, &mut *self.inner, buffer))
+    }
+}
+
 impl KernelExecutor for Watched {
     fn limits(&self) -> Limits {
         self.limits
@@ -90,15 +117,34 @@ impl KernelExecutor for Watched {
         log.plans.push(std::ptr::from_ref::<Plan>(submission.plan).addr());
         for launch in &submission.plan.launches {
             assert!((1..=self.limits.groups).contains(&launch.groups));
+            assert!(launch.params.len() <= 252, "the parameters do not fit wgpu's uniform");
             for Binding { slot, bytes } in &launch.bindings {
                 assert!(bytes.len() <= self.limits.window_bytes && bytes.end <= submission.buffers[*slot].bytes());
                 assert!(bytes.start.is_multiple_of(self.limits.window_alignment));
             }
             if let Code::Own(kernel) = &launch.code {
+                let operands = kernel.sources.iter().flatten().chain([&kernel.dst]).filter(|operand| operand.written);
+                let windows: HashSet<_> = operands.map(|operand| operand.window).collect();
+                for (a, b) in windows.iter().flat_map(|&a| windows.iter().map(move |&b| (a, b))).filter(|(a, b)| a < b)
+                {
+                    let [a, b] = [a, b].map(|window| &launch.bindings[window].bytes);
+                    assert!(a.end.min(b.end) <= a.start.max(b.start), "{kernel:?} binds writable ranges that overlap");
+                }
                 log.kernels.push(Arc::clone(kernel));
+                log.groups.push(launch.groups);
             }
         }
-        submission.with_op(|op| self.inner.run(op))
+        if log.is_dry {
+            return Ok(());
+        }
+        drop(log);
+        let is_for_gpus = submission.with_op(|op| match op {
+            Op::Rows(_) | Op::RadixPass(_) | Op::Sampled(_) => true,
+            Op::Scan(scan) => scan.span > SCAN_BLOCK,
+            Op::SparseProduct(product) => product.entries.is_some_and(|entries| entries.values.bytes() == 0),
+            _ => false,
+        });
+        if is_for_gpus { self.on_the_reference(submission) } else { submission.with_op(|op| self.inner.run(op)) }
     }
 
     fn compile(&mut self, _: Submission<'_>, _: usize) -> Result<bool> {
@@ -132,7 +178,7 @@ impl KernelExecutor for Watched {
     }
 }
 
-fn watch(inner: Executor, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
+pub(super) fn watch(inner: Executor, limits: Limits) -> (Device, Arc<Mutex<Log>>) {
     let (executor, log) = watched(inner, limits);
     let device = Device::from_executor(Device::list(Backend::Cpu).unwrap().remove(0), executor);
     device.set_cache_limit(Some(0));
@@ -152,10 +198,11 @@ fn families(log: &Log) -> Vec<&str> {
     log.kernels.iter().map(|kernel| kernel.family()).collect()
 }
 
-/// Limits so tight that small tensors are split: once with the kernels for GPUs, and once with those for software
-/// drivers.
-fn tight_limits() -> [Limits; 2] {
-    [true, false].map(|gpu_shaped| Limits { window_bytes: 1 << 16, groups: 3, gpu_shaped, ..ROOMY })
+/// Limits so tight that small tensors are split: for a GPU, for one with no more than WebGPU promises, and for a software
+/// driver.
+fn tight_limits() -> [Limits; 3] {
+    let tight = Limits { window_bytes: 1 << 16, groups: 3, ..ROOMY };
+    [tight, Limits { shared_bytes: 16 << 10, has_subgroups: false, ..tight }, Limits { gpu_shaped: false, ..tight }]
 }
 
 /// The kernels of the workload, in every dtype. `gpu_only` leaves out those for software drivers alone.
@@ -167,14 +214,31 @@ pub(crate) fn all_kernels(gpu_only: bool) -> HashSet<Arc<KernelKey>> {
     tight_limits().into_iter().filter(|limits| limits.gpu_shaped || !gpu_only).flat_map(kernels).collect()
 }
 
+/// The kernels of the products whose instructions are counted: 1024³ in f32 and in f16, and sparse × 64 columns.
+pub(crate) fn hot_kernels() -> [Arc<KernelKey>; 3] {
+    let dense = |flat: Tensor| flat.view([128, 128])?.matmul(&flat.view([128, 128])?);
+    let sparse = |flat: Tensor| banded(&[4; 256], 1, 256, &flat)?.matmul(&flat.view([256, 64])?);
+    let last = |log: Result<Log>| log.unwrap().kernels.pop().unwrap();
+    let [single, half] = [DType::F32, DType::F16].map(|dtype| last(planned(ROOMY, dtype, 1 << 14, dense)));
+    [single, half, last(planned(ROOMY, DType::F32, 1 << 14, sparse))]
+}
+
+/// The working dtypes that a family of kernels sums in.
+pub(crate) fn sums_in(family: &str) -> &'static [DType] {
+    match family {
+        "map" | "transpose" | "indexed" | "search" | "histogram" | "radix_count" | "radix_scatter" => &[],
+        "rows" => &[DType::F32, DType::F64],
+        _ => &[DType::I32, DType::I64, DType::F32, DType::F64],
+    }
+}
+
 #[test]
 fn the_workload_takes_every_kernel_in_every_dtype_that_it_sums_in() {
     let reached: HashSet<_> = all_kernels(true).iter().map(|kernel| (kernel.family(), kernel.number())).collect();
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
     for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
-        let dtypes = [DType::I32, DType::I64, DType::F32, DType::F64];
-        let sums = dtypes.into_iter().all(|dtype| reached.contains(&(&family, Some(dtype))));
-        assert!(sums || reached.contains(&(&family, None)), "{family}");
+        let wanted = sums_in(&family).iter().copied().map(Some).chain(sums_in(&family).is_empty().then_some(None));
+        wanted.for_each(|dtype| assert!(reached.contains(&(&family, dtype)), "{family} in {dtype:?}"));
     }
 }
 
@@ -300,10 +364,10 @@ fn a_whole_sparse_batch_is_one_launch_sequence_with_no_copy() {
         repeated(ROOMY, lengths, |flat| flat.view([1, 70_000, 8])?.narrow(2, 0, columns)).unwrap()
     };
     assert_eq!(kernels(&[256; 50], 1), [(SparseStream, 1)]);
-    assert_eq!(kernels(&[257; 50], 6), [(SparseColumns { staged: true }, 2), (SparseMerge, 1)]);
-    assert_eq!(kernels(&[65_537, 0], 5), [(SparseColumns { staged: true }, 1), (SparseMerge, 1), (SparseMerge, 1)]);
+    assert_eq!(kernels(&[257; 50], 6), [(SparseColumns, 2), (SparseMerge, 1)]);
+    assert_eq!(kernels(&[65_537, 0], 5), [(SparseColumns, 1), (SparseMerge, 1), (SparseMerge, 1)]);
     let broadcast = repeated(ROOMY, &[9], |flat| flat.view([700, 100, 8])).unwrap();
-    assert_eq!(broadcast, [(SparseColumns { staged: true }, 2)], "one matrix for 700 batches");
+    assert_eq!(broadcast, [(SparseColumns, 2)], "one matrix for 700 batches");
 }
 
 const NARROW: Limits = Limits { window_bytes: 1 << 16, ..ROOMY };
@@ -341,4 +405,20 @@ fn a_sum_is_gathered_only_if_it_cannot_be_split() {
 
     let forbidden = copies::forbid(|| planned(NARROW, DType::F32, 120_000, |flat| flat.view([3, -1])?.sum(0, false)));
     assert_eq!(forbidden.err().unwrap().kind(), ErrorKind::Copy);
+}
+
+#[test]
+fn a_formula_over_rows_takes_the_most_numbers_and_a_temporary_that_spans_several_windows() -> Result<()> {
+    for numbers in [32, 40] {
+        let variance = |device: &Device| {
+            let x = Tensor::arange(1 << 16, DType::F64, device)?.view([2048, 32])?;
+            let y = x.to_dtype(DType::U8)?.view([32, 2048])?.t()?;
+            let shifted = (0..numbers).fold(y.expr().to_dtype(DType::F64), |y, at| y + (f64::from(at) + 0.5));
+            (x.expr() + shifted).var(1, 1, false)?.digest()
+        };
+        let (device, log) = watch(backends::open(Backend::Cpu, 0)?, Limits { window_bytes: 140_032, ..ROOMY });
+        assert_eq!(variance(&device)?, variance(&Device::new(Backend::Cpu)?)?);
+        assert!(families(&log.lock()).contains(&"rows"));
+    }
+    Ok(())
 }

@@ -39,7 +39,10 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
         _ = view(&[2, 70, 3], &[4000, 3, 1], 200)?.matmul(&view(&[3, 66], &[1, 3], 0)?)?;
         _ = view(&[17, 4100], &[3, 1], 0)?.matmul(&view(&[4100, 16], &[1, 5], 9000)?)?;
         _ = view(&[2, 4100], &[4100, 1], 0)?.matmul(&view(&[4100], &[1], 250)?)?;
-        _ = flat.narrow(0, 0, 20_000)?.cumsum(0)?;
+        _ = view(&[4100], &[1], 0)?.matmul(&view(&[4100], &[1], 250)?)?;
+        [9, 20_000].into_iter().try_for_each(|len| flat.narrow(0, 0, len)?.cumsum(0).map(drop))?;
+        _ = banded(&[3, 1], 1, 9, &flat)?
+            .sampled_matmul(&view(&[2, 40], &[40, 1], 0)?, &view(&[40, 9], &[1, 40], 0)?)?;
         let lengths: Vec<_> = (0..600).map(|row| if row % 200 == 77 { 300 + row } else { row % 4 }).collect();
         for sparse in [banded(&lengths, 3, 800, &flat)?, banded(&[40, 0, 17, 256, 1, 0], 3, 800, &flat)?] {
             for (columns, offset) in [(1, 333), (3, 0), (8, 400), (8, 401)] {
@@ -52,8 +55,11 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
         [1, 8].into_iter().try_for_each(|columns| sparse.matmul(&view(&[800, columns], &[8, 1], 0)?).map(drop))?;
     }
     if dtype.size() > 2 && dtype.is_float() {
-        _ = view(&[33], &[3], 0)?.sort(0, false)?;
-        for side in [3, 16] {
+        [33, 512].into_iter().try_for_each(|len| view(&[len], &[3], 0)?.sort(0, false).map(drop))?;
+        _ = view(&[3, 40], &[40, 1], 0)?.softmax(1)?;
+        _ = view(&[1, 70], &[70, 1], 0)?
+            .matmul_with(&view(&[70, 33], &[33, 1], 0)?, MatmulOptions::new().fused(true))?;
+        for side in [3, 16, 128] {
             let fused = MatmulOptions::new().fused(true);
             _ = view(&[side, 5], &[7, 1], 0)?.matmul_with(&view(&[5, side], &[1, 9], 500)?, fused)?;
         }
@@ -62,6 +68,8 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
     }
     if dtype == DType::F32 {
         _ = view(&[30, 2, 20], &[100, 1, 2], 0)?.var([0, 2], 1, false)?;
+        _ = view(&[2, 4000], &[4000, 1], 0)?.var(1, 1, false)?;
+        _ = view(&[128, 5], &[7, 1], 0)?.matmul(&view(&[5, 128], &[1, 9], 500)?)?;
         _ = flat.argmax(0, false)?;
         _ = Tensor::rand(40_000, dtype, &mut Generator::new(1), device)?;
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Outcome;
 
-crate::tests![every_workload_checks_out_and_a_simulator_is_not_timed];
+crate::tests![every_workload_checks_out_and_a_simulator_is_not_timed, only_a_simulator_counts, tiles_change_no_bit];
 
 pub const ON_THE_CPU: &[crate::Test] = &[
     ("api::bench::writes_its_files", writes_its_files),
@@ -37,6 +37,50 @@ fn every_workload_checks_out_and_a_simulator_is_not_timed(device: &Device) -> Ou
     match device.info().is_simulated {
         true => assert!(status == 2 && table.contains("is a simulator") && !table.contains("GB/s"), "{table}"),
         false => assert!(status == 0 && table.contains("\ncopy/packed ") && table.contains("Of copy"), "{table}"),
+    }
+    Ok(())
+}
+
+fn only_a_simulator_counts(device: &Device) -> Outcome {
+    let counts = |flags: &str| bench(Path::new("."), &format!("--counts --device {} {flags}", device.backend()));
+    let (status, table) = counts("--small --filter copy/packed,index-add,sort,softmax/2048,cumsum,matmul/vector");
+    if !device.info().is_simulated {
+        assert!(status == 2 && table.contains("only the CUDA simulator counts"), "{table}");
+        return Ok(());
+    }
+    assert!(status == 0 && table.contains("ESTIMATE"), "{table}");
+    let row = |table: &str, name: &str| -> Vec<f64> {
+        let line = table.lines().find(|line| line.split_whitespace().next() == Some(name)).unwrap();
+        line.split_whitespace().skip(1).map(|cell| cell.trim_end_matches('%').parse().unwrap()).collect()
+    };
+    // One launch of one kernel with no wait, which moves 96² numbers twice in sectors of 8.
+    let &[1.0, 1.0, 0.0, _, _, 2304.0, 1.0, ..] = &row(&table, "copy/packed")[..] else { panic!("{table}") };
+    assert!(row(&table, "index-add")[2] > 0.0 && row(&table, "index-add/prepared")[2] == 0.0, "{table}");
+    for kernel in ["radix_count", "radix_scatter", "rows", "scan_tiled", "matmul_thin"] {
+        assert!(row(&table, kernel)[6] <= if kernel == "radix_scatter" { 2.0 } else { 1.25 }, "{kernel}: {table}");
+    }
+    for (name, kernel) in [("product/power-law/1", "sparse_stream"), ("product/power-law/64", "sparse_columns")] {
+        let table = counts(&format!("--only {name}")).1;
+        assert!(row(&table, kernel)[4] >= 70.0, "too few threads work: {table}");
+    }
+    Ok(())
+}
+
+fn tiles_change_no_bit(device: &Device) -> Outcome {
+    let conform = |tiles| {
+        let (mut command, backend) = (Command::new(env!("CARGO_BIN_EXE_lockstride")), device.backend().to_string());
+        let cases =
+            "dense/f32/129x9x130/Ordinary/fused-false,dense/f32/1x1100,sparse/f32/1x75,sparse/f32/3x15,clone/f32";
+        command.args(["conform", "--device", &backend, "--filter", cases]).env("LOCKSTRIDE_TILES", tiles).output()
+    };
+    for tiles in ["patch=4,thin=32,sparse=1,stream=1,run=1", "thin=256,sparse=20,stream=7,run=2"] {
+        let done = conform(tiles)?;
+        assert!(done.status.success(), "{done:?}");
+    }
+    for (tiles, cause) in [("patch=9", "from 4 to 8"), ("size=4", "\"size\"")] {
+        let done = conform(tiles)?;
+        let is_refused = !done.status.success() && format!("{done:?}").contains(&cause.escape_debug().to_string());
+        assert_eq!(is_refused, device.backend() != lockstride::Backend::Cpu, "{done:?}");
     }
     Ok(())
 }

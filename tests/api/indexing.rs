@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use lockstride::{Backend, DType, Device, ErrorKind as Kind, Tensor, bf16, f16};
+use lockstride::{Backend, DType, Device, ErrorKind as Kind, PreparedIndex, Tensor, bf16, f16};
 
 use crate::{
     Outcome,
@@ -17,6 +17,7 @@ crate::tests![
     nonzero_is_row_major,
     selections_follow_their_indices,
     index_add_follows_the_written_order,
+    prepared_indices_add_the_same_bits,
     joins_and_repeats,
     scalars_and_empty_tensors,
     refusals,
@@ -145,6 +146,33 @@ fn index_add_follows_the_written_order(device: &Device) -> Outcome {
     let x = vector(&[2, 0, 0], device)?;
     x.index_add_(0, &x, &x.slice(0, None, None, -1)?)?;
     assert_eq!(x.to_vec::<i32>()?, [4, 0, 0], "the index and the source are read first");
+    Ok(())
+}
+
+fn prepared_indices_add_the_same_bits(device: &Device) -> Outcome {
+    // Fewer places than indices, with a run of several rounds; more places; and no index.
+    for (size, count) in [(3, 900), (50, 9), (4, 0)] {
+        let mut random = Random(size as u64);
+        let index = vector(&Vec::from_iter((0..count).map(|_| random.below(size - 1) as i64)), device)?;
+        let source = Tensor::from_slice(&random_values::<f32>(2 * count, 1), [count, 2], device)?.t()?;
+        let [plain, prepared] = [(); 2].map(|()| Tensor::full([2, size], -0f32, device));
+        let (plain, prepared, sorted) = (plain?, prepared?, PreparedIndex::new(&index, size)?);
+        (0..2).try_for_each(|_| plain.index_add_(1, &index, &source))?;
+        index.fill_(-1)?;
+        prepared.index_add_prepared_(-1, &sorted, &source)?;
+        _ = device.capture(|| prepared.index_add_prepared_(1, &sorted, &source))?;
+        assert_same_bits(&prepared.to_vec::<f32>()?, &plain.to_vec()?, "f32");
+    }
+
+    let (index, x) = (vector(&[0, 2], device)?, Tensor::zeros(2, DType::F32, device)?);
+    refused(PreparedIndex::new(&index, 2), Kind::Index, "PreparedIndex::new", "index 2, at [1]");
+    refused(PreparedIndex::new(&x, 2), Kind::DType, "PreparedIndex::new", "f32");
+    refused(
+        x.index_add_prepared_(0, &PreparedIndex::new(&index, 3)?, &x),
+        Kind::Shape,
+        "index_add_prepared_",
+        "size 3",
+    );
     Ok(())
 }
 

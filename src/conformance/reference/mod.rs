@@ -2,6 +2,7 @@
 //!
 //! It uses neither the planner nor any backend's code, and has its own copies of the constants in `docs/numerics.md`.
 
+mod fused_ops;
 mod scalar;
 
 use std::ops::Range;
@@ -20,11 +21,11 @@ use crate::{
     },
     ir::{
         Buffer, DigitHistogram, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search,
-        Softmax, SparseProduct, View,
+        Softmax, SparseProduct, Sums, View,
     },
 };
 
-pub(super) struct Reference;
+pub(crate) struct Reference;
 
 impl Driver for Reference {
     fn properties(&self) -> Properties {
@@ -67,6 +68,9 @@ impl HostExecutor for Reference {
             Op::Reduce(op) => reduce(op),
             Op::Scan(op) => scan(op),
             Op::Softmax(op) => softmax(op),
+            Op::Rows(fold) => fused_ops::rows(fold),
+            Op::RadixPass(op) => fused_ops::radix_pass(op),
+            Op::Sampled(op) => fused_ops::sampled(op),
             Op::Matmul(op) => matmul(op),
             Op::Indexed(op) => indexed(op),
             Op::Search(op) => search(op),
@@ -156,27 +160,34 @@ fn reduce(op: &Reduce<'_>) {
 fn scan(op: &Scan<'_>) {
     let (Fold { dst, terms, dims, finish }, (outputs, count)) = (&op.fold, counts(&op.fold));
     let dtype = terms.function.program.result();
-    for output in 0..outputs {
-        for block in 0..count.div_ceil(32) {
-            let carry = if count > 32 { load(op.carries, dtype, block * outputs + output) } else { 0 };
+    let add = |a, b| apply(Primitive::Add, dtype, a, b);
+    for (output, span) in (0..outputs).flat_map(|output| (0..count.div_ceil(op.span)).map(move |span| (output, span))) {
+        let carry = if op.carries.bytes() > 0 { load(op.carries, dtype, span * outputs + output) } else { 0 };
+        let mut earlier_blocks = 0;
+        for first in (span * op.span..count).take(op.span).step_by(32) {
             let mut running = 0;
-            for term in (block * 32..count).take(32) {
+            for term in (first..count).take(32) {
                 let (index, before) = (index_of(terms.shape, dims, output, term), running);
-                running = apply(Primitive::Add, dtype, running, value(terms, &index));
-                let sum = apply(Primitive::Add, dtype, carry, if op.exclusive { before } else { running });
-                store(dst.buffer(), dst.dtype(), position(dst.layout(), &index), evaluate(finish, &[sum]));
+                running = add(running, value(terms, &index));
+                let sum = add(add(carry, earlier_blocks), if op.gives == Sums::Exclusive { before } else { running });
+                let place =
+                    if op.gives == Sums::Totals { span * outputs + output } else { position(dst.layout(), &index) };
+                store(dst.buffer(), dst.dtype(), place, evaluate(finish, &[sum]));
             }
+            earlier_blocks = add(earlier_blocks, running);
         }
     }
 }
 
-fn softmax(&Softmax { dst, terms, row_len, as_logarithm }: &Softmax<'_>) {
-    fn sum(dtype: DType, terms: &[u64]) -> u64 {
-        if terms.len() > 1024 {
-            return sum(dtype, &terms.chunks(1024).map(|chunk| sum(dtype, chunk)).collect::<Vec<_>>());
-        }
-        left_to_right(dtype, (0..32).map(|lane| left_to_right(dtype, terms.iter().copied().skip(lane).step_by(32))))
+/// A sum in the order of a reduction.
+fn sum(dtype: DType, terms: &[u64]) -> u64 {
+    if terms.len() > 1024 {
+        return sum(dtype, &terms.chunks(1024).map(|chunk| sum(dtype, chunk)).collect::<Vec<_>>());
     }
+    left_to_right(dtype, (0..32).map(|lane| left_to_right(dtype, terms.iter().copied().skip(lane).step_by(32))))
+}
+
+fn softmax(&Softmax { dst, terms, row_len, as_logarithm }: &Softmax<'_>) {
     let dtype = terms.function.program.result();
     for first in (0..dst.layout().numel()).step_by(row_len) {
         let row: Vec<_> =
@@ -285,6 +296,7 @@ fn sparse_product(op: &SparseProduct<'_>) {
             index[op.dim] = op.entries.map_or(entry, |entries| word(entries.columns, entry));
             let factor = evaluate(op.widen, &[element(op.dense, &index)]);
             op.entries
+                .filter(|entries| entries.values.bytes() > 0)
                 .map_or(factor, |entries| apply(Primitive::Mul, dtype, load(entries.values, dtype, entry), factor))
         };
         let total = sum(dtype, &entries[output / op.columns()].iter().map(term).collect::<Vec<_>>());

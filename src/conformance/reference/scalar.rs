@@ -15,7 +15,7 @@ pub(super) fn evaluate(function: &Function, inputs: &[u64]) -> u64 {
     run(&function.program, &function.scalars, inputs)
 }
 
-fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 {
+pub(super) fn run(Program { nodes, .. }: &Program, scalars: &[u64], inputs: &[u64]) -> u64 {
     let mut values = smallvec::SmallVec::<[u64; 32]>::new();
     for (node, dtype) in nodes {
         let value = match node {

@@ -206,9 +206,10 @@ pub(super) fn write(sweep: &mut Sweep) {
         ("interleaved", [0, 2], [1, 2]),
         ("shifted", [1, 1], [0, 1]),
         ("apart", [0, 1], [333, 1]),
+        ("far-apart", [0, 1], [768, 1]),
     ] {
         sweep.case(name, |draft| {
-            let base = draft.sample(&[666], Placement::default(), Values::Mixed);
+            let base = draft.sample(&[333 + from[0].max(333)], Placement::default(), Values::Mixed);
             let [x, y] = [to, from].map(|[offset, stride]| {
                 draft.on("as_strided", &base, json!({"shape": [333], "strides": [stride], "offset": offset}))
             });

@@ -11,6 +11,7 @@ mod products;
 mod reductions;
 mod sparse;
 mod views;
+mod workgroups;
 
 use std::{fmt::Display, path::PathBuf};
 
@@ -194,6 +195,11 @@ const RECORDS: &[Record] = &[
     ("sparse", "matmul", products::sparse, SPARSE_FACTORS, &[]),
     ("sparse", "matmul_", products::mixed, SPARSE_FACTORS, &[F16, F32]),
     ("sparse", "sampled_matmul", products::sampled, SPARSE_FACTORS, &[F32]),
+    ("workgroups", "dense", workgroups::dense_products, &[I32, I64, F16, F32, F64], ALL),
+    ("workgroups", "sparse", workgroups::sparse_products, WORKING, ALL),
+    ("workgroups", "scans", workgroups::scans, WORKING, ALL),
+    ("workgroups", "rows", workgroups::rows, &[F16, F32, F64], ALL),
+    ("workgroups", "sorts", workgroups::sorts, &[F16, F32, F64], ALL),
     ("invariance", "layouts", invariance::layouts, &[F32, F64], &[F32]),
     ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
     ("faults", "faults", faults::known, &[F32], &[F32]),
@@ -243,7 +249,7 @@ fn is_deep_only(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> boo
 }
 
 fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
-    let is_op = !matches!(suite, "invariance" | "faults" | "corrections") && op != "lazy";
+    let is_op = !matches!(suite, "workgroups" | "invariance" | "faults" | "corrections") && op != "lazy";
     let mut cases = Vec::new();
     for &dtype in
         ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !is_deep_only(record, *dtype)))

@@ -18,7 +18,7 @@ use crate::{
     ir::{Builder, Func, Node, Primitive, Program},
     plan::gpu::{KernelKey, Limits, Pattern},
     testing::{
-        plans::{ROOMY, watched},
+        plans::{ROOMY, sums_in, watched},
         seam,
     },
 };
@@ -60,6 +60,12 @@ fn variants(kernel: &KernelKey) -> Vec<String> {
         found.push(format!("{family} by {combine:?}"));
         found.extend((kernel.width > 1).then(|| format!("{} packed, across: {}", found[1], kernel.across)));
     }
+    match kernel.pattern {
+        Pattern::Matmul { patch, is_fused, .. } => found.push(format!("{family} of {patch} rows, fused: {is_fused}")),
+        Pattern::RadixScatter { has_subgroups } => found.push(format!("{family} with subgroups: {has_subgroups}")),
+        Pattern::Rows { each, is_elementwise } => found.push(format!("rows of {each}, elementwise: {is_elementwise}")),
+        _ => {}
+    }
     if family == "transpose" {
         let tile = kernel.constants().into_iter().find(|&(name, _)| name == "TILE").unwrap().1;
         found
@@ -93,10 +99,8 @@ fn required() -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
         for dtype in ["i32", "i64", "f32", "f64"] {
-            all.extend(
-                (!matches!(&family[..], "map" | "transpose" | "indexed" | "search" | "histogram"))
-                    .then(|| format!("{family} in {dtype}")),
-            );
+            let sums = sums_in(&family).iter().any(|own| own.name() == dtype);
+            all.extend(sums.then(|| format!("{family} in {dtype}")));
             all.extend((family == "sparse_columns").then(|| format!("{family} in {dtype} packed")));
             let packed = [false, true].map(|across| format!("{family} in {dtype} packed, across: {across}"));
             all.extend(packed.into_iter().filter(|_| family.starts_with("reduce")));
@@ -125,6 +129,13 @@ fn required() -> BTreeSet<String> {
     );
     all.extend(["i32 to i32", "i64 to i64"].map(|dtypes| format!("ShiftRight {dtypes}")));
     all.extend([0, 1].map(|window| format!("map loads from the destination's window {window}")));
+    for choice in [false, true] {
+        let patches = [("direct", 4), ("tiled", 4), ("tiled", 8), ("thin", 1), ("thin", 8)];
+        all.extend(patches.map(|(method, patch)| format!("matmul_{method} of {patch} rows, fused: {choice}")));
+        all.extend([8, 16].map(|each| format!("rows of {each}, elementwise: {choice}")));
+        all.insert(format!("radix_scatter with subgroups: {choice}"));
+    }
+    all.extend([4, 8].map(|size| format!("radix_scatter loads {size} alone")));
 
     // Whatever any function of any dtype is lowered to.
     use Func::*;

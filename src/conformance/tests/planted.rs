@@ -79,7 +79,7 @@ mod wgpu {
         a_pack_whose_lanes_are_reversed: Source("totals[at % RESULTS], own[at]);", "totals[at % RESULTS], own[WIDTH - 1u - at]);"), "sum/f32", "ulp apart";
         a_flushed_subnormal: Source("return v3;", "return select(v3, v3 & SIGN, (v3 & INFINITY_F32) == 0u);"), "mul/f32", "not 0x";
         a_dropped_last_term: DROPPED, "sum/i64", "apart";
-        an_unwritten_empty_row: Source("    store_sums(share.at, share.slot, sums);", "if start_of(share.piece) < end { store_sums(share.at, share.slot, sums); }"), "bmm/f32/3x5x9", "0xfff5fff5";
+        an_unwritten_empty_row: Source("    store_sums(at, destination.slot, sums);", "if start_of(piece) < end { store_sums(at, destination.slot, sums); }"), "bmm/f32/3x5x9", "0xfff5fff5";
         a_byte_store_that_hits_its_neighbours: Source("atomicXor(&out[own / per_word], placed_word(old ^ results[lane],", "atomicStore(&out[own / per_word], placed_word(results[lane],"), "faults/f32/bytes", "element [";
         a_tile_that_is_not_transposed: Source("array(tile_in0[position(at, EXTRA, 0u)])", "array(tile_in0[at.high.w % 33u * 33u + at.high.w / 33u])"), "contiguous/f32", "element [";
         a_list_that_ignores_its_window: Source("targets[piece - argument(PIECE_BASE)]", "targets[piece - argument(FIRST)]"), "bmm/f64/many", "with small limits";
@@ -129,7 +129,9 @@ mod cuda {
         a_write_before_the_start: Source("store_totals(params, chunk, totals);", "store_totals(params, chunk, totals); if (item == 0) ((u32*)params.windows[0])[-1] = 0;"), "sum/f32", "at byte -4";
         a_changed_input: Source("store_totals(params, chunk, totals);", "store_totals(params, chunk, totals); if (item == 0) ((u32*)params.windows[1])[params.start.places[1] + 30] = 0;"), "sum/f32/3x2x5/transposed", "position 31 of its storage";
         an_unstable_sort: Source("Cursor at = advance(chunk.at, params.loops[INNER].strides[0], number);\n        u32 rank", "Cursor at = advance(chunk.at, params.loops[INNER].strides[0], chunk.first + chunk.end - 1 - number);\n        u32 rank"), "argsort/u8/33x3", "element [";
-        a_stage_that_is_taken_to_hold_everything: Source("if (done + slice >= longest) break;", "break;"), "bmm/f32/2x8x1025", "element [";
-        a_batch_that_is_not_looked_up: Source("Cursor own = one_origin ?", "Cursor own = true ?"), "bmm/f32/3x5x9", "element [1,";
+        a_row_that_loses_the_blocks_of_later_threads: Source("sums = add(sums, slot(next / BLOCK));", ";"), "sparse/f32", "element [";
+        a_batch_that_is_not_looked_up: Source("params.flags & SHARED ||", "true ||"), "bmm/f32/3x5x9", "element [1,";
+        a_thin_product_that_adds_its_blocks_backwards: Source("wide[row][owner]);", "wide[row][GROUP - columns - owner + 2 * thread]);"), "dense/f32/1x", "ulp apart";
+        a_tile_of_keys_that_is_ranked_unstably: Source("& (bit - 1));", "& ~(2 * bit - 1));"), "sorts/f32", "element [";
     }
 }

@@ -7,7 +7,7 @@ use super::{Code, GROUP, Planner, Window, parts::MAX_PER_LAUNCH};
 use crate::{
     base::error::Result,
     ir::{
-        View,
+        Buffer, View,
         custom::{CUT_SHORT, Custom, Definition, FAULT_SLOTS, Parameter},
     },
 };
@@ -26,6 +26,8 @@ pub(crate) struct Variant {
     pub definition: Arc<Definition>,
     /// For each tensor, whether its buffer is also an output's.
     pub written: Vec<bool>,
+    /// For each tensor, the first whose window is its own too. Only that one is bound on wgpu.
+    pub leaders: Vec<usize>,
     pub has_faults: bool,
 }
 
@@ -71,23 +73,28 @@ impl<'a> Planner<'a, '_> {
     pub(super) fn custom(&mut self, op: &Custom<'a>) -> Result<()> {
         let tensors = || op.definition.tensors().zip(op.tensors);
         let is_written =
-            |view: &View<'_>| tensors().any(|(other, output)| other.is_output() && output.shares_buffer(view.buffer()));
+            |buffer: &Buffer| tensors().any(|(other, output)| other.is_output() && output.shares_buffer(buffer));
+        let window = |(Parameter { name, .. }, view): (&Parameter, &View<'a>)| {
+            self.window(&format!("`{name}`"), view.buffer(), self.cover(view.layout().span(), view.dtype().size()))
+        };
+        let mut windows = tensors().map(window).collect::<Result<Vec<_>>>()?;
         let variant = Variant {
             definition: Arc::clone(op.definition),
-            written: op.tensors.iter().map(is_written).collect(),
+            written: op.tensors.iter().map(|view| is_written(view.buffer())).collect(),
+            leaders: self
+                .merge(&mut windows, is_written)
+                .map_or_else(|| (0..op.tensors.len()).collect(), |leaders| leaders.to_vec()),
             has_faults: op.faults.bytes() > 0,
         };
 
         let numbers = Vec::from_iter(0..op.scalars.len());
-        let (mut windows, mut params) = (Vec::new(), vec![0; BOX + 2 * numbers.len()]);
-        for (Parameter { name, .. }, view) in tensors() {
-            let (layout, size) = (view.layout(), view.dtype().size());
-            let (span, bytes) = (layout.span(), self.cover(layout.span(), size));
+        let mut params = vec![0; BOX + 2 * numbers.len()];
+        for (view, Window { bytes, .. }) in op.tensors.iter().zip(&windows) {
+            let (layout, size, span) = (view.layout(), view.dtype().size(), view.layout().span());
             let place =
                 if span.is_empty() { [0; 2] } else { [layout.offset(), span.start].map(|at| at - bytes.start / size) };
             params.extend(place.iter().chain(&[span.len()]).chain(layout.shape()).map(|&field| field as i64));
             params.extend(layout.strides().iter().map(|&stride| stride as i64));
-            windows.push(self.window(&format!("`{name}`"), view.buffer(), bytes)?);
         }
         windows.push(Window { buffer: op.faults, bytes: 0..op.faults.bytes() });
 

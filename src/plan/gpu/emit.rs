@@ -30,8 +30,10 @@ pub(crate) fn bits(size: usize) -> &'static str {
 pub(crate) fn functions(kernel: &KernelKey, dialect: &Dialect) -> String {
     let mut code = maths(kernel.finish.iter().chain([&kernel.term]).map(|program| &**program), dialect);
     code += &function("term", &kernel.term, Some(OWN_SCALARS), dialect);
-    if let Some(finish) = &kernel.finish {
-        code += &function("finish", finish, Some(OWN_SCALARS + kernel.term.scalars), dialect);
+    match (&kernel.finish, kernel.pattern) {
+        (Some(formula), Pattern::Rows { .. }) => code += &passes(formula, OWN_SCALARS + kernel.term.scalars, dialect),
+        (Some(finish), _) => code += &function("finish", finish, Some(OWN_SCALARS + kernel.term.scalars), dialect),
+        (None, _) => {}
     }
     if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = kernel.pattern {
         let dtype = kernel.term.result();
@@ -45,7 +47,7 @@ pub(crate) fn functions(kernel: &KernelKey, dialect: &Dialect) -> String {
             kernel.transposed().map(|at| format!("    stage_in{at}({}at);\n", dialect.context)).collect();
         code += &format!("{} {{\n{calls}}}\n", (dialect.head)("stage", &[("at".into(), "Cursor")], ""));
     }
-    if !matches!(kernel.pattern, Pattern::MatmulDirect { .. } | Pattern::MatmulTiled { .. }) {
+    if !matches!(kernel.pattern, Pattern::Matmul { .. }) {
         let Dialect { bind, context, .. } = dialect;
         let sources = 0..kernel.term.inputs.len();
         let loads: String =
@@ -61,6 +63,21 @@ pub(crate) fn functions(kernel: &KernelKey, dialect: &Dialect) -> String {
         );
     }
     code
+}
+
+/// Defines the formula of `rows`: `term_of_pass` and `finish`, which take an element and the totals so far.
+fn passes(formula: &Program, first_scalar: usize, dialect: &Dialect) -> String {
+    let (passes, element) = (formula.passes(), bits(formula.inputs[0].size()));
+    let totals: String = (0..passes.terms.len()).map(|at| format!(", totals[{at}]")).collect();
+    let call = |name: &str| format!("return {name}({}x{totals});", dialect.context);
+    let (mut code, mut choices) = (function("result", &passes.result, Some(first_scalar), dialect), String::new());
+    for (at, (term, _)) in passes.terms.iter().enumerate() {
+        code += &function(&format!("term{at}"), term, Some(first_scalar), dialect);
+        choices += &format!("    if (number == {at}u) {{ {} }}\n", call(&format!("term{at}")));
+    }
+    let parameters = [("x".into(), element), ("totals".into(), "Totals"), ("number".into(), "u32")];
+    code += &format!("{} {{\n{choices}    return x;\n}}\n", (dialect.head)("term_of_pass", &parameters, element));
+    code + &format!("{} {{ {} }}\n", (dialect.head)("finish", &parameters[..2], "Result"), call("result"))
 }
 
 /// Defines the exact helpers that a user's kernel names, over bits.

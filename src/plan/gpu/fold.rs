@@ -1,22 +1,30 @@
-//! Plans reductions and scans.
+//! Plans reductions, scans and formulas over rows.
 
 use super::{
     GROUP, KernelKey, MAX_UNROLLED_STEPS, Pattern, Planner, WIDE, is_packed,
-    params::{ACROSS, CARRIED, EXCLUSIVE},
+    kernel::CELL_BYTES,
+    params::{self, ACROSS, CARRIED, EXCLUSIVE, TOTALS},
     parts::{Access, Arrange, Operands, Work},
     staging::Stage,
 };
 use crate::{
-    base::{error::Result, layout::Layout, numerics::LANES},
-    ir::{Fold, Function, Reduce, Scan},
+    base::{
+        error::Result,
+        layout::Layout,
+        numerics::{LANES, SCAN_BLOCK},
+    },
+    ir::{Fold, Function, Reduce, Scan, Sums},
     plan::{DST, EXTRA, Nest, count},
 };
 
 /// The fewest terms in all for which a reduction uses vector loads. Fewer do not repay compiling a second kernel.
 const MIN_PACKED: usize = 1 << 12;
 
+/// The elements of a row that one thread holds, unless the row is too long for that.
+const ELEMENTS_PER_THREAD: usize = 8;
+
 fn operands<'a, 'b>(fold: &'b Fold<'a>) -> Operands<'a, 'b> {
-    let sources = fold.terms.sources.iter().map(|source| Access::of_source(source, fold.dst));
+    let sources = fold.terms.sources.iter().map(Access::of_source);
     Operands { finish: Some(fold.finish), ..Operands::of_map(Access::of(fold.dst), sources, fold.terms.function) }
 }
 
@@ -72,14 +80,39 @@ impl<'a> Planner<'a, '_> {
 
     pub(super) fn scan(&mut self, scan: &Scan<'a>) -> Result<()> {
         let carries = Some(Access::new(scan.carries, scan.fold.terms.function.program.result()));
-        let flags = if scan.exclusive { EXCLUSIVE } else { 0 } | if scan.carries.bytes() > 0 { CARRIED } else { 0 };
-        let arrange = |operands: &Operands<'_, '_>, nest| {
-            folding(operands.kernel(Pattern::Scan, 1, |_| false), nest, GROUP, flags)
+        let gives = match scan.gives {
+            Sums::Inclusive => 0,
+            Sums::Exclusive => EXCLUSIVE,
+            Sums::Totals => TOTALS,
+        };
+        let flags = gives | if scan.carries.bytes() > 0 { CARRIED } else { 0 };
+        let arrange = |operands: &Operands<'_, '_>, nest: Nest| {
+            if scan.span == SCAN_BLOCK {
+                return folding(operands.kernel(Pattern::Scan, 1, |_| false), nest, GROUP, flags);
+            }
+            // A workgroup takes more short rows, but few enough for each row's threads to fill a sector.
+            let cells = count(&nest.inner).next_power_of_two().clamp(2 * SCAN_BLOCK, scan.span);
+            let per_group = CELL_BYTES / operands.term.program.result().size() / cells;
+            folding(operands.kernel(Pattern::ScanTiled, 1, |_| false), nest, per_group, flags | params::shift(cells))
         };
         self.fold(&scan.fold, &Operands { carries, ..operands(&scan.fold) }, Nest::of_scan(scan), &arrange)
     }
 
-    /// Plans a reduction or a scan. If any source exceeds a binding, the terms are staged in scratch memory. So are a
+    pub(super) fn rows(&mut self, fold: &Fold<'a>) -> Result<()> {
+        let (len, is_elementwise) = (fold.terms.shape[fold.dims[0]], fold.is_elementwise());
+        let each = (len.next_power_of_two() / GROUP).max(ELEMENTS_PER_THREAD);
+        let threads = (len.next_power_of_two() / each).max(LANES);
+        self.fold(fold, &operands(fold), Nest::of_rows(fold, len, is_elementwise), &|operands, nest| Work {
+            kernel: operands.kernel(Pattern::Rows { each, is_elementwise }, 1, |_| false),
+            items: count(&nest.outer),
+            per_group: GROUP / threads,
+            terms: nest.terms(),
+            nest,
+            flags: params::shift(threads),
+        })
+    }
+
+    /// Plans a reduction, a scan or rows. If any source exceeds a binding, the terms are staged in scratch memory. So are a
     /// scan's results, if they exceed one.
     fn fold(&mut self, fold: &Fold<'a>, operands: &Operands<'a, '_>, nest: Nest, arrange: Arrange<'_>) -> Result<()> {
         let is_scan = operands.carries.is_some();

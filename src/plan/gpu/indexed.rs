@@ -32,7 +32,7 @@ impl<'a> Planner<'a, '_> {
 
     pub(super) fn histogram(&mut self, op: &DigitHistogram<'a>) -> Result<()> {
         assert_eq!(op.bins, BINS);
-        let (chunks, sources) = (op.chunks(), op.digits.sources.iter().map(|source| Access::of_source(source, op.dst)));
+        let (chunks, sources) = (op.chunks(), op.digits.sources.iter().map(Access::of_source));
         let beyond = (BINS - 1) * chunks;
         let dst = Access::of(op.dst).reaching(if op.ranks() { 0 } else { beyond });
         let operands = Operands {

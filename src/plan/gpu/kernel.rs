@@ -8,9 +8,9 @@ use super::params::{OWN_SCALARS, SPARSE_ARGUMENTS};
 use crate::{
     base::{
         dtype::DType,
-        numerics::{BLOCK, LANES, MATMUL_BLOCK},
+        numerics::{BLOCK, CHUNK, LANES, MATMUL_BLOCK},
     },
-    ir::{MAX_SOURCES, Primitive, Program},
+    ir::{MAX_SOURCES, Pieces, Primitive, Program, RadixPass},
 };
 
 /// Threads in a workgroup: the most that every WebGPU device has.
@@ -22,15 +22,30 @@ pub(crate) const BINS: usize = 16;
 /// The side of a transposed tile.
 const TILE: usize = 32;
 
-/// The side of the square of a dense product that one thread computes. `MATMUL_TILE` is the same for a workgroup.
-pub(super) const PATCH: usize = 4;
-pub(super) const MATMUL_TILE: usize = PATCH * GROUP.isqrt();
+/// The terms that a tiled product stages at a time.
+const TILED_DEPTH: usize = 8;
 
-/// How many products or entries a workgroup of a sparse product stages at a time.
-pub(super) const STAGE: usize = 1024;
+/// The bytes of terms that each thread of a thin product stages at a time: one sector of global memory.
+pub(super) const THIN_DEPTH_BYTES: usize = 32;
+
+/// The shared memory for the narrow factor of a thin product.
+pub(super) const NARROW_BYTES: usize = 4 << 10;
+
+/// The shared memory for the terms of a tiled scan, or the lanes of a sampled product.
+pub(super) const CELL_BYTES: usize = 8 << 10;
+
+/// The longest row of the `rows` kernel, which must fit shared memory.
+pub(crate) const LONGEST_ROW_BYTES: usize = SHARED_BYTES;
+
+/// The shared memory that the balanced sparse kernels need, and how they divide it: for the products of `sparse_stream`,
+/// and for the entries and the block sums of `sparse_columns`.
+pub(super) const BALANCED_BYTES: usize = 32 << 10;
+const PRODUCT_BYTES: usize = 16 << 10;
+const ENTRY_BYTES: usize = 10 << 10;
+pub(super) const SLOT_BYTES: usize = 65 << 8;
 
 /// The shared memory that every WebGPU device has.
-const SHARED_BYTES: usize = 16 << 10;
+pub(crate) const SHARED_BYTES: usize = 16 << 10;
 
 /// The bytes that the banks of shared memory serve in one pass.
 const BANK_BYTES: usize = 128;
@@ -67,27 +82,48 @@ pub(crate) enum Pattern {
     ReduceSerial(Primitive),
     /// One thread per lane of a chunk.
     ReduceLanes(Primitive),
+    /// A prefix sum with one thread per block.
     Scan,
-    /// A dense product with one thread per patch, which reads its operands from global memory.
-    MatmulDirect {
-        is_fused: bool,
+    /// A prefix sum over blocks of blocks, in shared memory.
+    ScanTiled,
+    /// A formula over whole rows, of which a thread holds up to `each` elements.
+    Rows {
+        each: usize,
+        is_elementwise: bool,
     },
-    /// A dense product with one workgroup per tile, which stages its operands in shared memory.
-    MatmulTiled {
+    /// A dense product, of which a thread computes `patch` rows.
+    Matmul {
+        method: Method,
+        patch: usize,
         is_fused: bool,
     },
     Indexed,
     Search,
     Histogram,
-    /// Sparse product with threads spread over the dense columns. If `staged`, as on a GPU, the entries go through
-    /// shared memory.
-    SparseColumns {
-        staged: bool,
+    RadixCount,
+    RadixScatter {
+        has_subgroups: bool,
     },
-    /// Sparse product with threads spread over the entries, for few columns.
+    /// A sparse product with one thread per piece and pack of columns.
+    SparseSerial,
+    /// A sparse product whose workgroups and threads take equal shares of the entries: with threads spread over the dense
+    /// columns too, or for few columns over the entries alone.
+    SparseColumns,
     SparseStream,
+    Sampled,
     /// Sums consecutive rows, such as the partial sums of a long row.
     SparseMerge,
+}
+
+/// How a dense product shares its work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Method {
+    /// One thread per square patch, which reads its operands from global memory.
+    Direct,
+    /// One workgroup per tile of patches, which stages its operands in shared memory.
+    Tiled,
+    /// One thread per column and block of terms, for a product with few rows.
+    Thin,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,8 +134,8 @@ pub(crate) struct Operand {
     pub packed: bool,
     /// Whether the kernel writes to its buffer.
     pub written: bool,
-    /// Which of the launch's windows it lies in. A source that is the destination itself shares window 0,
-    /// since Metal forbids two writable bindings of the same elements.
+    /// Which of the launch's windows it lies in. Written operands that overlap share one, since Metal and browsers
+    /// forbid two writable bindings of the same bytes.
     pub window: usize,
 }
 
@@ -107,12 +143,20 @@ impl Pattern {
     /// How many extra windows and scalars the pattern takes, after those of its operands and programs.
     fn extras(self) -> (usize, usize) {
         match self {
-            Self::Scan => (1, 0),
+            Self::Scan | Self::ScanTiled => (1, 0),
             Self::Histogram => (1, 1),
+            Self::RadixScatter { .. } => (3, 0),
+            Self::Sampled => (2, 0),
             Self::SparseMerge => (3, SPARSE_ARGUMENTS),
-            Self::SparseColumns { .. } | Self::SparseStream => (5, SPARSE_ARGUMENTS),
+            Self::SparseSerial => (5, SPARSE_ARGUMENTS),
+            Self::SparseColumns | Self::SparseStream => (6, SPARSE_ARGUMENTS),
             _ => (0, 0),
         }
+    }
+
+    /// The most [guides](Pieces::guides) that one workgroup of a balanced sparse product spans, for numbers of `size` bytes.
+    pub(super) fn most_guides(self, size: usize) -> usize {
+        (if self == Self::SparseStream { PRODUCT_BYTES / size } else { ENTRY_BYTES / (4 + size) }) / Pieces::GUIDE_STEP
     }
 }
 
@@ -125,12 +169,19 @@ impl KernelKey {
             Pattern::ReduceSerial(_) => "reduce_serial",
             Pattern::ReduceLanes(_) => "reduce_lanes",
             Pattern::Scan => "scan",
-            Pattern::MatmulDirect { .. } => "matmul_direct",
-            Pattern::MatmulTiled { .. } => "matmul_tiled",
+            Pattern::ScanTiled => "scan_tiled",
+            Pattern::Rows { .. } => "rows",
+            Pattern::Matmul { method: Method::Direct, .. } => "matmul_direct",
+            Pattern::Matmul { method: Method::Tiled, .. } => "matmul_tiled",
+            Pattern::Matmul { method: Method::Thin, .. } => "matmul_thin",
+            Pattern::RadixCount => "radix_count",
+            Pattern::RadixScatter { .. } => "radix_scatter",
+            Pattern::SparseSerial => "sparse_serial",
+            Pattern::Sampled => "sampled",
             Pattern::Indexed => "indexed",
             Pattern::Search => "search",
             Pattern::Histogram => "histogram",
-            Pattern::SparseColumns { .. } => "sparse_columns",
+            Pattern::SparseColumns => "sparse_columns",
             Pattern::SparseStream => "sparse_stream",
             Pattern::SparseMerge => "sparse_merge",
         }
@@ -143,7 +194,7 @@ impl KernelKey {
 
     /// Whether it is a dense product whose terms are fused multiply-adds.
     pub(crate) fn is_fused(&self) -> bool {
-        matches!(self.pattern, Pattern::MatmulDirect { is_fused: true } | Pattern::MatmulTiled { is_fused: true })
+        matches!(self.pattern, Pattern::Matmul { is_fused: true, .. })
     }
 
     /// The indices of the sources that it reads through transposed tiles.
@@ -178,10 +229,12 @@ impl KernelKey {
             ("WIDTH", self.width),
             ("RESULTS", if is_reduction && !self.across { 1 } else { self.width }),
             ("PACKED_LOOPS", usize::from(!self.across)),
+            ("LISTS", operands),
             ("WINDOWS", operands + windows),
             ("SCALARS", programs + arguments),
             ("ARGUMENTS", programs),
         ];
+        let size = self.term.result().size();
         match self.pattern {
             Pattern::Map { run } => constants.push(("RUN", run)),
             Pattern::Transpose { .. } => constants.push(("TILE", self.tile())),
@@ -189,16 +242,49 @@ impl KernelKey {
             Pattern::ReduceLanes(_) => {
                 constants.extend([("LANES", LANES), ("BANKS", BANK_BYTES / self.term.result().size())])
             }
-            Pattern::MatmulDirect { .. } | Pattern::MatmulTiled { .. } => {
-                // Two staged tiles must fit shared memory.
-                let depth = 64 / self.term.result().size();
-                constants.extend([("BLOCK", MATMUL_BLOCK), ("PATCH", PATCH), ("TILE", MATMUL_TILE), ("DEPTH", depth)]);
-                constants.push(("FUSED", self.is_fused().into()));
+            Pattern::ScanTiled | Pattern::Sampled => {
+                constants.extend([("LANES", LANES), ("CHUNK", CHUNK), ("CELLS", CELL_BYTES / size)])
+            }
+            Pattern::Rows { each, is_elementwise } => {
+                let passes = self.finish.as_ref().expect("it has a formula").passes();
+                let maxima = passes.terms.iter().rev().fold(0, |bits, &(_, is_max)| bits << 1 | usize::from(is_max));
+                constants.extend([
+                    ("LANES", LANES),
+                    ("CHUNK", CHUNK),
+                    ("EACH", each),
+                    ("ELEMENTWISE", is_elementwise.into()),
+                ]);
+                constants.extend([
+                    ("PASSES", passes.terms.len()),
+                    ("MAXIMA", maxima),
+                    ("KEEPS", passes.keeps_last_term.into()),
+                ]);
+            }
+            Pattern::Matmul { method, patch, is_fused } => {
+                let depth = if method == Method::Thin { THIN_DEPTH_BYTES / size } else { TILED_DEPTH };
+                constants.extend([
+                    ("BLOCK", MATMUL_BLOCK),
+                    ("PATCH", patch),
+                    ("TILE", patch * GROUP.isqrt()),
+                    ("DEPTH", depth),
+                ]);
+                constants.extend([("NARROW", NARROW_BYTES / size), ("FUSED", is_fused.into())]);
             }
             Pattern::Indexed | Pattern::Search => {}
             Pattern::Histogram => constants.push(("BINS", BINS)),
-            Pattern::SparseColumns { .. } | Pattern::SparseStream | Pattern::SparseMerge => {
-                constants.extend([("BLOCK", BLOCK), ("STAGE", STAGE)])
+            Pattern::RadixCount | Pattern::RadixScatter { .. } => {
+                constants.extend([("BINS", RadixPass::BINS), ("EACH", RadixPass::TILE / GROUP)])
+            }
+            Pattern::SparseSerial | Pattern::SparseMerge => constants.push(("BLOCK", BLOCK)),
+            Pattern::SparseColumns | Pattern::SparseStream => {
+                // A workgroup's last piece may go past its share.
+                let weight = self.pattern.most_guides(size) * Pieces::GUIDE_STEP;
+                constants.extend([
+                    ("BLOCK", BLOCK),
+                    ("WEIGHT", Pieces::PIECE_WEIGHT),
+                    ("MOST_PIECES", weight / Pieces::PIECE_WEIGHT),
+                ]);
+                constants.extend([("MOST_ENTRIES", weight + BLOCK * BLOCK), ("SLOTS", SLOT_BYTES / size)]);
             }
         }
         constants

@@ -4,7 +4,7 @@
 //! The unit is the *step*: one operation of one thread, such as an addition. The weights are rough, and the capacities
 //! leave a margin of about ten.
 
-use super::{KernelKey, Pattern};
+use super::{KernelKey, Method, Pattern};
 use crate::{
     base::dtype::DType,
     ir::{Node, Primitive},
@@ -60,7 +60,12 @@ impl Capacity {
             _ => 1,
         };
         let (accesses, operations) = match kernel.pattern {
-            Pattern::MatmulDirect { .. } | Pattern::MatmulTiled { .. } => (0, MULTIPLY_ADD),
+            Pattern::Matmul { method: Method::Thin, patch, .. } => (1, MULTIPLY_ADD * patch),
+            Pattern::Matmul { .. } => (0, MULTIPLY_ADD),
+            Pattern::Rows { .. } => (
+                1 + kernel.sources.len(),
+                kernel.finish.iter().flat_map(|formula| &formula.nodes).chain(nodes).map(steps).sum(),
+            ),
             _ => (1 + kernel.sources.len(), nodes.iter().map(steps).sum()),
         };
         let slowdown = self.slowdown[usize::from(nodes.iter().any(|node| node.1 == DType::F64))];

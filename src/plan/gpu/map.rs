@@ -10,9 +10,8 @@ use crate::{
     plan::{Axis, EXTRA, Nest, count},
 };
 
-/// How many packs (vectors of neighbouring elements) one thread takes: on a GPU, enough to keep loads in flight; on a
-/// software driver, enough to pay for the thread.
-const GPU_RUN: usize = 4;
+/// How many packs (vectors of neighbouring elements) one thread of a software driver takes, which is enough to pay
+/// for the thread.
 const SOFTWARE_RUN: usize = 16;
 
 /// The longest program with a maths function that still gets vector loads. It admits `exp`, `tanh`, `sigmoid` or `erf`.
@@ -26,16 +25,16 @@ const MIN_PEELED: usize = 1 << 16;
 
 impl<'a> Planner<'a, '_> {
     pub(super) fn map(&mut self, map: &Map<'a>) -> Result<()> {
-        let sources = map.values.sources.iter().map(|source| Access::of_source(source, map.dst));
+        let sources = map.values.sources.iter().map(Access::of_source);
         self.elementwise(&Operands::of_map(Access::of(map.dst), sources, map.values.function), Nest::of_map(map))
     }
 
     pub(super) fn elementwise(&mut self, operands: &Operands<'a, '_>, nest: Nest) -> Result<()> {
-        let gpu_shaped = self.limits.gpu_shaped;
+        let (gpu_shaped, gpu_run) = (self.limits.gpu_shaped, self.limits.tiles.run);
         let arrange = |operands: &Operands<'_, '_>, nest: Nest| match tiled_axis(operands, &nest).filter(|_| gpu_shaped)
         {
             Some(axis) => tiles(operands, nest, axis),
-            None => runs(operands, nest, gpu_shaped),
+            None => runs(operands, nest, gpu_shaped, gpu_run),
         };
         let (size, width) = (nest.outer[0].size, widest(operands, gpu_shaped));
         if size >= MIN_PEELED && !size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true) {
@@ -84,7 +83,7 @@ fn transposed_along(operands: &Operands<'_, '_>, nest: &Nest, source: usize) -> 
 
 /// Plans the `map` kernel. The nest's inner loop is the innermost one: its size counts packs, and its strides one
 /// element.
-fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
+fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool, gpu_run: usize) -> Work {
     let Axis { size, strides } = nest.outer[0];
     let is_worthwhile = |&width: &usize| size.is_multiple_of(width) && packed(operands, &nest, width).contains(&true);
     let widest = widest(operands, gpu_shaped);
@@ -92,7 +91,7 @@ fn runs(operands: &Operands<'_, '_>, mut nest: Nest, gpu_shaped: bool) -> Work {
     let packed = packed(operands, &nest, width);
     let run = match gpu_shaped {
         true if operands.term.program.steps() > MAX_UNROLLED_STEPS => 1,
-        true => GPU_RUN,
+        true => gpu_run,
         false => SOFTWARE_RUN,
     };
     let (transposed, terms) = (nest.first_transposed_axis(), nest.terms());

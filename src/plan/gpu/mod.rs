@@ -16,16 +16,22 @@ mod map;
 mod matmul;
 pub(crate) mod params;
 mod parts;
+mod radix;
+mod sampled;
 mod sparse;
 mod staging;
+mod tiles;
 
 use std::ops::Range;
 
+#[cfg(feature = "conformance")]
+pub(crate) use self::kernel::SHARED_BYTES;
 pub(crate) use self::{
     custom::Variant,
-    kernel::{BINS, GROUP, KernelKey, Operand, Pattern},
+    kernel::{BINS, GROUP, KernelKey, LONGEST_ROW_BYTES, Method, Operand, Pattern},
     launch::{Binding, Code, Launch},
     load::Capacity,
+    tiles::Tiles,
 };
 use crate::{
     base::{
@@ -56,9 +62,19 @@ pub(crate) struct Limits {
     /// Whether to pick the kernels that suit a GPU, which gains from shared memory and coalesced loads. A software
     /// driver pays dearly for their barriers.
     pub gpu_shaped: bool,
+    /// The shared memory of one workgroup.
+    pub shared_bytes: usize,
+    /// Whether its kernels may use the operations of a subgroup, or warp.
+    pub has_subgroups: bool,
+    /// Whether its own f32 multiply-add rounds once.
+    pub has_fma: bool,
+    pub tiles: Tiles,
     /// The most work that its compiler should get in one kernel.
     pub budget: Cost,
 }
+
+/// For each of some windows, the index of the one whose binding it uses.
+type Leaders = smallvec::SmallVec<[usize; 8]>;
 
 /// The part of a buffer that a kernel sees. Positions in its parameters count from the window's start.
 #[derive(Clone)]
@@ -85,6 +101,9 @@ pub(crate) fn plan(op: &Op<'_>, parts: &Parts<'_>, limits: &Limits) -> Result<Op
         Op::Reduce(reduce) => planner.reduce(reduce),
         Op::Scan(scan) => planner.scan(scan),
         Op::Softmax(_) => unreachable!("a device that runs kernels gets its formula"),
+        Op::Rows(fold) => planner.rows(fold),
+        Op::RadixPass(pass) => planner.radix_pass(pass),
+        Op::Sampled(product) => planner.sampled(product),
         Op::Matmul(matmul) => planner.matmul(matmul),
         Op::Indexed(indexed) => planner.indexed(indexed),
         Op::Search(search) => planner.search(search),
@@ -159,6 +178,37 @@ impl<'a> Planner<'a, '_> {
         }
         let start = span.start * size;
         start - start % self.limits.window_alignment..span.end * size
+    }
+
+    /// A window over all of a buffer, which the op's author has made sure fits a binding.
+    fn whole(&self, buffer: &'a Buffer) -> Result<Window<'a>> {
+        self.window("a list", buffer, 0..buffer.bytes())
+    }
+
+    /// Makes the written windows that overlap in one buffer equal, since a browser refuses to bind both. Returns, for each
+    /// window, the first that is now the same, which the kernel must use in its place.
+    ///
+    /// It returns `None`, having changed nothing, if such a window would exceed a binding.
+    fn merge(&self, windows: &mut [Window<'a>], is_written: impl Fn(&Buffer) -> bool) -> Option<Leaders> {
+        let (mut leaders, mut merged): (Leaders, _) = ((0..windows.len()).collect(), windows.to_vec());
+        // A merged window may reach one that its parts did not, so each merge starts the search again.
+        while let Some((first, later)) =
+            (0..windows.len()).flat_map(|later| (0..later).map(move |first| (first, later))).find(|&(first, later)| {
+                let [a, b] = [first, later].map(|at| &merged[at]);
+                let overlap = a.bytes.start.max(b.bytes.start) < a.bytes.end.min(b.bytes.end);
+                overlap && leaders[first] != leaders[later] && a.buffer.is(b.buffer) && is_written(a.buffer)
+            })
+        {
+            let (both, [a, b]) = ([leaders[first], leaders[later]], [first, later].map(|at| merged[at].bytes.clone()));
+            for (leader, window) in leaders.iter_mut().zip(&mut merged).filter(|(leader, _)| both.contains(leader)) {
+                (*leader, window.bytes) = (both[0].min(both[1]), a.start.min(b.start)..a.end.max(b.end));
+            }
+        }
+        let fits = merged
+            .iter()
+            .zip(&*windows)
+            .all(|(new, old)| new.bytes.len() <= self.limits.window_bytes.max(old.bytes.len()));
+        fits.then(|| windows.clone_from_slice(&merged)).map(|()| leaders)
     }
 
     /// A window over `bytes` that will not be split further. If it exceeds a binding, the error calls it `what`.

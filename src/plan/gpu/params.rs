@@ -181,6 +181,13 @@ constants! { OF_EVERY_KERNEL:
     /// to a position.
     NEUTRAL = 0;
     FIRST_POSITION = 1;
+    /// The flags above this bit hold the logarithm of a size, which each kernel that has one describes.
+    SHIFT_AT = 8;
+}
+
+/// The flags that hold a `size`, which is a power of two.
+pub(super) fn shift(size: usize) -> usize {
+    (size.ilog2() as usize) << SHIFT_AT
 }
 
 /// The number of those scalars.
@@ -191,8 +198,12 @@ constants! { OF_FOLDS:
     ACROSS = 1;
     /// A flag: a prefix sum stops before its own term.
     EXCLUSIVE = 2;
-    /// A flag: a prefix sum has carries, or a histogram has starts.
+    /// A flag: a prefix sum has carries, a histogram has starts, or the keys of a sort carry an order.
     CARRIED = 4;
+    /// A flag: a scan gives only the total of each span.
+    TOTALS = 8;
+    /// A flag: a pass of a sort moves the keys too.
+    MOVES_KEYS = 16;
 }
 
 constants! { OF_HISTOGRAMS:
@@ -211,17 +222,22 @@ constants! { OF_SPARSE_PRODUCTS:
     SPLIT = 1;
     /// A flag: all batches have the same dense operand.
     SHARED = 2;
+    /// A flag: the entries have no values, and each counts as the neutral element of a product.
+    UNWEIGHTED = 4;
     /// Arguments: the launch's first piece, and the one after its last.
     FIRST = 0;
     END = 1;
-    /// Arguments: the pieces in one workgroup, and the workgroups across one piece.
+    /// Arguments: the pieces in one workgroup, or in a balanced kernel its guides, and the workgroups across one piece.
     PER_GROUP = 2;
     TILES = 3;
     /// Arguments: the piece and the term that the lists' windows start with.
     PIECE_BASE = 4;
     TERM_BASE = 5;
+    /// Arguments: where the launch's first and last guides lie in their window.
+    FIRST_GUIDE = 6;
+    LAST_GUIDE = 7;
     /// An argument: the number of dense columns in the whole product.
-    COLUMNS = 6;
+    COLUMNS = 8;
     /// The slot of a piece whose sum is a result.
     FINAL = Target::FINAL as usize;
 }
@@ -232,10 +248,13 @@ pub(super) const SPARSE_ARGUMENTS: usize = COLUMNS + 1;
 /// The constants by which a kernel of this pattern names the places, flags and scalars of its parameters.
 pub(crate) fn names(pattern: Pattern) -> impl Iterator<Item = (&'static str, usize)> {
     let own: &[&[_]] = match pattern {
-        Pattern::ReduceSerial(_) | Pattern::ReduceLanes(_) | Pattern::Scan => &[OF_FOLDS],
+        Pattern::ReduceSerial(_) | Pattern::ReduceLanes(_) | Pattern::Scan | Pattern::ScanTiled => &[OF_FOLDS],
+        Pattern::RadixCount | Pattern::RadixScatter { .. } => &[OF_FOLDS],
         Pattern::Histogram => &[OF_FOLDS, OF_HISTOGRAMS],
-        Pattern::MatmulTiled { .. } => &[OF_DENSE_PRODUCTS],
-        Pattern::SparseColumns { .. } | Pattern::SparseStream | Pattern::SparseMerge => &[OF_SPARSE_PRODUCTS],
+        Pattern::Matmul { .. } => &[OF_DENSE_PRODUCTS],
+        Pattern::SparseSerial | Pattern::SparseColumns | Pattern::SparseStream | Pattern::SparseMerge => {
+            &[OF_SPARSE_PRODUCTS]
+        }
         _ => &[],
     };
     [("EXTRA", EXTRA)].into_iter().chain([OF_EVERY_KERNEL].iter().chain(own).copied().flatten().copied())

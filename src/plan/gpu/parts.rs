@@ -30,12 +30,12 @@ pub(super) struct Access<'a> {
     pub size: usize,
     /// How many elements past each position the kernel may go.
     beyond: usize,
-    /// Whether it is a source that is the destination itself.
-    is_dst: bool,
+    /// The place of an earlier operand whose window it shares.
+    pub shares: Option<usize>,
 }
 
 impl<'a> Access<'a> {
-    pub(super) const POSITION: Self = Self { buffer: None, size: 1, beyond: 0, is_dst: false };
+    pub(super) const POSITION: Self = Self { buffer: None, size: 1, beyond: 0, shares: None };
 
     pub(super) fn new(buffer: &'a Buffer, dtype: DType) -> Self {
         Self { buffer: Some(buffer), size: dtype.size(), ..Self::POSITION }
@@ -49,11 +49,8 @@ impl<'a> Access<'a> {
         Self { beyond, ..self }
     }
 
-    pub(super) fn of_source(source: &Source<'a>, dst: View<'_>) -> Self {
-        source.view().map_or(Self::POSITION, |view| Self {
-            is_dst: view.shares_buffer(dst.buffer()) && view.layout().coincides_with(dst.layout()),
-            ..Self::of(view)
-        })
+    pub(super) fn of_source(source: &Source<'a>) -> Self {
+        source.view().map_or(Self::POSITION, Self::of)
     }
 }
 
@@ -85,12 +82,20 @@ impl<'a, 'b> Operands<'a, 'b> {
 
     /// The key of the kernel for these operands. Those whose place satisfies `packed` move `width` elements at once.
     pub(super) fn kernel(&self, pattern: Pattern, width: usize, packed: impl Fn(usize) -> bool) -> KernelKey {
-        let mut windows = 1..;
-        let mut operand = |place, access: &Access<'_>| Operand {
-            size: access.size,
-            packed: packed(place),
-            written: access.buffer.zip(self.dst.buffer).is_some_and(|(own, dst)| own.is(dst)),
-            window: if place == DST || access.is_dst { 0 } else { windows.next().unwrap_or_default() },
+        let leader = |(place, access): (usize, Access<'_>)| access.shares.unwrap_or(place);
+        let operand = |place, access: &Access<'_>| {
+            let own = leader((place, *access));
+            Operand {
+                size: access.size,
+                // Operands that share a window also share its type.
+                packed: self.places().filter(|&other| leader(other) == own).all(|(place, _)| packed(place)),
+                written: access.buffer.zip(self.dst.buffer).is_some_and(|(own, dst)| own.is(dst)),
+                window: self
+                    .places()
+                    .take(own)
+                    .filter(|(_, other)| other.buffer.is_some() && other.shares.is_none())
+                    .count(),
+            }
         };
         KernelKey {
             pattern,
@@ -168,16 +173,28 @@ impl<'a> Planner<'a, '_> {
             return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
         }
 
-        let (mut windows, mut first_position) = (SmallVec::<[Window<'a>; 8]>::new(), 0);
-        for (place, access, bytes) in covers {
-            nest.start.0[place] -= (bytes.start / access.size) as isize;
-            match access.buffer {
-                Some(_) if access.is_dst => {}
-                Some(buffer) => windows.push(self.window("one chunk of terms", buffer, bytes)?),
-                None => first_position = bytes.start as u64,
+        let window = |(_, access, bytes): &(_, Access<'a>, Range<usize>)| {
+            access.buffer.map_or(Ok(Window { buffer: Buffer::none(), bytes: bytes.clone() }), |buffer| {
+                self.window("one chunk of terms", buffer, bytes.clone())
+            })
+        };
+        let mut windows = covers.iter().map(window).collect::<Result<SmallVec<[_; 8]>>>()?;
+        let leaders = self.merge(&mut windows, |buffer| operands.dst.buffer.is_some_and(|dst| dst.is(buffer)));
+        if leaders.is_none()
+            && let Some(halves) = halve(&nest, |strides| strides.0[DST].unsigned_abs())
+        {
+            return halves.into_iter().try_for_each(|half| self.dense(operands, half, arrange));
+        }
+        let (mut operands, mut bound, mut first_position) = (operands.clone(), SmallVec::<[_; 8]>::new(), 0);
+        for (at, ((place, access, _), window)) in covers.into_iter().zip(windows).enumerate() {
+            nest.start.0[place] -= (window.bytes.start / access.size) as isize;
+            match leaders.as_ref().map(|leaders| leaders[at]).filter(|&leader| leader != at) {
+                None if access.buffer.is_none() => first_position = window.bytes.start as u64,
+                None => bound.push(window),
+                leader => operands.sources[place - 1].shares = leader,
             }
         }
-        self.launch(operands, &windows, first_position, arrange(operands, nest))
+        self.launch(&operands, &bound, first_position, arrange(&operands, nest))
     }
 
     /// Adds as many launches as the work needs.

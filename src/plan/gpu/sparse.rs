@@ -4,14 +4,19 @@ use std::ops::Range;
 
 use super::{
     GROUP, Pattern, Planner, WIDE, Window, half, is_packed,
-    kernel::STAGE,
-    params::{COLUMNS, END, FIRST, PER_GROUP, PIECE_BASE, SHARED, SPARSE_ARGUMENTS, SPLIT, TERM_BASE, TILES},
+    kernel::{BALANCED_BYTES, SLOT_BYTES},
+    params::{
+        self, COLUMNS, END, FIRST, FIRST_GUIDE, LAST_GUIDE, PER_GROUP, PIECE_BASE, SHARED, SPARSE_ARGUMENTS, SPLIT,
+        TERM_BASE, TILES, UNWEIGHTED,
+    },
     parts::{Access, MAX_PER_LAUNCH, Operands, Work},
 };
 use crate::{
     base::{
         error::{Result, bail},
         layout::{PerDim, span},
+        literal::Literal,
+        numerics::{BLOCK, PIECE},
     },
     ir::{Entries, Function, Pieces, SparseProduct, Target},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count, locate},
@@ -20,6 +25,9 @@ use crate::{
 /// The most dense columns for `sparse_stream`. With so few, threads spread over columns would leave a GPU's loads
 /// uncoalesced.
 const MAX_STREAMED_COLUMNS: usize = 4;
+
+/// The most threads of `sparse_columns` that share an entry.
+const WIDEST_TEAM: usize = 16;
 
 /// The places of the first three windows: the result, what is summed, and the partial sums.
 const PLACES: [usize; 3] = [DST, 1, EXTRA];
@@ -33,6 +41,11 @@ struct Part {
 }
 
 impl Part {
+    /// The guides from the one at or before the first piece, to one past the last.
+    fn guides(&self) -> Range<usize> {
+        Pieces::guide_of(self.pieces.start, self.terms.start)..Pieces::guide_of(self.pieces.end, self.terms.end) + 2
+    }
+
     /// The bounding box of this part's rows in the `outer` loops, as its first row and its own loops.
     fn enclosed(&self, outer: &[Axis]) -> (usize, PerDim<Axis>) {
         let ends = |axis: usize| [self.rows.start, self.rows.end - 1].map(|row| row / count(&outer[..axis]));
@@ -50,6 +63,8 @@ struct Round<'a, 'b> {
     pieces: &'a Pieces,
     is_first: bool,
     entries: Option<Entries<'a>>,
+    /// Whether it runs one of the kernels that share out the entries by guides.
+    is_balanced: bool,
     /// The operands at [`PLACES`].
     accesses: [Access<'a>; 3],
 }
@@ -70,7 +85,10 @@ impl<'a> Planner<'a, '_> {
             let partials = |number: usize| Access::new(&product.partials[number], product.number());
             let source = if number == 0 { Access::of(product.dense) } else { partials(number - 1) };
             let accesses = [Access::of(product.dst), source, partials(number)];
-            let round = Round { product, pieces, is_first: number == 0, entries: product.entries_of(number), accesses };
+            let entries = product.entries_of(number);
+            let is_balanced =
+                entries.is_some() && pieces.guides.bytes() > 0 && self.limits.shared_bytes >= BALANCED_BYTES;
+            let round = Round { product, pieces, is_first: number == 0, entries, is_balanced, accesses };
             let whole = Part {
                 pieces: 0..pieces.count(),
                 terms: 0..pieces.terms,
@@ -86,7 +104,7 @@ impl<'a> Planner<'a, '_> {
         let mut windows = self.windows(round, part, &nest);
         let too_wide = windows.iter().position(|window| window.bytes.len() > self.limits.window_bytes);
         let Some(which) = too_wide.or((count(&nest.inner) > MAX_PER_LAUNCH).then_some(0)) else {
-            return self.launch_pieces(round, part, nest, &windows);
+            return self.launch_pieces(round, part, nest, windows);
         };
         // A later round has only some of the rows. Narrow the part to those before splitting it.
         if !round.is_first
@@ -127,8 +145,8 @@ impl<'a> Planner<'a, '_> {
         firsts.map(|first| first - first % (self.limits.window_alignment / size_of::<u32>()))
     }
 
-    /// The launch's windows: the three operands, the pieces' starts and targets, and then any entries' columns and
-    /// values.
+    /// The launch's windows: the three operands, the pieces' starts and targets, and then any entries' columns, values
+    /// and guides.
     fn windows(&self, round: &Round<'a, '_>, part: &Part, nest: &Nest) -> Vec<Window<'a>> {
         let over = |buffer, span, size| Window { buffer, bytes: self.cover(span, size) };
         let ((first_row, rows), mut windows) = (part.enclosed(&nest.outer), Vec::new());
@@ -147,8 +165,10 @@ impl<'a> Planner<'a, '_> {
         windows.push(over(&targets.buffer, targeted, size_of::<Target>()));
         if let Some(Entries { columns, values }) = round.entries {
             windows.push(over(columns, term_base..part.terms.end, size_of::<u32>()));
-            windows.push(over(values, term_base..part.terms.end, round.product.number().size()));
+            let valued = if values.bytes() > 0 { term_base..part.terms.end } else { 0..0 };
+            windows.push(over(values, valued, round.product.number().size()));
         }
+        windows.extend(round.is_balanced.then(|| over(&round.pieces.guides, part.guides(), size_of::<u32>())));
         windows
     }
 
@@ -157,47 +177,70 @@ impl<'a> Planner<'a, '_> {
         round: &Round<'a, '_>,
         part: &Part,
         mut nest: Nest,
-        windows: &[Window<'a>],
+        mut windows: Vec<Window<'a>>,
     ) -> Result<()> {
-        let (Round { product, accesses: [dst, source, _], .. }, pieces, columns) =
+        let (Round { product, accesses: [dst, mut source, _], .. }, pieces, columns) =
             (*round, part.pieces.len(), count(&nest.inner));
-        for ((place, access), window) in PLACES.into_iter().zip(round.accesses).zip(windows) {
+        let is_merged = self.merge(&mut windows[..2], |_| true).is_some_and(|leaders| leaders[1] == DST);
+        for ((place, access), window) in PLACES.into_iter().zip(round.accesses).zip(&windows) {
             nest.start.0[place] -= (window.bytes.start / access.size) as isize;
         }
-        let pattern = match round.entries {
-            None => Pattern::SparseMerge,
-            Some(_) if self.limits.gpu_shaped && columns <= MAX_STREAMED_COLUMNS => Pattern::SparseStream,
-            Some(_) => Pattern::SparseColumns { staged: self.limits.gpu_shaped },
+        if is_merged {
+            source.shares = Some(DST);
+            windows.remove(1);
+        }
+        let pattern = match (round.entries, round.is_balanced) {
+            (None, _) => Pattern::SparseMerge,
+            (_, false) => Pattern::SparseSerial,
+            _ if columns <= MAX_STREAMED_COLUMNS => Pattern::SparseStream,
+            _ => Pattern::SparseColumns,
         };
-        let widest = (WIDE / source.size).min(4);
-        let width = if matches!(pattern, Pattern::SparseColumns { .. }) && has_packed_columns(&nest, 1, widest) {
-            widest
-        } else {
-            1
-        };
-        let (per_group, tiles) = match pattern {
-            Pattern::SparseStream => ((STAGE / part.terms.len().div_ceil(pieces).max(1)).min(GROUP), columns),
-            _ => spread(columns / width),
-        };
+        let (widest, size) = ((WIDE / source.size).min(4), product.number().size());
+        let is_wide =
+            matches!(pattern, Pattern::SparseSerial | Pattern::SparseColumns) && has_packed_columns(&nest, 1, widest);
+        let width = if is_wide { widest } else { 1 };
         let (same, mut arguments) = (Function::identity(product.number()), [0; SPARSE_ARGUMENTS]);
+        // A team is the threads that take one piece's columns, and a tile those columns.
+        let (mut shared_out, mut team) = (pieces, 1);
+        let (per_group, tiles) = if round.is_balanced {
+            let (guides, base) = (part.guides(), windows[windows.len() - 1].bytes.start / size_of::<u32>());
+            [arguments[FIRST_GUIDE], arguments[LAST_GUIDE]] = [guides.start - base, guides.end - 1 - base];
+            shared_out = guides.len() - 1;
+            let wanted = if pattern == Pattern::SparseStream {
+                self.limits.tiles.stream
+            } else {
+                team = (columns / width).next_power_of_two().min(WIDEST_TEAM);
+                // Each block of the workgroup's entries needs a slot for the sums of a team.
+                let room = (SLOT_BYTES / (size * width * team) - 1) * BLOCK - PIECE;
+                self.limits.tiles.sparse.div_ceil(team).min(room / Pieces::GUIDE_STEP)
+            };
+            (wanted.min(pattern.most_guides(size)), (columns / width).div_ceil(team))
+        } else {
+            spread(columns / width)
+        };
         [arguments[FIRST], arguments[END]] = [part.pieces.start, part.pieces.end];
         [arguments[PER_GROUP], arguments[TILES], arguments[COLUMNS]] = [per_group, tiles, product.columns()];
         [arguments[PIECE_BASE], arguments[TERM_BASE]] = self.bases(round, part);
         let operands = Operands {
             finish: Some(product.finish),
             arguments: &arguments,
+            neutral: Literal::Integer(1).to_bits(product.number())?,
             ..Operands::of_map(dst, [source], if round.is_first { product.widen } else { same })
         };
         let is_shared = nest.outer.iter().all(|axis| axis.strides.0[1] == 0);
+        let is_unweighted = round.entries.is_some_and(|entries| entries.values.bytes() == 0);
         let work = Work {
             kernel: operands.kernel(pattern, width, |place| width > 1 && has_packed_columns(&nest, place, width)),
             nest,
-            items: pieces.div_ceil(per_group) * tiles,
+            items: shared_out.div_ceil(per_group) * tiles,
             per_group: 1,
             terms: (part.terms.len() + pieces).saturating_mul(columns),
-            flags: if round.pieces.is_split() { SPLIT } else { 0 } | if is_shared { SHARED } else { 0 },
+            flags: if round.pieces.is_split() { SPLIT } else { 0 }
+                | if is_shared { SHARED } else { 0 }
+                | if is_unweighted { UNWEIGHTED } else { 0 }
+                | params::shift(team),
         };
-        self.launch(&operands, windows, 0, work)
+        self.launch(&operands, &windows, 0, work)
     }
 
     /// The host copies of a round's starts and targets. A plan that reads them depends on this sparse pattern, so it is

@@ -169,6 +169,20 @@ impl Compiled {
         }
     }
 
+    /// The most bytes between neighbouring elements along `dim`, in any of the tensors.
+    pub(super) fn widest_step(&self, dim: usize) -> usize {
+        let step = |tensor: &Tensor| {
+            let own = (dim + tensor.rank()).checked_sub(self.shape.len()).filter(|&own| tensor.shape()[own] > 1)?;
+            Some(tensor.strides()[own].unsigned_abs().saturating_mul(tensor.dtype().size()))
+        };
+        self.tensors().filter_map(step).max().unwrap_or(0)
+    }
+
+    /// Whether the elements lie closest together along `dim`.
+    pub(super) fn is_fastest(&self, dim: usize) -> Result<bool> {
+        Ok(self.natural_layout()?.strides()[dim] == 1)
+    }
+
     /// Calls `run` with the function and its sources, broadcast to `shape`, which must not be empty.
     ///
     /// A function that is too large for one kernel on `device` is split. Its earlier parts go to temporaries first, so

@@ -9,6 +9,7 @@ mod graph;
 mod lower;
 mod operators;
 mod reduce;
+mod rows;
 mod scalar;
 mod scan;
 mod softmax;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     base::{args::Int, error::Result, layout::Layout, numerics::SCAN_BLOCK},
-    ir::{Buffer, Fold, Function, Op, Primitive},
+    ir::{Buffer, Fold, Function, Op, Primitive, Scan, Sums, View},
     observe::call::named,
     tensor::Tensor,
 };
@@ -24,15 +24,20 @@ impl Expr {
             let terms = expr.to_dtype(result.working());
             let Some(&dim) = dims.first() else { return (terms + 0).to_dtype(result).eval() };
             let finish = finishing(result.working(), |sum| sum.to_dtype(result))?;
-            device.atomically(|| scan(&terms.compile(None)?, dim, &finish, false))
+            device.atomically(|| scan(&terms.compile(None)?, dim, &finish, Sums::Inclusive))
         })
     }
 }
 
 impl Tensor {
-    /// The prefix sum of a vector of i32, as i32. If `exclusive`, each sum stops before its own term.
-    pub(crate) fn running_count(&self, exclusive: bool) -> Result<Self> {
-        scan(&self.expr().compile(None)?, 0, Function::identity(self.dtype()), exclusive)
+    /// The prefix sum of i32 along `dim`, as i32. If `exclusive`, each sum stops before its own term.
+    pub(crate) fn running_count(&self, dim: usize, exclusive: bool) -> Result<Self> {
+        scan(
+            &self.expr().compile(None)?,
+            dim,
+            Function::identity(self.dtype()),
+            if exclusive { Sums::Exclusive } else { Sums::Inclusive },
+        )
     }
 
     /// The running sums along `dim`, as a contiguous tensor. Bool and integers give i64.
@@ -45,19 +50,27 @@ impl Tensor {
     }
 }
 
-fn scan(terms: &Compiled, dim: usize, finish: &Function, exclusive: bool) -> Result<Tensor> {
+fn scan(terms: &Compiled, dim: usize, finish: &Function, gives: Sums) -> Result<Tensor> {
     let (device, layout, dims) = (terms.device()?, Layout::of(&terms.shape)?, &[dim]);
     Tensor::produce(layout, finish.program.result(), device, |dst| {
-        let (len, same) = (terms.shape[dim], Function::identity(terms.dtype()));
-        let mut carries = None;
-        if len > SCAN_BLOCK {
-            let totals = Layout::of(&[len.div_ceil(SCAN_BLOCK), dst.layout().numel() / len])?;
-            let totals = chunks(terms, dims, Primitive::Add, SCAN_BLOCK, same, totals)?;
-            carries = Some(scan(&Expr::from(totals).compile(None)?, 0, same, true)?);
+        let (len, same, apart) =
+            (terms.shape[dim], Function::identity(terms.dtype()), dst.layout().strides()[dim] as usize);
+        let stride = terms.widest_step(dim).max(apart * terms.dtype().size());
+        let span = device.target().scan_span(len, apart == 1 && terms.is_fastest(dim)?, stride);
+        let run = |dst: View<'_>, finish, carries, gives| {
+            terms.with_values(&terms.shape, device, &|terms| {
+                device.run(&Op::scan(Scan { fold: Fold { dst, terms, dims, finish }, span, carries, gives }))
+            })
+        };
+        if len <= span {
+            return run(dst, finish, Buffer::none(), gives);
         }
-        let carries = carries.as_ref().map_or(Buffer::none(), Tensor::buffer);
-        terms.with_values(&terms.shape, device, &|terms| {
-            device.run(&Op::scan(Fold { dst, terms, dims, finish }, carries, exclusive))
-        })
+        let totals = Layout::of(&[len.div_ceil(span), dst.layout().numel() / len])?;
+        let totals = match span {
+            SCAN_BLOCK => chunks(terms, dims, Primitive::Add, span, same, totals)?,
+            _ => Tensor::produce(totals, terms.dtype(), device, |dst| run(dst, same, Buffer::none(), Sums::Totals))?,
+        };
+        let carries = scan(&Expr::from(totals).compile(None)?, 0, same, Sums::Exclusive)?;
+        run(dst, finish, carries.buffer(), gives)
     })
 }

@@ -63,6 +63,14 @@ impl Reduction {
                 })
             });
         }
+        let formula = |x: Expr| {
+            let shifted = x.clone() - x.row_max();
+            let weights = shifted.clone().exp();
+            Ok(if as_logarithm { shifted - weights.row_sum().log() } else { weights.clone() / weights.row_sum() })
+        };
+        if let Some(result) = self.by_rows(&layout, formula)? {
+            return Ok(result);
+        }
         self.device.atomically(|| {
             let shifted = terms.clone() - terms.amax(dims, true)?;
             let weights = shifted.clone().exp().packed()?;

@@ -8,59 +8,89 @@ use crate::{
     tensor::Tensor,
 };
 
+/// How a formula takes its sums: all in one op, or each in a reduction of its own that keeps the dimensions.
+enum Folds<'a> {
+    Fused,
+    InPasses(&'a Reduction),
+}
+
+impl Folds<'_> {
+    fn sum(&self, terms: Expr, finish: impl FnOnce(Expr) -> Expr) -> Result<Expr> {
+        match self {
+            Self::Fused => Ok(finish(terms.row_sum())),
+            Self::InPasses(reduction) => reduction.run(terms, Primitive::Add, finish).map(Expr::from),
+        }
+    }
+
+    /// A value for each row, which a pass then need not compute for each element.
+    fn stored(&self, value: Expr) -> Result<Expr> {
+        if let Self::Fused = self { Ok(value) } else { value.packed().map(Expr::from) }
+    }
+
+    /// Whether the elements `x` of each row are all equal and finite.
+    fn are_equal(&self, x: Expr) -> Result<Expr> {
+        match self {
+            Self::Fused => Ok((x.clone().row_max() + (-x).row_max()).eq(0)),
+            Self::InPasses(reduction) => Ok(reduction.spread()?.expr().eq(0)),
+        }
+    }
+
+    /// False if `mask` is known to be all false, so that a pass can be left out. Only a device with no queue finds out.
+    fn may_hold(&self, mask: Expr) -> Result<bool> {
+        Ok(!matches!(self, Self::InPasses(reduction) if reduction.device.may_peek()) || mask.any((), false)?.item()?)
+    }
+}
+
 impl Reduction {
     /// The corrected two-pass formula of Chan, Golub and LeVeque (1983), followed by `finish`.
     pub(super) fn variance(self, correction: usize, finish: fn(Expr) -> Expr) -> Result<Tensor> {
-        self.in_passes(|this| {
-            let deviation = this.float_terms()? - this.mean(this.dtype.working())?;
-            let (sum, squares) = (this.sum_of(deviation.clone())?, this.sum_of(deviation.clone() * deviation)?);
-            // This is what the rounding of the mean has added to the squares.
-            let excess = &sum * (&sum / this.count());
-            let mut corrected = (&squares - excess.clone().lt(f64::INFINITY).where_cond(&excess, 0)).maximum(0);
+        let count = self.count();
+        self.evaluate(|x, folds| {
+            let deviation = x.clone() - folds.sum(x.clone(), |sum| sum / count)?;
+            let excess = folds.sum(deviation.clone(), |sum| sum.clone() * (sum / count))?;
+            let squares = folds.sum(deviation.clone() * deviation, |sum| sum)?;
+            // The excess is what the rounding of the mean has added to the squares.
+            let mut corrected = (squares.clone() - excess.clone().lt(f64::INFINITY).where_cond(&excess, 0)).maximum(0);
             // For equal elements the two agree only up to rounding, and either may have overflowed.
-            if this.count() > 0 && this.may_hold((excess * 4).lt(&squares).logical_not())? {
-                corrected = this.spread()?.expr().eq(0).where_cond(0, corrected);
+            if count > 0 && folds.may_hold((excess * 4).lt(squares).logical_not())? {
+                corrected = folds.are_equal(x)?.where_cond(0, corrected);
             }
-            finish(corrected / this.count().saturating_sub(correction)).to_dtype(this.dtype).packed()
+            Ok(finish(corrected / count.saturating_sub(correction)))
         })
     }
 
     /// The root of the sum of squares. Where that sum overflows, or is so small that squares may have underflowed, the
     /// elements are scaled by a power of two, which changes no other rounding.
     pub(super) fn two_norm(self) -> Result<Tensor> {
-        let root = |this: &Self, terms: Expr, dtype| {
-            this.run(terms.clone() * terms, Primitive::Add, |sum| sum.sqrt().to_dtype(dtype))
-        };
-        // The squares of f16 values all fit f32.
-        if self.dtype == DType::F16 {
-            return root(&self, self.float_terms()?, self.dtype);
-        }
-        let exponents = if self.dtype == DType::F64 { f64::MAX_EXP } else { f32::MAX_EXP };
+        let dtype = self.dtype;
+        let exponents = if dtype == DType::F64 { f64::MAX_EXP } else { f32::MAX_EXP };
         let power = |sixteenths: i32| f64::from_bits(((1023 + exponents * sixteenths / 16) as u64) << 52);
-        self.in_passes(|this| {
-            let (terms, working) = (this.float_terms()?, this.dtype.working());
-            let plain = root(this, terms.clone(), working)?;
-            let (is_huge, is_tiny) = (plain.expr().eq(f64::INFINITY), plain.expr().lt(power(-5)));
-            if !this.may_hold(is_huge.clone().logical_or(&is_tiny))? {
-                return if this.dtype == working { Ok(plain) } else { plain.expr().to_dtype(this.dtype).packed() };
+        self.evaluate(|x, folds| {
+            let root = |terms: Expr| folds.sum(terms.clone() * terms, Expr::sqrt);
+            let plain = root(x.clone())?;
+            let (is_huge, is_tiny) = (plain.clone().eq(f64::INFINITY), plain.clone().lt(power(-5)));
+            // The squares of f16 values all fit f32.
+            if dtype == DType::F16 || !folds.may_hold(is_huge.clone().logical_or(&is_tiny))? {
+                return Ok(plain);
             }
-            let scale = is_huge
-                .where_cond(power(-12), is_tiny.where_cond(power(12), Expr::from(1).to_dtype(working)))
-                .packed()?;
-            (root(this, terms * &scale, working)?.expr() / scale).to_dtype(this.dtype).packed()
+            let one = Expr::from(1).to_dtype(dtype.working());
+            let scale = folds.stored(is_huge.where_cond(power(-12), is_tiny.where_cond(power(12), one)))?;
+            Ok(root(x * &scale)? / scale)
         })
     }
 
-    /// Runs `passes` with the dimensions kept, so that each can broadcast an earlier result. The last result must be
-    /// row-major, and gets the shape that the caller asked for.
-    fn in_passes(self, passes: impl FnOnce(&Self) -> Result<Tensor>) -> Result<Tensor> {
-        let layout = Layout::of(&self.shape_with(self.keepdim.then_some(1)))?;
+    /// Evaluates a formula of the elements that has one value for each row.
+    fn evaluate(self, formula: impl Fn(Expr, &Folds<'_>) -> Result<Expr>) -> Result<Tensor> {
+        let (terms, layout) = (self.float_terms()?, Layout::of(&self.shape_with(self.keepdim.then_some(1)))?);
+        if let Some(result) = self.by_rows(&layout, |x| formula(x, &Folds::Fused))? {
+            return Ok(result);
+        }
         let this = Self { keepdim: true, ..self };
-        Ok(this.device.atomically(|| passes(&this))?.with_layout(layout))
-    }
-
-    fn sum_of(&self, terms: Expr) -> Result<Tensor> {
-        self.run(terms, Primitive::Add, |sum| sum)
+        let result = this.device.atomically(|| match formula(terms, &Folds::InPasses(&this))? {
+            sums if this.dtype == this.dtype.working() && sums.as_tensor().is_some() => sums.into_tensor(),
+            result => result.to_dtype(this.dtype).packed(),
+        });
+        Ok(result?.with_layout(layout))
     }
 
     /// The greatest distance of a term from its result's first term. It is 0 only if they are all equal and finite.
@@ -70,10 +100,5 @@ impl Reduction {
             own_dims.try_fold(tensor.alias(), |view, dim| view.narrow(dim, 0, 1))
         })?;
         self.run((self.float_terms()? - first).abs(), Primitive::Max, |greatest| greatest)
-    }
-
-    /// False if `mask` is known to be all false, so that a pass can be left out. Only a device with no queue finds out.
-    fn may_hold(&self, mask: Expr) -> Result<bool> {
-        Ok(!self.device.may_peek() || mask.any((), false)?.item()?)
     }
 }

@@ -35,7 +35,7 @@ impl Reduction {
         self.run(self.terms(result.working()), combine, |total| total.to_dtype(result))
     }
 
-    pub(super) fn mean(&self, result: DType) -> Result<Tensor> {
+    fn mean(&self, result: DType) -> Result<Tensor> {
         self.run(self.float_terms()?, Primitive::Add, |sum| (sum / self.count()).to_dtype(result))
     }
 

@@ -144,7 +144,7 @@ impl Tensor {
         let repeats = repeats.expand(size)?;
         let total = repeats.sum((), false)?.item_async::<i64>().await? as usize;
         check_count(total, "slices")?;
-        let slices = count_below(&repeats.to_dtype(DType::I32)?.running_count(false)?, 1, total)?;
+        let slices = count_below(&repeats.to_dtype(DType::I32)?.running_count(0, false)?, 1, total)?;
         let mut shape = PerDim::from_slice(self.shape());
         shape[dim] = total;
         copies::make(Reason::Requested, self.dtype(), [self.layout(), &Layout::of(&shape)?], || {

@@ -37,6 +37,15 @@ impl Tensor {
 
     /// Gathers the slice at each of `count` `coordinates` in the leading dimensions. A dimension of size 1 broadcasts.
     pub(crate) fn taken_at(&self, coordinates: &[Self], count: usize) -> Result<Self> {
+        let [table, rows] = self.rows_at(coordinates, count)?;
+        table.taken(0, &rows)
+    }
+
+    /// A view with one leading dimension, and the list of its rows that are the slices at these `coordinates`.
+    pub(crate) fn rows_at(&self, coordinates: &[Self], count: usize) -> Result<[Self; 2]> {
+        if let ([list], true) = (coordinates, self.rank() > 0 && self.shape()[0] > 1) {
+            return Ok([self.alias(), list.alias()]);
+        }
         let (dims, offset) = (self.layout().dims(), self.offset() as i128);
         let (leading, rest) = dims.split_at(coordinates.len());
         // The offset of an empty view means nothing.
@@ -45,7 +54,7 @@ impl Tensor {
         let terms: Vec<_> = moving.map(|(list, &(_, stride))| (list, stride as i64)).collect();
         let places = linear(&terms, (offset - span.start as i128) as i64, count, dtype_for(span.len()), self.device())?;
         let table: PerDim<_> = [(span.len() as i128, 1)].into_iter().chain(rest.iter().copied()).collect();
-        self.with_layout(Layout::from_dims(&table, span.start as i128)?).taken(0, &places)
+        Ok([self.with_layout(Layout::from_dims(&table, span.start as i128)?), places])
     }
 
     /// A list of indices for `dim`, repeated over this tensor's other dimensions.

@@ -49,14 +49,14 @@ impl Marks {
     }
 
     async fn of_flags(flags: &Tensor) -> Result<Self> {
-        let ordinals = flags.running_count(false)?;
+        let ordinals = flags.running_count(0, false)?;
         let count = ordinals.last_count().await?;
         Self::of_ordinals(ordinals, count)
     }
 
     /// Marks the elements whose flag is 1, of which there are at most `count`. It does not wait.
     pub(super) fn at_most(count: usize, flags: &Tensor) -> Result<Self> {
-        Self::of_ordinals(flags.running_count(false)?, count)
+        Self::of_ordinals(flags.running_count(0, false)?, count)
     }
 
     fn of_ordinals(ordinals: Tensor, count: usize) -> Result<Self> {

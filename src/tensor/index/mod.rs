@@ -7,12 +7,12 @@ mod check;
 mod join;
 mod lookup;
 mod marks;
+mod prepared;
 mod radix;
 mod segments;
 mod select;
 mod sort;
 
-pub use self::sort::Unique;
 pub(crate) use self::{
     check::{Outlier, check_count, check_dtype, first_where, number_at},
     join::{check_alike, check_shapes},
@@ -21,6 +21,7 @@ pub(crate) use self::{
     radix::Keys,
     segments::Segments,
 };
+pub use self::{prepared::PreparedIndex, sort::Unique};
 use crate::{
     base::{dtype::DType, error::Result, layout::Layout},
     runtime::Device,

@@ -1,7 +1,7 @@
 //! A stable radix sort of rows of integer keys. `sort`, `unique`, `index_add_` and sparse tensors use it.
 //!
-//! Each pass ranks the keys by one digit and scatters them. The histogram, its prefix sum and the ranking are separate
-//! launches, so no workgroup waits for another. A stable sort has only one result, so each device may choose its own
+//! Each pass counts one digit, sums the counts, and moves the keys. These are separate launches, so no workgroup waits
+//! for another. A stable sort has only one result, so each device may choose its own
 //! digit width.
 
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::{
         error::Result,
         layout::Layout,
     },
-    ir::{Buffer, DigitHistogram, Op, Primitive},
+    ir::{Buffer, DigitHistogram, Op, Primitive, RadixPass},
     plan::SHORT_SORT,
     tensor::{
         Tensor,
@@ -104,6 +104,9 @@ impl Keys {
         if layout.numel() == 0 {
             return Ok((Tensor::unwritten(layout, I32, &device)?, self.words));
         }
+        if layout.offset() == 0 && device.target().has_radix_pass(len, layout.numel() * self.words.dtype().size()) {
+            return self.sort_by_tiles(carried, needs_words);
+        }
         let (passes, digit, chunk) = device.target().radix_sort(len, self.bits.len() as u32);
 
         let mut order = carried.map_or_else(|| Tensor::arange(len, I32, &device), Ok)?.expand((rows, len))?;
@@ -125,6 +128,35 @@ impl Keys {
             }
         }
         Ok((order, self.words))
+    }
+
+    /// A GPU's form of [`sort`](Self::sort), with three ops for each digit of 8 bits.
+    fn sort_by_tiles(mut self, mut order: Option<Tensor>, needs_words: bool) -> Result<(Tensor, Tensor)> {
+        let (device, layout, dtype) = (self.words.device().clone(), self.words.layout().clone(), self.words.dtype());
+        let (tiles, width) = (layout.shape()[1].div_ceil(RadixPass::TILE), RadixPass::BINS.ilog2());
+        for shift in (self.bits.start..self.bits.end.max(self.bits.start + 1)).step_by(width as usize) {
+            let digit = &(Expr::argument(dtype) - self.least).shift_right(shift).to_dtype(I32).compile(None)?.function;
+            let pass = |layout, [ends, order, moved]: [Option<&Tensor>; 3]| {
+                let [ends, order, moved] = [ends, order, moved].map(|list| list.map_or(Buffer::none(), Tensor::buffer));
+                Tensor::produce(layout, I32, &device, |dst| {
+                    device.run(&Op::radix_pass(RadixPass {
+                        dst,
+                        keys: self.words.operand(),
+                        digit,
+                        ends,
+                        order,
+                        moved,
+                    }))
+                })
+            };
+            let counts = pass(Layout::of(&[layout.shape()[0], tiles, RadixPass::BINS])?, [None; 3])?;
+            let ends = if tiles > 1 { counts.running_count(1, false)? } else { counts };
+            let is_needed = needs_words || shift + width < self.bits.end;
+            let moved = is_needed.then(|| Tensor::unwritten(layout.clone(), dtype, &device)).transpose()?;
+            order = Some(pass(layout.clone(), [Some(&ends), order.as_ref(), moved.as_ref()])?);
+            self.words = moved.unwrap_or(self.words);
+        }
+        Ok((order.expect("there is at least one pass"), self.words))
     }
 
     /// Ranks short rows by comparing every pair: it counts the keys that are less, and those that are equal and
@@ -149,6 +181,6 @@ impl Keys {
             })
         };
         let counts = histogram(Layout::of(&[shape[0] * bins * shape[1].div_ceil(chunk)])?, Buffer::none())?;
-        histogram(self.words.layout().clone(), counts.running_count(true)?.buffer())
+        histogram(self.words.layout().clone(), counts.running_count(0, true)?.buffer())
     }
 }

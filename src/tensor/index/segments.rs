@@ -4,13 +4,13 @@
 use super::{Marks, check_count, count_below, linear, list, marks::run_flags};
 use crate::{
     base::{
-        dtype::DType::I32,
+        dtype::DType::{I32, I64},
         error::Result,
         layout::{Layout, PerDim},
         numerics::PIECE,
     },
     ir::{Buffer, Entries, Mirrored, Op, Pieces, SparseProduct},
-    runtime::capture,
+    runtime::{Device, capture},
     tensor::{
         Tensor,
         expr::{Expr, widen_and_finish},
@@ -35,10 +35,8 @@ impl Segments {
             let [starts, ends] = starts.neighbours()?;
             linear(&[(&ends, 1), (&starts, -1)], 0, starts.numel(), I32, &device)
         };
-        if longest.min(terms) <= PIECE
-            || lengths_of(&starts)?.amax((), false)?.item_async::<i32>().await? as usize <= PIECE
-        {
-            return Ok(Self { is_constant: true, ..Self::uncut(&starts, terms) });
+        if longest.min(terms) <= PIECE || longest_run(&starts).await? <= PIECE {
+            return Ok(Self::uncut(&starts, terms).constant());
         }
 
         // Each round's runs are the rows that the round before left unfinished.
@@ -59,12 +57,18 @@ impl Segments {
             let is_partial = pieces.taken(0, &owners)?.expr().gt(1).to_dtype(I32).packed()?;
             let targets = Tensor::unwritten(Layout::of(&[total, 2])?, I32, &device)?;
             targets.select(1, 0)?.assign(rows.taken(0, &owners)?)?;
-            targets.select(1, 1)?.assign(is_partial.running_count(false)? * is_partial - 1)?;
+            targets.select(1, 1)?.assign(is_partial.running_count(0, false)? * is_partial - 1)?;
 
             let unfinished = Marks::of(pieces.expr().gt(1)).await?.places()?;
             (rows, starts) = (rows.taken(0, &unfinished)?, offsets(&pieces.taken(0, &unfinished)?)?);
             let slots = starts.last_count().await?;
-            rounds.push(Pieces { starts: mirror(&piece_starts), targets: mirror(&targets), terms, slots });
+            rounds.push(Pieces {
+                starts: mirror(&piece_starts),
+                targets: mirror(&targets),
+                guides: Buffer::empty(),
+                terms,
+                slots,
+            });
             terms = slots;
         }
         Ok(Self { rounds, count, is_constant: true })
@@ -72,21 +76,57 @@ impl Segments {
 
     /// Segments in which each run is one piece, so none may have more than [`PIECE`] terms.
     fn uncut(starts: &Tensor, terms: usize) -> Self {
-        let whole = Pieces { starts: mirror(starts), targets: Mirrored::new(Buffer::empty()), terms, slots: 0 };
+        let (targets, guides) = (Mirrored::new(Buffer::empty()), Buffer::empty());
+        let whole = Pieces { starts: mirror(starts), targets, guides, terms, slots: 0 };
         Self { rounds: vec![whole], count: starts.numel() - 1, is_constant: false }
     }
 
-    /// Returns the distinct values of the sorted `keys`, and for each the sum of its rows of `terms`. Waits for the
-    /// device, to learn their number.
-    pub(super) async fn sum_by_key(keys: &Tensor, terms: &Tensor) -> Result<(Tensor, Tensor)> {
-        let [earlier, later] = keys.neighbours()?;
-        let runs = Marks::of_runs(keys, later.expr().ne(earlier)).await?;
-        let (distinct, longest) = (keys.taken(0, &runs.places()?)?, keys.numel() - runs.count + 1);
-        Ok((distinct, Self::new(runs.bounds, keys.numel(), longest).await?.sum(terms).await?))
+    fn constant(self) -> Self {
+        Self { is_constant: true, ..self }
     }
 
-    /// [`sum_by_key`](Self::sum_by_key) without waiting, for keys below `bound`. The results are padded with the key
-    /// -1.
+    /// Adds the [guides](Pieces::guides) that balance a product with entries, if the device is a GPU.
+    pub(crate) fn guided(mut self, device: &Device) -> Result<Self> {
+        let first = &mut self.rounds[0];
+        if device.target().is_gpu_that_binds(0) {
+            let layout = Layout::of(&[first.count()])?;
+            let starts = Tensor::from_buffer(first.starts.buffer.clone(), layout.clone(), I32, device);
+            let weights = starts.expr().to_dtype(I64) + Expr::position(layout) * Pieces::PIECE_WEIGHT;
+            let own_guides = weights.shift_right(Pieces::GUIDE_STEP.ilog2()).to_dtype(I32).packed()?;
+            first.guides =
+                count_below(&own_guides, 0, Pieces::guide_of(first.count(), first.terms) + 2)?.buffer().clone();
+        }
+        Ok(self)
+    }
+
+    /// Prepares the same sums as [`new`](Self::new), as a chain in which each link sums the results of the one before.
+    ///
+    /// It takes far fewer launches to build, and keeps a partial sum for every row, so it suits few and long rows. Row `i`
+    /// gets the pieces from number `i + starts[i] / PIECE` on, which needs no prefix sum. Its last piece may then be empty, and
+    /// that +0 changes no sum.
+    pub(super) async fn chain(mut starts: Tensor, mut terms: usize) -> Result<Vec<Self>> {
+        let (mut links, rows) = (Vec::new(), starts.numel() - 1);
+        let mut longest = if terms > PIECE { longest_run(&starts).await? } else { terms };
+        while longest > PIECE {
+            let (total, number) = (rows + terms / PIECE, |len| Layout::of(&[len]).map(Expr::position));
+            check_count(total, "pieces of rows")?;
+            let firsts = (starts.expr().shift_right(PIECE.ilog2()) + number(rows + 1)?.to_dtype(I32)).packed()?;
+            let owners = count_below(&firsts.neighbours()?[1], 1, total)?;
+            let bounds = starts.unfold(0, 2, 1)?.taken(0, &owners)?;
+            let wide = |list: &Tensor| list.expr().to_dtype(I64);
+            let start = wide(&bounds.select(1, 0)?).bit_and(PIECE - 1) + (number(total)? - wide(&owners)) * PIECE;
+            let pieces = list(total + 1, I32, starts.device())?;
+            pieces.narrow(0, 0, total)?.assign(start.minimum(wide(&bounds.select(1, 1)?)).to_dtype(I32))?;
+            pieces.select(0, -1)?.fill_(terms)?;
+            links.push(Self::uncut(&pieces, terms).constant());
+            (starts, terms, longest) = (firsts, total, longest / PIECE + 2);
+        }
+        links.push(Self::uncut(&starts, terms).constant());
+        Ok(links)
+    }
+
+    /// Returns the distinct values of the sorted `keys`, which are below `bound`, and for each the sum of its rows of `terms`.
+    /// It does not wait, so the results are padded with the key -1.
     ///
     /// Each round cuts every run into pieces and sums them, in lists that are long enough for any keys. A sum that is
     /// complete goes through the later rounds alone, which changes no bit: it is added to +0, and is never -0.
@@ -113,9 +153,15 @@ impl Segments {
 
     /// The sum of each run of rows of `terms`, which are row-major and in a working dtype.
     pub(crate) async fn sum(&self, terms: &Tensor) -> Result<Tensor> {
+        self.sum_selected(terms, None).await
+    }
+
+    /// The same, where term `i` is row `rows[i]` of `terms` if `rows` is given. Those may then have any layout.
+    pub(super) async fn sum_selected(&self, terms: &Tensor, rows: Option<&Tensor>) -> Result<Tensor> {
         let shape: PerDim<_> = [self.count].iter().chain(&terms.shape()[1..]).copied().collect();
         let sums = Tensor::unwritten(Layout::of(&shape)?, terms.dtype(), terms.device())?;
-        self.multiply(&sums, terms, 0, None).await.map(|()| sums)
+        let entries = rows.map(|rows| Entries { columns: rows.buffer(), values: Buffer::none() });
+        self.multiply(&sums, terms, 0, entries).await.map(|()| sums)
     }
 
     /// Runs a [`SparseProduct`] over these rows.
@@ -148,12 +194,18 @@ impl Segments {
     }
 }
 
+/// Waits for the device.
+async fn longest_run(starts: &Tensor) -> Result<usize> {
+    let [starts, ends] = starts.neighbours()?;
+    Ok((ends - starts).amax((), false)?.item_async::<i32>().await? as usize)
+}
+
 /// The exclusive prefix sum of `lengths`, followed by their total.
 fn offsets(lengths: &Tensor) -> Result<Tensor> {
     let padded = list(lengths.numel() + 1, I32, lengths.device())?;
     padded.narrow(0, 0, lengths.numel())?.assign(lengths)?;
     padded.select(0, -1)?.fill_(0)?;
-    padded.running_count(true)
+    padded.running_count(0, true)
 }
 
 /// Wraps a list's buffer. The list must fill that buffer, and nothing may write to it again.

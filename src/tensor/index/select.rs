@@ -1,12 +1,12 @@
-//! The public ops that read or add by a user's indices, and `nonzero`.
+//! The public ops that read by a user's indices, and `nonzero`.
 
-use super::{Keys, Marks, Segments, check::Checked, check_count, dtype_for, linear, unravel};
+use super::{Marks, check::Checked, unravel};
 use crate::{
     base::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
-        layout::{self, Layout, PerDim},
+        layout::{self, Layout},
     },
     tensor::Tensor,
 };
@@ -64,57 +64,6 @@ impl Tensor {
         table.gathered(dim, &indices)?.view(index.shape())
     }
 
-    /// Adds slice `i` of `source` to slice `index[i]` of this tensor, along `dim`.
-    ///
-    /// The slices for one index are summed in their own order and then added, so the bits are the same in every
-    /// run. It sorts the indices, and takes working memory of a few times the size of `source`, which may overlap this
-    /// tensor.
-    ///
-    /// # Errors
-    /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
-    #[track_caller]
-    pub fn index_add_(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
-        self.device().block_on("index_add_", self.index_add_async(dim, index, source))
-    }
-
-    pub(crate) async fn index_add_async(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
-        let (dim, list, dst) =
-            (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?, self.at_least_1d()?);
-        self.device().check_same(source.device())?;
-        self.check_write(source.dtype(), self.shape())?;
-        let (mut needed, size, count) = (PerDim::from_slice(dst.shape()), dst.shape()[dim], list.numel());
-        needed[dim] = count;
-        if source.at_least_1d()?.shape() != &needed[..] {
-            bail!(
-                Shape,
-                "{count} indices into dimension {dim} need a source of shape {needed:?}, not {:?}",
-                source.shape()
-            );
-        }
-        check_count(count, "indices")?;
-        let Checked { indices: list, were_valid } = Checked::new(self, dim, &list).await?;
-        if source.numel() == 0 {
-            return Ok(());
-        }
-
-        let (order, sorted) =
-            Keys::below(&linear(&[(&list, 1)], 0, count, dtype_for(size), self.device())?, size)?.sorted()?;
-        let (dst, working) = (dst.movedim(dim, 0)?, self.dtype().working());
-        let terms = source.at_least_1d()?.movedim(dim, 0)?.taken(0, &order)?.to_dtype(working)?;
-        // Which slices to read, which to write, and what to add to them. A scatter skips the index -1.
-        let (read, written, sums) = match were_valid {
-            None => Segments::sum_by_key(&sorted, &terms).await.map(|(keys, sums)| (keys.alias(), keys, sums))?,
-            Some(were_valid) => {
-                let (keys, sums) = Segments::sum_by_key_padded(&sorted, &terms, size).await?;
-                (keys.maximum(0)?, were_valid.where_cond(keys, -1).packed()?, sums)
-            }
-        };
-        drop(terms);
-        let updated = dst.taken(0, &read)?;
-        updated.assign((updated.expr().to_dtype(working) + sums).to_dtype(self.dtype()))?;
-        dst.put_(0, &written, &updated)
-    }
-
     /// The indices of the elements that are not zero, as i64 `[count, rank]` in row-major order. NaN is not zero.
     ///
     /// It waits for the device, to learn the count.
@@ -143,7 +92,7 @@ impl Tensor {
         if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.alias()) }
     }
 
-    fn index_list(&self, index: &Self) -> Result<Self> {
+    pub(super) fn index_list(&self, index: &Self) -> Result<Self> {
         if index.rank() > 1 || (self.rank() == 0 && index.numel() != 1) {
             bail!(Shape, "the index has shape {:?}, and must be a vector, of one element for a scalar", index.shape());
         }

@@ -41,6 +41,14 @@ pub extern "C" fn cuda_sim_calls() -> u64 {
     CALLS.get()
 }
 
+/// No real driver has this function either. It sets [`Settings::traffic`] to a path in UTF-8, or to none if that is empty.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuda_sim_count(path: *const u8, len: usize) -> u32 {
+    // SAFETY: the path has that many bytes.
+    let path = String::from_utf8_lossy(unsafe { slice::from_raw_parts(path, len) }).into_owned();
+    with_gpu(|gpu| put(&mut gpu.settings.traffic, (len > 0).then(|| path.into())))
+}
+
 /// Turns the result of a driver call into its `CUresult`. It also counts the call, and keeps any fault's message.
 fn status(result: Result<()>) -> u32 {
     CALLS.set(CALLS.get() + 1);
@@ -78,6 +86,8 @@ fn with_pools(call: impl FnOnce(&mut Gpu) -> Result<()>) -> u32 {
 
 unsafe extern "C" {
     safe fn atexit(callback: extern "C" fn()) -> i32;
+    safe fn malloc(bytes: usize) -> *mut c_void;
+    fn free(start: *mut c_void);
     safe fn _exit(status: i32) -> !;
 }
 
@@ -203,7 +213,7 @@ pub extern "C" fn cuStreamCreate(stream: &mut usize, _flags: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: usize) -> u32 {
-    in_context(|gpu| gpu.synchronize(stream))
+    in_context(|gpu| gpu.synchronize(stream).and_then(|()| gpu.log(r#"{"wait":true}"#)))
 }
 
 #[unsafe(no_mangle)]
@@ -261,6 +271,20 @@ pub extern "C" fn cuMemAlloc_v2(address: &mut u64, bytes: usize) -> u32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuMemAllocAsync(address: &mut u64, bytes: usize, _stream: usize) -> u32 {
     with_pools(|gpu| put(address, gpu.allocate(bytes as u64)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuMemHostAlloc(start: &mut *mut c_void, bytes: usize, _flags: u32) -> u32 {
+    in_context(|_| match malloc(bytes) {
+        memory if memory.is_null() => bail!(OutOfMemory, "the host has no {bytes} bytes to pin"),
+        memory => put(start, memory),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuMemFreeHost(start: *mut c_void) -> u32 {
+    // SAFETY: it came from `cuMemHostAlloc`, and no queued copy is left to use it.
+    in_context(|gpu| gpu.drain().map(|()| unsafe { free(start) }))
 }
 
 #[unsafe(no_mangle)]

@@ -307,10 +307,16 @@ impl Gpu {
     fn launch(&mut self, launch: &Launch) -> Result<()> {
         let (kernel, mut traffic) = (self.kernel(launch)?, self.settings.traffic.as_ref().map(|_| Traffic::default()));
         exec::run(&kernel, launch, &mut self.memory, &mut self.clock, &mut self.random, traffic.as_mut())?;
-        let Some((traffic, path)) = traffic.zip(self.settings.traffic.as_ref()) else { return Ok(()) };
+        let threads = launch.grid.iter().chain(&launch.block).map(|&size| u64::from(size)).product();
+        traffic.map_or(Ok(()), |traffic| self.log(&traffic.to_json(&kernel.name, launch.function, threads)))
+    }
+
+    /// Adds a line to the file of counts, if there is one.
+    pub fn log(&self, line: &str) -> Result<()> {
+        let Some(path) = &self.settings.traffic else { return Ok(()) };
         let file = File::options().create(true).append(true).open(path);
-        file.and_then(|mut file| writeln!(file, "{}", traffic.to_json(&kernel.name)))
-            .map_err(|why| fault!(InvalidValue, "CUDA_SIM_TRAFFIC={}: {why}", path.display()))
+        file.and_then(|mut file| writeln!(file, "{line}"))
+            .map_err(|why| fault!(InvalidValue, "the file of counts, {}: {why}", path.display()))
     }
 
     fn execute(&mut self, command: Command) -> Result<()> {

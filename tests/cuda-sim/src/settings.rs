@@ -16,7 +16,8 @@ pub struct Settings {
     pub driver: u32,
     /// `CUDA_SIM_POOLS`: whether stream-ordered allocation is supported.
     pub pools: bool,
-    /// `CUDA_SIM_TRAFFIC`: a file that gets a line for each launch, with its memory sectors and bank conflicts.
+    /// `CUDA_SIM_TRAFFIC`: a file that gets a line for each launch, with its threads, instructions, memory
+    /// sectors and bank conflicts.
     pub traffic: Option<PathBuf>,
 }
 

@@ -199,6 +199,23 @@ pub fn workloads(small: bool) -> Vec<Workload> {
         softmax("softmax/512", [side * 3 / 2, side / 8], false),
         softmax("softmax/200", [side / 2, side / 20 - side / 1000], false),
         softmax("softmax/512-log", [side * 3 / 2, side / 8], true),
+        softmax("softmax/2048", [side, side / 2], false),
+        Workload::new("cumsum", move || {
+            let (x, xs) = Inputs::new()?.floats(keys, DType::F32)?;
+            let step = |sum: &mut Sum, x: f64| {
+                *sum = Sum { value: sum.value + x, magnitude: sum.magnitude + x.abs() };
+                Some(*sum)
+            };
+            let sums: Vec<_> = xs.into_iter().scan(Sum::default(), step).collect();
+            Ok(Problem {
+                inputs: vec![("x".into(), x)],
+                stage: Box::new(|inputs| Ok(Box::new(move || inputs[0].cumsum(0)))),
+                is_first: false,
+                bytes: 2 * keys * size_of::<f32>(),
+                results: keys,
+                expected: Box::new(move |at| sums[at]),
+            })
+        }),
         random("rand", all / 4, false),
         random("randn", all / 4, true),
         Workload::new("sort", move || {

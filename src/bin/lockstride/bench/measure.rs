@@ -73,9 +73,7 @@ fn fill(
     export: Option<&Path>,
 ) -> Result<(), Fatal> {
     let problem = (workload.make)()?;
-    let stage = |device| {
-        (problem.stage)(problem.inputs.iter().map(|(_, input)| input.to_device(device)).collect::<Result<_>>()?)
-    };
+    let stage = |device| stage(&problem, device);
     let call = stage(device)?;
     let (result, first) = timed(device, &call)?;
     let (cpu, digest) = (Device::new(Backend::Cpu)?, result.digest()?);
@@ -106,11 +104,19 @@ fn fill(
     Ok(())
 }
 
-fn check(problem: &Problem, result: &Tensor) -> Result<(), Fatal> {
+/// Moves the inputs to `device`, and runs the untimed setup there.
+pub fn stage(problem: &Problem, device: &Device) -> Result<Call> {
+    (problem.stage)(problem.inputs.iter().map(|(_, input)| input.to_device(device)).collect::<Result<_>>()?)
+}
+
+/// Compares a result on the CPU with the plain computation of it.
+pub fn check(problem: &Problem, result: &Tensor) -> Result<(), Fatal> {
     if result.numel() != problem.results {
         return Err(format!("its result has {} elements, not {}", result.numel(), problem.results).into());
     }
     let (epsilon, least, most) = match result.dtype() {
+        // The sum is in f32, and is rounded to f16 once.
+        DType::F16 => (2f64.powi(-10) / ROUNDINGS, 2f64.powi(-24), 65_504.0),
         DType::F32 => (f32::EPSILON.into(), f32::MIN_POSITIVE.into(), f32::MAX.into()),
         _ => (f64::EPSILON, f64::MIN_POSITIVE, f64::MAX),
     };

@@ -1,7 +1,9 @@
 //! `lockstride bench`: chooses the workloads, runs them on one device and writes the results.
 
 mod chart;
+mod counts;
 mod dense;
+mod indexed;
 mod jobs;
 mod measure;
 mod products;
@@ -11,7 +13,7 @@ mod workload;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use lockstride::{Device, internal::save};
 
 use self::{report::Report, workload::Workload};
@@ -46,6 +48,9 @@ pub struct Args {
     /// Check each result and time nothing, which a simulator can do too
     #[arg(long, conflicts_with_all = ["json", "svg"])]
     check_only: bool,
+    /// Count each workload's launches, threads, memory traffic and instructions on the CUDA simulator, and time nothing
+    #[arg(long, conflicts_with_all = ["json", "svg", "export", "check_only"])]
+    counts: bool,
     /// Write the results as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -84,21 +89,26 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<ExitCode, Fatal> {
         return Ok(ExitCode::SUCCESS);
     }
     let device = args.device.map_or_else(Device::best, Choice::open)?;
+    let bar = ProgressBar::new(workloads.len() as u64).with_finish(ProgressFinish::AndClear);
+    bar.set_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?);
+    let in_turn = bar.wrap_iter(workloads.iter()).inspect(|workload| bar.set_message(plain(&workload.name)));
+    if args.counts {
+        writeln!(out, "{}", plain(&counts::report(in_turn, &device)?))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     if device.info().is_simulated && !args.check_only {
-        return Err(format!("{device} is a simulator, whose times are no speed. `--check-only` runs on it").into());
+        return Err(format!(
+            "{device} is a simulator, whose times are no speed. `--check-only` and `--counts` run on it"
+        )
+        .into());
     }
 
     let budget = (!args.check_only).then_some(args.seconds);
     let bandwidth = budget.map(|budget| measure::copy_bandwidth(&device, args.small, budget)).transpose()?;
     let mut report = Report::new(&device, args.small, bandwidth.unwrap_or_default());
-    let bar = ProgressBar::new(workloads.len() as u64);
-    bar.set_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?);
-    for workload in &workloads {
-        bar.set_message(plain(&workload.name));
+    for workload in in_turn {
         report.workloads.push(measure::run(workload, &device, budget, args.export.as_deref()));
-        bar.inc(1);
     }
-    bar.finish_and_clear();
 
     // Try every file before reporting an error, so that one failed write does not lose the run.
     let files = [(&args.json, serde_json::to_string_pretty(&report)? + "\n"), (&args.svg, chart::draw(&report))];
@@ -118,6 +128,7 @@ fn chosen(args: &Args) -> Result<Vec<Workload>, Fatal> {
         all.extend(own);
     }
     all.extend(dense::workloads(args.small));
+    all.extend(indexed::workloads(args.small));
     all.extend(products::workloads(args.small));
     all.extend(jobs::workloads(&args.files, args.small));
     all.retain(|Workload { name, .. }| args.only.as_ref().map_or(passes(&args.filter, name), |only| only == name));

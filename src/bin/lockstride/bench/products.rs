@@ -29,6 +29,8 @@ pub fn workloads(small: bool) -> Vec<Workload> {
         ("matmul/shared-weight", plain([8, 1, 768, 3072])),
         ("matmul/vector", plain([1, 1, 768, 3072])),
         ("matmul/vector-transposed", transposed([1, 1, 768, 3072])),
+        ("matmul/vector-4096", plain([1, 1, 4096, 4096])),
+        ("matmul/square-f16", Product { dtype: DType::F16, ..plain([1, 1024, 1024, 1024]) }),
         ("dot", Product { dtype: DType::F64, ..plain([1, 1, 1_000_000, 1]) }),
     ];
     all.extend(others.map(|(name, product)| (name.into(), product)));

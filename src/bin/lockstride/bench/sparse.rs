@@ -29,6 +29,8 @@ pub fn workloads(small: bool) -> Vec<Workload> {
         product(&random([1, scaled(4_000_000)], scaled(1_000_000))?.build()?, 1)
     }));
     all.push(Workload::new("coalesce", move || coalesce(random([scaled(2000), 2000], scaled(1_000_000))?)));
+    all.push(Workload::new("coalesce/crowded", move || coalesce(random([100, 100], scaled(20_000))?)));
+    all.push(Workload::new("sampled", move || sampled(&power_law(scaled(20_000), scaled(200_000))?)));
     all
 }
 
@@ -125,6 +127,29 @@ fn first_product(matrix: &SparseTensor, is_transposed: bool) -> Result<Problem> 
         Ok(Box::new(move || built.transpose(0, usize::from(is_transposed))?.matmul(&inputs[3])))
     });
     Ok(Problem { stage, is_first: true, ..product(matrix, 16)? })
+}
+
+/// The products of 64 features of each link's two nodes.
+fn sampled(graph: &SparseTensor) -> Result<Problem> {
+    const FEATURES: usize = 64;
+    let (mut random, nodes, count, indices) = (Inputs::new()?, graph.shape()[0], graph.nnz(), graph.indices()?);
+    let ((x, xs), (y, ys)) =
+        (random.floats([nodes, FEATURES], DType::F32)?, random.floats([nodes, FEATURES], DType::F32)?);
+    let ends = indices.to_vec::<i64>()?;
+    Ok(Problem {
+        inputs: vec![("indices".into(), indices), ("values".into(), graph.values()?), ("x".into(), x), ("y".into(), y)],
+        stage: Box::new(move |inputs| {
+            let graph = SparseTensor::from_coo(&inputs[0], &inputs[1], [nodes; 2])?;
+            Ok(Box::new(move || graph.sampled_matmul(&inputs[2], &inputs[3].t()?)?.values()))
+        }),
+        is_first: false,
+        bytes: size_of::<f32>() * (3 * count + 2 * nodes * FEATURES),
+        results: count,
+        expected: Box::new(move |at| {
+            let [row, column] = [at, count + at].map(|end| ends[end] as usize * FEATURES);
+            xs[row..][..FEATURES].iter().zip(&ys[column..]).map(|(x, y)| x * y).collect()
+        }),
+    })
 }
 
 /// The job of `examples/group_sums`: a column of a table, summed within the groups of each of the other columns.

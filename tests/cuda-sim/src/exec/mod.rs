@@ -75,7 +75,7 @@ fn run_block(threads: &mut [Thread], machine: &mut Machine<'_>, random: &mut fas
             threads.chunks_mut(WARP).try_for_each(|warp| shuffle::exchange(warp, machine.kernel))?;
             continue;
         }
-        machine.traffic.iter_mut().for_each(|traffic| traffic.settle());
+        machine.traffic.iter_mut().for_each(|traffic| traffic.settle(threads));
         let Some(waiting) = threads.iter().find(|thread| thread.state == State::AtBarrier) else { return Ok(()) };
         if let Some(other) = threads.iter().find(|other| other.last != waiting.last) {
             let place = if other.state == State::Ended { "has ended" } else { "waits at another" };

@@ -35,13 +35,15 @@ pub(super) struct Thread {
     pub state: State,
     /// The instruction that it ran last, or waits at.
     pub last: usize,
+    /// How many instructions it has run since they were last counted.
+    pub instructions: u64,
     next: usize,
     branches: u32,
 }
 
 impl Thread {
     pub(super) fn new(kernel: &Kernel, index: usize) -> Self {
-        Self { index, slots: kernel.slots.clone(), state: State::Ended, last: 0, next: 0, branches: 0 }
+        Self { index, slots: kernel.slots.clone(), state: State::Ended, last: 0, instructions: 0, next: 0, branches: 0 }
     }
 
     /// Resets the thread for a new block, with these values of the [`SPECIAL`](crate::ptx::SPECIAL) registers.
@@ -58,6 +60,7 @@ impl Thread {
             let Some(instruction) = machine.kernel.code.get(self.next) else { bail!(LaunchFailed, "ran off the end") };
             self.last = self.next;
             self.next += 1;
+            self.instructions += 1;
             if instruction.guard.is_some_and(|(predicate, wanted)| (self.slots[predicate] & 1 == 1) != wanted) {
                 continue;
             }
@@ -96,12 +99,8 @@ impl Thread {
             bail!(MisalignedAddress, "misaligned access of {len} bytes, {excess} bytes past a boundary");
         }
         if let Some(traffic) = &mut machine.traffic {
-            traffic.note(
-                self.index,
-                self.last,
-                address,
-                MemoryAccess { space: access.space, bytes: len as u64, is_store },
-            );
+            let (instruction, space) = (self.last, access.space);
+            traffic.note(self.index, MemoryAccess { instruction, address, space, bytes: len as u64, is_store });
         }
         Ok((address, size, len))
     }

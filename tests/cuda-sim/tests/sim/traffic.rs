@@ -4,16 +4,31 @@ use cuda_sim::Settings;
 
 use crate::rig::{Rig, compile};
 
-/// Runs one warp, and checks the sectors loaded and stored, the passes through shared memory and the conflicts.
-#[track_caller]
-fn counts(element: &str, body: &str, want: [usize; 4]) {
-    let Some(ptx) = compile(element, body) else { return };
-    let file = tempfile::NamedTempFile::new().unwrap();
+/// Runs one warp, and gives the numbers of its line in the file of counts.
+fn counted(element: &str, body: &str) -> Option<Vec<usize>> {
+    let (ptx, file) = (compile(element, body)?, tempfile::NamedTempFile::new().unwrap());
     let mut rig = Rig::new(Settings { traffic: Some(file.path().into()), ..Settings::default() });
     rig.start(&ptx, [1, 32], &[0; 1024], 1024).and_then(|_| rig.wait()).unwrap();
     let line = std::fs::read_to_string(file.path()).unwrap();
-    let found: Vec<usize> = line.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse).collect();
-    assert_eq!(found, want, "{body}: {line}");
+    Some(line.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse).collect())
+}
+
+/// Checks the sectors loaded and stored, the passes through shared memory and the conflicts.
+#[track_caller]
+fn counts(element: &str, body: &str, want: [usize; 4]) {
+    counted(element, body).iter().for_each(|found| assert_eq!(found[..4], want, "{body}"));
+}
+
+#[test]
+fn needed_sectors_and_working_threads() {
+    let by =
+        |who| counted("int", &format!("if ({who}) for (int at = 0; at < 300 + x[0]; at++) y[8 * t] = x[at] + at;"));
+    let Some((all, one)) = by("true").zip(by("t == 0")) else { return };
+    let &[.., threads, instructions, offered, _] = &all[..] else { unreachable!() };
+    assert!(threads == 32 && instructions == offered && instructions > 32 * 300, "{all:?}");
+    let &[.., instructions, offered, _] = &one[..] else { unreachable!() };
+    assert!((25..=32).contains(&(offered / instructions)), "{one:?}");
+    assert_eq!(counted("int", "y[8 * t] = x[t];").unwrap()[..5], [4, 32, 0, 0, 8]);
 }
 
 #[test]

@@ -1,0 +1,211 @@
+//! Adding slices by index: the public `index_add_`, and the sorted form of its indices.
+
+use std::fmt;
+
+use super::{Keys, Marks, Outlier, Segments, check::Checked, check_count, check_dtype, count_below, dtype_for, linear};
+use crate::{
+    base::{
+        args::Int,
+        error::{Result, bail},
+        layout::{self, PerDim},
+    },
+    tensor::{Tensor, expr::Expr},
+};
+
+/// A vector of indices, checked and sorted once, for many calls of [`Tensor::index_add_prepared_`].
+///
+/// Those calls give the bits of [`index_add_`](Tensor::index_add_). They do not wait for the device, except on wgpu for the first
+/// one that exceeds a binding. No later write to the vector changes it.
+///
+/// ```
+/// use lockstride::{DType, Device, PreparedIndex, Tensor};
+///
+/// let device = Device::best()?;
+/// let targets = PreparedIndex::new(&Tensor::from_slice(&[2, 0, 2], 3, &device)?, 3)?;
+/// let totals = Tensor::zeros(3, DType::F32, &device)?;
+/// for messages in [[1f32, 2., 3.], [10., 20., 30.]] {
+///     totals.index_add_prepared_(0, &targets, &Tensor::from_slice(&messages, 3, &device)?)?;
+/// }
+/// assert_eq!(totals.to_vec::<f32>()?, [22., 0., 44.]);
+/// # Ok::<(), lockstride::Error>(())
+/// ```
+pub struct PreparedIndex {
+    size: usize,
+    /// The permutation that sorts the indices.
+    order: Tensor,
+    /// Sums the slices of each run of equal indices. It is empty if there is no index.
+    links: Vec<Segments>,
+    runs: Runs,
+}
+
+/// Which slices of the destination have a run.
+enum Runs {
+    /// All do, though a run may be empty. This has the start of each, and the end of the last.
+    OfAll(Tensor),
+    /// Only those with these indices do.
+    Of(Tensor),
+}
+
+impl PreparedIndex {
+    /// Prepares a vector of i32 or i64 for a dimension of this `size`. It waits for the device.
+    ///
+    /// # Errors
+    /// [`Index`](crate::ErrorKind::Index), with the value and its place, if an index is negative or not below `size`.
+    #[track_caller]
+    pub fn new(index: &Tensor, size: impl Int) -> Result<Self> {
+        index.device().block_on("PreparedIndex::new", async {
+            let (list, size) = (vector(index)?, layout::extents(&[size.wide()])?[0]);
+            check_dtype(&list, "indices")?;
+            check_count(list.numel(), "indices")?;
+            if let Some(Outlier { place, value }) = Outlier::first(&list, size).await? {
+                bail!(Index, "index {value}, at {place:?}, is outside a dimension of size {size}");
+            }
+            Self::of_valid(&list, size).await
+        })
+    }
+
+    async fn of_valid(list: &Tensor, size: usize) -> Result<Self> {
+        let ((order, sorted), count) = (sort(list, size)?, list.numel());
+        if count == 0 {
+            return Ok(Self { size, order, links: Vec::new(), runs: Runs::Of(sorted) });
+        }
+        let (starts, runs) = if size <= count {
+            let starts = count_below(&sorted, 0, size + 1)?;
+            (starts.alias(), Runs::OfAll(starts))
+        } else {
+            let [earlier, later] = sorted.neighbours()?;
+            let runs = Marks::of_runs(&sorted, later.expr().ne(earlier)).await?;
+            (runs.bounds.alias(), Runs::Of(sorted.taken(0, &runs.places()?)?))
+        };
+        let mut links = Segments::chain(starts, count).await?;
+        let first = links.remove(0).guided(list.device())?;
+        links.insert(0, first);
+        Ok(Self { size, order, links, runs })
+    }
+
+    /// Adds the slices of `source` to those of `dst`. Both have their indexed dimension first.
+    async fn add(&self, dst: &Tensor, source: &Tensor) -> Result<()> {
+        let working = dst.dtype().working();
+        // A kernel gathers the slices as it sums them, if it can see them all.
+        let bytes = source.layout().span().len() * source.dtype().size();
+        let mut sums = match source.dtype() == working && source.device().target().binds(bytes) {
+            true => self.links[0].sum_selected(source, Some(&self.order)).await?,
+            false => self.links[0].sum(&source.taken(0, &self.order)?.to_dtype(working)?).await?,
+        };
+        for link in &self.links[1..] {
+            sums = link.sum(&sums).await?;
+        }
+        match &self.runs {
+            Runs::OfAll(starts) => {
+                let column = |list: Tensor| (1..dst.rank()).try_fold(list, |list, _| list.unsqueeze(-1));
+                let [starts, ends] = starts.neighbours()?.map(column);
+                dst.assign(ends?.expr().gt(starts?).where_cond(plus(dst, sums), dst))
+            }
+            Runs::Of(keys) => add_at(dst, keys, keys, sums),
+        }
+    }
+}
+
+impl fmt::Debug for PreparedIndex {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (len, device) = (self.order.numel(), self.order.device());
+        f.debug_struct("PreparedIndex").field("len", &len).field("size", &self.size).field("device", device).finish()
+    }
+}
+
+/// Adding by index. A bad index is refused as in [`index_select`](Self::index_select), before anything is written.
+impl Tensor {
+    /// Adds slice `i` of `source` to slice `index[i]` of this tensor, along `dim`.
+    ///
+    /// The slices for one index are summed in their own order and then added, so the bits are the same in every
+    /// run. It sorts the indices, which a [`PreparedIndex`] does once for many calls. It takes working memory of up to a few
+    /// times the size of `source`, which may overlap this tensor.
+    ///
+    /// # Errors
+    /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
+    #[track_caller]
+    pub fn index_add_(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
+        self.device().block_on("index_add_", self.index_add_async(dim, index, source))
+    }
+
+    pub(crate) async fn index_add_async(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
+        let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
+        let [dst, source] = self.slices_to_add(dim, list.numel(), source)?;
+        check_count(list.numel(), "indices")?;
+        let (Checked { indices: list, were_valid }, size) = (Checked::new(self, dim, &list).await?, dst.shape()[0]);
+        match were_valid {
+            _ if source.numel() == 0 => Ok(()),
+            None => PreparedIndex::of_valid(&list, size).await?.add(&dst, &source).await,
+            Some(were_valid) => {
+                let (order, sorted) = sort(&list, size)?;
+                let terms = source.taken(0, &order)?.to_dtype(self.dtype().working())?;
+                let (keys, sums) = Segments::sum_by_key_padded(&sorted, &terms, size).await?;
+                drop(terms);
+                add_at(&dst, &keys.maximum(0)?, &were_valid.where_cond(keys, -1).packed()?, sums)
+            }
+        }
+    }
+
+    /// [`index_add_`](Self::index_add_) by indices that are already checked and sorted.
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if `index` was prepared for another size than that of `dim`, and otherwise as for
+    /// `index_add_`.
+    #[track_caller]
+    pub fn index_add_prepared_(&self, dim: impl Int, index: &PreparedIndex, source: &Self) -> Result<()> {
+        self.device().block_on("index_add_prepared_", async {
+            let dim = layout::dim_of(dim.wide(), self.shape())?;
+            self.device().check_same(index.order.device())?;
+            let [dst, source] = self.slices_to_add(dim, index.order.numel(), source)?;
+            if dst.shape()[0] != index.size {
+                bail!(
+                    Shape,
+                    "the indices were prepared for size {}, not for dimension {dim} of shape {:?}",
+                    index.size,
+                    self.shape()
+                );
+            }
+            if source.numel() == 0 { Ok(()) } else { index.add(&dst, &source).await }
+        })
+    }
+
+    /// Checks that `source` has `count` slices to add along `dim`, and gives both tensors with that dimension first.
+    fn slices_to_add(&self, dim: usize, count: usize, source: &Self) -> Result<[Self; 2]> {
+        self.device().check_same(source.device())?;
+        self.check_write(source.dtype(), self.shape())?;
+        let (dst, slices) = (self.at_least_1d()?, source.at_least_1d()?);
+        let mut needed = PerDim::from_slice(dst.shape());
+        needed[dim] = count;
+        if slices.shape() != &needed[..] {
+            bail!(
+                Shape,
+                "{count} indices into dimension {dim} need a source of shape {needed:?}, not {:?}",
+                source.shape()
+            );
+        }
+        Ok([dst.movedim(dim, 0)?, slices.movedim(dim, 0)?])
+    }
+}
+
+fn vector(index: &Tensor) -> Result<Tensor> {
+    if index.rank() > 1 {
+        bail!(Shape, "the index has shape {:?}, and must be a vector", index.shape());
+    }
+    index.at_least_1d()
+}
+
+/// Sorts valid indices for a dimension of this `size`. Returns the permutation, and the indices in their new order.
+fn sort(list: &Tensor, size: usize) -> Result<(Tensor, Tensor)> {
+    Keys::below(&linear(&[(list, 1)], 0, list.numel(), dtype_for(size), list.device())?, size)?.sorted()
+}
+
+fn plus(slices: &Tensor, sums: Tensor) -> Expr {
+    (slices.expr().to_dtype(sums.dtype()) + sums).to_dtype(slices.dtype())
+}
+
+/// Adds `sums` to the slices that `read` names, and stores them where `written` says. An index of -1 there stores nothing.
+fn add_at(dst: &Tensor, read: &Tensor, written: &Tensor, sums: Tensor) -> Result<()> {
+    let updated = dst.taken(0, read)?;
+    updated.assign(plus(&updated, sums))?;
+    dst.put_(0, written, &updated)
+}
