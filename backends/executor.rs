@@ -8,10 +8,7 @@ use std::{any::Any, ops::Range, time::Duration};
 
 use super::Arithmetic;
 use crate::{
-    base::{
-        error::{Error, ErrorKind, Result},
-        host,
-    },
+    base::error::{Error, ErrorKind, Result},
     ir::{Buffer, Op},
     plan::{
         Submission,
@@ -23,6 +20,7 @@ use crate::{
 pub(crate) const WORD: usize = 4;
 
 /// A long transfer goes through host memory in pieces of this many bytes.
+#[cfg(any(feature = "wgpu", feature = "conformance"))]
 pub(crate) const TRANSFER: usize = 16 << 20;
 
 /// Takes each piece of a transfer, with the number of bytes before it.
@@ -155,14 +153,14 @@ pub(crate) fn half_queued(why: Error) -> Error {
 }
 
 /// [`Driver::stream`] for a backend that has no memory to lend.
-#[cfg_attr(not(any(feature = "cuda", feature = "conformance")), allow(dead_code, reason = "the others lend theirs"))]
+#[cfg(feature = "conformance")]
 pub(crate) fn stream_by_reading(
     driver: &mut dyn Driver,
     buffer: &Buffer,
     bytes: Range<usize>,
     sink: Sink<'_>,
 ) -> Result<()> {
-    let mut piece = host::zeroed(bytes.len().min(TRANSFER))?;
+    let mut piece = crate::base::host::zeroed(bytes.len().min(TRANSFER))?;
     (0..bytes.len()).step_by(TRANSFER).try_for_each(|done| {
         let piece = &mut piece[..TRANSFER.min(bytes.len() - done)];
         driver.read(buffer, bytes.start + done, piece)?;

@@ -78,6 +78,7 @@ pub(super) fn simulator() -> Option<extern "C" fn() -> u64> {
 }
 
 /// Has the simulator write what it counts to a file, or stop with an empty `path`. Returns false on a real driver.
+#[cfg(feature = "cli")]
 pub(crate) fn count_on_the_simulator(path: &str) -> bool {
     // SAFETY: the driver is loaded, and this is the simulator's signature for the name.
     let count = unsafe { sys::culib().get::<unsafe extern "C" fn(*const u8, usize) -> u32>("cuda_sim_count") };

@@ -20,6 +20,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use cudarc::driver::result;
 
+#[cfg(feature = "cli")]
 pub(crate) use self::driver::count_on_the_simulator;
 use self::{
     driver::{Context, Gpu, Memory},

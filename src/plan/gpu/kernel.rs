@@ -193,6 +193,7 @@ impl KernelKey {
     }
 
     /// Whether it is a dense product whose terms are fused multiply-adds.
+    #[cfg(any(test, feature = "wgpu"))]
     pub(crate) fn is_fused(&self) -> bool {
         matches!(self.pattern, Pattern::Matmul { is_fused: true, .. })
     }

@@ -53,6 +53,7 @@ pub(crate) struct Launch {
     pub first_group: u32,
     pub groups: u32,
     /// Its estimated work, as a share of the device's [`Capacity`](super::Capacity).
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "CUDA submits each launch by itself"))]
     pub load: f64,
 }
 
