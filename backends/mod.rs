@@ -3,6 +3,8 @@
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+#[cfg(any(feature = "wgpu", feature = "cuda"))]
+mod disk_cache;
 pub(crate) mod executor;
 mod info;
 #[cfg(any(feature = "wgpu", feature = "cuda"))]

@@ -10,15 +10,16 @@ use cudarc::driver::{result, sys};
 use smallvec::SmallVec;
 
 use super::{
-    address,
-    cache::Cache,
-    custom,
+    address, custom,
     driver::Context,
     nvrtc::{Nvrtc, Target},
     source::source,
 };
 use crate::{
-    backends::kernel_cache::{self, KernelCache},
+    backends::{
+        disk_cache::DiskCache,
+        kernel_cache::{self, KernelCache},
+    },
     base::error::Result,
     plan::{
         Submission,
@@ -59,7 +60,7 @@ pub(super) struct Launcher {
     context: Arc<Context>,
     nvrtc: Nvrtc,
     target: Target,
-    cache: Cache,
+    cache: DiskCache,
     pub loaded: KernelCache<Arc<Function>>,
 }
 
@@ -69,48 +70,39 @@ impl Launcher {
             context: Arc::clone(context),
             nvrtc,
             target,
-            cache: Cache::from_env(),
+            cache: DiskCache::from_env("cuda"),
             loaded: KernelCache::new(kernel_cache::ON_A_GPU),
         }
     }
 
-    /// Compiles and loads `code` unless it is loaded already, and returns whether it had to.
-    pub(super) fn load(&mut self, code: &Code) -> Result<bool> {
-        if self.loaded.touch(code) {
+    /// Compiles and loads those of `codes` that are not loaded, and returns whether there were any. All then stay loaded
+    /// until the next call.
+    pub(super) fn load<'a>(&mut self, codes: impl IntoIterator<Item = &'a Code>) -> Result<bool> {
+        self.loaded.trim();
+        let missing = self.loaded.missing(codes);
+        if missing.is_empty() {
             return Ok(false);
         }
-        let (source, name, threads) = match code {
-            Code::Own(kernel) => (source(kernel), kernel.family().into(), GROUP),
-            Code::Custom(variant) => (custom::source(variant), custom::entry_point(variant), variant.threads()),
+        let source_of = |code: &Code| match code {
+            Code::Own(kernel) => source(kernel),
+            Code::Custom(variant) => custom::source(variant),
         };
-        let source = Code::traced(source);
-        let options = self.target.options();
-        let image = self.cache.get_or_build(&[&source, &options.join(" "), &self.nvrtc.identity()], || {
-            let compiled = self.nvrtc.compile(&source, self.target, &options).map_err(|why| match code {
+        let jobs: Vec<_> = missing.into_iter().map(|code| (code, Code::traced(source_of(code)))).collect();
+        let (options, compiler) = (self.target.options(), self.nvrtc.identity());
+        self.loaded.fill(&jobs, kernel_cache::MOST_COMPILERS, |code, source| {
+            let entry = self.cache.entry(&[source, &options.join(" "), &compiler]);
+            if let Some(image) = entry.read() {
+                return Function::load(&self.context, code, &image);
+            }
+            let compiled = self.nvrtc.compile(source, self.target, &options).map_err(|why| match code {
                 Code::Own(_) => why,
                 Code::Custom(variant) => custom::blame(variant, why),
             })?;
             log::debug!("compiled {code:?} {}", compiled.log);
-            Ok(compiled.image)
+            entry.write(&compiled.image);
+            Function::load(&self.context, code, &compiled.image)
         })?;
-        let name = CString::new(name).expect("a kernel's name is an identifier");
-        // SAFETY: the image is NVRTC's whole output, whose checksum was compared if it came from disk, and the driver
-        // copies it.
-        let module =
-            self.context.enter("cuModuleLoadData", || unsafe { result::module::load_data(image.as_ptr().cast()) })?;
-        let mut function =
-            Function { context: Arc::clone(&self.context), module, raw: ptr::null_mut(), threads: threads as u32 };
-        // SAFETY: the module is loaded.
-        function.raw =
-            self.context.enter("cuModuleGetFunction", || unsafe { result::module::get_function(module, name) })?;
-        self.loaded.insert(code, Arc::new(function));
         Ok(true)
-    }
-
-    /// Loads the kernels of `steps`, which then stay loaded until the next call.
-    pub(super) fn load_all(&mut self, steps: &[Submission<'_>]) -> Result<()> {
-        self.loaded.trim();
-        steps.iter().flat_map(|step| &step.plan.launches).try_for_each(|launch| self.load(&launch.code).map(drop))
     }
 
     /// Queues a launch of a loaded kernel.
@@ -128,6 +120,24 @@ impl Launcher {
 }
 
 impl Function {
+    /// Loads the `image` that NVRTC made of `code`.
+    fn load(context: &Arc<Context>, code: &Code, image: &[u8]) -> Result<Arc<Self>> {
+        let (name, threads) = match code {
+            Code::Own(kernel) => (kernel.family().into(), GROUP),
+            Code::Custom(variant) => (custom::entry_point(variant), variant.threads()),
+        };
+        let name = CString::new(name).expect("a kernel's name is an identifier");
+        // SAFETY: the image is NVRTC's whole output, whose checksum was compared if it came from disk, and the driver
+        // copies it.
+        let module =
+            context.enter("cuModuleLoadData", || unsafe { result::module::load_data(image.as_ptr().cast()) })?;
+        let mut function = Self { context: Arc::clone(context), module, raw: ptr::null_mut(), threads: threads as u32 };
+        // SAFETY: the module is loaded.
+        function.raw =
+            context.enter("cuModuleGetFunction", || unsafe { result::module::get_function(module, name) })?;
+        Ok(Arc::new(function))
+    }
+
     /// Gives `call` the driver's description of a launch of this kernel. Its pointers last only for that call.
     pub(super) fn describe<T>(
         &self,

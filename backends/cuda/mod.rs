@@ -1,7 +1,6 @@
 //! The CUDA backend, which the runtime calls through [`Driver`] and [`KernelExecutor`]. NVIDIA's driver and NVRTC are
 //! loaded at run time, so building needs neither.
 
-mod cache;
 mod clock;
 mod custom;
 mod driver;
@@ -32,6 +31,7 @@ use crate::{
     backends::{
         Backend, DeviceInfo, DeviceKind,
         executor::{self, Driver, Fence, Graph, KernelExecutor, Properties, Sink, TimestampQuery},
+        kernel_cache::codes,
     },
     base::error::{ErrorKind, Result, bail},
     ir::{Buffer, split::Cost},
@@ -146,7 +146,7 @@ impl KernelExecutor for Cuda {
     }
 
     fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
-        self.launcher.load_all(&[submission])?;
+        self.launcher.load(codes(&[submission]))?;
         submission
             .plan
             .launches
@@ -156,8 +156,7 @@ impl KernelExecutor for Cuda {
     }
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
-        self.launcher.loaded.trim();
-        self.launcher.load(&submission.plan.launches[launch].code)
+        self.launcher.load([&submission.plan.launches[launch].code])
     }
 
     fn unload_kernels(&mut self) {
@@ -184,7 +183,7 @@ impl KernelExecutor for Cuda {
     }
 
     fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
-        self.launcher.load_all(steps)?;
+        self.launcher.load(codes(steps))?;
         Ok(Box::new(graph::Graph::new(&self.context, &self.launcher, steps)?))
     }
 

@@ -1,11 +1,10 @@
 //! Tests of the CUDA backend, including the checks on the code that NVRTC compiles.
 
-use std::{cell::Cell, collections::HashMap, ffi::OsString, fs, path::PathBuf, process::Command};
+use std::{collections::HashMap, ffi::OsString, fs, path::PathBuf, process::Command};
 
 use rayon::prelude::*;
 
 use super::{
-    cache::Cache,
     locate,
     nvrtc::{Nvrtc, Target},
     source::source,
@@ -254,43 +253,6 @@ fn nvrtc_is_sought_in_toolkits_and_pip_packages() {
     ]
     .map(place);
     assert_eq!(found(true, &HashMap::from([("PATH", "tools"), ("APPDATA", "Roaming")])), on_windows);
-}
-
-#[test]
-fn the_cache_rebuilds_what_is_damaged_and_works_without_a_folder() {
-    let root = tempfile::tempdir().unwrap();
-    let builds = Cell::new(0);
-    let get = |folder: PathBuf, key: &[&str]| {
-        let build = || {
-            builds.set(builds.get() + 1);
-            Ok(b"image".to_vec())
-        };
-        assert_eq!(Cache { folder: Some(folder), limit: u64::MAX }.get_or_build(key, build).unwrap(), b"image");
-        builds.take()
-    };
-    let folder = root.path().join("cuda");
-    assert_eq!([get(folder.clone(), &["a", "b"]), get(folder.clone(), &["a", "b"])], [1, 0]);
-
-    let entry = folder.read_dir().unwrap().next().unwrap().unwrap().path();
-    let whole = fs::read(&entry).unwrap();
-    for damaged in [&whole[..whole.len() - 1], &[], &[&whole[..33], b"XXXX"].concat()] {
-        fs::write(&entry, damaged).unwrap();
-        assert_eq!([get(folder.clone(), &["a", "b"]), get(folder.clone(), &["a", "b"])], [1, 0]);
-    }
-    assert_eq!(get(folder, &["ab", ""]), 1);
-    assert_eq!(get(entry.join("below-a-file"), &["a", "b"]), 1);
-}
-
-#[test]
-fn the_cache_on_disk_is_bounded_and_removes_only_its_own_files() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("notes"), [0; 9000]).unwrap();
-    let cache = Cache { folder: Some(folder.path().into()), limit: 3500 };
-    for key in 0..10 {
-        cache.get_or_build(&[&key.to_string()], || Ok(vec![0; 1000])).unwrap();
-    }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 1 + 3 + 1, "the notes, what fits, and the newest");
-    assert!(folder.path().join("notes").exists());
 }
 
 #[test]

@@ -30,20 +30,28 @@ impl Faults {
 
     /// Runs `calls`, and fails if any of them did. It must not be nested.
     pub(super) fn catch<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.gate.pass(|| {
-            self.check_alive()?;
-            let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
-            let scopes = filters.map(|filter| self.device.push_error_scope(filter));
-            let result = calls();
-            // Every scope must be popped. Running out of memory comes first, since it causes the others.
-            let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-            self.check_alive()?;
-            match errors.first() {
-                None => result,
-                Some(wgpu::Error::OutOfMemory { .. }) => Err(out_of_memory()),
-                Some(error) => bail!(Driver, "wgpu: {error}"),
-            }
-        })
+        self.gate.pass(|| self.catch_here(calls))
+    }
+
+    /// Runs `work`, whose threads each call [`catch_here`](Self::catch_here). It must not be nested either.
+    pub(super) fn admit<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.gate.pass(work)
+    }
+
+    /// As [`catch`](Self::catch), inside [`admit`](Self::admit). wgpu gives each thread its own errors.
+    pub(super) fn catch_here<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.check_alive()?;
+        let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let result = calls();
+        // Every scope must be popped. Running out of memory comes first, since it causes the others.
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        self.check_alive()?;
+        match errors.first() {
+            None => result,
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(out_of_memory()),
+            Some(error) => bail!(Driver, "wgpu: {error}"),
+        }
     }
 
     /// As [`catch`](Self::catch), for calls that make the driver allocate. OpenGL reports a failed allocation only when

@@ -3,6 +3,7 @@
 
 mod adapters;
 mod clock;
+mod compiler;
 mod custom;
 mod dispatch;
 #[cfg(unix)]
@@ -14,6 +15,7 @@ mod ledger;
 mod queue;
 mod self_test;
 mod source;
+mod spirv;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -34,6 +36,7 @@ use crate::{
         executor::{
             Driver, Fence, Graph, KernelExecutor, Properties, Sink, TRANSFER, TimestampQuery, WORD, half_queued,
         },
+        kernel_cache::codes,
     },
     base::{
         error::{Result, bail, error},
@@ -126,10 +129,11 @@ impl Wgpu {
         if !adapter.features().contains(f64_features) || backend != wgpu::Backend::Vulkan {
             f64_features = wgpu::Features::empty();
         }
+        let mut optional = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP | wgpu::Features::PIPELINE_CACHE;
+        optional.set(wgpu::Features::PASSTHROUGH_SHADERS, backend == wgpu::Backend::Vulkan);
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("lockstride"),
-            required_features: f64_features
-                | (adapter.features() & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP)),
+            required_features: f64_features | (adapter.features() & optional),
             required_limits: adapter.limits(),
             // wgpu's larger blocks would not fit in the headroom.
             memory_hints: if is_software { wgpu::MemoryHints::MemoryUsage } else { Default::default() },
@@ -170,13 +174,6 @@ impl Wgpu {
             false => self.faults.catch_allocating(|| create_buffer(&self.device, bytes, usage)),
         };
         created.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))
-    }
-
-    /// Compiles the kernels of `steps`, which then stay cached until the next call.
-    fn compile_all(&mut self, steps: &[Submission<'_>]) -> Result<()> {
-        self.dispatcher.pipelines.trim();
-        let mut launches = steps.iter().flat_map(|step| &step.plan.launches);
-        launches.try_for_each(|launch| self.dispatcher.compile(&launch.code, &self.faults).map(drop))
     }
 
     /// Queues a launch of a compiled kernel.
@@ -248,7 +245,7 @@ impl KernelExecutor for Wgpu {
     }
 
     fn submit(&mut self, submission: Submission<'_>) -> Result<()> {
-        self.compile_all(&[submission])?;
+        self.dispatcher.compile(codes(&[submission]), &self.faults)?;
         submission
             .plan
             .launches
@@ -259,8 +256,7 @@ impl KernelExecutor for Wgpu {
 
     fn compile(&mut self, submission: Submission<'_>, launch: usize) -> Result<bool> {
         let launch = &submission.plan.launches[launch];
-        self.dispatcher.pipelines.trim();
-        let is_new = self.dispatcher.compile(&launch.code, &self.faults)?;
+        let is_new = self.dispatcher.compile([&launch.code], &self.faults)?;
         if is_new {
             // Some drivers compile only at the first dispatch, even of no workgroups.
             let _stall = call::observe(Span::Stall);
@@ -278,7 +274,7 @@ impl KernelExecutor for Wgpu {
 
     fn submit_timed(&mut self, submission: Submission<'_>) -> Result<Option<TimestampQuery>> {
         let Some(queries) = self.queries()? else { return self.submit(submission).map(|()| None) };
-        self.compile_all(&[submission])?;
+        self.dispatcher.compile(codes(&[submission]), &self.faults)?;
         let launches = &submission.plan.launches;
         for (at, launch) in launches.iter().enumerate() {
             let ends = [at == 0, at + 1 == launches.len()];
@@ -300,7 +296,7 @@ impl KernelExecutor for Wgpu {
     }
 
     fn instantiate(&mut self, steps: &[Submission<'_>]) -> Result<Graph> {
-        self.compile_all(steps)?;
+        self.dispatcher.compile(codes(steps), &self.faults)?;
         let graph = graph::Graph::new(self, steps)?;
         Ok(Box::new(self.faults.own(graph)))
     }

@@ -2,7 +2,8 @@
 //!
 //! WGSL lets a device flush subnormals, round either way, fuse and rewrite. So a probe runs through the
 //! production kernel and helpers at each level of trust, and the first level with no wrong bit is kept.
-//! The same probe tells whether the device's `fma` rounds once, which only fused products need.
+//! The same probe tells whether the device's `fma` rounds once, which only fused products need, and a second
+//! one whether `NoContraction` can take the place of barriers.
 
 use std::ops::{Div, Neg};
 
@@ -38,10 +39,13 @@ pub(super) fn most_from_env() -> Result<Arithmetic> {
 }
 
 pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
-    let (f32, fma_f32) = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt).first_exact_level(wgpu, most)?;
+    let probe = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt);
+    let (f32, fma_f32) = probe.first_exact_level(wgpu, most)?;
+    let takes_spirv = wgpu.device.features().contains(wgpu::Features::PASSTHROUGH_SHADERS);
+    let no_contraction = takes_spirv && f32 != Arithmetic::Integer && probe.obeys_no_contraction(wgpu, f32)?;
     let most = if wgpu.device.features().contains(wgpu::Features::SHADER_F64) { most } else { Arithmetic::Integer };
     let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
-    wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64] });
+    wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64], no_contraction });
     Ok(())
 }
 
@@ -73,6 +77,22 @@ fn function(dtype: DType, level: Arithmetic) -> Result<Function> {
         let (chosen, value) = (builder.apply(Func::Eq, &[kind, number])?, builder.apply(Func::Canonical, &[value])?);
         result = builder.apply(Func::Where, &[chosen, value, result])?;
     }
+    Ok(builder.finish(result))
+}
+
+/// The first two formulas of [`function`], made of the multiply-add that has no barrier. The compiler sees the factors 1
+/// and -1.
+fn uncontracted_function() -> Result<Function> {
+    let mut builder = Builder::default();
+    let [kind, a, b, c] = [DType::I32, DType::F32, DType::F32, DType::F32].map(|dtype| builder.input(dtype));
+    let [one, minus_one] = [1, -1].map(|value| builder.constant(value, DType::F32));
+    let mut term = |operands: [usize; 3]| builder.primitive(Primitive::NativeFma, &operands, DType::F32);
+    let (first, sum) = (term([a, b, c]), term([a, one, b]));
+    let second = term([a, minus_one, sum]);
+    let zero = builder.scalar(0, DType::I32);
+    let is_first = builder.apply(Func::Eq, &[kind, zero])?;
+    let chosen = builder.apply(Func::Where, &[is_first, first, second])?;
+    let result = builder.apply(Func::Canonical, &[chosen])?;
     Ok(builder.finish(result))
 }
 
@@ -139,8 +159,8 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
         wrong.inspect(|&(row, _)| log::info!("{level} {} is wrong here: {}", T::DTYPE, self.describe(row))).is_none()
     }
 
-    /// Runs the probe at one level of trust, and gives the bytes of its results.
-    fn run(&self, wgpu: &mut Wgpu, level: Arithmetic) -> Result<Vec<u8>> {
+    /// Runs `function` on the probe's rows, and gives the bytes of its results.
+    fn run(&self, wgpu: &mut Wgpu, trust: Trust, function: &Function) -> Result<Vec<u8>> {
         let mut upload = |bytes: &[u8]| -> Result<Buffer> {
             let buffer = wgpu.allocate(bytes.len())?;
             wgpu.write(&buffer, 0, bytes).map(|()| buffer)
@@ -152,29 +172,48 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
         let sources: Vec<_> =
             [View::new(&kinds, &layout, DType::I32)].into_iter().chain(views).map(Source::View).collect();
 
-        wgpu.dispatcher.set_trust(Trust { f32: level, f64: level, ..Trust::NONE });
-        let (function, out) = (function(T::DTYPE, level)?, wgpu.allocate(found.len())?);
-        let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(&function, &sources, layout.shape()));
+        wgpu.dispatcher.set_trust(trust);
+        let out = wgpu.allocate(found.len())?;
+        let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(function, &sources, layout.shape()));
         submit_map(wgpu, &op).and_then(|()| wgpu.read(&out, 0, &mut found)).map(|()| found)
+    }
+
+    /// As [`run`](Self::run), but gives nothing if the driver fails on its own arithmetic.
+    fn attempt(&self, wgpu: &mut Wgpu, trust: Trust, function: &Function) -> Result<Option<Vec<u8>>> {
+        match self.run(wgpu, trust, function) {
+            Err(why) if trust.f32 != Arithmetic::Integer && why.kind() != ErrorKind::OutOfMemory => {
+                log::info!("{} {} arithmetic fails on this device: {why}", trust.f32, T::DTYPE);
+                // wgpu takes a driver's failure to build a pipeline for the loss of the device.
+                *wgpu = Wgpu::new(wgpu.adapter)?;
+                Ok(None)
+            }
+            found => found.map(Some),
+        }
+    }
+
+    /// Whether a dense product at this level leaves a row's values to the device.
+    fn is_given_to(&self, level: Arithmetic, row: usize) -> bool {
+        level == Arithmetic::Native || self.is_screened[row]
+    }
+
+    fn obeys_no_contraction(&self, wgpu: &mut Wgpu, level: Arithmetic) -> Result<bool> {
+        let trust = Trust { f32: level, no_contraction: true, ..Trust::NONE };
+        let counts = |row| self.kinds[row] < 2 && self.is_given_to(level, row);
+        let found = self.attempt(wgpu, trust, &uncontracted_function()?)?;
+        let obeys = found.is_some_and(|found| self.is_right(&found, level, counts));
+        log::info!("dense f32 products use {}", if obeys { "NoContraction" } else { "barriers" });
+        Ok(obeys)
     }
 
     /// Finds the highest level up to `most` that gets every bit right, and whether the device's `fma` is also right at
     /// it.
     fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
         for level in LEVELS.into_iter().skip_while(|&level| level != most) {
-            match self.run(wgpu, level) {
-                Ok(found) if self.is_right(&found, level, |row| self.kinds[row] != FMA) => {
-                    let counts =
-                        |row: usize| self.kinds[row] == FMA && (level == Arithmetic::Native || self.is_screened[row]);
-                    return Ok((level, level != Arithmetic::Integer && self.is_right(&found, level, counts)));
-                }
-                Ok(_) => {}
-                Err(why) if level != Arithmetic::Integer && why.kind() != ErrorKind::OutOfMemory => {
-                    log::info!("{level} {} arithmetic fails on this device: {why}", T::DTYPE);
-                    // wgpu takes a driver's failure to build a pipeline for the loss of the device.
-                    *wgpu = Wgpu::new(wgpu.adapter)?;
-                }
-                Err(why) => return Err(why),
+            let found =
+                self.attempt(wgpu, Trust { f32: level, f64: level, ..Trust::NONE }, &function(T::DTYPE, level)?)?;
+            if let Some(found) = found.filter(|found| self.is_right(found, level, |row| self.kinds[row] != FMA)) {
+                let counts = |row| self.kinds[row] == FMA && self.is_given_to(level, row);
+                return Ok((level, level != Arithmetic::Integer && self.is_right(&found, level, counts)));
             }
         }
         bail!(

@@ -29,10 +29,21 @@ pub(super) struct Trust {
     pub f64: Arithmetic,
     /// Whether its `fma` rounds once, in f32 and in f64, for the values that those levels leave to it.
     pub fma: [bool; 2],
+    /// Whether it takes SPIR-V, and keeps f32 operations apart where `NoContraction` asks for that.
+    pub no_contraction: bool,
 }
 
 impl Trust {
-    pub(super) const NONE: Self = Self { f32: Arithmetic::Integer, f64: Arithmetic::Integer, fma: [false; 2] };
+    pub(super) const NONE: Self =
+        Self { f32: Arithmetic::Integer, f64: Arithmetic::Integer, fma: [false; 2], no_contraction: false };
+
+    /// Whether a kernel's main loop has `NoContraction` in place of barriers. It pays in the dense products that
+    /// arithmetic limits, and the self-test's probe must be built as they are.
+    pub(super) fn drops_barriers(self, kernel: &KernelKey) -> bool {
+        let is_heavy =
+            matches!(kernel.pattern, Pattern::Matmul { method: Method::Direct | Method::Tiled, is_fused: false, .. });
+        self.no_contraction && kernel.term.result() == DType::F32 && (is_heavy || is_probe(kernel))
+    }
 
     pub(super) fn of(self, dtype: DType) -> Arithmetic {
         if dtype == DType::F64 { self.f64 } else { self.f32 }
@@ -92,11 +103,13 @@ pub(super) fn prelude(constants: &[(&str, usize)], trust: Trust, computes_in_f64
 pub(super) fn source(kernel: &KernelKey, trust: Trust, in_u64: bool) -> String {
     let programs = kernel.finish.iter().chain([&kernel.term]).map(|program| &**program);
     let source = prelude(&kernel.constants(), trust, kernel.number() == Some(DType::F64) || computes_in_f64(programs));
-    let mut body = body(kernel);
-    let is_probe = kernel.term.nodes.iter().any(|node| matches!(node.0, Node::Apply(Primitive::NativeFma, _)));
+    let mut body = body(kernel, trust);
     let is_double = kernel.term.result() == DType::F64;
     let has_fma = kernel.is_fused() && trust.fma[usize::from(is_double)];
-    if is_probe || has_fma {
+    if trust.drops_barriers(kernel) {
+        body += shaders!("arithmetic/uncontracted_f32");
+        body += if is_probe(kernel) { shaders!("arithmetic/uncontracted_probe") } else { "" };
+    } else if is_probe(kernel) || has_fma {
         body += if is_double { shaders!("arithmetic/native_fma_f64") } else { shaders!("arithmetic/native_fma_f32") };
     }
     if let Some(dtype) = kernel.number() {
@@ -108,11 +121,16 @@ pub(super) fn source(kernel: &KernelKey, trust: Trust, in_u64: bool) -> String {
     source + if in_u64 { shaders!("units/of_u64") } else { shaders!("units/of_u32") } + &body
 }
 
+/// Whether it is the self-test's, which alone applies the device's multiply-add by itself.
+fn is_probe(kernel: &KernelKey) -> bool {
+    kernel.term.nodes.iter().any(|node| matches!(node.0, Node::Apply(Primitive::NativeFma, _)))
+}
+
 pub(super) fn computes_in_f64<'a>(programs: impl Iterator<Item = &'a Program>) -> bool {
     programs.flat_map(|program| &program.nodes).any(|node| matches!(node, (Node::Apply(..), DType::F64)))
 }
 
-fn body(kernel: &KernelKey) -> String {
+fn body(kernel: &KernelKey, trust: Trust) -> String {
     let (term, result) = (bits(kernel.term.result().size()), bits(kernel.dst.size));
     let word =
         |place| if kernel.has_place(place) { format!("(*words)[{}][{}]", place / 4, place % 4) } else { "0u".into() };
@@ -141,10 +159,15 @@ fn body(kernel: &KernelKey) -> String {
         }
     }
     if let Pattern::Matmul { method, patch, is_fused } = kernel.pattern {
-        body += match is_fused {
-            true => shaders!("arithmetic/soft_fma", "arithmetic/terms_fused"),
-            false => shaders!("arithmetic/terms_rounded"),
+        let terms = if is_fused {
+            shaders!("arithmetic/soft_fma", "arithmetic/terms_fused")
+        } else {
+            shaders!("arithmetic/terms_rounded")
         };
+        body += &fill(
+            terms,
+            &[("term", &if trust.drops_barriers(kernel) { "uncontracted_f32" } else { "quick_plus_times" })],
+        );
         body += &if method == Method::Thin { String::new() } else { unrolled(shaders!("patch"), patch) };
     }
     let key = bits(kernel.sources.first().copied().flatten().map_or(4, |source| source.size));

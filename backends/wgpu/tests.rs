@@ -24,7 +24,7 @@ use crate::{
     plan::{Submission, gpu},
     testing::{
         optional,
-        plans::{all_kernels, philox_vectors},
+        plans::{all_kernels, hot_kernels, philox_vectors},
         seam::{self, Fault},
     },
 };
@@ -92,8 +92,8 @@ fn every_shader_validates_translates_and_has_its_barriers() {
     all_kernels(false).into_par_iter().for_each(|kernel| {
         // The levels of trust in f32 differ only in a constant.
         for trust in [
-            Trust { f32: Guarded, f64: Integer, fma: [true, false] },
-            Trust { f32: Native, f64: Native, fma: [true; 2] },
+            Trust { f32: Guarded, f64: Integer, fma: [true, false], ..Trust::NONE },
+            Trust { f32: Native, f64: Native, fma: [true; 2], ..Trust::NONE },
         ] {
             let source = source(&kernel, trust, false);
             let has_f64 = source.starts_with("enable wgpu_f64");
@@ -192,6 +192,42 @@ fn the_self_test_trusts_an_fma_only_if_it_rounds_once() {
         assert!(is_trusted(|source| with_fma(source, "soft_fma_f32(a, b, c)")));
         assert!(!is_trusted(|source| with_fma(source, "add_f32(mul_f32(a, b), c)")));
     }
+}
+
+#[test]
+fn the_self_test_drops_the_barriers_only_if_nothing_is_fused_or_simplified() {
+    fn with_term(source: String, body: &str) -> String {
+        let own = "bitcast<u32>(bitcast<f32>(sum) + bitcast<f32>(a) * bitcast<f32>(b))";
+        source.replace(own, body) + super::source::shaders!("arithmetic/soft_fma")
+    }
+    let Some(infos) = optional("wgpu", list()) else { return };
+    let is_trusted = |most, edit| opened(most, edit).unwrap().dispatcher.trust().no_contraction;
+    assert_eq!(is_trusted(Native, |source| source), infos[0].driver.starts_with("vulkan"));
+    assert!(!is_trusted(Integer, |source| source));
+    assert!(!is_trusted(Native, |source| with_term(source, "soft_fma_f32(a, b, sum)")));
+    // This one takes `(a + b) - a` for `b` where `b` is small.
+    const SIMPLIFIES: &str = "select(add_f32(sum, mul_f32(a, b)), 0x33800000u, sum == a && b == 0xbf800000u)";
+    assert!(!is_trusted(Native, |source| with_term(source, SIMPLIFIES)));
+}
+
+#[test]
+fn a_pipeline_cache_is_stored_once_and_used_again() -> crate::Result<()> {
+    let Some(mut wgpu) = optional("wgpu", open(0)) else { return Ok(()) };
+    let (folder, compiler) = (tempfile::tempdir().unwrap(), &mut wgpu.dispatcher.compiler);
+    compiler.disk.folder = Some(folder.path().into());
+    // The software drivers put only a header in theirs, which is otherwise not worth storing.
+    let entries = compiler.empty_cache.as_mut().map(|length| *length = 0).map_or(0, |()| 2);
+    let codes = hot_kernels().map(gpu::Code::Own);
+    let mut compile = || -> crate::Result<std::collections::BTreeSet<_>> {
+        wgpu.unload_kernels();
+        assert!(wgpu.dispatcher.compile(&codes[..2], &wgpu.faults)?);
+        let files = folder.path().read_dir().unwrap().flatten();
+        Ok(files.map(|file| (file.path(), file.metadata().unwrap().modified().unwrap())).collect())
+    };
+    let first = compile()?;
+    assert_eq!(first.len(), entries);
+    assert_eq!(compile()?, first);
+    Ok(())
 }
 
 /// The drivers tested here divide and take roots exactly, so this simulates devices that are as far off as WGSL allows.

@@ -6,14 +6,11 @@ use std::{
 };
 
 use ash::vk;
-use naga::{
-    back::spv,
-    proc::{BoundsCheckPolicies, BoundsCheckPolicy},
-};
 
-use super::{Trust, source, uses_subgroups, validated};
+use super::{Trust, source, uses_subgroups};
 use crate::{
     Arithmetic::{Guarded, Integer, Native},
+    backends::wgpu::spirv,
     testing::{
         machine_code::main_loop,
         optional,
@@ -22,7 +19,7 @@ use crate::{
 };
 
 /// What a browser is expected to get. It has no f64.
-const GUARDED: Trust = Trust { f32: Guarded, f64: Integer, fma: [true, false] };
+const GUARDED: Trust = Trust { f32: Guarded, f64: Integer, fma: [true, false], no_contraction: false };
 
 /// The page that compiles `shaders`. It logs one line, with the first complaint about each.
 const PAGE: &str = "
@@ -70,9 +67,9 @@ fn tint_accepts_every_shader() {
 const SHADER: &str = "LOCKSTRIDE_TEST_SHADER";
 
 /// The instructions that RADV makes of a shader. It prints them to the standard error of the process that compiles.
-fn amd_code(source: &str) -> String {
+fn amd_code((words, _): (Vec<u32>, Vec<bool>)) -> String {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, source).unwrap();
+    std::fs::write(&file, bytemuck::cast_slice(&words)).unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
     child.args(["--ignored", "amd_code_is"]).env(SHADER, file.path()).env("RADV_DEBUG", "shaders,shaderstats");
     let done = child.output().unwrap();
@@ -80,17 +77,8 @@ fn amd_code(source: &str) -> String {
     String::from_utf8_lossy(&done.stderr).rsplit_once("disasm:").expect("RADV printed the code").1.into()
 }
 
-/// Builds a pipeline with Vulkan itself, since wgpu cannot open a device that runs nothing. The options are wgpu's.
-fn compile(code: &str) {
-    let (module, info) = validated(code);
-    let options = spv::Options {
-        lang_version: (1, 3),
-        bounds_check_policies: BoundsCheckPolicies { index: BoundsCheckPolicy::Restrict, ..Default::default() },
-        zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
-        force_loop_bounding: false,
-        ..Default::default()
-    };
-    let words = spv::write_vec(&module, &info, &options, None).unwrap();
+/// Builds a pipeline with Vulkan itself, since wgpu cannot open a device that runs nothing.
+fn compile(words: &[u32]) {
     let binding = |at| {
         let kind = if at == 0 { vk::DescriptorType::UNIFORM_BUFFER } else { vk::DescriptorType::STORAGE_BUFFER };
         vk::DescriptorSetLayoutBinding::default()
@@ -115,7 +103,7 @@ fn compile(code: &str) {
             .unwrap()];
         let layout =
             device.create_pipeline_layout(&vk::PipelineLayoutCreateInfo::default().set_layouts(&sets), None).unwrap();
-        let shader = device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&words), None).unwrap();
+        let shader = device.create_shader_module(&vk::ShaderModuleCreateInfo::default().code(words), None).unwrap();
         let stage = vk::PipelineShaderStageCreateInfo::default()
             .stage(vk::ShaderStageFlags::COMPUTE)
             .module(shader)
@@ -129,7 +117,7 @@ fn compile(code: &str) {
 #[ignore = "it needs RADV's null device"]
 fn amd_code_is_exact_and_short_and_does_not_spill() {
     if let Some(path) = std::env::var_os(SHADER) {
-        return compile(&std::fs::read_to_string(path).unwrap());
+        return compile(&bytemuck::pod_collect_to_vec(&std::fs::read(path).unwrap()));
     }
     let is_fused =
         |code: &str| ["v_fma_f32", "v_fmac_f32", "v_mad_f32", "v_mac_f32"].iter().any(|op| code.contains(op));
@@ -140,14 +128,23 @@ fn amd_code_is_exact_and_short_and_does_not_spill() {
     others.retain(|kernel| kernel.term.result().size() <= 4 && kernel.number().is_none_or(|dtype| dtype.is_float()));
     kernels.extend(others.into_iter().filter(|kernel| families.insert((kernel.family(), kernel.is_fused()))));
     for kernel in &kernels {
-        let code = amd_code(&source(kernel, GUARDED, false));
+        let code = amd_code(spirv::translated(&source(kernel, GUARDED, false)).unwrap());
         assert_eq!(is_fused(&code), kernel.is_fused(), "{kernel:?}");
         assert!(code.contains("Spilled VGPRs: 0") && code.contains("Scratch size: 0"), "{kernel:?}");
     }
 
-    let per_term = |kernel, f32| main_loop(&amd_code(&source(kernel, Trust { f32, ..GUARDED }, false)), "v_mul_f32");
+    let per_term = |kernel, f32| {
+        main_loop(&amd_code(spirv::translated(&source(kernel, Trust { f32, ..GUARDED }, false)).unwrap()), "v_mul_f32")
+    };
     let [dense, native, guarded] =
         [(0, Guarded), (2, Native), (2, Guarded)].map(|(kernel, f32)| per_term(&kernels[kernel], f32));
     println!("instructions per multiply-add: dense {dense:.2}, sparse {native:.2}, and guarded {guarded:.2}");
     assert!(dense <= 4.3 && guarded <= 1.3 * native);
+
+    let without_barriers = source(&kernels[0], Trust { no_contraction: true, ..GUARDED }, false);
+    assert!(is_fused(&amd_code(spirv::translated(&without_barriers).unwrap())), "RADV fuses what it may");
+    let code = amd_code(spirv::uncontracted(&without_barriers).unwrap());
+    let dense = main_loop(&code, "v_mul_f32");
+    println!("with NoContraction: {dense:.2}");
+    assert!(!is_fused(&code) && code.contains("Spilled VGPRs: 0") && dense <= 2.4);
 }

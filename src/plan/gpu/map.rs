@@ -51,8 +51,10 @@ impl<'a> Planner<'a, '_> {
 ///
 /// Each element repeats a maths function's code, and wide loads repay that only on a GPU, for a short function in f32.
 fn widest(operands: &Operands<'_, '_>, gpu_shaped: bool) -> usize {
-    let (program, sizes) = (&operands.term.program, operands.places().filter(|(_, access)| access.buffer.is_some()));
-    let most = WIDE / sizes.map(|(_, access)| access.size).min().unwrap_or(1);
+    let sizes = || operands.places().filter(|(_, access)| access.buffer.is_some()).map(|(_, access)| access.size);
+    let (program, least, greatest) = (&operands.term.program, sizes().min().unwrap_or(1), sizes().max().unwrap_or(1));
+    // On a GPU the widest elements must fit one access too, as long as the narrowest then still fill a word.
+    let most = WIDE / if gpu_shaped && WIDE / greatest * least >= 4 { greatest } else { least };
     match program.steps() {
         1 => most,
         steps if program.calls().any(|(_, dtype)| !gpu_shaped || dtype.size() > 4 || steps > MAX_WIDE_STEPS) => 1,

@@ -33,8 +33,8 @@ pub struct PreparedIndex {
     size: usize,
     /// The permutation that sorts the indices.
     order: Tensor,
-    /// Sums the slices of each run of equal indices. It is empty if there is no index.
-    links: Vec<Segments>,
+    /// Sums the slices of each run of equal indices. It is `None` if there is no index.
+    segments: Option<Segments>,
     runs: Runs,
 }
 
@@ -67,7 +67,7 @@ impl PreparedIndex {
     async fn of_valid(list: &Tensor, size: usize) -> Result<Self> {
         let ((order, sorted), count) = (sort(list, size)?, list.numel());
         if count == 0 {
-            return Ok(Self { size, order, links: Vec::new(), runs: Runs::Of(sorted) });
+            return Ok(Self { size, order, segments: None, runs: Runs::Of(sorted) });
         }
         let (starts, runs) = if size <= count {
             let starts = count_below(&sorted, 0, size + 1)?;
@@ -77,24 +77,19 @@ impl PreparedIndex {
             let runs = Marks::of_runs(&sorted, later.expr().ne(earlier)).await?;
             (runs.bounds.alias(), Runs::Of(sorted.taken(0, &runs.places()?)?))
         };
-        let mut links = Segments::chain(starts, count).await?;
-        let first = links.remove(0).guided(list.device())?;
-        links.insert(0, first);
-        Ok(Self { size, order, links, runs })
+        let segments = Some(Segments::in_few_steps(starts, count).await?.guided(list.device())?);
+        Ok(Self { size, order, segments, runs })
     }
 
     /// Adds the slices of `source` to those of `dst`. Both have their indexed dimension first.
     async fn add(&self, dst: &Tensor, source: &Tensor) -> Result<()> {
-        let working = dst.dtype().working();
+        let (Some(segments), working) = (&self.segments, dst.dtype().working()) else { return Ok(()) };
         // A kernel gathers the slices as it sums them, if it can see them all.
         let bytes = source.layout().span().len() * source.dtype().size();
-        let mut sums = match source.dtype() == working && source.device().target().binds(bytes) {
-            true => self.links[0].sum_selected(source, Some(&self.order)).await?,
-            false => self.links[0].sum(&source.taken(0, &self.order)?.to_dtype(working)?).await?,
+        let sums = match source.dtype() == working && source.device().target().binds(bytes) {
+            true => segments.sum_selected(source, Some(&self.order)).await?,
+            false => segments.sum(&source.taken(0, &self.order)?.to_dtype(working)?).await?,
         };
-        for link in &self.links[1..] {
-            sums = link.sum(&sums).await?;
-        }
         match &self.runs {
             Runs::OfAll(starts) => {
                 let column = |list: Tensor| (1..dst.rank()).try_fold(list, |list, _| list.unsqueeze(-1));

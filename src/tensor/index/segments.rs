@@ -17,6 +17,9 @@ use crate::{
     },
 };
 
+/// With this many terms in the average row, a partial sum for every row costs little.
+const LONG_ROW: usize = 64;
+
 pub(crate) struct Segments {
     rounds: Vec<Pieces>,
     count: usize,
@@ -35,8 +38,9 @@ impl Segments {
             let [starts, ends] = starts.neighbours()?;
             linear(&[(&ends, 1), (&starts, -1)], 0, starts.numel(), I32, &device)
         };
-        if longest.min(terms) <= PIECE || longest_run(&starts).await? <= PIECE {
-            return Ok(Self::uncut(&starts, terms).constant());
+        let longest = if longest.min(terms) <= PIECE { 0 } else { longest_run(&starts).await? };
+        if longest <= PIECE || count <= terms / LONG_ROW {
+            return Self::cut_evenly(starts, terms, longest);
         }
 
         // Each round's runs are the rows that the round before left unfinished.
@@ -81,10 +85,6 @@ impl Segments {
         Self { rounds: vec![whole], count: starts.numel() - 1, is_constant: false }
     }
 
-    fn constant(self) -> Self {
-        Self { is_constant: true, ..self }
-    }
-
     /// Adds the [guides](Pieces::guides) that balance a product with entries, if the device is a GPU.
     pub(crate) fn guided(mut self, device: &Device) -> Result<Self> {
         let first = &mut self.rounds[0];
@@ -99,14 +99,19 @@ impl Segments {
         Ok(self)
     }
 
-    /// Prepares the same sums as [`new`](Self::new), as a chain in which each link sums the results of the one before.
+    /// Prepares the same sums as [`new`](Self::new) for rows that are summed only a few times. It waits at most once.
+    pub(super) async fn in_few_steps(starts: Tensor, terms: usize) -> Result<Self> {
+        let longest = if terms > PIECE { longest_run(&starts).await? } else { terms };
+        Self::cut_evenly(starts, terms, longest)
+    }
+
+    /// Segments in which every row goes through every round. They take far fewer kernels to build, and keep a partial sum
+    /// for each row.
     ///
-    /// It takes far fewer launches to build, and keeps a partial sum for every row, so it suits few and long rows. Row `i`
-    /// gets the pieces from number `i + starts[i] / PIECE` on, which needs no prefix sum. Its last piece may then be empty, and
-    /// that +0 changes no sum.
-    pub(super) async fn chain(mut starts: Tensor, mut terms: usize) -> Result<Vec<Self>> {
-        let (mut links, rows) = (Vec::new(), starts.numel() - 1);
-        let mut longest = if terms > PIECE { longest_run(&starts).await? } else { terms };
+    /// Row `i` gets the pieces from number `i + starts[i] / PIECE` on, which needs no prefix sum. Its last piece may then be
+    /// empty, and that +0 changes no sum.
+    fn cut_evenly(mut starts: Tensor, mut terms: usize, mut longest: usize) -> Result<Self> {
+        let (mut rounds, rows) = (Vec::new(), starts.numel() - 1);
         while longest > PIECE {
             let (total, number) = (rows + terms / PIECE, |len| Layout::of(&[len]).map(Expr::position));
             check_count(total, "pieces of rows")?;
@@ -118,11 +123,16 @@ impl Segments {
             let pieces = list(total + 1, I32, starts.device())?;
             pieces.narrow(0, 0, total)?.assign(start.minimum(wide(&bounds.select(1, 1)?)).to_dtype(I32))?;
             pieces.select(0, -1)?.fill_(terms)?;
-            links.push(Self::uncut(&pieces, terms).constant());
+            // Each piece's target is its row, and then its own number as the slot.
+            let place = Expr::position(Layout::of(&[total, 2])?).to_dtype(I32);
+            let targets =
+                place.clone().bit_and(1).eq(0).where_cond(owners.unsqueeze(1)?, place.shift_right(1)).packed()?;
+            let (pieces, targets) = (mirror(&pieces), mirror(&targets));
+            rounds.push(Pieces { starts: pieces, targets, guides: Buffer::empty(), terms, slots: total });
             (starts, terms, longest) = (firsts, total, longest / PIECE + 2);
         }
-        links.push(Self::uncut(&starts, terms).constant());
-        Ok(links)
+        rounds.extend(Self::uncut(&starts, terms).rounds);
+        Ok(Self { rounds, count: rows, is_constant: true })
     }
 
     /// Returns the distinct values of the sorted `keys`, which are below `bound`, and for each the sum of its rows of `terms`.
