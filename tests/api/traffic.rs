@@ -86,10 +86,10 @@ fn of_products(device: &Device) -> Outcome {
         let bytes = entries * (8 + row.max(SECTOR as usize)) + rows * (4 + row);
         check(device, &[&x, &sample("y", "f32", &[inner, columns], "contiguous")], product.clone(), "sparse", bytes)?;
     }
-    // Each tile of 64 × 64 results must fetch its rows and its columns.
+    // Each tile of 128 × 128 results must fetch its rows and its columns.
     for layout in ["contiguous", "transposed"] {
         let [x, y] = ["x", "y"].map(|name| sample(name, "f32", &[128, 128], layout));
-        check(device, &[&x, &y], product.clone(), "matmul_tiled", 4 * (4 * 2 * 64 * 128 + 128 * 128))?;
+        check(device, &[&x, &y], product.clone(), "matmul_tiled", 4 * (2 * 128 * 128 + 128 * 128))?;
     }
     Ok(())
 }
