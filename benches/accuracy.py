@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The worst error of each maths function in f64, and of `pow` in f32, against MPFR. Needs numpy and gmpy2.
+"""The worst error of each maths function in f64, and of those of two operands in f32, against MPFR. Needs numpy and gmpy2.
 
     benches/accuracy.py target/release/lockstride
 
@@ -30,6 +30,10 @@ EXACT: dict[str, Callable[..., Any]] = {
     "erf": gmpy2.erf,
     "pow": lambda x, y: x**y,
 }
+# These may be off by 3 ulp, and the others by 2.
+FURTHER = "tan asin acos atan sinh cosh asinh acosh atanh expm1 log1p log2 log10 atan2 hypot".split()
+EXACT |= {name: getattr(gmpy2, name) for name in FURTHER}
+BINARY = ["pow", "atan2", "hypot"]
 
 
 def any_bits(count: int, dtype: Any) -> Any:
@@ -45,17 +49,26 @@ def near(centres: Any, count: int) -> Any:
 def arguments(name: str, count: int) -> Any:
     """A quarter each: any bits, ordinary values, the whole useful range, and the edges of the function's own method."""
     quarter = count // 4
-    ends = {"exp": 746, "sigmoid": 746, "tanh": 20, "erf": 6, "log": 100}.get(name, 1e6)
+    ends = {"exp": 746, "sigmoid": 746, "tanh": 20, "erf": 6, "log": 100, "sinh": 711, "cosh": 711, "expm1": 40}.get(
+        name, 1e6
+    )
     edges = {
         "log": [2.0**power * (1 + step / 32) for power in (-1070, -1, 0, 1) for step in range(32)],
         "tanh": [0.625, -0.625, 2.0**-40, 19.06],
         "erf": [1, -1, 5.92, 2.0**-991, 2.0**-1022, 2.0**-1060],
         "exp": [709.78, -708.4, -745.13, *(math.log(2) * (k + 0.5) for k in range(-40, 40))],
         "sigmoid": [-708.4, -745.13, 37, *(math.log(2) * k / 2 for k in range(-40, 40))],
+        **dict.fromkeys(FURTHER[1:], [0.6, -0.6, 0.7, -0.7, 1, -1, 1.2, 2**0.5, 0.5**0.5, 709, 2.0**53]),
     }.get(name, [6381956970095103 * 2.0**797, *(math.pi / 4 * k for k in range(1, 10_000))])
     parts = [RANDOM.uniform(-2, 2, quarter), RANDOM.uniform(-ends, ends, quarter), near(edges, quarter)]
     x = np.concatenate([any_bits(quarter, np.float64), *parts])
-    return np.abs(x) if name == "log" else x
+    # What lies outside a function's domain is folded into it.
+    if name in ("asin", "acos", "atanh"):
+        return np.where(np.abs(x) < 1, x, 1 / x)
+    if name in ("acosh", "log1p"):
+        lowest = 1 if name == "acosh" else -1
+        return np.where(x > lowest, x, 2 * lowest - x)
+    return np.abs(x) if name in ("log", "log2", "log10") else x
 
 
 def powers(count: int, dtype: Any) -> list[Any]:
@@ -95,12 +108,18 @@ def main() -> None:
     parser.add_argument("binary", help="a build of the lockstride command")
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--count", type=int, default=1_000_000)
+    parser.add_argument("--only", nargs="+", metavar="FUNCTION")
     args = parser.parse_args()
     gmpy2.get_context().precision = 120
-    np.seterr(over="ignore")
-    jobs = [(name, [arguments(name, args.count)]) for name in EXACT if name != "pow"]
+    np.seterr(over="ignore", divide="ignore")
+    jobs = [(name, [arguments(name, args.count)]) for name in EXACT if name not in BINARY]
+    for name in BINARY[1:]:
+        x = arguments(name, args.count)
+        y = np.where(RANDOM.random(x.size) < 0.5, x * RANDOM.uniform(-1, 1, x.size), RANDOM.permutation(x))
+        jobs += [(name, [x, y]), (name, [np.nan_to_num(part.astype(np.float32)) for part in (x, y)])]
     jobs += [("pow", powers(args.count, dtype)) for dtype in (np.float64, np.float32)]
-    errors = [report(args.binary, args.backend, name, inputs) for name, inputs in jobs]
+    jobs = [(name, inputs) for name, inputs in jobs if not args.only or name in args.only]
+    errors = [report(args.binary, args.backend, name, inputs) - (name in FURTHER) for name, inputs in jobs]
     sys.exit(max(errors) > 2)
 
 

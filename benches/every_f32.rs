@@ -1,7 +1,8 @@
 //! The worst error of each maths function of one operand, over every f32, against the C library's f64.
 //!
 //! ```sh
-//! cargo bench --bench every_f32
+//! cargo bench --bench every_f32              # all of them
+//! cargo bench --bench every_f32 -- tan log2  # some
 //! ```
 
 use std::process::ExitCode;
@@ -16,7 +17,14 @@ const BATCH: u32 = 1 << 20;
 
 fn main() -> Result<ExitCode> {
     let (device, mut status) = (Device::new(Backend::Cpu)?, ExitCode::SUCCESS);
-    for (name, function, exact) in exact::FUNCTIONS {
+    let bounded = exact::FUNCTIONS
+        .map(|function| (function, 2.0))
+        .into_iter()
+        .chain(exact::FURTHER.map(|function| (function, 3.0)));
+    let only: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for ((name, function, exact), bound) in
+        bounded.filter(|((name, ..), _)| only.is_empty() || only.iter().any(|own| own == name))
+    {
         let worst_from = |first: u32| {
             let inputs: Vec<_> = (first..=first + (BATCH - 1)).map(f32::from_bits).collect();
             let results = function(&Tensor::from_slice(&inputs, BATCH, &device)?)?.to_vec::<f32>()?;
@@ -26,7 +34,7 @@ fn main() -> Result<ExitCode> {
         let batches = (0..=u32::MAX / BATCH).into_par_iter().map(|batch| worst_from(batch * BATCH));
         let (error, at) = batches.collect::<Result<Vec<_>>>()?.into_iter().fold((0.0, 0.0), worse);
         println!("{name:<8} {error:.3} ulp, at {at:e}");
-        status = if error > 2.0 { ExitCode::FAILURE } else { status };
+        status = if error > bound { ExitCode::FAILURE } else { status };
     }
     Ok(status)
 }

@@ -22,6 +22,8 @@ struct Params {
 // `backends/cuda/custom.rs` writes such a line for each narrow number dtype.
 DTYPE(bool, bool, bool, unsigned char, x != 0, x)
 DTYPE(i32, i32, i32, word, x, x)
+DTYPE(u32, u32, u32, word, x, x)
+DTYPE(u64, u64, u64, dword, x, x)
 DTYPE(i64, i64, i64, dword, x, x)
 DTYPE(f32, float, float, word, value(x), canonical_f32(bits(x)))
 DTYPE(f64, double, double, dword, value(x), canonical_f64(bits(x)))

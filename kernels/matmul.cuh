@@ -20,11 +20,11 @@ template <int AXIS> FUNCTION Cursor along(const Params& params, const Cursor& at
 }
 
 FUNCTION Number left(const Params& params, const Cursor& at, u32 row, u32 k) {
-    return term(params, load_in0(params, advance(along<1>(params, at, row), params.loops[INNER].strides[0], k))[0]);
+    return factor0(params, load_in0(params, advance(along<1>(params, at, row), params.loops[INNER].strides[0], k))[0]);
 }
 
 FUNCTION Number right(const Params& params, const Cursor& at, u32 column, u32 k) {
-    return term(params, load_in1(params, advance(along<0>(params, at, column), params.loops[INNER].strides[0], k))[0]);
+    return factor1(params, load_in1(params, advance(along<0>(params, at, column), params.loops[INNER].strides[0], k))[0]);
 }
 
 // `sum + a * b`, where the product is rounded first unless it is exact or the user asked for a fused one.

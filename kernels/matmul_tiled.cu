@@ -42,7 +42,7 @@ template <int AXIS, typename Source> struct Loader {
 
     FUNCTION void stash(const Params& params, Staged& staged) {
 #pragma unroll
-        for (u32 at = 0; at < LOADS; at++) staged[k][place + 32 * at] = term(params, loaded[at]), next[at] += step;
+        for (u32 at = 0; at < LOADS; at++) staged[k][place + 32 * at] = (AXIS == 1 ? factor0 : factor1)(params, loaded[at]), next[at] += step;
     }
 };
 

@@ -8,10 +8,10 @@ template <typename TermsOf> FUNCTION void sum_own_piece(const Params& params, Te
     if (threadIdx.x / threads >= per_group || piece >= u32(argument(params, END)) || column >= u32(params.terms)) return;
     Target target = target_of(params, piece);
     Cursor at = place_of(params, target.row, column);
-    Terms sums = {};
+    Terms sums = no_terms();
     u32 end = start_of(params, piece + 1);
     for (u32 first = start_of(params, piece); first < end; first += BLOCK) {
-        Terms block = {};
+        Terms block = no_terms();
         u32 stop = min(first + BLOCK, end);
 #pragma unroll 4
         for (u32 next = first; next < stop; next++) block = add(block, terms_of(at, next));

@@ -36,6 +36,13 @@ FUNCTION void store_sums(const Params& params, const Cursor& at, u32 slot, Terms
 
 FUNCTION Terms add(Terms a, Terms b) {
 #pragma unroll
-    for (u32 lane = 0; lane < WIDTH; lane++) a.items[lane] = plus(a[lane], b[lane]);
+    for (u32 lane = 0; lane < WIDTH; lane++) a.items[lane] = folded(a[lane], b[lane]);
     return a;
+}
+
+FUNCTION Terms no_terms() {
+    Terms sums;
+#pragma unroll
+    for (Number& sum : sums.items) sum = IDENTITY;
+    return sums;
 }

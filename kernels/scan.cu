@@ -5,11 +5,11 @@ KERNEL(const Params params) {
     if (item >= u32(params.items)) return;
     Chunk chunk = chunk_of(params, item);
     const Number* carries = (const Number*)params.windows[WINDOWS - 1];
-    Number carry = params.flags & CARRIED ? carries[chunk.at.places[EXTRA]] : 0, running = 0;
+    Number carry = params.flags & CARRIED ? carries[chunk.at.places[EXTRA]] : IDENTITY, running = IDENTITY;
     for (u32 number = chunk.first; number < chunk.end; number++) {
         Cursor at = advance(chunk.at, params.loops[INNER].strides[0], number);
         Number before = running;
-        running = plus(running, evaluate(params, at)[0]);
-        store(params, at, {finish(params, plus(carry, params.flags & EXCLUSIVE ? before : running))});
+        running = folded(running, evaluate(params, at)[0]);
+        store(params, at, {finish(params, folded(carry, params.flags & EXCLUSIVE ? before : running))});
     }
 }

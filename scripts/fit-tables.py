@@ -24,7 +24,7 @@ HEADER = """\
 // They are a fit's results, which may land near a well-known number.
 #![allow(clippy::approx_constant)]
 
-pub(super) struct Tables {
+pub(in crate::ir) struct Tables {
     /// A head whose product with any exponent is exact, and the rest.
     pub ln_2: [f64; 2],
     /// The bits of `ln(1 + i / 16)`, split at the same place.
@@ -49,6 +49,14 @@ pub(super) struct Tables {
     /// `erf x = 1 - e^P(x - 1)`, from there to where it rounds to 1.
     pub erf_far: &'static [f64],
     pub erf_end: f64,
+    /// `e^x - 1 = x + x² · P(x)`, up to ±0.7.
+    pub expm1: &'static [f64],
+    /// `sinh x = x + x³ · P(x²)`, up to 1.2.
+    pub sinh: &'static [f64],
+    /// `atan x = x + x³ · P(x²)`, up to 1.
+    pub atan: &'static [f64],
+    /// `asin x = x + x³ · P(x²)`, up to 0.6.
+    pub asin: &'static [f64],
 }"""
 
 
@@ -130,7 +138,7 @@ def tables(form: Format) -> dict[str, str]:
     count = (form.bias + 1) // form.width + 4
     with mp.workprec(2 * count * form.width):
         turns = int(mp.floor(mp.ldexp(2 / mp.pi, count * form.width - form.digits - 2)))
-    half_step, eighth_turn = mp.mpf("0.347"), mp.mpf("0.786")
+    half_step, eighth_turn, near = mp.mpf("0.347"), mp.mpf("0.786"), mp.mpf("0.7")
 
     def erf_ratio(z: Real) -> Real:
         return mp.erf(mp.sqrt(z)) / mp.sqrt(z)
@@ -146,6 +154,10 @@ def tables(form: Format) -> dict[str, str]:
         "tanh": odd(form, mp.tanh, mp.mpf("0.625"), 2),
         "erf_near": fit(form, lambda z: erf_ratio(z) - 1, lambda z: 1 / erf_ratio(z), 0, 1, 2),
         "erf_far": fit(form, lambda t: mp.log(mp.erfc(1 + t)), complement, 0, form.erf_end - 1, 2),
+        "expm1": fit(form, lambda x: (mp.expm1(x) - x) / x**2, lambda x: abs(x**2 / mp.expm1(x)), -near, near, 2),
+        "sinh": odd(form, mp.sinh, mp.mpf("1.2"), 2),
+        "atan": odd(form, mp.atan, mp.mpf(1), 2),
+        "asin": odd(form, mp.asin, mp.mpf("0.6"), 2),
     }
     return {
         "ln_2": f"[{floats(form.split(mp.log(2), places))}]",
@@ -162,7 +174,7 @@ def main() -> None:
     mp.mp.prec = 400
     print(HEADER)
     for form in [Format("F32", 32, 24, 127, 4), Format("F64", 64, 53, 1023, 6)]:
-        print(f"\npub(super) const {form.name}: Tables = Tables {{")
+        print(f"\npub(in crate::ir) const {form.name}: Tables = Tables {{")
         for name, value in tables(form).items():
             wrap = textwrap.TextWrapper(120, " " * 4, " " * 8, break_on_hyphens=False)
             print(wrap.fill(f"{name}: {value},"))

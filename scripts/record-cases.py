@@ -3,10 +3,12 @@
 
     scripts/record-cases.py > src/conformance/suites/recorded.jsonl   # the built-in `pytorch` suite
     scripts/record-cases.py CASES.jsonl                               # your own cases
+    scripts/record-cases.py 100 > sweep.jsonl                         # that many of each composed op in each dtype
 
 Needs torch and numpy. PyTorch has no negative strides, and this has no `load`, `lazy` or random values.
 """
 
+import itertools
 import json
 import math
 import random
@@ -15,6 +17,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import composite_cases
 import numpy as np
 import torch
 
@@ -29,6 +32,14 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "f32": torch.float32,
     "f64": torch.float64,
+}
+# PyTorch has few ops for the unsigned ones.
+ALL_DTYPES = DTYPES | {
+    "i8": torch.int8,
+    "i16": torch.int16,
+    "u16": torch.uint16,
+    "u32": torch.uint32,
+    "u64": torch.uint64,
 }
 FLOATS = ["f16", "bf16", "f32", "f64"]
 UNARY = ["neg", "abs", "sign", "sqrt", "floor", "ceil", "round", "isnan", "logical_not"]
@@ -108,13 +119,13 @@ def destination(x: torch.Tensor) -> torch.Tensor:
 def create(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
     match step["op"]:
         case "tensor":
-            return torch.tensor([number(item) for item in step["data"]], dtype=DTYPES[step["dtype"]]).view(
+            return torch.tensor([number(item) for item in step["data"]], dtype=ALL_DTYPES[step["dtype"]]).view(
                 step["shape"]
             )
         case "full":
-            return torch.full(step["shape"], number(step["value"]), dtype=DTYPES[step["dtype"]])
+            return torch.full(step["shape"], number(step["value"]), dtype=ALL_DTYPES[step["dtype"]])
         case "arange":
-            return torch.arange(step["end"]).to(DTYPES[step["dtype"]])
+            return torch.arange(step["end"]).to(ALL_DTYPES[step["dtype"]])
         case "sparse_coo":
             indices, entries = values[step["indices"]], values[step["values"]]
             return torch.sparse_coo_tensor(indices, entries, step["shape"], check_invariants=True)
@@ -141,6 +152,8 @@ def reduce(op: str, x: torch.Tensor, step: Json) -> torch.Tensor:
 
 
 def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
+    if (result := composite_cases.apply(step, values, ALL_DTYPES)) is not None:
+        return result
     if "x" not in step:
         return create(step, values)
     op, x = step["op"], values[step["x"]]
@@ -160,7 +173,7 @@ def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
         case "sqrt":  # NumPy's is correctly rounded, and PyTorch's is not always.
             return torch.empty_like(x).copy_(torch.tensor(np.sqrt(x.double().numpy())))
         case "to_dtype":
-            return x.to(DTYPES[step["dtype"]])
+            return x.to(ALL_DTYPES[step["dtype"]])
         case "where":
             return torch.where(values[step["mask"]], x, y)
         case "fill_":
@@ -194,10 +207,10 @@ def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
 
 def describe(name: str, made_by: str, values: dict[str, torch.Tensor]) -> Json:
     x = values[name]
-    dtype = next(key for key, known in DTYPES.items() if known == x.dtype)
+    dtype = next(key for key, known in ALL_DTYPES.items() if known == x.dtype)
     data = [item if math.isfinite(item) else str(item) for item in x.reshape(-1).tolist()]
     found: Json = {"dtype": dtype, "shape": list(x.shape), "data": data}
-    if made_by in INEXACT:
+    if made_by in INEXACT | composite_cases.INEXACT and dtype in FLOATS:
         found |= {"rtol": TOLERANCE[dtype], "atol": TOLERANCE[dtype]}
     # Where a new result lies is lockstride's own choice.
     if (made_by in SIGNATURES or made_by == "slice") and x.numel() > 0:
@@ -224,6 +237,11 @@ def record(case: Json) -> Json:
         if "let" in step:
             values[step["let"]] = result
     made_by = {step["let"]: step["op"] for step in case["steps"] if "let" in step}
+    made_by |= {
+        step["let"]: made_by[step["x"]]
+        for step in case["steps"]
+        if made_by.get(step.get("x")) in ("softmax", "log_softmax")
+    }
     return case | {"expect": {"values": {name: describe(name, made_by[name], values) for name in case["show"]}}}
 
 
@@ -254,6 +272,8 @@ class Draft:
         pools: dict[str, list[Any]] = {
             "bool": [0, 1],
             "u8": [0, 1, 7, 128, 255],
+            "i8": [0, -1, 7, 127, -128, 2],
+            "i16": [0, -1, 7, 2**15 - 1, -(2**15), 300],
             "i32": [0, -1, 7, 2**31 - 1, -(2**31), 2**24 + 1],
             "i64": [0, -1, 7, 2**63 - 1, -(2**63), 2**53 + 1],
         }
@@ -404,10 +424,20 @@ def built_in() -> Iterator[Json]:
             yield draft.case(draft.step(op, x=draft.tensor([5, 3], [0.1, -3.5, 7, 6e4, "-inf", "-inf"]), dim=-1))
 
 
+def composed(count: int) -> Iterator[Json]:
+    """With one case of each op and dtype, the seed is the name alone."""
+    for op, dtype in composite_cases.pairs():
+        for name in [f"{op}/{dtype}"] if count == 1 else [f"{op}/{dtype}/{at}" for at in range(count)]:
+            draft = Draft(name, dtype)
+            yield draft.case(*composite_cases.write(draft, op))
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    cases = built_in()
-    if len(sys.argv) > 1:
+    cases: Iterator[Json] = itertools.chain(built_in(), composed(1))
+    if len(sys.argv) > 1 and sys.argv[1].isdigit():
+        cases = composed(int(sys.argv[1]))
+    elif len(sys.argv) > 1:
         with open(sys.argv[1], encoding="utf-8-sig") as file:
             cases = iter([json.loads(line) for line in file if line.strip()])
     for case in cases:

@@ -24,10 +24,10 @@ fn along(at: Cursor, axis: u32, index: u32) -> Cursor {
 }
 
 fn left(at: Cursor, row: u32, k: u32) -> Number {
-    return term(load_in0(advance(along(at, 1u, row), strides_of(INNER, 0u), k))[0]);
+    return factor0(load_in0(advance(along(at, 1u, row), strides_of(INNER, 0u), k))[0]);
 }
 fn right(at: Cursor, column: u32, k: u32) -> Number {
-    return term(load_in1(advance(along(at, 0u, column), strides_of(INNER, 0u), k))[0]);
+    return factor1(load_in1(advance(along(at, 0u, column), strides_of(INNER, 0u), k))[0]);
 }
 
 // Stores one sum, unless it lies past the edge.

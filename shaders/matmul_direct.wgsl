@@ -20,9 +20,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         var block = Patch();
         for (var k = first; k < min(first + BLOCK, square.end); k++) {
             let b = Row(
-                screened_factor(term(load_in1(advance(right_${each}, step, k))[0])),
+                screened_factor(factor1(load_in1(advance(right_${each}, step, k))[0])),
             );
-            block[${each}] = quick_add_terms(block[${each}], screened_factor(term(load_in0(advance(left_${each}, step, k))[0])), b);
+            block[${each}] = quick_add_terms(block[${each}], screened_factor(factor0(load_in0(advance(left_${each}, step, k))[0])), b);
         }
         sums[${each}] = quick_row_plus(sums[${each}], block[${each}]);
     }

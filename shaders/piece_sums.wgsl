@@ -16,7 +16,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let end = start_of(piece + 1u);
     // Hoisted out of the loops, since software drivers would load this again for each term.
     let per_row = per_chunk();
-    var sums = Terms();
+    var sums = no_terms();
     for (var first = start_of(piece); first < end; first += BLOCK) {
         sums = add(sums, block_sum(at, per_row, first, min(first + BLOCK, end)));
     }

@@ -29,7 +29,15 @@ fn place_of(row: u32, column: u32) -> Cursor {
 fn add(a: Terms, b: Terms) -> Terms {
     var sums: Terms;
     for (var lane = 0u; lane < WIDTH; lane++) {
-        sums[lane] = plus(a[lane], b[lane]);
+        sums[lane] = folded(a[lane], b[lane]);
+    }
+    return sums;
+}
+
+fn no_terms() -> Terms {
+    var sums: Terms;
+    for (var lane = 0u; lane < WIDTH; lane++) {
+        sums[lane] = IDENTITY;
     }
     return sums;
 }

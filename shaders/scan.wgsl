@@ -9,15 +9,15 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let chunk = chunk_of(item);
-    var carry = Number();
+    var carry = IDENTITY;
     if has(CARRIED) {
         carry = carries[position(chunk.at, EXTRA, 0u)];
     }
-    var running = Number();
+    var running = IDENTITY;
     for (var number = chunk.first; number < chunk.end; number++) {
         let at = advance(chunk.at, strides_of(INNER, 0u), number);
         let before = running;
-        running = plus(running, evaluate(at)[0]);
-        store(at, Results(finish(plus(carry, select(running, before, has(EXCLUSIVE))))));
+        running = folded(running, evaluate(at)[0]);
+        store(at, Results(finish(folded(carry, select(running, before, has(EXCLUSIVE))))));
     }
 }

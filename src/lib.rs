@@ -56,6 +56,7 @@ pub mod internal;
 pub mod io;
 mod ir;
 pub mod kernel;
+pub mod nn;
 mod observe;
 mod plan;
 pub mod profile;
@@ -81,7 +82,7 @@ pub use tensor::{
     Factor, MatmulOptions, Tensor, Workspace,
     digest::Digest,
     expr::{Expr, Scalar, ScalarValue},
-    index::{PreparedIndex, Unique},
+    index::{PreparedIndex, Reduce, Unique},
     random::Generator,
 };
 
@@ -91,6 +92,7 @@ pub use tensor::{
 #[doc = include_str!("../docs/tensors.md")]
 #[doc = include_str!("../docs/pytorch.md")]
 #[doc = include_str!("../docs/sparse.md")]
+#[doc = include_str!("../docs/networks.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/replay.md")]
 #[doc = include_str!("../docs/files.md")]

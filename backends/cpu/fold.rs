@@ -10,7 +10,7 @@ use super::{
     pool::TASK,
     simd::{Isa, with_isa},
     strided::{Reader, Writer},
-    totals::{Combine, Greatest, Least, Product, Sum, accumulate, totals},
+    totals::{self, Combine, Greatest, Least, Product, Sum, accumulate, totals},
     vector::Lane,
 };
 use crate::base::seam::seam;
@@ -186,18 +186,22 @@ pub(super) fn reduce<T: Lane>(op: &Reduce<'_>, cpu: &Cpu) {
 }
 
 pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
-    let nest = Nest::of_scan(op);
+    if op.combine == Primitive::Add { scan_by::<T, Sum>(op, cpu) } else { scan_by::<T, Product>(op, cpu) }
+}
+
+fn scan_by<T: Number, C: Combine>(op: &Scan<'_>, cpu: &Cpu) {
+    let (nest, neutral) = (Nest::of_scan(op), totals::neutral::<T>(op.combine));
     // SAFETY: an earlier op wrote all of them.
     let carries = unsafe { memory::items::<T>(op.carries) };
     let carry = |output: Cursor, term: usize| {
         carries
             .get((output.0[EXTRA] + nest.per_chunk.0[EXTRA] * (term / SCAN_BLOCK) as isize) as usize)
             .copied()
-            .unwrap_or(T::ZERO)
+            .unwrap_or(neutral)
     };
     let advance = |running: &mut T, carry: T, term: T| {
-        let before = std::mem::replace(running, running.add(term));
-        carry.add(if op.gives == Sums::Exclusive { before } else { *running })
+        let before = std::mem::replace(running, C::numbers(*running, term));
+        C::numbers(carry, if op.gives == Sums::Exclusive { before } else { *running })
     };
     seam!(path(format_args!("scan, across: {}", goes_across(&nest))));
     if goes_across(&nest) {
@@ -205,7 +209,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
             let carries: Vec<_> =
                 piece.outputs.clone().map(|output| carry(piece.start_of(output), piece.terms.start)).collect();
             let results = &mut results[..carries.len()];
-            running.fill(T::ZERO);
+            running.fill(neutral);
             for term in piece.terms.clone() {
                 for (((result, running), &carry), &term) in
                     results.iter_mut().zip(&mut *running).zip(&carries).zip(piece.across(term))
@@ -228,7 +232,7 @@ pub(super) fn scan<T: Number>(op: &Scan<'_>, cpu: &Cpu) {
                 .zip(piece.along(&nest.inner, start, piece.terms.clone()).chunks(SCAN_BLOCK))
                 .enumerate()
             {
-                let (mut running, carry) = (T::ZERO, carry(start, first + block * SCAN_BLOCK));
+                let (mut running, carry) = (neutral, carry(start, first + block * SCAN_BLOCK));
                 results.iter_mut().zip(terms).for_each(|(result, &term)| *result = advance(&mut running, carry, term));
             }
             // SAFETY: these terms of this output are this piece's alone.

@@ -160,6 +160,7 @@ impl HostExecutor for Cpu {
                 op.dst.dtype(), S => sparse::run::<S>(op, self);
                 I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64
             ),
+            Op::SparseBySparse(op) => with_number!(op.dst.dtype(), T => sparse::by_sparse::<T>(op, self))?,
             Op::Custom(op) => {
                 let pool = self.bodies.take().map_or_else(|| custom::pool(self.pool.threads()), Ok)?;
                 custom::run(op, self.bodies.insert(pool))?

@@ -98,8 +98,11 @@ fn kernel_for<I: Isa>(primitive: Primitive, from: DType, to: DType) -> Kernel {
         Primitive::Lt => with_number!(from, T => each!(|a: T, b: T| a < b)),
         Primitive::Le => with_number!(from, T => each!(|a: T, b: T| a <= b)),
         Primitive::And => with_size!(to.size(), T => each!(|a: T, b: T| a & b)),
+        Primitive::Or => with_size!(to.size(), T => each!(|a: T, b: T| a | b)),
         Primitive::Xor => with_size!(to.size(), T => each!(|a: T, b: T| a ^ b)),
         Primitive::Select => with_size!(to.size(), T => each!(|mask: u8, a: T, b: T| if mask != 0 { a } else { b })),
+        Primitive::ShiftLeft if to.size() == 4 => each!(|a: u32, count: u32| a << (count % 32)),
+        Primitive::ShiftLeft => each!(|a: u64, count: u64| a << (count % 64)),
         Primitive::ShiftRight if to.size() == 4 => each!(|a: u32, count: u32| a >> (count % 32)),
         Primitive::ShiftRight => each!(|a: u64, count: u64| a >> (count % 64)),
         Primitive::Random => each_random,
@@ -107,7 +110,7 @@ fn kernel_for<I: Isa>(primitive: Primitive, from: DType, to: DType) -> Kernel {
         Primitive::Maths(function) => function.visit(MathsKernel::<I>(to, PhantomData)),
         Primitive::NativeFma => unreachable!("only wgpu's self-test has it"),
         Primitive::RowSum | Primitive::RowMax => unreachable!("the CPU runs such a formula pass by pass"),
-        Primitive::Or | Primitive::ShiftLeft | Primitive::QuickAdd | Primitive::QuickMul | Primitive::QuickDiv => {
+        Primitive::QuickAdd | Primitive::QuickMul | Primitive::QuickDiv => {
             unreachable!("a maths function is compiled here, not interpreted")
         }
     }

@@ -4,7 +4,10 @@ use super::{
     simd::Isa,
     vector::{Lane, Vector},
 };
-use crate::base::numerics::{LANES, Number};
+use crate::{
+    base::numerics::{LANES, Number},
+    ir::Primitive,
+};
 
 /// How many rows are reduced side by side. Several streams of loads keep more of memory busy than one does, and the
 /// rows' last additions, each of which waits for the one before, overlap.
@@ -33,6 +36,10 @@ macro_rules! combine {
     )+};
 }
 combine!(Sum add, Product mul, Least least, Greatest greatest);
+
+pub(super) fn neutral<T: Number>(combine: Primitive) -> T {
+    bytemuck::pod_read_unaligned(&combine.neutral_bits(T::DTYPE).to_le_bytes()[..size_of::<T>()])
+}
 
 /// Combines each `chunk` of each row of `len` terms. `results` is row-major `[rows, chunks]`.
 pub(super) fn totals<I: Isa, T: Lane, C: Combine>(

@@ -33,6 +33,8 @@ pub(super) fn source(kernel: &KernelKey) -> String {
     source += kernels!("launch.cuh", "arithmetic.cuh");
     if let Some(dtype) = kernel.number() {
         source += &format!("#define DTYPE {dtype}\nusing Number = {};\n", bits(dtype.size()));
+        let (combine, identity) = kernel.combination();
+        source += &format!("#define COMBINE {combine}_\nconstexpr Number IDENTITY = {identity:#x}ull;\n");
         source += kernels!("number.cuh");
     }
     source + &body(kernel)

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     DType, Device, ErrorKind, Result, Tensor,
     base::layout::Layout,
+    ir::{Node, Primitive},
     plan::gpu::{KernelKey, Operand},
     testing::{
         machine_code::main_loop,
@@ -103,7 +104,10 @@ fn every_kernel_compiles_to_exact_code_without_spills() {
 /// The instructions that the planner expects to move 128 bits.
 fn wide_accesses(kernel: &KernelKey) -> Vec<&'static str> {
     let is_wide = |operand: &Operand| operand.packed && operand.size * kernel.width == 16;
-    let (load, store) = (kernel.sources.iter().flatten().any(is_wide), is_wide(&kernel.dst));
+    // ptxas splits a wide load of which only the low halves are used.
+    let only_truncates =
+        matches!(kernel.term.nodes[..], [(_, DType::I64), (Node::Apply(Primitive::Cast, _), DType::I32)]);
+    let (load, store) = (kernel.sources.iter().flatten().any(is_wide) && !only_truncates, is_wide(&kernel.dst));
     [("LDG", load), ("STG", store)].into_iter().filter_map(|(name, wide)| wide.then_some(name)).collect()
 }
 

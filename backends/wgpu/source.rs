@@ -116,6 +116,10 @@ pub(super) fn source(kernel: &KernelKey, trust: Trust, in_u64: bool) -> String {
         body +=
             if dtype.is_float() { shaders!("arithmetic/number_float") } else { shaders!("arithmetic/number_integer") };
         let fma = if has_fma { "nativefma" } else { "soft_fma" };
+        let ((combine, bits_of_identity), is_wide) = (kernel.combination(), dtype.size() == 8);
+        let (low, high) = (bits_of_identity as u32, bits_of_identity >> 32);
+        let identity = if is_wide { format!("vec2({low}u, {high}u)") } else { format!("{low}u") };
+        body += &fill(shaders!("arithmetic/folded"), &[("combine", &combine), ("identity", &identity)]);
         body = fill(&body, &[("dtype", &dtype), ("number", &bits(dtype.size())), ("fma", &fma)]);
     }
     source + if in_u64 { shaders!("units/of_u64") } else { shaders!("units/of_u32") } + &body
@@ -189,6 +193,9 @@ fn body(kernel: &KernelKey, trust: Trust) -> String {
         Pattern::Indexed => shaders!("indexed"),
         Pattern::Search => shaders!("search"),
         Pattern::Histogram => shaders!("fold", "histogram"),
+        Pattern::SparseSerial if kernel.combine != Primitive::Add => {
+            shaders!("pieces", "product", "unscreened_block", "piece_sums", "sparse_serial")
+        }
         Pattern::SparseSerial => shaders!("pieces", "product", "screened_block", "piece_sums", "sparse_serial"),
         Pattern::SparseColumns => shaders!("pieces", "product", "screened_block", "balance", "sparse_columns"),
         Pattern::SparseStream => shaders!("pieces", "product", "balance", "sparse_stream"),

@@ -37,6 +37,19 @@ def gpt2(given: dict[str, Any]) -> Any:
     return F.linear(norm("ln_f", x.view(batch, count, width)[:, -1]), embedding)
 
 
+def resnet(given: dict[str, Any]) -> Any:
+    def conv(name: str, x: Any, stride: int) -> Any:
+        weight = given[name]
+        return F.batch_norm(F.conv2d(x, weight, None, stride, weight.shape[-1] // 2), *given[f"{name}.norm"])
+
+    x = F.max_pool2d(conv("stem", given["image"], 2).relu_(), 3, 2, 1)
+    for block in range(8):
+        stride = 2 if f"{block}.shortcut" in given else 1
+        inner = conv(f"{block}.first", x, stride).relu_()
+        x = conv(f"{block}.second", inner, 1).add_(x if stride == 1 else conv(f"{block}.shortcut", x, 2)).relu_()
+    return F.linear(x.mean([2, 3]), given["fc.weight"], given["fc.bias"])
+
+
 def gcn(given: dict[str, Any]) -> Callable[[], Any]:
     features, first, second = given["features"], given["first"], given["second"]
     coo = torch.sparse_coo_tensor(given["indices"], given["values"], [len(features)] * 2)

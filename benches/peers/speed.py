@@ -54,6 +54,9 @@ def check(name: str, got: Any, want: Any) -> None:
         # Another generator gives other numbers, of the same distribution.
         np.testing.assert_allclose([got.mean(), got.std()], [want.mean(), want.std()], atol=0.01, err_msg=name)
         return
+    if " square/" in name:
+        # A peer may order a row's entries differently, and drop one that cancels.
+        got, want = np.sort(np.pad(got, (0, want.size - got.size))), np.sort(want)
     # Conjugate gradients magnify each rounding error.
     slack = (
         (1e10 if " cg/" in name else 4 if want.dtype == np.float16 else 2000)

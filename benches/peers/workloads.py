@@ -8,6 +8,7 @@ import jobs
 import numpy as np
 import scipy.sparse
 import torch
+import torch.nn.functional as F
 
 Peers = dict[str, Callable[[], Any]]
 
@@ -49,6 +50,8 @@ DENSE: dict[str, Callable[[Any, Any], Any]] = {
     "softmax/2048": lambda x, _: x.softmax(1),
     "cumsum": lambda x, _: x.cumsum(0),
     "softmax/512-log": lambda x, _: x.log_softmax(1),
+    "gelu": lambda x, _: F.gelu(x),
+    "topk": lambda x, _: x.topk(50).values,
     "sort": lambda x, _: x.sort(stable=True).values,
     "1000-tiny-ops": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
     "1000-tiny-ops/replayed": lambda x, y: functools.reduce(torch.add, [y] * 1000, x),
@@ -91,6 +94,23 @@ def first_product(given: dict[str, Any], arrays: dict[str, Any], is_transposed: 
     return found | {"SciPy": lambda: coo @ arrays["x"]} if given["x"].is_cpu else found
 
 
+def on_a_graph(name: str, given: dict[str, Any], arrays: dict[str, Any], want: Any) -> Peers:
+    if name.startswith("scatter-max"):
+        x, zeros = given["x"], given["x"].new_zeros(want.shape)
+        index = given["index"][:, None].expand_as(x)
+        x, zeros, index = (part.squeeze(1) for part in (x, zeros, index))
+        return {"PyTorch": lambda: zeros.scatter_reduce(0, index, x, "amax", include_self=False)}
+    coo = torch.sparse_coo_tensor(given["indices"], given["values"], arrays["shape"].tolist()).coalesce()
+    if name.startswith("sparse-softmax"):
+        return {"PyTorch": lambda: torch.sparse.softmax(coo, 1)._values()}
+    # Neither peer sorts the columns of its result, as ours does.
+    csr = scipy.sparse.csr_array((arrays["values"], tuple(arrays["indices"].astype(np.int32))), shape=coo.shape)
+    parts = (torch.from_numpy(part).to(coo.device) for part in (csr.indptr, csr.indices, csr.data))
+    matrix = torch.sparse_csr_tensor(*parts, coo.shape)
+    found: Peers = {"PyTorch CSR": lambda: (matrix @ matrix).values()}
+    return found | {"SciPy": lambda: (csr @ csr).data} if coo.is_cpu else found
+
+
 def peers(name: str, arrays: dict[str, Any], want: Any, device: str) -> Peers:
     if name.startswith("group-sums"):
         return group_sums(arrays["codes"], arrays["table"], "-first" in name, device)
@@ -101,6 +121,14 @@ def peers(name: str, arrays: dict[str, Any], want: Any, device: str) -> Peers:
         return first_product(given, arrays, name.endswith("transposed"))
     if name.startswith("gpt2/"):
         return {"PyTorch": lambda: jobs.gpt2(given)}
+    if name.startswith("resnet"):
+        return {"PyTorch": lambda: jobs.resnet(given)}
+    if name.startswith(("scatter-max", "sparse-softmax", "square")):
+        return on_a_graph(name, given, arrays, want)
+    if name == "layer-norm":
+        return {"PyTorch": lambda: F.layer_norm(given["x"], given["bias"].shape, given["weight"], given["bias"])}
+    if name == "cross-entropy":
+        return {"PyTorch": lambda: F.cross_entropy(given["x"], given["target"])}
     if name.startswith("gcn/"):
         return {"PyTorch": jobs.gcn(given)}
     if name.startswith("cg/"):

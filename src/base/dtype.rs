@@ -33,6 +33,16 @@ macro_rules! dtype_table {
             F32,  f32,        "f32",  Float { fraction_bits: 23 }, F32, Some("f4"), F32;
             /// IEEE 754 double precision.
             F64,  f64,        "f64",  Float { fraction_bits: 52 }, F64, Some("f8"), F64;
+            /// 8-bit signed integers, which wrap.
+            I8,   i8,         "i8",   Signed,                      I32, Some("i1"), I8;
+            /// 16-bit signed integers, which wrap.
+            I16,  i16,        "i16",  Signed,                      I32, Some("i2"), I16;
+            /// 16-bit unsigned integers, which wrap.
+            U16,  u16,        "u16",  Unsigned,                    I32, Some("u2"), U16;
+            /// 32-bit unsigned integers, which wrap.
+            U32,  u32,        "u32",  Unsigned,                    I32, Some("u4"), U32;
+            /// 64-bit unsigned integers, which wrap.
+            U64,  u64,        "u64",  Unsigned,                    I64, Some("u8"), U64;
         }
     };
 }
@@ -126,6 +136,12 @@ impl DType {
         self.bytes() < self.working().bytes()
     }
 
+    /// Whether this is u32 or u64. They compute on the same bits as i32 and i64, so their sums and products are right, but
+    /// the working dtype orders them wrongly.
+    pub(crate) const fn is_wide_unsigned(self) -> bool {
+        matches!(self.kind(), Kind::Unsigned) && !self.is_narrow()
+    }
+
     /// Whether this is bool, or an integer dtype that computes in a wider one.
     pub(crate) const fn is_narrow_integer(self) -> bool {
         self.is_narrow() && self.fraction_bits().is_none()
@@ -154,7 +170,7 @@ impl DType {
         Some((infinity, infinity | 1 << (fraction_bits - 1)))
     }
 
-    /// The value of an element of a dtype that is not a float, from its bits.
+    /// The value of an element of a dtype that is not a float, from its bits. A u64 wraps.
     #[inline]
     pub(crate) const fn integer(self, bits: u64) -> i64 {
         let unused = 64 - self.bits();

@@ -31,6 +31,7 @@ impl Literal {
             DType::BF16 => Self::Float(bf16::from_bits(bits as u16).into()),
             DType::F32 => Self::Float(f32::from_bits(bits as u32).into()),
             DType::F64 => Self::Float(f64::from_bits(bits)),
+            DType::U64 => Self::Integer(bits.into()),
             _ => Self::Integer(dtype.integer(bits).into()),
         }
     }

@@ -12,7 +12,7 @@ use super::{
     sample::{Arrangement, Values},
     subject::Subject,
 };
-use crate::base::dtype::DType::{self, BF16, Bool, F16, F32, F64, I32, I64, U8};
+use crate::base::dtype::DType::{self, BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 
 /// A larger value is not used again, so that a program stays quick.
 const MOST_ELEMENTS: usize = 40_000;
@@ -20,7 +20,9 @@ const MOST_ELEMENTS: usize = 40_000;
 /// Program `number` of those that `seed` gives.
 pub(super) fn program(seed: u64, number: usize) -> Case {
     let (mut draft, reference) = (Draft::new(format!("fuzz/{seed}/{number}"), seed, F32), Subject::reference());
-    let dtype = draft.random.pick(&[F32, F32, F32, F64, F64, I32, I64, F16, BF16, U8, Bool]);
+    let dtype = draft
+        .random
+        .pick(&[F32, F32, F32, F32, F32, F64, F64, F64, I32, I64, F16, BF16, U8, Bool, I8, I16, U16, U32, U64]);
     let (mut scope, mut values) = (Scope::new(reference.device(), Path::new("")), Vec::<Known>::new());
     for _ in 0..4 + draft.random.below(12) {
         let (steps, items) = (draft.case.steps.len(), scope.items.len());

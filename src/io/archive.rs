@@ -2,12 +2,10 @@
 
 use std::{borrow::Borrow, collections::HashSet};
 
+use super::content::Wanted;
 use super::quoted;
 use crate::{
-    base::{
-        dtype::DType,
-        error::{Error, Result, bail},
-    },
+    base::error::{Error, Result, bail},
     runtime::Device,
     tensor::Tensor,
 };
@@ -19,7 +17,7 @@ pub(super) trait Archive {
     fn names(&self) -> &[String];
 
     /// Reads only the array with index `at` in `names`.
-    fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor>;
+    fn load(&mut self, at: usize, dtype: Wanted, device: &Device) -> Result<Tensor>;
 
     fn find(&self, name: &str) -> Option<usize> {
         self.names().iter().position(|known| known == name)
@@ -40,7 +38,7 @@ pub(super) trait Archive {
     }
 
     /// As [`load`](Self::load), with the array's name in any error.
-    fn tensor(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+    fn tensor(&mut self, at: usize, dtype: Wanted, device: &Device) -> Result<Tensor> {
         self.load(at, dtype, device).map_err(|error| within(&self.names()[at], error))
     }
 }

@@ -1,9 +1,6 @@
 //! Streams a dense array from a file to a device, and converts its dtype. Every format uses it.
 
-use std::{
-    fmt,
-    io::{Read, Write},
-};
+use std::io::{Read, Write};
 
 use super::{
     stream::{Source, unreadable},
@@ -20,62 +17,39 @@ use crate::{
     tensor::Tensor,
 };
 
-/// The type of the elements in a file.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stored {
-    Own(DType),
-    I8,
-    I16,
-    U16,
-    U32,
-    U64,
+/// Which dtype a file's elements load as.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Wanted {
+    pub dtype: Option<DType>,
+    /// Unless this is set, five integer dtypes are widened, as released programs expect.
+    pub keeps_integers: bool,
 }
 
-impl Stored {
-    pub(super) fn size(self) -> usize {
-        match self {
-            Self::Own(dtype) => dtype.size(),
-            Self::I8 => 1,
-            Self::I16 | Self::U16 => 2,
-            Self::U32 => 4,
-            Self::U64 => 8,
-        }
-    }
-
-    /// The dtype that it loads as, unless the user names one.
-    pub(super) fn dtype(self) -> DType {
-        match self {
-            Self::Own(dtype) => dtype,
-            Self::I8 | Self::I16 | Self::U16 => DType::I32,
-            Self::U32 | Self::U64 => DType::I64,
-        }
-    }
-
-    pub(super) fn value(self, element: &[u8]) -> Literal {
-        let bits = literal::bits_of(element);
-        match self {
-            Self::Own(dtype) => Literal::from_bits(bits, dtype),
-            Self::I8 => Literal::Integer((bits as i8).into()),
-            Self::I16 => Literal::Integer((bits as i16).into()),
-            Self::U16 | Self::U32 | Self::U64 => Literal::Integer(bits.into()),
-        }
+impl Wanted {
+    fn given(self, stored: DType) -> DType {
+        self.dtype.unwrap_or(match stored {
+            DType::I8 | DType::I16 | DType::U16 if !self.keeps_integers => DType::I32,
+            DType::U32 | DType::U64 if !self.keeps_integers => DType::I64,
+            _ => stored,
+        })
     }
 }
 
-impl fmt::Display for Stored {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Own(dtype) => dtype.fmt(f),
-            Self::I8 | Self::I16 => write!(f, "i{}", 8 * self.size()),
-            Self::U16 | Self::U32 | Self::U64 => write!(f, "u{}", 8 * self.size()),
-        }
+impl From<DType> for Wanted {
+    fn from(dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..Self::default() }
     }
+}
+
+/// The value of an element, from its little-endian bytes.
+pub(super) fn value(element: &[u8], dtype: DType) -> Literal {
+    Literal::from_bits(literal::bits_of(element), dtype)
 }
 
 /// What a file's header says of a dense array.
 pub(super) struct Array {
     pub layout: Layout,
-    pub stored: Stored,
+    pub stored: DType,
     pub big_endian: bool,
 }
 
@@ -87,9 +61,9 @@ pub(super) fn column_major(shape: &[usize]) -> Result<Layout> {
 
 impl Array {
     /// Allocates the tensor, which a memory limit can refuse, and then reads the elements into it piece by piece.
-    pub(super) fn load(self, source: Source<&mut dyn Read>, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+    pub(super) fn load(self, source: Source<&mut dyn Read>, dtype: Wanted, device: &Device) -> Result<Tensor> {
         let Self { layout, stored, big_endian } = self;
-        let (count, size, dtype) = (layout.numel(), stored.size(), dtype.unwrap_or(stored.dtype()));
+        let (count, size, dtype) = (layout.numel(), stored.size(), dtype.given(stored));
         let len = count as u128 * size as u128;
         let ends_early =
             || error!(Format, "the file ends early: {stored} of shape {:?} takes {len} bytes", layout.shape());
@@ -107,18 +81,18 @@ impl Array {
             if big_endian {
                 piece.chunks_exact_mut(size).for_each(<[u8]>::reverse);
             }
-            if stored == Stored::Own(DType::Bool)
+            if stored == DType::Bool
                 && let Some(at) = piece.iter().position(|&byte| byte > 1)
             {
                 bail!(Format, "element {} is the byte {}, which is no bool", first + at, piece[at]);
             }
-            if stored == Stored::Own(dtype) {
+            if stored == dtype {
                 upload.extend(&piece)?;
                 continue;
             }
             for (at, element) in (first..).zip(piece.chunks_exact(size)) {
                 upload.push(
-                    stored.value(element).to_bits(dtype).map_err(|error| error.at(format_args!("element {at}")))?,
+                    value(element, stored).to_bits(dtype).map_err(|error| error.at(format_args!("element {at}")))?,
                 )?;
             }
         }

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::{archive::Archive, mtx, npy, npz::Npz, quoted, safetensors::Safetensors, scipy, stream::Source};
+use super::{
+    archive::Archive, content::Wanted, mtx, npy, npz::Npz, quoted, safetensors::Safetensors, scipy, stream::Source,
+};
 use crate::{
     base::{
         dtype::DType,
@@ -51,7 +53,7 @@ impl Loaded {
 /// How to [`load`] a file.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
-    dtype: Option<DType>,
+    dtype: Wanted,
     key: Option<String>,
     skip_unreadable: bool,
 }
@@ -59,8 +61,8 @@ pub struct LoadOptions {
 impl LoadOptions {
     /// The defaults: keep the file's dtype. Matrix Market's `real` and `pattern` give f64, and `integer` i64.
     ///
-    /// Integers that have no dtype here are widened: int8, int16 and uint16 to i32, and uint32 and uint64 to i64.
-    /// A uint64 that does not fit is an error.
+    /// The exceptions are i8, i16 and u16, which load as i32, and u32 and u64, which load as i64. A u64 that does not
+    /// fit is an error. [`widen_integers`](Self::widen_integers) turns that off.
     pub fn new() -> Self {
         Self::default()
     }
@@ -69,7 +71,14 @@ impl LoadOptions {
     /// value that an integer dtype cannot hold exactly is an error.
     #[must_use]
     pub fn dtype(mut self, dtype: DType) -> Self {
-        self.dtype = Some(dtype);
+        self.dtype.dtype = Some(dtype);
+        self
+    }
+
+    /// Whether i8, i16, u16, u32 and u64 load as i32 or i64, which they do by default. With `false` they keep their dtype.
+    #[must_use]
+    pub fn widen_integers(mut self, widen: bool) -> Self {
+        self.dtype.keeps_integers = !widen;
         self
     }
 
@@ -118,7 +127,7 @@ impl LoadOptions {
             (Format::Mtx | Format::Npy, Some(key)) => {
                 bail!(Argument, "the file holds one tensor without a name, so it has no key {}", quoted(key))
             }
-            (Format::Mtx, None) => return mtx::read(source, self.dtype, device),
+            (Format::Mtx, None) => return mtx::read(source, self.dtype.dtype, device),
             (Format::Npy, None) => return npy::read(source.lend(), self.dtype, device).map(Loaded::Dense),
             (Format::Npz, key) => {
                 let mut npz = Npz::open(source)?;

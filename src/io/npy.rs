@@ -8,8 +8,9 @@ use std::{
     path::Path,
 };
 
+use super::content::Wanted;
 use super::{
-    content::{self, Array, Stored},
+    content::{self, Array},
     quoted,
     stream::{self, Source},
 };
@@ -30,10 +31,8 @@ const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: usize = 1 << 20;
 
 /// The element types that can be read, with NumPy's codes for them, without the byte order.
-fn codes() -> impl Iterator<Item = (Stored, &'static str)> {
-    let widened =
-        [(Stored::I8, "i1"), (Stored::I16, "i2"), (Stored::U16, "u2"), (Stored::U32, "u4"), (Stored::U64, "u8")];
-    widened.into_iter().chain(DType::ALL.iter().filter_map(|&dtype| Some((Stored::Own(dtype), dtype.numpy_code()?))))
+fn codes() -> impl Iterator<Item = (DType, &'static str)> {
+    DType::ALL.iter().filter_map(|&dtype| Some((dtype, dtype.numpy_code()?)))
 }
 
 /// Writes a tensor as a row-major `.npy` file.
@@ -72,7 +71,7 @@ fn preamble(code: &str, shape: &[usize]) -> Vec<u8> {
 }
 
 /// Reads one array. Trailing bytes are allowed, since NumPy can append arrays to one file and then reads the first.
-pub(super) fn read(mut source: Source<&mut dyn Read>, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+pub(super) fn read(mut source: Source<&mut dyn Read>, dtype: Wanted, device: &Device) -> Result<Tensor> {
     let Header { code, big_endian, column_major, layout } = Header::read(&mut source)?;
     let Some((stored, _)) = codes().find(|(_, known)| *known == code) else {
         // NumPy's codes count bytes, so these are not the 16-bit floats that they seem to be.

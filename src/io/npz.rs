@@ -10,6 +10,7 @@ use std::{
 
 use zip::{CompressionMethod, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
+use super::content::Wanted;
 use super::{
     archive::{self, Archive},
     error_latch::ErrorLatch,
@@ -17,10 +18,7 @@ use super::{
     stream::{self, MAX_RATIO, Source, unreadable},
 };
 use crate::{
-    base::{
-        dtype::DType,
-        error::{Error, Result, bail, error},
-    },
+    base::error::{Error, Result, bail, error},
     observe::call::named,
     runtime::Device,
     tensor::Tensor,
@@ -148,7 +146,7 @@ impl Archive for Npz {
         &self.names
     }
 
-    fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+    fn load(&mut self, at: usize, dtype: Wanted, device: &Device) -> Result<Tensor> {
         self.read(at, |source| npy::read(source, dtype, device))
     }
 }

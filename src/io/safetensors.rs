@@ -19,9 +19,10 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
+use super::content::Wanted;
 use super::{
     archive::{self, Archive},
-    content::{self, Array, Stored},
+    content::{self, Array},
     stream::{self, Source},
 };
 use crate::{
@@ -46,18 +47,11 @@ const PARSED: usize = 16;
 /// The one key of a header that is not a tensor.
 const METADATA: &str = "__metadata__";
 
-fn stored(found: Dtype) -> Result<Stored> {
-    Ok(match found {
-        Dtype::I8 => Stored::I8,
-        Dtype::I16 => Stored::I16,
-        Dtype::U16 => Stored::U16,
-        Dtype::U32 => Stored::U32,
-        Dtype::U64 => Stored::U64,
-        _ => match DType::ALL.iter().find(|&&dtype| dtype.safetensors_code() == found) {
-            Some(&dtype) => Stored::Own(dtype),
-            None => bail!(Unsupported, "the dtype {found:?} is unsupported"),
-        },
-    })
+fn stored(found: Dtype) -> Result<DType> {
+    match DType::ALL.iter().find(|&&dtype| dtype.safetensors_code() == found) {
+        Some(&dtype) => Ok(dtype),
+        None => bail!(Unsupported, "the dtype {found:?} is unsupported"),
+    }
 }
 
 /// Writes named tensors of any dtype as a `.safetensors` file.
@@ -155,7 +149,7 @@ impl Archive for Safetensors {
         &self.names
     }
 
-    fn load(&mut self, at: usize, dtype: Option<DType>, device: &Device) -> Result<Tensor> {
+    fn load(&mut self, at: usize, dtype: Wanted, device: &Device) -> Result<Tensor> {
         let info = &self.infos[at];
         if info.shape.len() > MAX_RANK {
             bail!(Limit, "it has {} dimensions, and the limit is {MAX_RANK}", info.shape.len());

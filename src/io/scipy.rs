@@ -4,6 +4,7 @@ use std::path::Path;
 
 use zip::CompressionMethod;
 
+use super::content::Wanted;
 use super::{
     archive::{self, Archive},
     npy,
@@ -104,7 +105,7 @@ pub(super) fn format(npz: &mut Npz) -> Result<Option<String>> {
     npz.read(at, npy::read_text).map_err(|error| archive::within("format", error))
 }
 
-pub(super) fn read(npz: &mut Npz, format: &str, dtype: Option<DType>, device: &Device) -> Result<SparseTensor> {
+pub(super) fn read(npz: &mut Npz, format: &str, dtype: Wanted, device: &Device) -> Result<SparseTensor> {
     let data_rank = match format {
         "csr" | "csc" | "coo" => 1,
         "dia" => 2,
@@ -120,7 +121,7 @@ pub(super) fn read(npz: &mut Npz, format: &str, dtype: Option<DType>, device: &D
         }
     };
     let values = array("data", data_rank, dtype)?;
-    let mut integers = |name, rank| array(name, rank, Some(DType::I64));
+    let mut integers = |name, rank| array(name, rank, DType::I64.into());
     let sizes = host::collect(integers("shape", 1)?.to_vec::<i64>()?.into_iter().map(i128::from))?;
     let tensor = layout::extents(&sizes).and_then(|shape| match format {
         "coo" if has_coords => SparseTensor::from_coo(&integers("coords", 2)?, &values, &shape[..]),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Function, Maths, Node, Numbers, Primitive, Program};
+use super::{Formula, Function, Maths, Node, Numbers, Primitive, Program};
 use crate::base::{
     dtype::{
-        DType::{self, BF16, Bool, F32, F64, I32, I64},
+        DType::{self, BF16, Bool, F32, F64, I32, I64, U32, U64},
         Kind,
     },
     error::{Result, bail},
@@ -21,6 +21,7 @@ pub(crate) enum Func {
     Add,
     Sub,
     Mul,
+    Square,
     Div,
     Minimum,
     Maximum,
@@ -42,6 +43,7 @@ pub(crate) enum Func {
     Round,
     IsNan,
     Maths(Maths),
+    Formula(Formula),
     Relu,
     /// A bool, then the values for true and for false.
     Where,
@@ -60,7 +62,11 @@ pub(crate) enum Func {
 
 impl Func {
     pub(crate) fn name(self) -> String {
-        if let Self::Maths(function) = self { function.name() } else { format!("{self:?}").to_lowercase() }
+        match self {
+            Self::Maths(function) => function.name(),
+            Self::Formula(formula) => formula.name().into(),
+            _ => format!("{self:?}").to_lowercase(),
+        }
     }
 
     pub(crate) fn compares(self) -> bool {
@@ -81,6 +87,10 @@ pub(crate) struct Builder {
 impl Builder {
     pub(crate) fn dtype(&self, value: usize) -> DType {
         self.nodes[value].1
+    }
+
+    pub(super) fn step(&self, value: usize) -> &Node {
+        &self.nodes[value].0
     }
 
     pub(crate) fn input(&mut self, dtype: DType) -> usize {
@@ -123,6 +133,19 @@ impl Builder {
         }
         let sign_bit = 1 << (8 * dtype.size() - 1);
         Ok(match func {
+            Func::Formula(formula) => formula.lower(self, operands)?,
+            Func::Maths(Maths::Pow) if !dtype.is_float() && dtype != Bool => {
+                Formula::WholePower.lower(self, operands)?
+            }
+            Func::Minimum | Func::Maximum if dtype.is_wide_unsigned() => {
+                let choices = [self.compare(Primitive::Lt, a, b), a, b];
+                let order = if func == Func::Minimum { [0, 1, 2] } else { [0, 2, 1] };
+                self.primitive(Primitive::Select, &order.map(|at| choices[at]), dtype)
+            }
+            Func::Sign if dtype.is_wide_unsigned() => {
+                let truth = self.cast(a, Bool);
+                self.cast(truth, dtype)
+            }
             Func::Div | Func::Sqrt | Func::Maths(_) if !dtype.is_float() => {
                 bail!(DType, "`{}` takes floats, not {dtype}; cast with `to_dtype`", func.name())
             }
@@ -138,6 +161,7 @@ impl Builder {
             Func::Add => self.arithmetic(Primitive::Add, operands),
             Func::Sub => self.arithmetic(Primitive::Sub, operands),
             Func::Mul => self.arithmetic(Primitive::Mul, operands),
+            Func::Square => self.arithmetic(Primitive::Mul, &[a, a]),
             Func::Div => self.arithmetic(Primitive::Div, operands),
             Func::Minimum => self.arithmetic(Primitive::Min, operands),
             Func::Maximum => self.arithmetic(Primitive::Max, operands),
@@ -196,7 +220,7 @@ impl Builder {
             Func::BitAnd => self.primitive(Primitive::And, operands, dtype),
             Func::BitXor => self.primitive(Primitive::Xor, operands, dtype),
             Func::ShiftRight => self.primitive(Primitive::ShiftRight, operands, dtype),
-            Func::Reinterpret(to) => self.primitive(Primitive::And, &[a, a], to),
+            Func::Reinterpret(to) => self.reinterpret(a, to),
         })
     }
 
@@ -233,10 +257,20 @@ impl Builder {
         self.primitive(primitive, &[value, bits], dtype)
     }
 
+    /// The same bits in another dtype of the same size.
+    pub(super) fn reinterpret(&mut self, value: usize, to: DType) -> usize {
+        let bits = match &self.nodes[value].0 {
+            Node::Apply(Primitive::And, operands) if operands[0] == operands[1] => operands[0],
+            _ => value,
+        };
+        if self.dtype(bits) == to { bits } else { self.primitive(Primitive::And, &[bits, bits], to) }
+    }
+
     /// `value` in its working dtype, for a use to which the bits of a NaN do not matter.
     fn working(&mut self, value: usize) -> usize {
         match &self.nodes[value] {
             (Node::Apply(Primitive::Canonical, operands), _) => operands[0],
+            &(_, dtype) if dtype.is_wide_unsigned() => self.reinterpret(value, dtype.working()),
             &(_, dtype) if dtype != dtype.working() => self.primitive(Primitive::Cast, &[value], dtype.working()),
             _ => value,
         }
@@ -255,7 +289,11 @@ impl Builder {
     }
 
     fn compare(&mut self, primitive: Primitive, a: usize, b: usize) -> usize {
-        let operands = [self.working(a), self.working(b)];
+        let (dtype, mut operands) = (self.dtype(a), [self.working(a), self.working(b)]);
+        if dtype.is_wide_unsigned() && primitive != Primitive::Eq {
+            // With the top bit flipped, the signed order is the unsigned one.
+            operands = operands.map(|operand| self.with_bits(Primitive::Xor, operand, 1 << (dtype.bits() - 1)));
+        }
         self.primitive(primitive, &operands, Bool)
     }
 
@@ -270,9 +308,12 @@ impl Builder {
     }
 
     /// Routes each cast through those that backends have, without rounding twice.
-    fn cast(&mut self, value: usize, to: DType) -> usize {
+    pub(super) fn cast(&mut self, value: usize, to: DType) -> usize {
         if self.dtype(value) == to {
             return value;
+        }
+        if let Some(result) = self.cast_wide_unsigned(value, to) {
+            return result;
         }
         let (is_narrow, value) = (self.dtype(value).is_narrow(), self.working(value));
         let via = match (self.dtype(value), to) {
@@ -308,6 +349,52 @@ impl Builder {
             _ => self.cast(value, I32),
         };
         self.cast(via, to)
+    }
+
+    /// The casts from and to u32 and u64, except those that only drop high bits of one.
+    fn cast_wide_unsigned(&mut self, value: usize, to: DType) -> Option<usize> {
+        let (from, top) = (self.dtype(value), 1 << 63);
+        Some(match (from, to) {
+            (U32, _) if to.is_float() || to.size() == 8 => {
+                let signed = self.reinterpret(value, I32);
+                let extended = self.cast(signed, I64);
+                let exact = self.with_bits(Primitive::And, extended, u32::MAX.into());
+                self.cast(exact, to)
+            }
+            // A value that i64 cannot hold is halved first. Its lost bit is kept in the last place, where it breaks a tie.
+            (U64, _) if to.is_float() => {
+                let (signed, [zero, one]) = (self.working(value), [0, 1].map(|number| self.constant(number, I64)));
+                let (is_large, odd) = (self.compare(Primitive::Lt, signed, zero), self.round_to_odd(signed, 1));
+                let half = self.primitive(Primitive::ShiftRight, &[odd, one], I64);
+                let fitting = self.primitive(Primitive::Select, &[is_large, half, signed], I64);
+                let rounded = self.cast(fitting, to);
+                let doubled = self.arithmetic(Primitive::Add, &[rounded, rounded]);
+                self.primitive(Primitive::Select, &[is_large, doubled, rounded], to)
+            }
+            (_, U32) if from.is_float() => {
+                let saturated = self.saturate(value, I64, U32);
+                self.cast(saturated, U32)
+            }
+            (_, U64) if from.is_float() => {
+                let (exact, bound, zero) = (self.cast(value, F64), self.constant(top, F64), self.constant(0, I64));
+                let (is_large, excess) =
+                    (self.compare(Primitive::Le, bound, exact), self.arithmetic(Primitive::Sub, &[exact, bound]));
+                let fitting = self.primitive(Primitive::Select, &[is_large, excess, exact], F64);
+                let whole = self.cast(fitting, I64);
+                let choices = [
+                    is_large,
+                    self.with_bits(Primitive::Xor, whole, top as u64),
+                    self.arithmetic(Primitive::Max, &[whole, zero]),
+                ];
+                let signed = self.primitive(Primitive::Select, &choices, I64);
+                self.reinterpret(signed, U64)
+            }
+            (_, U32 | U64) => {
+                let signed = self.cast(value, to.working());
+                self.reinterpret(signed, to)
+            }
+            _ => return None,
+        })
     }
 
     /// Clears the `dropped` low bits of an i64 or an f64, and sets the bit above them if any was set.

@@ -94,6 +94,8 @@ pub(crate) struct Scan<'a> {
     /// The offset to add to each span, as `[spans, outputs]`. It is empty if there is one span, whose carry is 0.
     pub carries: &'a Buffer,
     pub gives: Sums,
+    /// `Add`, or for a span of one block also `Mul`, which starts from 1.
+    pub combine: Primitive,
 }
 
 /// What a [`Scan`] writes.
@@ -131,7 +133,7 @@ pub(crate) struct Matmul<'a> {
     /// buffer, in which the other chunks' results follow it.
     pub dst: View<'a>,
     pub operands: [View<'a>; 2],
-    /// Converts an operand's element to the working dtype.
+    /// Converts an operand's element to the working dtype. One operand may be in that dtype already where the other is not.
     pub widen: &'a Function,
     pub finish: &'a Function,
     /// Whether each term is one fused multiply-add. It is set only where that can change a result.
@@ -180,7 +182,8 @@ impl<'a> Op<'a> {
     }
 
     pub(crate) fn scan(op: Scan<'a>) -> Self {
-        let Scan { ref fold, span, carries, gives } = op;
+        let Scan { ref fold, span, carries, gives, combine } = op;
+        assert!(combine == Primitive::Add || (combine == Primitive::Mul && span == SCAN_BLOCK));
         assert!(fold.dims.len() == 1 && (span == SCAN_BLOCK.pow(2) || (span == SCAN_BLOCK && gives != Sums::Totals)));
         let (spans, size) = (fold.checked(span), fold.terms.function.program.result().size());
         assert!(if gives == Sums::Totals {
@@ -220,7 +223,9 @@ impl<'a> Op<'a> {
             assert!(dst.is_fresh(operands.map(|operand| operand.buffer())));
             assert_eq!(dst.buffer().bytes(), k.div_ceil(MATMUL_CHUNK) * dst.layout().numel() * dst.dtype().size());
         }
-        assert!(operands.iter().all(|operand| widen.program.inputs[..] == [operand.dtype()]));
+        assert!(
+            operands.iter().all(|operand| [widen.program.inputs[0], widen.program.result()].contains(&operand.dtype()))
+        );
         assert!(finish.program.inputs[..] == [widen.program.result()] && finish.program.result() == dst.dtype());
         assert!(!is_fused || widen.program.result().is_float());
         Self::Matmul(op)

@@ -7,6 +7,7 @@ mod buffer;
 mod builder;
 pub(crate) mod custom;
 mod dense;
+mod formula;
 mod indexed;
 pub(crate) mod maths;
 mod numbers;
@@ -20,12 +21,13 @@ mod traffic;
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source, Sums};
+pub(crate) use formula::Formula;
 pub(crate) use indexed::{DigitHistogram, Indexed, RadixPass, Search};
 pub(crate) use maths::Maths;
 pub(crate) use numbers::{Numbers, Variable};
 pub(crate) use owned::{Operand, OwnedOp, Parts};
 pub(crate) use scalar::{Function, Node, Primitive, Program};
-pub(crate) use sparse::{Entries, Mirrored, Pieces, Sampled, SparseProduct, Target};
+pub(crate) use sparse::{CompressedRows, Entries, Mirrored, Pieces, Sampled, SparseBySparse, SparseProduct, Target};
 
 /// One unit of work for a device. Its destination is never empty.
 pub(crate) enum Op<'a> {
@@ -42,6 +44,7 @@ pub(crate) enum Op<'a> {
     DigitHistogram(DigitHistogram<'a>),
     RadixPass(RadixPass<'a>),
     SparseProduct(SparseProduct<'a>),
+    SparseBySparse(SparseBySparse<'a>),
     Sampled(Sampled<'a>),
     Custom(custom::Custom<'a>),
 }

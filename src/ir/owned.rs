@@ -11,8 +11,9 @@ use std::{
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Buffer, DigitHistogram, Elementwise, Entries, Fold, Function, Indexed, Map, Matmul, Mirrored, Numbers, Op, Pieces,
-    Primitive, Program, RadixPass, Reduce, Sampled, Scan, Search, Softmax, Source, SparseProduct, Sums, View,
+    Buffer, CompressedRows, DigitHistogram, Elementwise, Entries, Fold, Function, Indexed, Map, Matmul, Mirrored,
+    Numbers, Op, Pieces, Primitive, Program, RadixPass, Reduce, Sampled, Scan, Search, Softmax, Source, SparseBySparse,
+    SparseProduct, Sums, View,
     custom::{Body, Custom, Definition},
 };
 use crate::base::{
@@ -34,6 +35,7 @@ enum Kind {
         dims: PerDim<usize>,
         span: usize,
         gives: Sums,
+        combine: Primitive,
     },
     Rows {
         dims: PerDim<usize>,
@@ -60,7 +62,11 @@ enum Kind {
     SparseProduct {
         dim: usize,
         has_entries: bool,
+        combine: Primitive,
         rounds: SmallVec<[[usize; 2]; 4]>,
+    },
+    SparseBySparse {
+        width: usize,
     },
     RadixPass,
     Sampled,
@@ -91,8 +97,8 @@ impl Op<'_> {
             &Self::Reduce(Reduce { ref fold, combine, neutral, chunk }) => {
                 Parts::of_fold(Kind::Reduce { dims: fold.dims.into(), combine, neutral, chunk }, fold)
             }
-            &Self::Scan(Scan { ref fold, span, carries, gives }) => {
-                let kind = Kind::Scan { dims: fold.dims.into(), span, gives };
+            &Self::Scan(Scan { ref fold, span, carries, gives, combine }) => {
+                let kind = Kind::Scan { dims: fold.dims.into(), span, gives, combine };
                 Parts { lists: smallvec![carries], ..Parts::of_fold(kind, fold) }
             }
             &Self::Softmax(Softmax { dst, terms, row_len, as_logarithm }) => {
@@ -110,9 +116,19 @@ impl Op<'_> {
                 lists: smallvec![starts],
                 ..Parts::of_values(Kind::DigitHistogram { bins, chunk }, dst, digits)
             },
-            &Self::SparseProduct(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish }) => {
+            &Self::SparseProduct(SparseProduct {
+                dst,
+                dense,
+                dim,
+                entries,
+                rounds,
+                partials,
+                widen,
+                finish,
+                combine,
+            }) => {
                 let counts = rounds.iter().map(|round| [round.terms, round.slots]).collect();
-                let kind = Kind::SparseProduct { dim, has_entries: entries.is_some(), rounds: counts };
+                let kind = Kind::SparseProduct { dim, has_entries: entries.is_some(), combine, rounds: counts };
                 let of_rounds = rounds.iter().zip(partials);
                 let of_rounds = of_rounds
                     .flat_map(|(round, sums)| [&round.starts.buffer, &round.targets.buffer, &round.guides, sums]);
@@ -121,6 +137,13 @@ impl Op<'_> {
                     lists: lists.collect(),
                     functions: smallvec![widen, finish],
                     ..Parts::of_views(kind, &[dst, dense])
+                }
+            }
+            &Self::SparseBySparse(SparseBySparse { dst, factors, width, starts, columns }) => {
+                let lists = factors.into_iter().flat_map(|own| [own.starts, own.entries.columns, own.entries.values]);
+                Parts {
+                    lists: lists.chain([starts, columns]).collect(),
+                    ..Parts::of_views(Kind::SparseBySparse { width }, &[dst])
                 }
             }
             Self::Rows(fold) => Parts::of_fold(Kind::Rows { dims: fold.dims.into() }, fold),
@@ -163,6 +186,10 @@ impl Op<'_> {
             | Self::DigitHistogram(DigitHistogram { dst, .. })
             | Self::SparseProduct(SparseProduct { dst, .. }) => *dst,
             Self::Indexed(op) => op.ends()[0],
+            Self::SparseBySparse(op) => {
+                op.fills().then_some(op.columns).into_iter().for_each(&mut visit);
+                op.dst
+            }
             Self::RadixPass(op) => {
                 Some(op.moved).filter(|moved| moved.bytes() > 0).into_iter().for_each(&mut visit);
                 op.dst
@@ -316,10 +343,21 @@ impl OwnedOp {
             Kind::Reduce { ref dims, combine, neutral, chunk } => {
                 run(&Op::Reduce(Reduce { fold: fold(dims), combine, neutral, chunk }))
             }
-            Kind::Scan { ref dims, span, gives } => {
-                run(&Op::Scan(Scan { fold: fold(dims), span, carries: list(0), gives }))
+            Kind::Scan { ref dims, span, gives, combine } => {
+                run(&Op::Scan(Scan { fold: fold(dims), span, carries: list(0), gives, combine }))
             }
             Kind::Rows { ref dims } => run(&Op::Rows(fold(dims))),
+            Kind::SparseBySparse { width } => {
+                let entries = |at| Entries { columns: list(at + 1), values: list(at + 2) };
+                let factors = [0, 3].map(|at| CompressedRows { starts: list(at), entries: entries(at) });
+                run(&Op::SparseBySparse(SparseBySparse {
+                    dst: view(0),
+                    factors,
+                    width,
+                    starts: list(6),
+                    columns: list(7),
+                }))
+            }
             Kind::RadixPass => {
                 let ([ends, order, moved], digit) = ([0, 1, 2].map(list), &functions[0]);
                 run(&Op::RadixPass(RadixPass { dst: view(0), keys: view(1), digit, ends, order, moved }))
@@ -346,7 +384,7 @@ impl OwnedOp {
                 chunk,
                 starts: list(0),
             })),
-            Kind::SparseProduct { dim, has_entries, ref rounds } => {
+            Kind::SparseProduct { dim, has_entries, combine, ref rounds } => {
                 let (mut pieces, mut partials) = (SmallVec::<[_; 2]>::new(), SmallVec::<[_; 2]>::new());
                 for (at, &[terms, slots]) in (0..).step_by(4).zip(rounds) {
                     let (starts, targets) = (Mirrored::new(list(at).clone()), Mirrored::new(list(at + 1).clone()));
@@ -357,7 +395,17 @@ impl OwnedOp {
                 let entries = has_entries.then(|| Entries { columns: list(at), values: list(at + 1) });
                 let (dst, dense, widen, finish) = (view(0), view(1), &functions[0], &functions[1]);
                 let (rounds, partials) = (&pieces[..], &partials[..]);
-                run(&Op::SparseProduct(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish }))
+                run(&Op::SparseProduct(SparseProduct {
+                    dst,
+                    dense,
+                    dim,
+                    entries,
+                    rounds,
+                    partials,
+                    widen,
+                    finish,
+                    combine,
+                }))
             }
             Kind::Custom { size } => {
                 let (definition, host) = self.custom.as_ref().expect("a custom op has its kernel");

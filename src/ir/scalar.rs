@@ -8,7 +8,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Maths, Numbers};
-use crate::base::{dtype::DType, process::PerProcess};
+use crate::base::{dtype::DType, literal::Literal, process::PerProcess};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Primitive {
@@ -33,9 +33,11 @@ pub(crate) enum Primitive {
     Le,
     // On the bits of any dtype.
     And,
+    Or,
     Xor,
     Select,
-    /// A logical shift of an i32 or i64. The count is taken modulo the number of bits.
+    /// Logical shifts of an i32 or i64. The count is taken modulo the number of bits.
+    ShiftLeft,
     ShiftRight,
     /// A conversion to the node's dtype, for the pairs that [`Builder`](super::Builder) uses. A NaN comes out
     /// canonical.
@@ -48,14 +50,29 @@ pub(crate) enum Primitive {
     /// The sum or the maximum of a value over its whole row. Only the formula of [`Op::Rows`](super::Op::Rows) has them.
     RowSum,
     RowMax,
-    // Only in the program of a `Maths` function, whose values are all integers and bools.
-    Or,
-    ShiftLeft,
-    /// Unguarded arithmetic on the bits of floats. It is exactly rounded if the operands and the result are normal or
+    /// Unguarded arithmetic on the bits of floats, which only the program of a `Maths` function has. It is exactly rounded if the operands and the result are normal or
     /// 0.
     QuickAdd,
     QuickMul,
     QuickDiv,
+}
+
+impl Primitive {
+    /// The neutral element of `Add`, `Mul`, `Min` or `Max` in a working dtype.
+    pub(crate) fn neutral(self, dtype: DType) -> Literal {
+        match self {
+            Self::Add => Literal::Integer(0),
+            Self::Mul => Literal::Integer(1),
+            Self::Min if dtype.is_float() => Literal::Float(f64::INFINITY),
+            Self::Min => Literal::Integer(dtype.range().1),
+            _ if dtype.is_float() => Literal::Float(f64::NEG_INFINITY),
+            _ => Literal::Integer(dtype.range().0),
+        }
+    }
+
+    pub(crate) fn neutral_bits(self, dtype: DType) -> u64 {
+        self.neutral(dtype).to_bits(dtype).expect("it is a value of the dtype")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Buffer, Function, Op, View};
+use super::{Buffer, Function, Op, Primitive, View};
 use crate::base::{
     dtype::DType,
     error::Result,
@@ -94,7 +94,7 @@ impl Target {
 pub(crate) struct Entries<'a> {
     /// Each entry's column as an i32, which selects a row of the dense operand.
     pub columns: &'a Buffer,
-    /// Each entry's value, in the working dtype. On a device that runs kernels it may be empty, and all are then 1.
+    /// Each entry's value, in the working dtype. It may be empty, and all are then 1.
     pub values: &'a Buffer,
 }
 
@@ -115,6 +115,8 @@ pub(crate) struct SparseProduct<'a> {
     /// `widen` converts an element of `dense` to the working dtype, and `finish` converts a sum to the dtype of `dst`.
     pub widen: &'a Function,
     pub finish: &'a Function,
+    /// `Add`, or `Mul`, `Min` or `Max` in its place. A row with no term gives the neutral element.
+    pub combine: Primitive,
 }
 
 impl<'a> SparseProduct<'a> {
@@ -153,7 +155,54 @@ impl Sampled<'_> {
     pub(crate) const LONGEST: usize = LANES * CHUNK;
 }
 
+/// A matrix in compressed rows, whose lists each fill a buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct CompressedRows<'a> {
+    /// Each row's first entry as an i32, and then the number of entries.
+    pub starts: &'a Buffer,
+    pub entries: Entries<'a>,
+}
+
+/// The counting or the filling step of a sparse × sparse product. Only the CPU backend is given this op.
+///
+/// Without `starts`, it writes the number of entries in each row of the product to `dst`, as i32. With `starts`, which has
+/// where each of those rows starts, it writes the values to `dst` and their rising columns to `columns`. A value is the sum of
+/// its terms in the sparse order.
+pub(crate) struct SparseBySparse<'a> {
+    pub dst: View<'a>,
+    /// Each column of the first factor is a row of the second, and each column of the second is below `width`.
+    pub factors: [CompressedRows<'a>; 2],
+    pub width: usize,
+    pub starts: &'a Buffer,
+    pub columns: &'a Buffer,
+}
+
+impl SparseBySparse<'_> {
+    pub(crate) fn fills(&self) -> bool {
+        self.starts.bytes() > 0
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.factors[0].starts.bytes() / size_of::<i32>() - 1
+    }
+}
+
 impl<'a> Op<'a> {
+    pub(crate) fn sparse_by_sparse(op: SparseBySparse<'a>) -> Self {
+        let (count, dtype) = (op.dst.layout().numel(), op.dst.dtype());
+        assert!(op.dst.is_fresh([op.starts, op.columns]) && dtype == dtype.working());
+        if op.fills() {
+            assert!(
+                op.starts.bytes() == op.factors[0].starts.bytes() && op.columns.bytes() == count * size_of::<i32>()
+            );
+            let fits = |own: Entries<'_>| own.columns.bytes() * dtype.size() == own.values.bytes() * size_of::<i32>();
+            assert!(op.factors.iter().all(|factor| fits(factor.entries)));
+        } else {
+            assert!(count == op.rows() && dtype == DType::I32);
+        }
+        Self::SparseBySparse(op)
+    }
+
     pub(crate) fn sampled(op: Sampled<'a>) -> Self {
         let [&[_, depth], &[_, other_depth]] = op.factors.map(|factor| factor.layout().shape()) else {
             unreachable!("factors are made matrices first");

@@ -17,6 +17,7 @@ impl Op<'_> {
             Self::Search(_) => "search",
             Self::DigitHistogram(_) => "histogram",
             Self::SparseProduct(_) => "sparse_product",
+            Self::SparseBySparse(_) => "sparse_by_sparse",
             Self::Custom(op) => &op.definition.name,
         }
     }
@@ -43,6 +44,10 @@ impl Op<'_> {
             Self::SparseProduct(op) => {
                 let entries = op.entries.map_or(0, |entries| entries.columns.bytes() + entries.values.bytes());
                 bytes(op.dst) + bytes(op.dense) + (entries + op.rounds[0].starts.buffer.bytes()) as u64
+            }
+            Self::SparseBySparse(op) => {
+                let lists = op.factors.iter().flat_map(|own| [own.starts, own.entries.columns, own.entries.values]);
+                bytes(op.dst) + lists.chain([op.starts, op.columns]).map(|list| list.bytes() as u64).sum::<u64>()
             }
             Self::Custom(op) => op.tensors.iter().copied().map(bytes).sum(),
         }

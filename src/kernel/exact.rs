@@ -85,6 +85,7 @@ functions! {
     log(x) Function::Maths(Maths::Log);
     sin(x) Function::Maths(Maths::Sin);
     cos(x) Function::Maths(Maths::Cos);
+    tan(x) Function::Maths(Maths::Tan);
     tanh(x) Function::Maths(Maths::Tanh);
     sigmoid(x) Function::Maths(Maths::Sigmoid);
     erf(x) Function::Maths(Maths::Erf);

@@ -73,7 +73,7 @@ mod sealed {
             }
         )+};
     }
-    numbers!(bool u8 i32 u32 i64 u64 isize usize f16 bf16 f32 f64);
+    numbers!(bool u8 i8 i16 u16 i32 u32 i64 u64 isize usize f16 bf16 f32 f64);
 }
 
 /// A kernel of your own, for any device that it has a body for. Cloning it is cheap. See the [module](super).

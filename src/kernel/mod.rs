@@ -41,8 +41,10 @@
 //!
 //! | Dtype | WGSL | CUDA |
 //! |---|---|---|
-//! | bool, u8 | `bool`, `u32` | `bool`, `unsigned char` |
-//! | i32, i64 | `i32`, `I64` | `int`, `long long` |
+//! | bool | `bool` | `bool` |
+//! | u8, u16, u32 | `u32` | `unsigned char`, `unsigned short`, `unsigned` |
+//! | i8, i16, i32 | `i32` | `signed char`, `short`, `int` |
+//! | i64, u64 | `I64` | `long long`, `unsigned long long` |
 //! | f16, bf16, f32 | `f32` | `float` |
 //! | f64 | `F64` | `double` |
 //!

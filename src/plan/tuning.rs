@@ -127,8 +127,14 @@ impl Target {
         matches!(self, Self::Host) && row_len <= Softmax::LONGEST
     }
 
-    /// The most elements of each factor that a sampled product gathers at a time: enough to fill a GPU, or few enough
-    /// to stay in a CPU's cache.
+    /// Whether the device has an op of its own for a sparse × sparse product of this `width`, whose factors have so many
+    /// `entries`. Each thread of it keeps a sum for every column.
+    pub(crate) fn has_sparse_by_sparse(self, width: usize, entries: usize) -> bool {
+        matches!(self, Self::Host) && width <= entries.max(1 << 16)
+    }
+
+    /// The most elements that an op such as a sampled product or a convolution gathers at a time: enough to fill a GPU, or few
+    /// enough to stay in a CPU's cache.
     pub(crate) fn samples_at_once(self) -> usize {
         if self.limits().is_some_and(|limits| limits.gpu_shaped) { 1 << 24 } else { 1 << 18 }
     }

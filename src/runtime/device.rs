@@ -4,6 +4,7 @@ use std::{
     cell::RefCell,
     fmt,
     hash::{Hash, Hasher},
+    str::FromStr,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize},
@@ -22,7 +23,7 @@ use crate::{
     },
     base::{
         dtype::DType,
-        error::{Result, bail},
+        error::{Error, Result, bail},
         future,
         process::Process,
         sync::{Mutex, ReentrantGuard, ReentrantMutex},
@@ -367,6 +368,22 @@ impl Eq for Device {}
 impl Hash for Device {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+/// Opens the device that a name such as `cpu`, `cuda` or `wgpu:1` stands for. `best` stands for [`Device::best`].
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        named("Device::from_str", || match name.split_once(':') {
+            None if name == "best" => Self::best(),
+            None => Self::new(name.parse()?),
+            Some((backend, index)) => match index.parse() {
+                Ok(index) => Self::with_index(backend.parse()?, index),
+                Err(_) => bail!(Argument, "{name:?} must have a device's index after its colon, as `wgpu:1` has"),
+            },
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Arithmetic on sparse tensors: scaling, adding, the diagonal and sums.
+//! Arithmetic on sparse tensors: scaling, adding and the diagonal.
 
 use std::sync::Arc;
 
@@ -9,16 +9,16 @@ use super::{
 };
 use crate::{
     base::{
-        args::{Int, Ints},
+        args::Int,
         dtype::DType,
         error::{Result, bail},
-        layout::{self, Layout, PerDim},
+        layout::{self, PerDim},
     },
     ir::Func,
     observe::call::named,
     tensor::{
         Tensor,
-        expr::{Expr, Reduction, summed},
+        expr::Expr,
         index::{self, check_shapes},
     },
 };
@@ -90,27 +90,6 @@ impl SparseTensor {
             let others = (0..self.rank()).filter(|dim| !pair.contains(dim));
             self.reordered(others.chain(pair.iter().copied())).last_diagonal(offset.wide())
         })
-    }
-
-    /// The sums over `dims`, which are as for [`Tensor::sum`], as a dense tensor. Bool and integers give i64.
-    ///
-    /// The terms are the stored entries, and their order is that of a sparse product.
-    #[track_caller]
-    pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.device().block_on("sum", self.sum_async(dims, keepdim))
-    }
-
-    pub(crate) async fn sum_async(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        let (dims, dtype) = (Reduction::dims_of(dims, &self.shape)?, summed(self.dtype()));
-        let size = |dim| if dims.contains(&dim) { keepdim.then_some(1) } else { Some(self.shape[dim]) };
-        let layout = Layout::of(&(0..self.rank()).filter_map(size).collect::<PerDim<_>>())?;
-        if layout.numel() == 0 {
-            return Tensor::unwritten(layout, dtype, self.device());
-        }
-        let moved = self.reordered((0..self.rank()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()));
-        let rows = self.pattern.rows(&moved.order, self.rank() - dims.len()).await?;
-        let sums = rows.sum(&moved.compressed_values()?.to_dtype(dtype.working())?).await?;
-        Ok(sums.to_dtype(dtype)?.with_layout(layout))
     }
 
     fn last_diagonal(&self, offset: i128) -> Result<Tensor> {

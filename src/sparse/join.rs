@@ -1,4 +1,4 @@
-//! Taking a batch out of a sparse tensor, and joining sparse tensors.
+//! Taking a batch or some rows out of a sparse tensor, and joining sparse tensors.
 
 use std::borrow::Borrow;
 
@@ -8,13 +8,13 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
-        layout::{self, PerDim},
+        layout::{self, Layout, PerDim},
     },
     observe::{call::named, copies::Reason},
     tensor::{
         Tensor,
         expr::Expr,
-        index::{self, Marks, check_alike, check_count, check_shapes},
+        index::{self, Marks, Outlier, check_alike, check_count, check_shapes},
     },
 };
 
@@ -40,6 +40,52 @@ impl SparseTensor {
         let values = copying(Reason::Requested, self.dtype(), marks.count, || self.values.stored.taken(0, &places))?;
         let order = self.order.iter().filter(|&&own| own != gone).map(|&own| own - usize::from(own > gone));
         Ok(Self::new(Pattern::new(&shape, marks.count, coordinates, self.device())?, values).reordered(order))
+    }
+
+    /// The slices along `dim` that a vector of indices names, such as the rows of a mini-batch of nodes. The indices are as for
+    /// [`Tensor::index_select`], and may repeat. It waits for the device.
+    #[track_caller]
+    pub fn index_select(&self, dim: impl Int, index: &Tensor) -> Result<Self> {
+        self.device().block_on("index_select", self.slices(dim.wide(), index))
+    }
+
+    async fn slices(&self, dim: i128, index: &Tensor) -> Result<Self> {
+        let dim = layout::dim_of(dim, &self.shape)?;
+        self.device().check_same(index.device())?;
+        index::check_dtype(index, "indices")?;
+        if index.rank() > 1 || self.rank() == 0 {
+            bail!(
+                Shape,
+                "shape {:?} must have a dimension, and the index, of shape {:?}, must be a vector",
+                self.shape,
+                index.shape()
+            );
+        }
+        let (list, size) = (index.view(index.numel())?, self.shape[dim]);
+        check_count(list.numel(), "indices")?;
+        if let Some(Outlier { place, value }) = Outlier::first(&list, size).await? {
+            bail!(
+                Index,
+                "index {value}, at {place:?}, is outside dimension {dim} of shape {:?}, whose size is {size}",
+                self.shape
+            );
+        }
+        let moved = self.reordered([dim].into_iter().chain((0..self.rank()).filter(|&other| other != dim)));
+        // Searching keeps the memory to that of the entries, whatever the size of the dimension.
+        let own = moved.sorted(moved.coordinates(0))?;
+        let wanted = list.to_dtype(own.dtype())?;
+        let [starts, ends] = [false, true].map(|right| own.searchsorted(&wanted, right)?.to_dtype(DType::I32));
+        let [rows, mut places] = expanded(&starts?, &ends?).await?;
+        if let Some(sorting) = self.pattern.places(&moved.order)? {
+            places = sorting.taken(0, &places)?;
+        }
+        let (count, mut shape) = (places.numel(), moved.shape.clone());
+        shape[0] = list.numel();
+        let others = (1..self.rank()).map(|other| moved.coordinates(other).taken(0, &places));
+        let pattern =
+            Pattern::new(&shape, count, [Ok(rows)].into_iter().chain(others).collect::<Result<_>>()?, self.device())?;
+        let values = copying(Reason::Requested, self.dtype(), count, || self.values.stored.taken(0, &places))?;
+        Ok(Self::new(pattern, values).reordered((1..=dim).chain([0]).chain(dim + 1..self.rank())))
     }
 
     /// Joins tensors of one shape along a new dimension `dim`. They may differ in their number of entries.
@@ -96,6 +142,19 @@ impl SparseTensor {
             Ok(Self::new(pattern, copying(Reason::Requested, parts[0].dtype(), count, values)?))
         })
     }
+}
+
+/// Lists the numbers in each range from `starts[i]` to `ends[i]`, one range after the other. Returns the `i` of each, and the numbers. All
+/// are i32, and it waits for the device.
+pub(super) async fn expanded(starts: &Tensor, ends: &Tensor) -> Result<[Tensor; 2]> {
+    let lengths = (ends - starts).packed()?;
+    let total = lengths.sum((), false)?.item_async::<i64>().await? as usize;
+    check_count(total, "entries")?;
+    let after = lengths.running_count(0, false)?;
+    let owners = index::count_below(&after, 1, total)?;
+    let numbers =
+        (ends - after).packed()?.taken(0, &owners)? + Expr::position(Layout::of(&[total])?).to_dtype(DType::I32);
+    Ok([owners, numbers.packed()?])
 }
 
 pub(super) fn check_parts(parts: &[&SparseTensor]) -> Result<()> {

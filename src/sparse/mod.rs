@@ -3,13 +3,17 @@
 //! This file has the handle, its accessors, and the ops that keep its pattern.
 
 mod algebra;
+mod batches;
 mod build;
+mod by_sparse;
 mod convert;
 mod join;
 mod memo;
+mod operators;
 mod order;
 mod pattern;
 mod product;
+mod reduce;
 
 pub use self::convert::Compressed;
 use std::{
@@ -135,6 +139,14 @@ impl SparseTensor {
         })
     }
 
+    /// A matrix's transpose. A vector or a scalar stays as it is, and a higher rank is an error.
+    pub fn t(&self) -> Result<Self> {
+        named("t", || match self.rank() {
+            0..=2 => self.transpose(0, -1),
+            _ => bail!(Shape, "shape {:?} is not that of a matrix; `transpose(-2, -1)` takes a batch", self.shape),
+        })
+    }
+
     /// Reorders the dimensions, without touching the entries: dimension `i` of the result is `dims[i]` of this tensor.
     pub fn permute(&self, dims: impl Ints) -> Result<Self> {
         named("permute", || match dims.list() {
@@ -190,13 +202,50 @@ impl SparseTensor {
             self.copying(Reason::Requested, dtype, || {
                 let sorted = index::list(self.nnz(), dtype, self.device())?;
                 sorted.assign(values)?;
-                let Some(places) = self.pattern.places(&self.order)? else { return Ok(self.holding(sorted)) };
-                let result = self.holding(index::list(self.nnz(), dtype, self.device())?);
-                result.values.stored.put_(0, &places, &sorted)?;
-                result.values.compressed.keep(&self.order, result.values.version(), sorted.to_dtype(dtype.working())?);
-                Ok(result)
+                self.holding_sorted(sorted)
             })
         })
+    }
+
+    /// Applies an elementwise function to the stored values, on the same pattern. Absent entries stay absent, whatever it makes of 0.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, Device, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let matrix = Tensor::from_slice(&[0f32, -4., 9., 0.], [2, 2], &device)?.to_sparse()?;
+    /// assert_eq!(matrix.map_values(|x| x.abs().sqrt() + 1)?.to_dense()?.to_vec::<f32>()?, [0., 3., 4., 0.]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Shape`](crate::ErrorKind::Shape) if the function reads another tensor of several elements. [`mul`](Self::mul) and
+    /// [`with_values`](Self::with_values) take those.
+    #[track_caller]
+    pub fn map_values(&self, function: impl FnOnce(Expr) -> Expr) -> Result<Self> {
+        let stored = &self.values.stored;
+        let values = function(stored.expr());
+        self.device().call("map_values", || {
+            let values = values.map_views(|read| match read.numel() {
+                _ if read.shares_storage(stored) => Ok(read.alias()),
+                1 => read.view(()),
+                _ => bail!(
+                    Shape,
+                    "the function reads a tensor of shape {:?}, and may read only its argument and scalars",
+                    read.shape()
+                ),
+            })?;
+            let list = index::list(self.nnz(), values.compile(Some(self.dtype()))?.dtype(), self.device())?;
+            list.assign(values).map(|()| self.holding(list))
+        })
+    }
+
+    /// The same pattern with new values, which are in this tensor's row-major order.
+    fn holding_sorted(&self, sorted: Tensor) -> Result<Self> {
+        let Some(places) = self.pattern.places(&self.order)? else { return Ok(self.holding(sorted)) };
+        let result = self.holding(index::list(self.nnz(), sorted.dtype(), self.device())?);
+        result.values.stored.put_(0, &places, &sorted)?;
+        result.values.compressed.keep(&self.order, result.values.version(), sorted.to_dtype(sorted.dtype().working())?);
+        Ok(result)
     }
 
     /// Casts each value as [`Tensor::to_dtype`] does, on the same pattern.

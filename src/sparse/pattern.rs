@@ -9,11 +9,12 @@ use super::{
 use crate::{
     base::{
         error::{Result, bail},
-        layout::PerDim,
+        layout::{self, Layout, PerDim},
     },
     runtime::{Device, capture},
     tensor::{
         Tensor,
+        expr::Expr,
         index::{self, MAX_COUNT, Segments},
     },
 };
@@ -30,6 +31,10 @@ pub(super) struct Pattern {
     columns: Memo<PerDim<usize>, Tensor>,
     /// The cached compressed rows, keyed by the order and by how many of its dimensions number the rows.
     rows: Memo<(PerDim<usize>, usize), Segments>,
+    lengths: Memo<(PerDim<usize>, usize), Tensor>,
+    owners: Memo<(PerDim<usize>, usize), Tensor>,
+    /// The cached [batches](Self::batch) of this pattern. Counts with the same number of bits share a place, which bounds their memory.
+    batches: Memo<(PerDim<usize>, u32), Pattern>,
 }
 
 impl Pattern {
@@ -46,6 +51,9 @@ impl Pattern {
             places: Memo::default(),
             columns: Memo::default(),
             rows: Memo::default(),
+            lengths: Memo::default(),
+            owners: Memo::default(),
+            batches: Memo::default(),
         })
     }
 
@@ -91,15 +99,48 @@ impl Pattern {
         Ok(self.columns.get(&order.into(), CONSTANT, || self.sorted(order, own))?.alias())
     }
 
-    /// Where each row starts, and where the last one ends. The first `leading` dimensions of `order` number the rows.
-    pub(super) fn starts(&self, order: &[usize], leading: usize) -> Result<Tensor> {
+    /// The number of rows, if the first `leading` dimensions of `order` number them, and each entry's row as an i32 in that order.
+    fn row_numbers(&self, order: &[usize], leading: usize) -> Result<(usize, Tensor)> {
         let rows = self.size(&order[..leading]);
         if rows > MAX_COUNT {
             let sizes: Vec<_> = order[..leading].iter().map(|&dim| self.shape[dim]).collect();
             bail!(Limit, "sizes {sizes:?} give more rows or columns to compress than the limit of {MAX_COUNT}");
         }
-        let numbers = self.along(&order[..leading]).words()?.swap_remove(0).numbers;
-        index::count_below(&self.sorted(order, &numbers)?, 0, rows + 1)
+        Ok((rows, self.sorted(order, &self.along(&order[..leading]).words()?.swap_remove(0).numbers)?))
+    }
+
+    /// Where each row starts, and where the last one ends. The first `leading` dimensions of `order` number the rows.
+    pub(super) fn starts(&self, order: &[usize], leading: usize) -> Result<Tensor> {
+        let (rows, numbers) = self.row_numbers(order, leading)?;
+        index::count_below(&numbers, 0, rows + 1)
+    }
+
+    /// The number of entries in each row of [`starts`](Self::starts).
+    pub(super) fn lengths(&self, order: &[usize], leading: usize) -> Result<Arc<Tensor>> {
+        let build = || self.starts(order, leading)?.neighbours().and_then(|[starts, ends]| ends.sub(starts));
+        self.lengths.get(&(order.into(), leading), CONSTANT, build)
+    }
+
+    /// The row of [`starts`](Self::starts) that each entry lies in.
+    pub(super) fn owners(&self, order: &[usize], leading: usize) -> Result<Arc<Tensor>> {
+        self.owners.get(&(order.into(), leading), CONSTANT, || Ok(self.row_numbers(order, leading)?.1))
+    }
+
+    /// This pattern in `order`, repeated `count` times along a new first dimension.
+    pub(super) fn batch(&self, order: &[usize], count: usize) -> Result<Arc<Self>> {
+        let sizes = [count].into_iter().chain(order.iter().map(|&dim| self.shape[dim])).map(|size| size as i128);
+        let (shape, entries) = (layout::extents(&sizes.collect::<PerDim<_>>())?, count.saturating_mul(self.count));
+        index::check_count(entries, "entries")?;
+        let list = |dim: usize| {
+            let own = match dim {
+                0 => Expr::position(Layout::of(&[count, 1])?).to_dtype(index::dtype_for(count)),
+                _ => self.sorted(order, &self.coordinates[order[dim - 1]])?.into(),
+            };
+            Tensor::generate([count, self.count], &self.device, |_| Ok(own))?.view(entries)
+        };
+        self.batches.get(&(order.into(), count.leading_zeros()), [count as u64, 0], || {
+            Self::derived(&shape, entries, list, &self.device)
+        })
     }
 
     /// The rows of [`starts`](Self::starts), cut into pieces for summing.

@@ -14,7 +14,7 @@ use crate::{
     tensor::{
         MatmulOptions, Tensor,
         expr::{Expr, Reduction, widen_and_finish},
-        index::{self, check_alike, check_count},
+        index::{self, Reduce, check_alike, check_count},
         sealed,
     },
 };
@@ -46,7 +46,39 @@ impl SparseTensor {
     #[doc(alias = "mm", alias = "mv", alias = "spmm", alias = "spmv")]
     #[track_caller]
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
-        self.device().block_on("matmul", self.product(Side::Left, dense, None))
+        self.device().block_on("matmul", self.product(Side::Left, dense, None, Reduce::Sum))
+    }
+
+    /// As [`matmul`](Self::matmul), where each row's products are combined by `reduce` and not summed. A mean divides by the row's number
+    /// of entries, and a row with none gives 0.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, Device, Reduce, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let graph = Tensor::from_slice(&[1f32, 1., 0., 0.], [2, 2], &device)?.to_sparse()?;
+    /// let features = Tensor::from_slice(&[-2f32, -4.], 2, &device)?;
+    /// assert_eq!(graph.matmul_reduce(&features, Reduce::Amax)?.to_vec::<f32>()?, [-2., 0.]);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn matmul_reduce(&self, dense: &Tensor, reduce: Reduce) -> Result<Tensor> {
+        self.device().block_on("matmul_reduce", async {
+            reduce.check(check_factors([(self.dtype(), self.device()), (dense.dtype(), dense.device())])?)?;
+            if reduce == Reduce::Mean && dense.dtype().is_narrow() {
+                // The sums must not be rounded before they are divided, and could overflow f16.
+                let (this, dense) = (self.to_dtype(DType::F32)?, dense.to_dtype(DType::F32)?);
+                return this.matmul_reduce(&dense, reduce)?.to_dtype(self.dtype());
+            }
+            let totals = self.product(Side::Left, dense, None, reduce).await?;
+            if reduce == Reduce::Sum || totals.numel() == 0 {
+                return Ok(totals);
+            }
+            let last = self.rank() - 1;
+            let counts = self.pattern.lengths(&self.order, last)?.view(&self.shape[..last])?;
+            let counts = if dense.rank() > 1 { counts.unsqueeze(-1)? } else { counts }.expr();
+            let result = reduce.finish(reduce.term(totals.expr(), dense.dtype()), counts.clone(), dense.dtype());
+            totals.assign(counts.gt(0).where_cond(result, 0)).map(|()| totals)
+        })
     }
 
     /// Writes [`matmul`](Self::matmul)'s result to `out`, which has its shape and any layout.
@@ -54,7 +86,7 @@ impl SparseTensor {
     /// As in any write, a dense operand that overlaps `out` is copied first, and `out` must not overlap itself.
     #[track_caller]
     pub fn matmul_into(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
-        self.device().block_on("matmul_into", self.product(Side::Left, dense, Some(out))).map(drop)
+        self.device().block_on("matmul_into", self.product(Side::Left, dense, Some(out), Reduce::Sum)).map(drop)
     }
 
     /// Computes `left × right` only at this tensor's entries, and returns it on the same pattern. This tensor's values
@@ -147,32 +179,34 @@ impl SparseTensor {
         Tensor::produce(Layout::of(&[count])?, dtype, device, run).map(Some)
     }
 
-    async fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>) -> Result<Tensor> {
+    async fn product(&self, side: Side, dense: &Tensor, out: Option<&Tensor>, reduce: Reduce) -> Result<Tensor> {
         let mut factors = [(self.dtype(), self.device(), self.shape()), (dense.dtype(), dense.device(), dense.shape())];
         factors.rotate_left(usize::from(side == Side::Right));
         check_factors(factors.map(|(dtype, device, _)| (dtype, device)))?;
         let shapes @ Product { m, k, n, .. } = Product::of(factors[0].2, factors[1].2)?;
-        let out = dense.product_target(&shapes, out)?;
+        let out = dense.product_target(&shapes, dense.dtype(), out)?;
         if out.numel() == 0 {
             return Ok(out);
         }
         let matrices = out.view(&shapes.batch_of([m, n])[..])?;
         match side {
-            Side::Left => self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]), &out)?, &matrices).await?,
+            Side::Left => {
+                self.multiply(&dense.as_matrices(1, &shapes.batch_of([k, n]), &out)?, &matrices, reduce).await?
+            }
             // `dense × sparse` is computed as `(sparseᵀ × denseᵀ)ᵀ`.
             Side::Right => {
                 let (dense, this) = (
                     dense.as_matrices(0, &shapes.batch_of([m, k]), &out)?,
                     self.transpose(-1, -(self.rank().min(2) as i64))?,
                 );
-                this.multiply(&dense.transpose(-2, -1)?, &matrices.transpose(-2, -1)?).await?
+                this.multiply(&dense.transpose(-2, -1)?, &matrices.transpose(-2, -1)?, reduce).await?
             }
         }
         Ok(out)
     }
 
     /// `out = self × dense`. `dense` and `out` already have every batch dimension of the result.
-    async fn multiply(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
+    async fn multiply(&self, dense: &Tensor, out: &Tensor, reduce: Reduce) -> Result<()> {
         let (last, batches) = (self.rank() - 1, out.rank() - 2);
         check_count(self.shape[last], "terms in a row of the sparse operand")?;
         // A batch over which this tensor is broadcast only gives it more columns to multiply.
@@ -183,26 +217,33 @@ impl SparseTensor {
         let values = self.compressed_values()?;
         let (rows, columns) = (self.pattern.rows(&self.order, last).await?, self.pattern.columns(&self.order)?);
         let entries = Entries { columns: columns.buffer(), values: values.buffer() };
-        rows.multiply(&out.permute(&dims[..])?, &dense.permute(&dims[..])?, own.len(), Some(entries)).await
+        rows.multiply(reduce.combine(), &out.permute(&dims[..])?, &dense.permute(&dims[..])?, own.len(), Some(entries))
+            .await
     }
 }
 
 impl sealed::Factor for SparseTensor {
-    fn extents(&self) -> &[usize] {
-        self.shape()
+    fn extents(&self) -> Result<PerDim<usize>> {
+        Ok(self.shape.clone())
     }
 
     fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor> {
         if options.fused {
             bail!(Unsupported, "only a product of two dense tensors can be fused, and this factor is sparse");
         }
-        complete(self.product(Side::Right, left, out))
+        if options.out_dtype.is_some_and(|dtype| dtype != self.dtype()) {
+            bail!(
+                Unsupported,
+                "only a product of two dense tensors can have another `out_dtype`, and this factor is sparse"
+            );
+        }
+        complete(self.product(Side::Right, left, out, Reduce::Sum))
     }
 }
 
-fn check_factors(factors: [(DType, &Device); 2]) -> Result<DType> {
+pub(super) fn check_factors(factors: [(DType, &Device); 2]) -> Result<DType> {
     match check_alike(factors)?.0 {
-        dtype if dtype.is_narrow_integer() => {
+        dtype if !dtype.is_float() && dtype != dtype.working() => {
             bail!(DType, "a sparse product does not take {dtype}; cast with `to_dtype`")
         }
         dtype => Ok(dtype),

@@ -49,6 +49,22 @@ impl Tensor {
         named("arange", || Self::generate(end, device, |index| Ok(index.to_dtype(dtype))))
     }
 
+    /// A vector of `steps` evenly spaced numbers from `start` to `end`, with both ends exact.
+    ///
+    /// As in PyTorch, the first half counts up from `start` and the second down from `end`. They are computed in f64 and then
+    /// [cast](Self::to_dtype) to `dtype`.
+    pub fn linspace(start: f64, end: f64, steps: impl Int, dtype: DType, device: &Device) -> Result<Self> {
+        named("linspace", || {
+            Self::generate(steps, device, |index| {
+                let last = steps.wide() as i64 - 1;
+                // Halving first keeps the distance between the ends finite.
+                let (step, at) = ((end / 2.0 - start / 2.0) / last.max(1) as f64, index.clone().to_dtype(DType::F64));
+                let (up, down) = (&at * step * 2.0 + start, (at - last) * step * 2.0 + end);
+                Ok((index * 2).lt(last.max(1)).where_cond(up, down).to_dtype(dtype))
+            })
+        })
+    }
+
     /// A contiguous tensor whose elements are a function of their row-major index.
     pub(crate) fn generate(
         shape: impl Ints,

@@ -3,7 +3,7 @@
 use super::Tensor;
 use crate::{
     base::{dtype::DType, error::Result},
-    ir::{Func, Maths},
+    ir::{Formula, Func, Maths},
     observe::call::named,
     tensor::expr::Expr,
 };
@@ -12,7 +12,7 @@ macro_rules! eager {
     ($($(#[$doc:meta])* $name:ident($($other:ident)?) $func:ident$(($which:ident))?;)+) => {$(
         $(#[$doc])*
         pub fn $name(&self $(, $other: impl Into<Expr>)?) -> Result<Self> {
-            named(stringify!($name), || self.expr().apply(Func::$func$((Maths::$which))?, [$($other.into())?]).eval())
+            named(stringify!($name), || self.expr().apply(Func::$func$(($func::$which))?, [$($other.into())?]).eval())
         }
     )+};
 }
@@ -28,7 +28,7 @@ macro_rules! eager_and_lazy {
         impl Expr {$(
             #[doc = concat!("The lazy form of [`Tensor::", stringify!($name), "`].")]
             pub fn $name(self $(, $other: impl Into<Self>)?) -> Self {
-                self.apply(Func::$func$((Maths::$which))?, [$($other.into())?])
+                self.apply(Func::$func$(($func::$which))?, [$($other.into())?])
             }
         )+}
     };
@@ -53,6 +53,9 @@ impl Tensor {
     }
 
     /// PyTorch's `where`, with this bool tensor as the mask.
+    ///
+    /// Two Rust numbers give f32 if either is a float, and otherwise i64. In an [`Expr`], a choice between two numbers takes the
+    /// dtype of what it is combined with or assigned to, as one number does.
     #[doc(alias = "where")]
     pub fn where_cond(&self, if_true: impl Into<Expr>, if_false: impl Into<Expr>) -> Result<Self> {
         named("where_cond", || self.expr().where_cond(if_true, if_false).eval())
@@ -113,8 +116,8 @@ eager_and_lazy! {
     relu() Relu;
     /// e to the power of a float.
     ///
-    /// This function, `log`, `sin`, `cos`, `tanh`, `sigmoid`, `erf` and `pow` are the library's own, with the same bits
-    /// on every device. They are within 2 ulp over the whole range, and have C99's special cases.
+    /// This function, like every maths function here, is the library's own, with the same bits on every device. Each has C99's
+    /// special cases, and `docs/numerics.md` gives its measured error.
     exp() Maths(Exp);
     /// The natural logarithm of a float: -∞ for either zero, and NaN for a negative number.
     log() Maths(Log);
@@ -128,6 +131,87 @@ eager_and_lazy! {
     sigmoid() Maths(Sigmoid);
     /// The error function of a float.
     erf() Maths(Erf);
-    /// A float to a power. A negative base gives NaN unless the exponent is whole. `x * x` is a much faster square.
+    /// A number to a power. [`square`](Self::square) is about 20 times faster than `pow(2)`.
+    ///
+    /// A negative float gives NaN unless the exponent is whole. Integers wrap, and a negative exponent gives them 0 unless the
+    /// base is ±1.
     pow(exponent) Maths(Pow);
+    /// The product with itself.
+    square() Square;
+    /// `1 / x` of a float.
+    reciprocal() Formula(Reciprocal);
+    /// `1 / sqrt(x)` of a float, rounded after each step.
+    rsqrt() Formula(Rsqrt);
+    /// Rounds towards 0 to a whole number.
+    trunc() Formula(Trunc);
+    /// The quotient rounded down, as by Python's `//`. An integer divided by 0 gives 0.
+    floor_divide(other) Formula(FloorDivide);
+    /// The remainder of [`floor_divide`](Self::floor_divide), which has the sign of `other`. An integer divided by 0 leaves 0.
+    remainder(other) Formula(Remainder);
+    /// The exact remainder with this tensor's sign, as by Rust's `%`. An integer divided by 0 leaves 0.
+    fmod(other) Formula(Fmod);
+    /// `e^x - 1` of a float, which stays accurate near 0.
+    expm1() Formula(Expm1);
+    /// `log(1 + x)` of a float, which stays accurate near 0.
+    log1p() Formula(Log1p);
+    /// The base-2 logarithm of a float. It is exact for a power of 2.
+    log2() Formula(Log2);
+    /// The base-10 logarithm of a float. It is exact for a power of 10.
+    log10() Formula(Log10);
+    /// `log(e^x + e^y)` of floats, without overflow.
+    logaddexp(other) Formula(LogAddExp);
+    /// The tangent of a float of any size, in radians.
+    tan() Maths(Tan);
+    /// The inverse sine of a float, in radians.
+    asin() Formula(Asin);
+    /// The inverse cosine of a float, in radians.
+    acos() Formula(Acos);
+    /// The inverse tangent of a float, in radians.
+    atan() Formula(Atan);
+    /// The angle of the point whose ordinate is this float and whose abscissa is `other`, from -π to π.
+    atan2(other) Formula(Atan2);
+    /// `sqrt(x² + y²)` of floats, without overflow or underflow.
+    hypot(other) Formula(Hypot);
+    /// The hyperbolic sine of a float.
+    sinh() Formula(Sinh);
+    /// The hyperbolic cosine of a float.
+    cosh() Formula(Cosh);
+    /// The inverse hyperbolic sine of a float.
+    asinh() Formula(Asinh);
+    /// The inverse hyperbolic cosine of a float.
+    acosh() Formula(Acosh);
+    /// The inverse hyperbolic tangent of a float.
+    atanh() Formula(Atanh);
+    /// The Gaussian error linear unit of a float, `x · Φ(x)`.
+    gelu() Formula(Gelu);
+    /// [`gelu`](Self::gelu) as PyTorch computes it with `approximate="tanh"`, which GPT-2 uses.
+    gelu_tanh() Formula(GeluTanh);
+    /// `x / (1 + e^-x)` of a float, also called swish.
+    silu() Formula(Silu);
+    /// A positive float itself, and otherwise `alpha · (e^x - 1)`. PyTorch's default is 1.
+    elu(alpha) Formula(Elu);
+    /// A positive float itself, and otherwise its product with the slope. PyTorch's default is 0.01.
+    leaky_relu(negative_slope) Formula(LeakyRelu);
+    /// A float's bits with the sign of `other`. A NaN keeps its payload.
+    copysign(other) Formula(Copysign);
+    /// The next float in the direction of `other`.
+    nextafter(other) Formula(Nextafter);
+    /// Whether the sign bit is set, as bool. It is for -0.
+    signbit() Formula(Signbit);
+    /// Whether it is neither infinite nor NaN, as bool.
+    isfinite() Formula(IsFinite);
+    /// Whether exactly one of the two is not zero, as bool.
+    logical_xor(other) Formula(LogicalXor);
+    /// `&` of integers or bools.
+    bitwise_and(other) Formula(BitwiseAnd);
+    /// `|` of integers or bools.
+    bitwise_or(other) Formula(BitwiseOr);
+    /// `^` of integers or bools.
+    bitwise_xor(other) Formula(BitwiseXor);
+    /// `!` of an integer or a bool.
+    bitwise_not() Formula(BitwiseNot);
+    /// `<<` of an integer. A count that is negative, or not below the number of bits, gives 0.
+    bitwise_left_shift(count) Formula(ShiftLeft);
+    /// `>>` of an integer, which keeps its sign. A count that is negative, or not below the number of bits, gives 0 or -1.
+    bitwise_right_shift(count) Formula(ShiftRight);
 }

@@ -5,16 +5,17 @@ use crate::{
     base::{
         dtype::DType,
         error::{Result, bail},
-        layout::{Layout, Product},
+        layout::{Layout, PerDim, Product},
         numerics::MATMUL_CHUNK,
     },
     ir::{Function, Matmul, Op, Primitive},
     observe::call::named,
-    tensor::expr::{Reduction, widen_and_finish},
+    tensor::expr::{Expr, Reduction, widen_and_finish},
 };
 
-/// The right operand of [`Tensor::matmul`]: a [`Tensor`] or a [`SparseTensor`](crate::SparseTensor).
-#[diagnostic::on_unimplemented(note = "a factor is a `Tensor` or a `SparseTensor`; `eval()` makes one from an `Expr`")]
+/// The right operand of [`Tensor::matmul`]: a [`Tensor`], a [`SparseTensor`](crate::SparseTensor), an [`Expr`], or a reference to one.
+/// An expression is evaluated first.
+#[diagnostic::on_unimplemented(note = "a factor is a `Tensor`, a `SparseTensor` or an `Expr`")]
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Factor: sealed::Factor {}
 
@@ -22,24 +23,29 @@ pub trait Factor: sealed::Factor {}
 impl<T: sealed::Factor> Factor for T {}
 
 pub(crate) mod sealed {
-    use super::{MatmulOptions, Result, Tensor};
+    use super::{MatmulOptions, PerDim, Result, Tensor};
 
     pub(crate) trait Factor {
-        fn extents(&self) -> &[usize];
+        fn extents(&self) -> Result<PerDim<usize>>;
 
         /// Computes `left × self`, into `out` or else into a new tensor.
         fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor>;
     }
 
-    impl<T: Factor> Factor for &T {
-        fn extents(&self) -> &[usize] {
-            T::extents(self)
-        }
+    macro_rules! references {
+        ($($reference:ty),+) => {$(
+            impl<T: super::Factor> Factor for $reference {
+                fn extents(&self) -> Result<PerDim<usize>> {
+                    T::extents(self)
+                }
 
-        fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor> {
-            T::multiplied(self, left, out, options)
-        }
+                fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor> {
+                    T::multiplied(self, left, out, options)
+                }
+            }
+        )+};
     }
+    references!(&T, &mut T);
 }
 
 /// How a dense product is computed, for [`Tensor::matmul_with`] and the other `_with` forms.
@@ -61,12 +67,13 @@ pub(crate) mod sealed {
 #[must_use = "options do nothing until a product is given them"]
 pub struct MatmulOptions {
     pub(crate) fused: bool,
+    pub(crate) out_dtype: Option<DType>,
 }
 
 impl MatmulOptions {
     /// The options of [`Tensor::matmul`]: each product is rounded, and then added.
     pub const fn new() -> Self {
-        Self { fused: false }
+        Self { fused: false, out_dtype: None }
     }
 
     /// Whether each term is one fused multiply-add, which rounds once. The order of the terms stays the same.
@@ -78,6 +85,46 @@ impl MatmulOptions {
     pub const fn fused(mut self, fused: bool) -> Self {
         self.fused = fused;
         self
+    }
+
+    /// Keeps the sums in the dtype that they are computed in: f32 for f16 and bf16, or i32 for integers of 8 or 16 bits.
+    ///
+    /// One factor may then be of that dtype already, as with f16 weights and f32 activations. The other is widened as it is read,
+    /// with no copy, and the bits are those of the product of both in that dtype. With a sparse factor it is an error.
+    ///
+    /// ```
+    /// # use lockstride::{Backend, DType, Device, MatmulOptions, Tensor};
+    /// # let device = Device::new(Backend::Cpu)?;
+    /// let x = Tensor::from_slice(&[100i8, -100], 2, &device)?;
+    /// assert_eq!(x.matmul_with(&x, MatmulOptions::new().out_dtype(DType::I32))?.item::<i32>()?, 20_000);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    pub const fn out_dtype(mut self, dtype: DType) -> Self {
+        self.out_dtype = Some(dtype);
+        self
+    }
+
+    /// Checks the factors' dtypes. Returns the one that must be widened, if either must, and that of the result.
+    fn dtypes(self, [left, right]: [DType; 2]) -> Result<[DType; 2]> {
+        let (narrow, other) = if left.is_narrow() { (left, right) } else { (right, left) };
+        match self.out_dtype {
+            _ if narrow == DType::Bool => {
+                bail!(DType, "the operands are {left} and {right}; cast them to one numeric dtype with `to_dtype`")
+            }
+            out if left == right && out.is_none_or(|out| out == left) => Ok([left; 2]),
+            Some(out) if narrow.is_narrow() && out == narrow.working() && [narrow, out].contains(&other) => {
+                Ok([narrow, out])
+            }
+            Some(out) => bail!(
+                DType,
+                "a product of {left} and {right} cannot give {out}; `out_dtype` only keeps the f32 or i32 sums of one narrow dtype"
+            ),
+            None if narrow.is_narrow() && other == narrow.working() => bail!(
+                DType,
+                "the operands are {left} and {right}; cast one with `to_dtype`, or ask for {other} with `MatmulOptions::out_dtype`"
+            ),
+            None => bail!(DType, "the operands are {left} and {right}; cast them to one numeric dtype with `to_dtype`"),
+        }
     }
 }
 
@@ -97,15 +144,15 @@ impl MatmulOptions {
 impl Tensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
     #[track_caller]
-    pub fn bmm(&self, other: &impl Factor) -> Result<Self> {
+    pub fn bmm(&self, other: impl Factor) -> Result<Self> {
         named("bmm", || self.bmm_with(other, MatmulOptions::new()))
     }
 
     /// [`bmm`](Self::bmm) with options.
     #[track_caller]
-    pub fn bmm_with(&self, other: &impl Factor, options: MatmulOptions) -> Result<Self> {
+    pub fn bmm_with(&self, other: impl Factor, options: MatmulOptions) -> Result<Self> {
         named("bmm_with", || {
-            Product::check_batched(self.shape(), other.extents()).and_then(|()| self.matmul_with(other, options))
+            Product::check_batched(self.shape(), &other.extents()?).and_then(|()| self.matmul_with(other, options))
         })
     }
 
@@ -113,13 +160,13 @@ impl Tensor {
     ///
     /// A vector stands for a row on the left and for a column on the right, and the result lacks that dimension.
     #[track_caller]
-    pub fn matmul(&self, other: &impl Factor) -> Result<Self> {
+    pub fn matmul(&self, other: impl Factor) -> Result<Self> {
         self.device().call("matmul", || other.multiplied(self, None, MatmulOptions::new()))
     }
 
     /// [`matmul`](Self::matmul) with options.
     #[track_caller]
-    pub fn matmul_with(&self, other: &impl Factor, options: MatmulOptions) -> Result<Self> {
+    pub fn matmul_with(&self, other: impl Factor, options: MatmulOptions) -> Result<Self> {
         self.device().call("matmul_with", || other.multiplied(self, None, options))
     }
 
@@ -138,24 +185,24 @@ impl Tensor {
     /// # Ok::<(), lockstride::Error>(())
     /// ```
     #[track_caller]
-    pub fn matmul_into(&self, other: &impl Factor, out: &Self) -> Result<()> {
+    pub fn matmul_into(&self, other: impl Factor, out: &Self) -> Result<()> {
         named("matmul_into", || self.matmul_into_with(other, out, MatmulOptions::new()))
     }
 
     /// [`matmul_into`](Self::matmul_into) with options.
     #[track_caller]
-    pub fn matmul_into_with(&self, other: &impl Factor, out: &Self, options: MatmulOptions) -> Result<()> {
+    pub fn matmul_into_with(&self, other: impl Factor, out: &Self, options: MatmulOptions) -> Result<()> {
         self.device().call("matmul_into_with", || other.multiplied(self, Some(out), options).map(drop))
     }
 
     /// The destination of a product with this factor: `out`, once it has been checked, or else a new unwritten tensor.
-    pub(crate) fn product_target(&self, shapes: &Product, out: Option<&Self>) -> Result<Self> {
-        let Some(out) = out else { return Self::unwritten(shapes.result.clone(), self.dtype(), self.device()) };
+    pub(crate) fn product_target(&self, shapes: &Product, dtype: DType, out: Option<&Self>) -> Result<Self> {
+        let Some(out) = out else { return Self::unwritten(shapes.result.clone(), dtype, self.device()) };
         if out.shape() != shapes.result.shape() {
             bail!(Shape, "the product has shape {:?}, and `out` has {:?}", shapes.result.shape(), out.shape());
         }
         self.device().check_same(out.device())?;
-        out.check_write(self.dtype(), out.shape()).map(|()| out.alias())
+        out.check_write(dtype, out.shape()).map(|()| out.alias())
     }
 
     /// Prepares an operand of a product into `out`. It is copied if it may overlap `out`, a vector gains the dimension
@@ -168,25 +215,39 @@ impl Tensor {
     }
 }
 
+impl Expr {
+    /// [`Tensor::matmul`] of the expression's values, which are stored first.
+    #[track_caller]
+    pub fn matmul(self, other: impl Factor) -> Result<Tensor> {
+        named("matmul", || self.into_tensor()?.matmul(other))
+    }
+}
+
+impl sealed::Factor for Expr {
+    fn extents(&self) -> Result<PerDim<usize>> {
+        Ok(self.compile(None)?.shape)
+    }
+
+    fn multiplied(&self, left: &Tensor, out: Option<&Tensor>, options: MatmulOptions) -> Result<Tensor> {
+        left.device().check_same(self.compile(None)?.device()?)?;
+        self.clone().into_tensor()?.multiplied(left, out, options)
+    }
+}
+
 impl sealed::Factor for Tensor {
-    fn extents(&self) -> &[usize] {
-        self.shape()
+    fn extents(&self) -> Result<PerDim<usize>> {
+        Ok(self.shape().into())
     }
 
     fn multiplied(&self, left: &Self, out: Option<&Self>, options: MatmulOptions) -> Result<Self> {
-        let (dtype, device) = (left.dtype(), left.device());
+        let (factors, device) = ([left.dtype(), self.dtype()], left.device());
         device.check_same(self.device())?;
-        if dtype != self.dtype() || dtype == DType::Bool {
-            bail!(
-                DType,
-                "the operands are {dtype} and {}; cast them to one numeric dtype with `to_dtype`",
-                self.dtype()
-            );
-        }
+        let [widened, dtype] = options.dtypes(factors)?;
         let shapes @ Product { m, k, n, .. } = Product::of(left.shape(), self.shape())?;
-        let ([widen, finish], numel) = (widen_and_finish(dtype)?, shapes.result.numel());
+        let ([widen, _], [_, finish], numel) =
+            (widen_and_finish(widened)?, widen_and_finish(dtype)?, shapes.result.numel());
         // Products of integers and of f16 values are exact, so rounding them changes nothing.
-        let is_fused = options.fused && dtype.is_float() && dtype != DType::F16;
+        let is_fused = options.fused && dtype.is_float() && factors != [DType::F16; 2];
         let multiply = |dst: &Self, finish: &Function| {
             let left = left.as_matrices(0, &shapes.batch_of([m, k]), dst)?;
             let right = self.as_matrices(1, &shapes.batch_of([k, n]), dst)?;
@@ -196,11 +257,11 @@ impl sealed::Factor for Tensor {
             device.run(&Op::matmul(Matmul { dst, operands, widen, finish, is_fused }))
         };
         if k <= MATMUL_CHUNK || numel == 0 {
-            let out = self.product_target(&shapes, out)?;
+            let out = self.product_target(&shapes, dtype, out)?;
             return if k == 0 || numel == 0 { out.fill_(0) } else { multiply(&out, finish) }.map(|()| out);
         }
 
-        let out = out.map(|out| self.product_target(&shapes, Some(out))).transpose()?;
+        let out = out.map(|out| self.product_target(&shapes, dtype, Some(out))).transpose()?;
         let partials = Self::unwritten(Layout::of(&[k.div_ceil(MATMUL_CHUNK), numel])?, dtype.working(), device)?;
         multiply(&partials.select(0, 0)?, Function::identity(dtype.working()))?;
         let sums = Reduction::new(partials.expr(), 0, false)?

@@ -1,5 +1,7 @@
 //! The public dense `Tensor`: the handle, its accessors and its copies. The submodules add its other methods.
 
+mod arrange;
+mod contract;
 mod create;
 pub(crate) mod digest;
 mod display;
@@ -10,6 +12,7 @@ mod matmul;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 pub(crate) mod random;
+mod sampling;
 mod shorthand;
 mod transfer;
 mod views;

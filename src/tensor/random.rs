@@ -62,7 +62,7 @@ impl Generator {
 
     /// Runs `call` with the next draw, and advances the generator unless the call fails.
     #[track_caller]
-    fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Draw) -> Result<T>) -> Result<T> {
+    pub(crate) fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Draw) -> Result<T>) -> Result<T> {
         let drawn = named(op, || {
             let constants = || [self.draws, self.seed].map(|word| Expr::element(word as i64));
             call(&Draw(capture::draw(self.state())?.map_or_else(constants, |variables| variables.map(Expr::variable))))
@@ -117,12 +117,17 @@ impl<T> Recording<T> {
 }
 
 /// One draw from a generator: the number of earlier draws, and the seed.
-struct Draw([Expr; 2]);
+pub(crate) struct Draw([Expr; 2]);
 
 impl Draw {
-    fn below(&self, index: Expr, range: u64) -> Expr {
+    pub(crate) fn below(&self, index: Expr, range: u64) -> Expr {
+        self.below_each(index, Expr::element(range as i64))
+    }
+
+    /// As [`below`](Self::below), with a range for each element.
+    pub(super) fn below_each(&self, index: Expr, range: Expr) -> Expr {
         let [draws, seed] = self.0.clone();
-        index.apply(Func::Random, [draws, seed, Expr::element(range as i64)])
+        index.apply(Func::Random, [draws, seed, range])
     }
 
     /// Multiples of 2^-p in [0, 1), in the working dtype, where `dtype` has p bits of precision.

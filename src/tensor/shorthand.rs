@@ -42,6 +42,19 @@ impl Tensor {
         named("zeros_like", || Self::zeros(self.shape(), self.dtype(), self.device()))
     }
 
+    /// As [`zeros_like`](Self::zeros_like), with ones.
+    pub fn ones_like(&self) -> Result<Self> {
+        named("ones_like", || self.full_like(1))
+    }
+
+    /// As [`zeros_like`](Self::zeros_like), with a Rust number or a [`Scalar`](crate::Scalar).
+    pub fn full_like(&self, value: impl Into<Expr>) -> Result<Self> {
+        named("full_like", || {
+            let result = Self::unwritten(self.layout().to_row_major(), self.dtype(), self.device())?;
+            result.fill_(value).map(|()| result)
+        })
+    }
+
     /// The size of a dimension, which may be negative.
     pub fn size(&self, dim: impl Int) -> Result<usize> {
         named("size", || match self.shape().get(layout::dim_of(dim.wide(), self.shape())?) {

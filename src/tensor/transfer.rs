@@ -99,7 +99,7 @@ impl Tensor {
             if self.can_receive(&packed) {
                 return self.device().write(&self.buffer, self.bytes().start, T::bytes(data));
             }
-            self.scatter(&packed, || Self::from_slice(data, self.shape(), self.device()))
+            self.through_temporary(&packed, || Self::from_slice(data, self.shape(), self.device()))
         })
     }
 
@@ -139,7 +139,7 @@ impl Tensor {
         if self.can_receive(&source.layout) {
             return source.send(self);
         }
-        self.scatter(&source.layout.rebased(), || source.sent_to(self.device()))
+        self.through_temporary(&source.layout.rebased(), || source.sent_to(self.device()))
     }
 
     fn check_host<T: Element>(&self, len: usize) -> Result<()> {
@@ -184,7 +184,7 @@ impl Tensor {
     }
 
     /// Calls `arrive` to put a temporary with `layout` on this device, and copies that temporary into this view.
-    fn scatter(&self, layout: &Layout, arrive: impl FnOnce() -> Result<Self>) -> Result<()> {
+    fn through_temporary(&self, layout: &Layout, arrive: impl FnOnce() -> Result<Self>) -> Result<()> {
         copies::make(Reason::Transfer, self.dtype(), [layout, &self.layout], || self.assign(arrive()?))
     }
 

@@ -4,10 +4,11 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::{
-    Compressed, DType, Device, Expr, Generator, Result, Scalar, SparseTensor, Tensor, Workspace, backends,
+    Compressed, DType, Device, Expr, Generator, Reduce, Result, Scalar, SparseTensor, Tensor, Workspace, backends,
     defer_checks,
     io::{self, LoadOptions, MtxOptions, SparseFormat, Symmetry},
     kernel::{Kernel, OutOfRange},
+    nn,
     plan::gpu::Limits,
     testing::{
         Random,
@@ -68,6 +69,25 @@ impl Pool {
     fn x(&mut self) -> Tensor {
         let age = if self.flag() { 0 } else { self.random.below(self.dense.len()) };
         self.dense[self.dense.len() - 1 - age].alias()
+    }
+
+    /// Usually `x` itself, so that operands agree.
+    fn or_another(&mut self, x: &Tensor) -> Tensor {
+        if self.random.below(4) == 0 { self.x() } else { x.alias() }
+    }
+
+    /// Usually indices of the shape of `x` that are in range.
+    fn indices_for(&mut self, x: &Tensor) -> Result<Tensor> {
+        Ok(self.or_another(&x.gt(1)?.to_dtype(DType::I64)?))
+    }
+
+    /// A stride, a padding or the like, which is usually 1.
+    fn setting(&mut self) -> i64 {
+        if self.random.below(4) == 0 { self.int().max(i64::MIN + 1) } else { 1 }
+    }
+
+    fn reduce(&mut self) -> Reduce {
+        self.pick(&[Reduce::Sum, Reduce::Prod, Reduce::Mean, Reduce::Amax, Reduce::Amin])
     }
 
     fn s(&mut self) -> SparseTensor {
@@ -232,9 +252,9 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().cumsum(p.int());
     p.x().softmax(p.int());
     p.expr().log_softmax(p.int());
-    p.x().matmul(&p.x());
-    p.x().matmul_with(&p.x(), crate::MatmulOptions::new().fused(true));
-    p.x().bmm(&p.x());
+    p.x().matmul(p.x());
+    p.x().matmul_with(p.x(), crate::MatmulOptions::new().fused(true));
+    p.x().bmm(p.x());
 
     Tensor::cat(&[p.x(), p.x()][..p.random.below(3)], p.int());
     Tensor::stack(&[p.x(), p.x()][..p.random.below(3)], p.int());
@@ -265,6 +285,47 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().clamp(p.expr(), p.expr());
     p.x().isinf();
 
+    p.x().remainder(p.expr());
+    p.x().bitwise_left_shift(p.expr());
+    p.x().nextafter(p.expr());
+    p.x().logsumexp(p.ints(), p.flag());
+    p.x().cumprod(p.int());
+    p.x().matmul_with(p.expr(), crate::MatmulOptions::new().out_dtype(p.dtype()));
+    Tensor::linspace(p.float(), p.float(), p.int(), p.dtype(), &p.device);
+    p.x().full_like(p.expr());
+    p.x().tile(p.shape());
+    p.x().roll(p.ints(), p.ints());
+    p.small().unbind(p.int()).map(drop);
+    Tensor::meshgrid(&[p.x(), p.x()]).map(drop);
+    p.x().diff(p.int(), p.int());
+    { let dims = p.ints(); p.x().tensordot(&p.x(), &dims, if p.flag() { p.ints() } else { dims.clone() }) };
+    p.x().vecdot(&p.x(), p.int());
+    p.x().trace();
+    p.x().topk(p.int(), p.int(), p.flag()).map(|found| found.1);
+    p.x().searchsorted(&p.x(), p.flag());
+    p.x().isin(&p.x());
+    p.with_generator(|p, from| p.x().multinomial(p.int(), p.flag(), from));
+    { let x = p.x(); x.scatter_(p.int(), &p.indices_for(&x)?, &p.or_another(&x)) };
+    { let x = p.x(); x.scatter_reduce(p.int(), &p.indices_for(&x)?, &p.or_another(&x), p.reduce(), p.flag()) };
+    { let x = p.x(); x.index_reduce_(p.int(), &p.indices_for(&x)?.select(0, 0)?, &p.or_another(&x), p.reduce(), p.flag()) };
+    { let x = p.x(); let [a, b] = [p.indices_for(&x)?, p.x().gt(1)?]; x.index(&[p.pick(&[None, Some(&a), Some(&b)]), p.pick(&[None, Some(&a)])][..p.random.below(3)]) };
+    { let x = p.x(); let [a, b] = [p.indices_for(&x)?, p.x().gt(1)?]; x.index_put_(&[p.pick(&[None, Some(&a), Some(&b)]), p.pick(&[None, Some(&a)])][..p.random.below(3)], p.expr(), p.flag()) };
+    { let x = p.x(); x.take_along_dim(&p.indices_for(&x)?, p.int()) };
+    p.x().masked_select(&p.x().gt(1)?);
+
+    nn::linear(&p.x(), &p.x(), p.flag().then(|| p.x()).as_ref());
+    { let x = p.x(); nn::embedding(&p.indices_for(&x)?, &p.x()) };
+    nn::layer_norm(&p.x(), p.ints(), p.flag().then(|| p.x()).as_ref(), None, p.float());
+    p.with_generator(|p, from| nn::dropout(&p.x(), p.float(), from));
+    { let x = p.x(); nn::cross_entropy(&x, &p.indices_for(&x)?.select(-1, 0)?, nn::CrossEntropyOptions::new().ignore_index(p.int())) };
+    nn::pad(&p.x(), [p.ints(), p.ints()].concat(), p.expr());
+    nn::pad_with(&p.x(), [p.int(), p.int()], p.pick(&[nn::PadMode::Reflect, nn::PadMode::Replicate, nn::PadMode::Circular]));
+    nn::conv1d(&p.x(), &p.x(), None, nn::ConvOptions::new().stride(p.setting()).padding(p.setting()).dilation(p.setting()).groups(p.setting()));
+    nn::conv2d(&p.x(), &p.x().unsqueeze(0)?, None, nn::ConvOptions::new().stride(p.setting()).padding([p.setting(), p.setting()]));
+    nn::max_pool1d(&p.x(), p.int(), nn::PoolOptions::new().stride(p.setting()).dilation(p.setting()).ceil_mode(p.flag()));
+    nn::avg_pool2d(&p.x(), [p.setting(), 2], nn::PoolOptions::new().padding(p.setting() - 1).ceil_mode(p.flag()).count_include_pad(p.flag()));
+    { let (x, ranges) = (p.x(), [(); 2].map(|()| p.setting() as usize..p.setting() as usize)); let options = nn::AttentionOptions::new().causal(p.int() as usize); nn::scaled_dot_product_attention(&p.or_another(&x), &x, &p.or_another(&x), if p.flag() { options.key_ranges(&ranges) } else { options }) };
+
     SparseTensor::eye(p.int(), p.dtype(), &p.device);
     p.x().to_sparse();
     { let s = p.s(); let ([a, b], shape) = p.some_replaced([s.indices()?, s.values()?], s.shape()); SparseTensor::from_coo(&a, &b, shape) };
@@ -290,12 +351,19 @@ const CALLS: &[Call] = &calls! { |p|
     p.s().sub(&p.s());
     p.s().diagonal(p.int(), p.int(), p.int());
     p.s().sum(p.ints(), p.flag());
+    p.s().amax(p.ints(), p.flag());
+    p.s().softmax(p.int());
+    { let x = p.x(); p.s().index_select(p.int(), &p.indices_for(&x)?.select(0, 0)?) };
+    { let other = p.expr(); p.s().map_values(|values| values * other) };
+    { let s = p.s(); s.with_batched_values(s.values()?.expand((p.int(), -1))?) };
+    p.s().matmul_reduce(&p.x(), p.reduce());
+    p.s().sparse_matmul(&p.s());
     p.s().matmul(&p.x());
     p.s().bmm(&p.x());
-    p.x().matmul(&p.s());
+    p.x().matmul(p.s());
     p.s().matmul_into(&p.x(), &p.x());
-    p.x().matmul_into(&p.s(), &p.x());
-    p.x().matmul_into(&p.x(), &p.x());
+    p.x().matmul_into(p.s(), &p.x());
+    p.x().matmul_into(p.x(), &p.x());
     p.s().sampled_matmul(&p.x(), &p.x());
 
     p.x().to_vec::<i64>().map(drop);
@@ -343,7 +411,7 @@ fn run(seed: u64, device: &Device) -> Result<Vec<usize>> {
 /// `LOCKSTRIDE_PROGRAMS` sets how many programs run on each device.
 #[test]
 fn no_call_panics() {
-    let programs = std::env::var("LOCKSTRIDE_PROGRAMS").map_or(150, |count| count.parse().unwrap());
+    let programs = std::env::var("LOCKSTRIDE_PROGRAMS").map_or(200, |count| count.parse().unwrap());
     let cpu = || backends::cpu::open(1, backends::cpu::Simd::from_env().unwrap()).unwrap();
     let tight = |gpu_shaped| Limits { window_bytes: 1 << 16, groups: 3, gpu_shaped, ..ROOMY };
     let mut successes = vec![0; CALLS.len()];

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// The layers, from the bottom. A layer may use those before it.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "base",
     "observe",
     "ir",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 12] = [
     "tensor",
     "kernel",
     "sparse",
+    "nn",
     "io",
     "conformance",
 ];

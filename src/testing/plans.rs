@@ -141,7 +141,6 @@ impl KernelExecutor for Watched {
         let is_for_gpus = submission.with_op(|op| match op {
             Op::Rows(_) | Op::RadixPass(_) | Op::Sampled(_) => true,
             Op::Scan(scan) => scan.span > SCAN_BLOCK,
-            Op::SparseProduct(product) => product.entries.is_some_and(|entries| entries.values.bytes() == 0),
             _ => false,
         });
         if is_for_gpus { self.on_the_reference(submission) } else { submission.with_op(|op| self.inner.run(op)) }

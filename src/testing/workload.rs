@@ -2,8 +2,8 @@
 //! take their kernels from it.
 
 use crate::{
-    DType, Device, Expr, Generator, MatmulOptions, Result, SparseTensor, Tensor, base::numerics::PHILOX_VECTORS,
-    ir::Func,
+    DType, Device, Expr, Generator, MatmulOptions, Reduce, Result, SparseTensor, Tensor,
+    base::numerics::PHILOX_VECTORS, ir::Func,
 };
 
 /// A batch with rows of the given lengths, and with values from the start of `flat`.
@@ -71,6 +71,11 @@ pub(super) fn workload(dtype: DType, device: &Device) -> Result<()> {
         _ = view(&[2, 4000], &[4000, 1], 0)?.var(1, 1, false)?;
         _ = view(&[128, 5], &[7, 1], 0)?.matmul(&view(&[5, 128], &[1, 9], 500)?)?;
         _ = flat.argmax(0, false)?;
+        _ = view(&[9], &[1], 1)?.cumprod(0)?;
+        _ = banded(&[300, 2], 1, 800, &flat)?.matmul_reduce(&view(&[800, 3], &[8, 1], 0)?, Reduce::Amax)?;
+        let (weights, widened) =
+            (view(&[16, 16], &[16, 1], 0)?.to_dtype(DType::F16)?, MatmulOptions::new().out_dtype(dtype));
+        _ = view(&[16, 16], &[1, 17], 0)?.matmul_with(weights, widened)?;
         _ = Tensor::rand(40_000, dtype, &mut Generator::new(1), device)?;
     }
     Ok(())

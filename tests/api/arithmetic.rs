@@ -14,6 +14,8 @@ crate::tests![
     halves,
     comparing_and_rounding,
     integers,
+    whole_quotients_powers_and_shifts,
+    float_remainders_are_exact,
     bools,
     payloads_survive_moves,
     broadcasting
@@ -147,9 +149,60 @@ fn integers(device: &Device) -> Outcome {
         operands.check(|a, _| a.sign(), |a, _| T::from_bits(a.cmp(&zero) as i64 as u64))?;
         operands.check_comparisons()
     }
-    check::<u8>(device)?;
-    check::<i32>(device)?;
-    check::<i64>(device)
+    check::<u8>(device).and(check::<u16>(device)).and(check::<u32>(device)).and(check::<u64>(device))?;
+    check::<i8>(device).and(check::<i16>(device)).and(check::<i32>(device)).and(check::<i64>(device))
+}
+
+fn whole_quotients_powers_and_shifts(device: &Device) -> Outcome {
+    macro_rules! check {
+        ($($int:ty),+) => {$({
+            let mut random = Random(3);
+            let edges = [0, 1, 2, 3, !0, !1, <$int>::MIN, <$int>::MAX, <$int>::MAX - 1, <$int>::BITS as $int, <$int>::BITS as $int - 1];
+            let drawn = (0..90).map(|at| (random.bits() as $int >> random.below(<$int>::BITS as usize)) ^ [0, !0][at % 2]);
+            let values: Vec<$int> = edges.into_iter().chain(drawn).collect();
+            let mut pairs: Vec<_> = values.iter().flat_map(|&a| values.iter().map(move |&b| (a, b))).collect();
+            // Multiples and their neighbours are where an estimate of the quotient goes wrong.
+            let multiples = pairs.iter().filter_map(|&(a, b)| Some((a.checked_mul(b)?, b)));
+            pairs.extend(Vec::from_iter(multiples.flat_map(|(product, b)| [(product, b), (product.wrapping_sub(1), b)])));
+            let operands = Operands::<$int>::new(pairs.into_iter().unzip(), device)?;
+
+            let floor = |a: i128, b: i128| (a * b.signum()).checked_div_euclid(b.abs()).unwrap_or(0);
+            operands.check(|a, b| a.floor_divide(b), |a, b| floor(a.into(), b.into()) as $int)?;
+            operands.check(|a, b| a.fmod(b), |a, b| a.checked_rem(b).unwrap_or(0))?;
+            operands.check(
+                |a, b| a.remainder(b),
+                |a, b| if b == 0 { 0 } else { a.wrapping_sub((floor(a.into(), b.into()) as $int).wrapping_mul(b)) },
+            )?;
+            operands.check(
+                |a, b| a.pow(b),
+                |a, b| match (i128::from(b) < 0, i128::from(a).abs()) {
+                    (true, 0 | 2..) => 0,
+                    _ => (0..<$int>::BITS).rfold(1, |power: $int, bit| power.wrapping_mul(power).wrapping_mul([1, a][(b >> bit & 1) as usize])),
+                },
+            )?;
+            let count = |b: $int| u32::try_from(i128::from(b)).unwrap_or(u32::MAX);
+            operands.check(|a, b| a.bitwise_left_shift(b), |a, b| a.unbounded_shl(count(b)))?;
+            operands.check(|a, b| a.bitwise_right_shift(b), |a, b| a.unbounded_shr(count(b)))?;
+            operands.check(|a, b| a.bitwise_and(b), |a, b| a & b)?;
+            operands.check(|a, b| a.bitwise_or(b), |a, b| a | b)?;
+            operands.check(|a, b| a.bitwise_xor(b), |a, b| a ^ b)?;
+            operands.check(|a, _| a.bitwise_not(), |a, _| !a)?;
+        })+};
+    }
+    check!(u8, i8, u16, i16, u32, i32, u64, i64);
+    Ok(())
+}
+
+fn float_remainders_are_exact(device: &Device) -> Outcome {
+    fn check<T: Float>(device: &Device) -> Outcome {
+        let operands = Operands::new(pairs::<T>(20_000), device)?;
+        operands.check(|a, b| a.fmod(b), |a, b| T::nearest(libm::fmod(a.exact(), b.exact())))?;
+        operands.check(|a, _| a.trunc(), |a, _| T::nearest(a.exact().trunc()))?;
+        let sign = 1 << (8 * size_of::<T>() - 1);
+        operands.check(|a, b| a.copysign(b), |a, b| T::from_bits(a.bits() & !sign | b.bits() & sign))
+    }
+    check::<f32>(device).and(check::<f64>(device)).and(check::<bf16>(device))?;
+    Operands::new(pairs::<f64>(400), device)?.check(|a, b| a.nextafter(b), |a, b| f64::nearest(libm::nextafter(a, b)))
 }
 
 fn bools(device: &Device) -> Outcome {

@@ -17,7 +17,12 @@ macro_rules! check_casts {
     ($values:expr, $device:expr, $lift:expr) => {{
         let (values, x) = (&$values, vector(&$values, $device)?);
         check(&x, values.iter().map(|&value| $lift(value) as u8))?;
+        check(&x, values.iter().map(|&value| $lift(value) as i8))?;
+        check(&x, values.iter().map(|&value| $lift(value) as u16))?;
+        check(&x, values.iter().map(|&value| $lift(value) as i16))?;
+        check(&x, values.iter().map(|&value| $lift(value) as u32))?;
         check(&x, values.iter().map(|&value| $lift(value) as i32))?;
+        check(&x, values.iter().map(|&value| $lift(value) as u64))?;
         check(&x, values.iter().map(|&value| $lift(value) as i64))?;
         check(&x, values.iter().map(|&value| f64::nearest($lift(value) as f64)))?;
         let singles = values.iter().map(|&value| f64::from($lift(value) as f32));
@@ -68,9 +73,10 @@ fn check<T: Sample>(x: &Tensor, want: impl Iterator<Item = T>) -> Outcome {
 /// bits are at or beside a tie.
 fn floats<T: Float>() -> Vec<T> {
     let mut random = Random(1);
-    let limits =
-        [255., 256., 65_504., 65_520., 2f64.powi(31), 2f64.powi(63), 2f64.powi(-25), 2f64.powi(-150), f32::MAX.into()];
-    let limits = limits.into_iter().flat_map(|limit| [limit, -limit]).map(|limit| T::nearest(limit).bits());
+    let limits = [255., 65_504., 65_520., f32::MAX.into()]
+        .into_iter()
+        .chain([-150, -25, 7, 8, 15, 16, 31, 32, 63, 64].map(|power| 2f64.powi(power)));
+    let limits = limits.flat_map(|limit| [limit, -limit]).map(|limit| T::nearest(limit).bits());
     let ties = (0..12_000).map(|_| {
         let value = T::nearest(random.real() * 2f64.powi(random.below(320) as i32 - 170));
         (value.bits() & !0 << random.below(T::PRECISION as usize)).wrapping_add(random.below(3) as u64).wrapping_sub(1)
@@ -95,6 +101,11 @@ fn from_integers(device: &Device) -> Outcome {
     let longs: Vec<_> = [0, i64::MIN, i64::MAX, i32::MIN.into(), i32::MAX.into()].into_iter().chain(ties).collect();
     check_casts!(longs, device, std::convert::identity::<i64>);
     check_casts!(Vec::from_iter(longs.iter().map(|&long| long as i32)), device, std::convert::identity::<i32>);
+    check_casts!(Vec::from_iter(longs.iter().map(|&long| long as u64)), device, std::convert::identity::<u64>);
+    check_casts!(Vec::from_iter(longs.iter().map(|&long| long as u32)), device, std::convert::identity::<u32>);
+    check_casts!(Vec::from_iter(longs.iter().map(|&long| long as i16)), device, std::convert::identity::<i16>);
+    check_casts!(Vec::from_iter(longs.iter().map(|&long| long as u16)), device, std::convert::identity::<u16>);
+    check_casts!(Vec::from_iter(-128..=127i8), device, std::convert::identity::<i8>);
     check_casts!(Vec::from_iter(0..=255u8), device, std::convert::identity::<u8>);
     check_casts!([false, true], device, u8::from);
     Ok(())

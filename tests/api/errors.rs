@@ -60,7 +60,6 @@ fn arithmetic(device: &Device) -> Outcome {
     refused((&n * 2).sqrt().eval(), Kind::DType, "eval", "`sqrt` takes floats");
     refused(n.gt(0)?.neg(), Kind::DType, "neg", "logical_not");
     refused(x.where_cond(&x, 0), Kind::DType, "where_cond", "the mask is f32");
-    refused(x.gt(0)?.where_cond(1, 0), Kind::DType, "where_cond", "nothing tells the dtype of 1");
     refused(x.matmul(&x), Kind::Shape, "matmul", "3 columns meet 2 rows");
     refused(x.matmul(&n), Kind::DType, "matmul", "f32 and u8");
     refused(x.bmm(&x), Kind::Shape, "bmm", "`matmul` broadcasts");

@@ -28,3 +28,20 @@ pub fn ulps(got: f32, exact: f64) -> f64 {
     }
     if got.to_bits() == nearest.to_bits() || (got.is_nan() && exact.is_nan()) { 0.0 } else { f64::INFINITY }
 }
+
+/// The functions that may be off by 3 ulp. Rust's own inverse hyperbolic functions are not accurate enough to judge them.
+pub const FURTHER: [Function; 13] = [
+    ("tan", Tensor::tan, f64::tan),
+    ("asin", Tensor::asin, f64::asin),
+    ("acos", Tensor::acos, f64::acos),
+    ("atan", Tensor::atan, f64::atan),
+    ("sinh", Tensor::sinh, f64::sinh),
+    ("cosh", Tensor::cosh, f64::cosh),
+    ("asinh", Tensor::asinh, libm::asinh),
+    ("acosh", Tensor::acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+    ("atanh", Tensor::atanh, libm::atanh),
+    ("expm1", Tensor::expm1, f64::exp_m1),
+    ("log1p", Tensor::log1p, f64::ln_1p),
+    ("log2", Tensor::log2, f64::log2),
+    ("log10", Tensor::log10, f64::log10),
+];

@@ -6,13 +6,15 @@ use crate::{
     Outcome,
     common::Random,
     errors::refused,
-    exact::{FUNCTIONS, ulps},
+    exact::{FUNCTIONS, FURTHER, ulps},
     support::{Float, assert_same_bits, special_values, vector},
 };
 
 crate::tests![
     f32_is_within_two_ulp,
     f64_is_within_two_ulp,
+    further_functions_are_within_three_ulp,
+    logarithms_of_powers_are_exact,
     pow_has_c99s_cases_and_exact_results,
     narrow_floats_go_through_f32,
     fusing_changes_no_bit,
@@ -84,6 +86,44 @@ fn f64_is_within_two_ulp(device: &Device) -> Outcome {
     Ok(())
 }
 
+/// In f64, the other libraries' own errors are allowed for with one more.
+fn further_functions_are_within_three_ulp(device: &Device) -> Outcome {
+    let (singles, doubles) = (inputs::<f32>(samples(device), 1), inputs::<f64>(samples(device), 1));
+    for (name, function, exact) in FURTHER {
+        for (&x, got) in singles.iter().zip(function(&vector(&singles, device)?)?.to_vec::<f32>()?) {
+            assert!(ulps(got, exact(x.into())) <= 3.0, "{name}({x:e}) is {got:e}, not {:e}", exact(x.into()));
+        }
+        for (&x, got) in doubles.iter().zip(function(&vector(&doubles, device)?)?.to_vec::<f64>()?) {
+            let (want, slack) = (exact(x), if exact(x).is_finite() && exact(x) != 0.0 { 4 } else { 0 });
+            let is_near = got.to_bits().abs_diff(want.to_bits()) <= slack || (got.is_nan() && want.is_nan());
+            assert!(is_near, "{name}({x:e}) is {got:e}, not {want:e}");
+        }
+    }
+    let special = special_values::<f32>();
+    let pairs = special.iter().flat_map(|&x| special.iter().map(move |&y| (x, y)));
+    let (x, y): (Vec<_>, Vec<_>) = pairs.chain(singles.iter().copied().zip(inputs(singles.len(), 2))).unzip();
+    let (left, right) = (vector(&x, device)?, vector(&y, device)?);
+    for (got, exact) in [(left.atan2(&right)?, libm::atan2 as fn(f64, f64) -> f64), (left.hypot(&right)?, libm::hypot)]
+    {
+        for ((&x, &y), got) in x.iter().zip(&y).zip(got.to_vec::<f32>()?) {
+            assert!(ulps(got, exact(x.into(), y.into())) <= 3.0, "{x:e} and {y:e} give {got:e}");
+        }
+    }
+    Ok(())
+}
+
+fn logarithms_of_powers_are_exact(device: &Device) -> Outcome {
+    fn check<T: Float>(device: &Device, twos: std::ops::Range<i32>, tens: i32) -> Outcome {
+        let of = |numbers: &mut dyn Iterator<Item = f64>| Vec::from_iter(numbers.map(T::nearest));
+        let powers = vector(&of(&mut twos.clone().map(|power| libm::ldexp(1.0, power))), device)?;
+        assert_same_bits(&powers.log2()?.to_vec()?, &of(&mut twos.map(f64::from)), "log2");
+        let powers = vector(&of(&mut (0..=tens).map(|power| 10f64.powi(power))), device)?;
+        assert_same_bits(&powers.log10()?.to_vec()?, &of(&mut (0..=tens).map(f64::from)), "log10");
+        Ok(())
+    }
+    check::<f32>(device, -149..128, 10).and(check::<f64>(device, -1074..1024, 22))
+}
+
 fn pow_has_c99s_cases_and_exact_results(device: &Device) -> Outcome {
     fn check<T: Float>(device: &Device) -> Outcome {
         let table = |x: &[T], y: &[T]| vector(x, device)?.unsqueeze(1)?.pow(vector(y, device)?)?.to_vec::<T>();
@@ -111,7 +151,7 @@ fn narrow_floats_go_through_f32(device: &Device) -> Outcome {
     fn check<T: Float>(device: &Device) -> Outcome {
         let step = if device.backend() == Backend::Cpu { 1 } else { 67 };
         let x = vector(&Vec::from_iter((0..1 << 16).step_by(step).map(T::from_bits)), device)?;
-        for (name, function, _) in FUNCTIONS {
+        for (name, function, _) in FUNCTIONS.into_iter().chain(FURTHER) {
             let want = function(&x.to_dtype(DType::F32)?)?.to_dtype(T::DTYPE)?;
             assert_same_bits::<T>(&function(&x)?.to_vec()?, &want.to_vec()?, name);
         }
@@ -201,10 +241,11 @@ fn permutations(device: &Device) -> Outcome {
 
 fn refusals(device: &Device) -> Outcome {
     let (whole, x, generator) = (vector(&[1, 2], device)?, vector(&[1f32], device)?, &mut Generator::new(1));
-    for (name, function, _) in FUNCTIONS {
+    for (name, function, _) in FUNCTIONS.into_iter().chain(FURTHER) {
         refused(function(&whole), Kind::DType, name, &format!("`{name}` takes floats, not i32; cast"));
     }
-    refused(whole.pow(2), Kind::DType, "pow", "cast");
+    refused(whole.pow(0.5), Kind::DType, "pow", "cannot hold 0.5");
+    refused(x.bitwise_and(&x), Kind::DType, "bitwise_and", "takes integers or bool, not f32");
     refused(whole.softmax(0), Kind::DType, "softmax", "cast");
     refused(x.log_softmax(1), Kind::Dim, "log_softmax", "dimension 1");
     refused(Tensor::randn(1, DType::U8, generator, device), Kind::DType, "randn", "not u8");

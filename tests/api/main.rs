@@ -17,12 +17,15 @@ mod expressions;
 mod faults;
 mod files;
 mod functions;
+mod generate;
+mod graphs;
 mod indexing;
 mod large;
 mod matmul;
 mod memory;
 #[cfg(feature = "ndarray")]
 mod ndarrays;
+mod networks;
 mod printing;
 #[cfg(unix)]
 mod process;
@@ -31,6 +34,7 @@ mod profile;
 mod random;
 mod reductions;
 mod replay;
+mod selection;
 mod shorthands;
 mod sparse;
 mod sparse_algebra;
@@ -81,6 +85,10 @@ fn main() {
         sparse_algebra::TESTS,
         indexing::TESTS,
         functions::TESTS,
+        generate::TESTS,
+        graphs::TESTS,
+        networks::TESTS,
+        selection::TESTS,
         threads::TESTS,
         custom::TESTS,
         profile::TESTS,

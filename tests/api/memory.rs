@@ -1,6 +1,6 @@
 //! Tests of workspaces and the allocator. Each runs in its own process, since a device's statistics count all threads.
 
-use lockstride::{Backend, DType, Device, ErrorKind, Generator, SparseTensor, Tensor, Workspace, copies, profile};
+use lockstride::{Backend, DType, Device, ErrorKind, Generator, SparseTensor, Tensor, Workspace, copies, nn, profile};
 
 use crate::{Outcome, common::Random, errors::refused, transfers::views};
 
@@ -16,6 +16,7 @@ crate::tests![
     a_split_expression_keeps_few_small_temporaries,
     releasing_the_cache_unloads_the_kernels_that_no_recording_holds,
     an_empty_tensor_takes_no_memory_however_long,
+    products_keep_no_terms_scores_or_widened_factors,
 ];
 
 fn a_workspace_lends_one_tensor_at_a_time(device: &Device) -> Outcome {
@@ -253,6 +254,29 @@ fn an_empty_tensor_takes_no_memory_however_long(device: &Device) -> Outcome {
         for result in results {
             assert_eq!(result?.numel(), 0);
         }
+    }
+    Ok(())
+}
+
+fn products_keep_no_terms_scores_or_widened_factors(device: &Device) -> Outcome {
+    let rise = |work: &dyn Fn() -> Outcome| {
+        device.reset_peak_memory();
+        let before = device.memory_stats().peak;
+        work().map(|()| device.memory_stats().peak - before)
+    };
+    let weight = Tensor::ones([512, 256], DType::F16, device)?;
+    let x = Tensor::ones([2, 256], DType::F32, device)?;
+    assert!(rise(&|| Ok(nn::linear(&x, &weight, None).map(drop)?))? < 64 << 10);
+    // The rest would take the simulator and the software drivers minutes.
+    if device.backend() == Backend::Cpu {
+        let full = Tensor::ones([400, 400], DType::F32, device)?.to_sparse()?;
+        assert!(
+            rise(&|| Ok(full.sparse_matmul(&full).map(drop)?))? < 400 * 400 * 64,
+            "it has 400 terms for each entry"
+        );
+        let x = Tensor::ones([4096, 4], DType::F32, device)?;
+        let attend = || Ok(nn::scaled_dot_product_attention(&x, &x, &x, nn::AttentionOptions::new()).map(drop)?);
+        assert!(rise(&attend)? < 4096 * 4096 * 4 / 8);
     }
     Ok(())
 }

@@ -1,10 +1,18 @@
 //! Tests that the shorthand calls give PyTorch's results.
 
-use lockstride::{DType, Device, ErrorKind as Kind, Generator, Result, SparseTensor, Tensor};
+use lockstride::{Backend, DType, Device, ErrorKind as Kind, Factor, Generator, Result, SparseTensor, Tensor};
 
 use crate::{Outcome, errors::refused};
 
-crate::tests![parts, matrices, elements, a_resumed_generator];
+crate::tests![
+    parts,
+    matrices,
+    elements,
+    a_resumed_generator,
+    any_kind_of_factor,
+    a_choice_of_two_numbers,
+    devices_by_name
+];
 
 fn parts(device: &Device) -> Outcome {
     let x = Tensor::arange(6, DType::I32, device)?;
@@ -55,5 +63,58 @@ fn a_resumed_generator(device: &Device) -> Outcome {
     let first = draw(&mut generator)?;
     let second = draw(&mut Generator::resume(generator.seed(), generator.draws()))?;
     assert!(second == draw(&mut generator)? && second != first);
+    Ok(())
+}
+
+fn any_kind_of_factor(device: &Device) -> Outcome {
+    fn generic(x: &Tensor, y: &impl Factor) -> Result<Tensor> {
+        x.matmul(y)
+    }
+    let x = Tensor::arange(4, DType::I32, device)?.view([2, 2])?;
+    let (mut own, sparse, borrowed) = (x.copy()?, x.to_sparse()?, &&x);
+    let products = [
+        x.matmul(borrowed),
+        x.matmul(&mut own),
+        x.matmul(x.copy()?),
+        x.matmul(&x + 0),
+        (&x * 1).matmul(&x),
+        generic(&x, &sparse),
+        x.matmul(sparse.clone()),
+    ];
+    for product in products {
+        assert_eq!(product?.to_vec::<i32>()?, [2, 3, 6, 11]);
+    }
+    // The operators on references leave an owned tensor its methods.
+    assert_eq!(
+        (&sparse.add(&sparse)? - &(&sparse * 3)?)?.values()?.to_vec::<i32>()?,
+        (-&sparse)?.values()?.to_vec::<i32>()?
+    );
+    Ok(())
+}
+
+fn a_choice_of_two_numbers(device: &Device) -> Outcome {
+    let mask = Tensor::from_slice(&[true, false], 2, device)?;
+    assert_eq!(mask.where_cond(0.5, 2)?.to_vec::<f32>()?, [0.5, 2.]);
+    assert_eq!(mask.where_cond(1, -2)?.to_vec::<i64>()?, [1, -2]);
+    let doubles = Tensor::zeros(2, DType::F64, device)?;
+    assert_eq!((mask.expr().where_cond(0.1, 0) + &doubles).eval()?.to_vec::<f64>()?, [0.1, 0.]);
+    Ok(())
+}
+
+fn devices_by_name(device: &Device) -> Outcome {
+    for name in [device.backend().to_string(), format!("{}:0", device.backend())] {
+        assert_eq!(name.parse::<Device>()?.backend(), device.backend());
+    }
+    assert_eq!("best".parse::<Device>()?.backend(), Device::best()?.backend());
+    for name in ["", "tpu", "cpu:", "cpu:-1", "cpu:1"] {
+        assert!(name.parse::<Device>().is_err(), "{name}");
+    }
+    assert!(
+        Backend::ALL.iter().all(|backend| "tpu"
+            .parse::<Device>()
+            .unwrap_err()
+            .to_string()
+            .contains(&backend.to_string()))
+    );
     Ok(())
 }

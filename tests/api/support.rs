@@ -63,7 +63,7 @@ macro_rules! integers {
         }
     )+};
 }
-integers!(u8, i32, i64);
+integers!(u8, i8, u16, i16, u32, i32, u64, i64);
 
 pub fn random_values<T: Sample>(len: usize, seed: u64) -> Vec<T> {
     let mut random = Random(seed);

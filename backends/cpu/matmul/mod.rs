@@ -47,9 +47,9 @@ struct Product {
 }
 
 pub(super) fn run<T: Lane>(op: &Matmul<'_>, cpu: &Cpu, scratch: &Memory) {
-    let (nest, dtype) = (Nest::of_matmul(op), op.operands[0].dtype());
-    let rounding = match dtype {
-        DType::F16 => Rounding::Either,
+    let (nest, views) = (Nest::of_matmul(op), [op.dst, op.operands[0], op.operands[1]]);
+    let rounding = match op.operands.map(|factor| factor.dtype()) {
+        [DType::F16, DType::F16] => Rounding::Either,
         _ if op.is_fused => Rounding::Fused,
         _ => Rounding::Twice,
     };
@@ -61,11 +61,15 @@ pub(super) fn run<T: Lane>(op: &Matmul<'_>, cpu: &Cpu, scratch: &Memory) {
     let (chunks, depth) = (nest.chunks(), terms.size.min(nest.chunk));
     let [height, width] = product.tile(method, &kernels, depth, count(batches) * chunks, cpu.pool.threads());
     let (down, across) = (rows.size.div_ceil(height), columns.size.div_ceil(width));
-    let cast = |from, to| (from != to).then(|| primitives::kernel(cpu.simd, Primitive::Cast, from, to));
-    let (widen, narrow) = (cast(dtype, T::DTYPE), cast(T::DTYPE, op.dst.dtype()));
-    let buffers = [op.dst, op.operands[0], op.operands[1]].map(|view| memory::start::<u8>(view.buffer()));
+    let cast = |from: DType, to: DType| {
+        (from.size() != to.size()).then(|| primitives::kernel(cpu.simd, Primitive::Cast, from, to))
+    };
+    let [dst, first, second] = views.map(|view| view.dtype());
+    let (casts, sizes) =
+        ([cast(T::DTYPE, dst), cast(first, T::DTYPE), cast(second, T::DTYPE)], [dst, first, second].map(DType::size));
+    let buffers = views.map(|view| memory::start::<u8>(view.buffer()));
     let matrix = |place: usize, at: Cursor, axes: [Axis; 2]| {
-        let (size, cast) = if place == DST { (op.dst.dtype().size(), narrow) } else { (dtype.size(), widen) };
+        let (size, cast) = (sizes[place], casts[place]);
         let Shared(buffer) = buffers[place];
         let (shape, strides) = (axes.map(|axis| axis.size), axes.map(|axis| axis.strides.0[place]));
         Matrix {

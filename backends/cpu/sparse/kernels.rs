@@ -39,6 +39,8 @@ pub(super) struct Strip<'a, T> {
     pub partials_pitch: usize,
     /// The columns from one vector to the next, in the kernels where that is not simply their lanes.
     pub step: usize,
+    /// What a row with no term gives.
+    pub neutral: T,
 }
 
 /// A kernel, the columns that it takes, and the `step` that it needs.
@@ -211,7 +213,7 @@ impl<T: Lane> Strip<'_, T> {
     /// # Safety
     /// No other thread has this piece.
     #[inline(always)]
-    unsafe fn store<V: Vector<T>, const W: usize>(&self, piece: usize, sums: [V; W]) {
+    pub(super) unsafe fn store<V: Vector<T>, const W: usize>(&self, piece: usize, sums: [V; W]) {
         let [row_stride, column_stride] = self.out_strides;
         let row = |row: usize| self.out.wrapping_offset(row_stride.wrapping_mul(row as isize));
         let (place, scatter) = match self.targets.get(piece) {

@@ -1,8 +1,11 @@
 //! Sparse × dense. Threads share the pieces by their cost, and SIMD lanes take the dense columns.
 
+mod by_sparse;
+mod folds;
 mod kernels;
 mod panels;
 
+pub(super) use self::by_sparse::run as by_sparse;
 use self::{
     kernels::{Choice, Strip, choose, scatter},
     panels::Panels,
@@ -12,10 +15,11 @@ use super::{
     memory::{self, Shared},
     simd::with_isa,
     stored::Stored,
+    totals,
     vector::Lane,
 };
 use crate::{
-    ir::{SparseProduct, Target},
+    ir::{Primitive, SparseProduct, Target},
     plan::{Cursor, DST, EXTRA, Nest, count, locate},
 };
 
@@ -42,12 +46,16 @@ pub(super) fn run<S: Stored>(op: &SparseProduct<'_>, cpu: &Cpu) {
         let nest = Nest::of_sparse(op, number);
         let source = memory::start(if number == 0 { op.dense.buffer() } else { &op.partials[number - 1] });
         let has_entries = op.entries_of(number).is_some();
+        let is_unweighted = op.entries_of(number).is_some_and(|entries| entries.values.bytes() == 0);
+        let is_plain = op.combine == Primitive::Add && !is_unweighted;
         let (size, choose): (_, fn(_, _) -> _) = with_isa!(cpu.simd, I => match has_entries {
+            true if !is_plain => (size_of::<S>(), folds::chooser::<I, S>(op.combine)),
+            false if !is_plain => (size_of::<S::Number>(), folds::chooser::<I, S::Number>(op.combine)),
             true => (size_of::<S>(), choose::<I, S, true>),
             false => (size_of::<S::Number>(), choose::<I, S::Number, false>),
         });
         let round = Round { op, number, source, size, choose, scatter: scatter::<S> };
-        match has_entries.then(|| Panels::pack::<S>(op, &nest, cpu)).flatten() {
+        match (has_entries && is_plain).then(|| Panels::pack::<S>(op, &nest, cpu)).flatten() {
             Some(panels) => {
                 panels.nests.iter().for_each(|nest| Round { source: panels.start(), ..round }.run(nest, cpu))
             }
@@ -73,6 +81,7 @@ impl<T: Lane> Round<'_, T> {
         let (rows, across, out_size) = (nest.outer[0], nest.inner[0], op.dst.dtype().size() as isize);
         let is_direct = op.dst.dtype() == T::DTYPE && (across.size == 1 || across.strides.0[DST] == 1);
         let (dense_strides, partials_pitch) = ([nest.per_chunk.0[1], across.strides.0[1]], op.columns());
+        let neutral = totals::neutral(op.combine);
         let out_strides = [rows, across].map(|axis| axis.strides.0[DST] * out_size);
 
         // Sums some pieces of the batch that starts at `start` and with the row `first_row`, strip by strip.
@@ -96,6 +105,7 @@ impl<T: Lane> Round<'_, T> {
                     partials: partials.0.wrapping_offset(at.0[EXTRA]),
                     partials_pitch,
                     step,
+                    neutral,
                 };
                 // SAFETY: these columns exist, and these pieces of them are this task's alone.
                 unsafe { kernel(&strip) };

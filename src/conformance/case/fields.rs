@@ -58,7 +58,32 @@ impl<'a> Fields<'a> {
     }
 
     pub(super) fn matmul_options(&self) -> Result<MatmulOptions, Failure> {
-        Ok(MatmulOptions::new().fused(self.or_default("fused")?))
+        let options = MatmulOptions::new().fused(self.or_default("fused")?);
+        Ok(self
+            .optional::<&str>("out_dtype")?
+            .map(str::parse)
+            .transpose()?
+            .into_iter()
+            .fold(options, MatmulOptions::out_dtype))
+    }
+
+    /// As [`ints`](Self::ints), but empty if the field is absent.
+    pub(super) fn optional_ints(&self, name: &'static str) -> Result<Vec<i64>, Failure> {
+        self.optional_value(name).map_or(Ok(Vec::new()), |_| self.ints(name))
+    }
+
+    /// The one of `choices` that a field names, or the first if the field is absent.
+    pub(super) fn choice<T: Copy>(&self, name: &'static str, choices: &[(&str, T)]) -> Result<T, Failure> {
+        let wanted = self.optional(name)?.unwrap_or(choices[0].0);
+        let names = || Vec::from_iter(choices.iter().map(|(name, _)| *name)).join(", ");
+        let found = choices.iter().find(|(known, _)| *known == wanted);
+        found.map(|&(_, choice)| choice).ok_or_else(|| invalid(name, format_args!("{wanted:?} is none of {}", names())))
+    }
+
+    /// For an op that gives a list, picks the result whose number is the field `part`.
+    pub(super) fn numbered_part<T>(&self, parts: Vec<T>) -> Result<T, Failure> {
+        let (at, count) = (self.get("part")?, parts.len());
+        parts.into_iter().nth(at).ok_or_else(|| invalid("part", format_args!("there are only {count}")))
     }
 
     /// For an op with several results, picks the one that the field `part` names.

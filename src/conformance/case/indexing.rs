@@ -1,17 +1,51 @@
 //! The case format's ops that index, sort and join dense tensors.
 
 use super::{Failure, Item, Scope, fields::Fields};
-use crate::{Expr, Tensor};
+use crate::{Expr, Reduce, Tensor};
 
 impl Scope<'_> {
     /// Runs an indexing, sorting or joining op. Returns `None` for any other op.
     pub(super) fn indexing(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
         let (x, index, dim) = (|| self.tensor(step, "x"), || self.tensor(step, "index"), || step.int("dim"));
-        let xs = || step.get::<Vec<_>>("xs")?.into_iter().map(|name| self.dense(name)).collect::<Result<Vec<_>, _>>();
+        let (xs, y) = (|| self.tensors(step), || self.tensor(step, "y"));
+        let reduce = || Ok::<Reduce, Failure>(step.get::<&str>("reduce")?.parse()?);
+        let include_self = || step.optional("include_self").map(|include| include.unwrap_or(true));
+        let indices = || {
+            let names = step.get::<Vec<Option<&str>>>("indices")?.into_iter();
+            names.map(|name| name.map(|name| self.dense(name)).transpose()).collect::<Result<Vec<_>, _>>()
+        };
         Ok(Some(Item::Dense(match op {
             "index_select" => x()?.index_select(dim()?, index()?)?,
             "gather" => x()?.gather(dim()?, index()?)?,
-            "index_add_" => x()?.index_add_(dim()?, index()?, self.tensor(step, "y")?).and(Ok(x()?.alias()))?,
+            "index_add_" => x()?.index_add_(dim()?, index()?, y()?).and(Ok(x()?.alias()))?,
+            "scatter" => x()?.scatter(dim()?, index()?, y()?)?,
+            "scatter_" => x()?.scatter_(dim()?, index()?, y()?).and(Ok(x()?.alias()))?,
+            "scatter_add" => x()?.scatter_add(dim()?, index()?, y()?)?,
+            "scatter_add_" => x()?.scatter_add_(dim()?, index()?, y()?).and(Ok(x()?.alias()))?,
+            "scatter_reduce" => x()?.scatter_reduce(dim()?, index()?, y()?, reduce()?, include_self()?)?,
+            "scatter_reduce_" => {
+                x()?.scatter_reduce_(dim()?, index()?, y()?, reduce()?, include_self()?).and(Ok(x()?.alias()))?
+            }
+            "index_reduce" => x()?.index_reduce(dim()?, index()?, y()?, reduce()?, include_self()?)?,
+            "index_reduce_" => {
+                x()?.index_reduce_(dim()?, index()?, y()?, reduce()?, include_self()?).and(Ok(x()?.alias()))?
+            }
+            "index" => x()?.index(&indices()?)?,
+            "index_put_" => x()?
+                .index_put_(&indices()?, self.other(x()?.dtype(), step)?, step.or_default("accumulate")?)
+                .and(Ok(x()?.alias()))?,
+            "masked_select" => x()?.masked_select(self.tensor(step, "mask")?)?,
+            "take_along_dim" => x()?.take_along_dim(self.second(step, "indices")?, dim()?)?,
+            "searchsorted" => x()?.searchsorted(y()?, step.or_default("right")?)?,
+            "isin" => x()?.isin(y()?)?,
+            "topk" => {
+                let (values, indices) = x()?.topk(
+                    step.int("k")?,
+                    step.optional("dim")?.unwrap_or(-1),
+                    step.optional("largest")?.unwrap_or(true),
+                )?;
+                if step.choice("part", &[("values", true), ("indices", false)])? { values } else { indices }
+            }
             "nonzero" => x()?.nonzero()?,
             "cat" => Tensor::cat(&xs()?, dim()?)?,
             "stack" => Tensor::stack(&xs()?, dim()?)?,

@@ -17,8 +17,8 @@ use crate::{
 pub(crate) fn number(value: &Value, dtype: DType) -> Result<Literal, Failure> {
     let number = match value {
         Value::Bool(truth) => Some(Literal::Integer((*truth).into())),
-        Value::Number(number) => match (number.as_i64(), number.as_f64()) {
-            (Some(whole), _) if !dtype.is_float() => Some(Literal::Integer(whole.into())),
+        Value::Number(number) => match (number.as_i128(), number.as_f64()) {
+            (Some(whole), _) if !dtype.is_float() => Some(Literal::Integer(whole)),
             // A larger float may already have been rounded by the parser.
             (_, float) => {
                 float.filter(|float| dtype.is_float() || float.abs() < (1u64 << 53) as f64).map(Literal::Float)
@@ -49,6 +49,7 @@ fn cannot_hold(value: &Value, dtype: DType) -> Failure {
 fn printed(bits: u64, dtype: DType) -> Value {
     match Literal::from_bits(bits, dtype) {
         Literal::Integer(value) if dtype == DType::Bool => (value != 0).into(),
+        Literal::Integer(value) if dtype == DType::U64 => (value as u64).into(),
         Literal::Integer(value) => (value as i64).into(),
         Literal::Float(value) if !value.is_finite() => value.to_string().to_lowercase().into(),
         Literal::Float(value) if dtype == DType::F64 => value.into(),

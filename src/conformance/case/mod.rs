@@ -1,9 +1,11 @@
 //! The case format of `docs/cases.md`: reading and writing case files, and the errors of a case. `lockstride run` and
 //! the conformance matrix both run cases through `Scope`.
 
+mod composites;
 mod fields;
 mod indexing;
 pub(super) mod json;
+mod networks;
 mod ops;
 mod scope;
 mod sparse;

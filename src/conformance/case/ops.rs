@@ -1,4 +1,4 @@
-//! Maps each op of the case format to the public API. The indexing and sparse ops are in their own modules.
+//! Maps each op of the case format to the public API. The other families of ops are in their own modules.
 
 use super::{Failure, Item, Scope, fields::Fields, json};
 use crate::{
@@ -46,6 +46,47 @@ macro_rules! elementwise {
             "sigmoid" => $x.sigmoid(),
             "erf" => $x.erf(),
             "pow" => $x.pow($other),
+            "square" => $x.square(),
+            "reciprocal" => $x.reciprocal(),
+            "rsqrt" => $x.rsqrt(),
+            "trunc" => $x.trunc(),
+            "expm1" => $x.expm1(),
+            "log1p" => $x.log1p(),
+            "log2" => $x.log2(),
+            "log10" => $x.log10(),
+            "tan" => $x.tan(),
+            "asin" => $x.asin(),
+            "acos" => $x.acos(),
+            "atan" => $x.atan(),
+            "sinh" => $x.sinh(),
+            "cosh" => $x.cosh(),
+            "asinh" => $x.asinh(),
+            "acosh" => $x.acosh(),
+            "atanh" => $x.atanh(),
+            "silu" => $x.silu(),
+            "signbit" => $x.signbit(),
+            "isfinite" => $x.isfinite(),
+            "bitwise_not" => $x.bitwise_not(),
+            "floor_divide" => $x.floor_divide($other),
+            "remainder" => $x.remainder($other),
+            "fmod" => $x.fmod($other),
+            "logaddexp" => $x.logaddexp($other),
+            "atan2" => $x.atan2($other),
+            "hypot" => $x.hypot($other),
+            "copysign" => $x.copysign($other),
+            "nextafter" => $x.nextafter($other),
+            "logical_xor" => $x.logical_xor($other),
+            "bitwise_and" => $x.bitwise_and($other),
+            "bitwise_or" => $x.bitwise_or($other),
+            "bitwise_xor" => $x.bitwise_xor($other),
+            "bitwise_left_shift" => $x.bitwise_left_shift($other),
+            "bitwise_right_shift" => $x.bitwise_right_shift($other),
+            "gelu" => match $step.choice("approximate", &[("none", false), ("tanh", true)])? {
+                true => $x.gelu_tanh(),
+                false => $x.gelu(),
+            },
+            "elu" => $x.elu($step.optional("alpha")?.unwrap_or(1.0)),
+            "leaky_relu" => $x.leaky_relu($step.optional("negative_slope")?.unwrap_or(0.01)),
             "to_dtype" => $x.to_dtype($step.dtype()?),
             _ => $otherwise,
         }
@@ -75,6 +116,9 @@ macro_rules! reduction {
             "argmin" => $x.argmin(dim()?, keepdim()?),
             "softmax" => $x.softmax($step.int("dim")?),
             "log_softmax" => $x.log_softmax($step.int("dim")?),
+            "logsumexp" => $x.logsumexp(dims()?, keepdim()?),
+            "count_nonzero" => $x.count_nonzero(dims()?, keepdim()?),
+            "cumprod" => $x.cumprod($step.int("dim")?),
             "cumsum" => $x.cumsum($step.int("dim")?),
             op => return Err(Failure::case(format!("there is no op {op:?} on this kind of value"))),
         }
@@ -83,8 +127,10 @@ macro_rules! reduction {
 
 impl Scope<'_> {
     pub(super) fn apply(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
-        if let Some(result) = self.on_sparse(op, step).transpose().or_else(|| self.indexing(op, step).transpose()) {
-            return result.map(|item| Some(item).filter(|_| !op.ends_with('_')));
+        for family in [Self::on_sparse, Self::indexing, Self::composite, Self::network] {
+            if let Some(item) = family(self, op, step)? {
+                return Ok(Some(item).filter(|_| !op.ends_with('_')));
+            }
         }
         let Some(x) = step.optional::<&str>("x")? else { return self.create(op, step).map(Some) };
         let is_lazy: bool = step.or_default("lazy")?;
@@ -102,6 +148,19 @@ impl Scope<'_> {
 
     pub(super) fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
         self.dense(step.get(field)?)
+    }
+
+    pub(super) fn optional_tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<Option<&Tensor>, Failure> {
+        step.optional(field)?.map(|name| self.dense(name)).transpose()
+    }
+
+    /// The second operand, which is `y` unless the step calls it by PyTorch's `name`.
+    pub(super) fn second(&self, step: &Fields<'_>, name: &'static str) -> Result<&Tensor, Failure> {
+        self.optional_tensor(step, name)?.map_or_else(|| self.tensor(step, "y"), Ok)
+    }
+
+    pub(super) fn tensors(&self, step: &Fields<'_>) -> Result<Vec<&Tensor>, Failure> {
+        step.get::<Vec<_>>("xs")?.into_iter().map(|name| self.dense(name)).collect()
     }
 
     pub(super) fn operand(&self, step: &Fields<'_>, field: &'static str) -> Result<Expr, Failure> {
@@ -151,6 +210,7 @@ impl Scope<'_> {
             "load" => {
                 let dtype = step.optional_value("dtype").map(|_| step.dtype()).transpose()?;
                 let options = dtype.map_or(LoadOptions::new(), |dtype| LoadOptions::new().dtype(dtype));
+                let options = options.widen_integers(step.optional("widen_integers")?.unwrap_or(true));
                 let options = step.optional::<&str>("key")?.into_iter().fold(options, LoadOptions::key);
                 match options.load(self.folder.join(step.get::<&str>("path")?), device)? {
                     Loaded::Sparse(tensor) => return Ok(Item::Sparse(tensor)),
@@ -231,7 +291,7 @@ impl Scope<'_> {
         }?)
     }
 
-    fn on_lazy(&self, op: &str, x: Expr, step: &Fields<'_>) -> Result<Item, Failure> {
+    pub(super) fn on_lazy(&self, op: &str, x: Expr, step: &Fields<'_>) -> Result<Item, Failure> {
         use std::ops::{Add, Div, Mul, Neg, Sub};
         let compiled = x.compile(None)?;
         let other = || self.other(compiled.dtype(), step);

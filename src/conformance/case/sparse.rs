@@ -3,7 +3,7 @@
 use super::{Failure, Item, Scope, fields::Fields};
 use crate::{
     SparseTensor, Tensor,
-    base::{error::error, host},
+    base::{error::error, host, layout::Product},
     conformance::sample::{self, Placement},
 };
 
@@ -50,6 +50,8 @@ impl Scope<'_> {
     fn on_sparse_x(&self, op: &str, x: &SparseTensor, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
         let (tensor, int) = (|field| self.tensor(step, field), |field| step.int(field));
         let (other, y) = (|| self.other(x.dtype(), step), || self.sparse(step.get("y")?));
+        let or_all = |dims: Vec<i64>| if dims.is_empty() { (0..x.rank() as i64).collect() } else { dims };
+        let (dims, keepdim) = (|| step.ints("dims").map(or_all), || step.get("keepdim"));
         let part = |crate::Compressed { pointers, indices, values }| {
             step.part([("pointers", pointers), ("indices", indices), ("values", values)])
         };
@@ -71,12 +73,40 @@ impl Scope<'_> {
             "add" => x.add(y()?)?.into(),
             "sub" => x.sub(y()?)?.into(),
             "diagonal" => x.diagonal(int("offset")?, int("dim1")?, int("dim2")?)?.into(),
-            "sum" => match (step.ints("dims")?, step.get("keepdim")?) {
-                (dims, keepdim) if dims.is_empty() => x.sum((), keepdim)?.into(),
-                (dims, keepdim) => x.sum(dims, keepdim)?.into(),
-            },
+            "sum" => x.sum(dims()?, keepdim()?)?.into(),
+            "mean" => x.mean(dims()?, keepdim()?)?.into(),
+            "amax" => x.amax(dims()?, keepdim()?)?.into(),
+            "amin" => x.amin(dims()?, keepdim()?)?.into(),
+            "softmax" => x.softmax(int("dim")?)?.into(),
+            "log_softmax" => x.log_softmax(int("dim")?)?.into(),
+            "t" => x.t()?.into(),
+            "index_select" => x.index_select(int("dim")?, tensor("index")?)?.into(),
+            "with_batched_values" => x.with_batched_values(self.operand(step, "y")?)?.into(),
+            "map_values" => {
+                let mut failure = None;
+                let mapped = x.map_values(|values| {
+                    match step.get("function").and_then(|op| self.on_lazy(op, values.clone(), step)) {
+                        Ok(Item::Lazy(result)) => result,
+                        other => {
+                            failure =
+                                Some(other.err().unwrap_or_else(|| {
+                                    Failure::case("the field `function` must name an elementwise op")
+                                }));
+                            values
+                        }
+                    }
+                });
+                failure.map_or(Ok(()), Err).and(Ok(mapped?))?.into()
+            }
+            "bmm" | "matmul" if let Ok(y) = y() => {
+                (op == "bmm").then(|| Product::check_batched(x.shape(), y.shape())).transpose()?;
+                x.sparse_matmul(y)?.into()
+            }
             "bmm" => x.bmm(tensor("y")?)?.into(),
-            "matmul" => x.matmul(tensor("y")?)?.into(),
+            "matmul" => match step.optional::<&str>("reduce")? {
+                Some(reduce) => x.matmul_reduce(tensor("y")?, reduce.parse()?)?.into(),
+                None => x.matmul(tensor("y")?)?.into(),
+            },
             "sampled_matmul" => x.sampled_matmul(tensor("left")?, tensor("right")?)?.into(),
             _ => return Ok(None),
         }))

@@ -5,7 +5,7 @@
 mod fused_ops;
 mod scalar;
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use smallvec::SmallVec;
 
@@ -21,7 +21,7 @@ use crate::{
     },
     ir::{
         Buffer, DigitHistogram, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search,
-        Softmax, SparseProduct, Sums, View,
+        Softmax, SparseBySparse, SparseProduct, Sums, View,
     },
 };
 
@@ -76,6 +76,7 @@ impl HostExecutor for Reference {
             Op::Search(op) => search(op),
             Op::DigitHistogram(op) => histogram(op),
             Op::SparseProduct(op) => sparse_product(op),
+            Op::SparseBySparse(op) => sparse_by_sparse(op),
             Op::Custom(_) => unreachable!("no case has a kernel of its own"),
         }
         Ok(())
@@ -160,12 +161,12 @@ fn reduce(op: &Reduce<'_>) {
 fn scan(op: &Scan<'_>) {
     let (Fold { dst, terms, dims, finish }, (outputs, count)) = (&op.fold, counts(&op.fold));
     let dtype = terms.function.program.result();
-    let add = |a, b| apply(Primitive::Add, dtype, a, b);
+    let (add, start) = (|a, b| apply(op.combine, dtype, a, b), neutral(op.combine, dtype));
     for (output, span) in (0..outputs).flat_map(|output| (0..count.div_ceil(op.span)).map(move |span| (output, span))) {
-        let carry = if op.carries.bytes() > 0 { load(op.carries, dtype, span * outputs + output) } else { 0 };
-        let mut earlier_blocks = 0;
+        let carry = if op.carries.bytes() > 0 { load(op.carries, dtype, span * outputs + output) } else { start };
+        let mut earlier_blocks = start;
         for first in (span * op.span..count).take(op.span).step_by(32) {
-            let mut running = 0;
+            let mut running = start;
             for term in (first..count).take(32) {
                 let (index, before) = (index_of(terms.shape, dims, output, term), running);
                 running = add(running, value(terms, &index));
@@ -213,10 +214,11 @@ fn matmul(&Matmul { dst, operands: [left, right], widen, finish, is_fused }: &Ma
     let (depth, outputs) = (left.layout().shape()[last], dst.layout().numel());
     for output in 0..outputs {
         let index = index_of(dst.layout().shape(), &[], output, 0);
-        let factor = |operand, dim: usize, k| {
+        let factor = |operand: View<'_>, dim: usize, k| {
             let mut index = index.clone();
             index[dim] = k;
-            evaluate(widen, &[element(operand, &index)])
+            let bits = element(operand, &index);
+            if operand.dtype() == dtype { bits } else { evaluate(widen, &[bits]) }
         };
         let terms: Vec<_> = (0..depth).map(|k| [factor(left, last, k), factor(right, last - 1, k)]).collect();
         let add_term = |sum, &[a, b]: &[u64; 2]| match is_fused {
@@ -274,14 +276,66 @@ fn histogram(op: &DigitHistogram<'_>) {
     }
 }
 
+/// The bits of the neutral element of `combine`.
+fn neutral(combine: Primitive, dtype: DType) -> u64 {
+    let (sign, infinity) = (1 << (dtype.bits() - 1), dtype.infinity_and_nan().map(|(infinity, _)| infinity));
+    match combine {
+        Primitive::Add => 0,
+        Primitive::Mul => cast(1, DType::I64, dtype),
+        Primitive::Min => infinity.unwrap_or(sign - 1),
+        _ => sign | infinity.unwrap_or(0),
+    }
+}
+
+/// Combines terms in the sparse order.
+fn in_sparse_order(combine: Primitive, dtype: DType, terms: &[u64]) -> u64 {
+    if terms.len() <= 16 {
+        return terms.iter().fold(neutral(combine, dtype), |sum, &term| apply(combine, dtype, sum, term));
+    }
+    in_sparse_order(
+        combine,
+        dtype,
+        &Vec::from_iter(terms.chunks(16).map(|block| in_sparse_order(combine, dtype, block))),
+    )
+}
+
+fn sparse_by_sparse(op: &SparseBySparse<'_>) {
+    let ([left, right], dtype) = (op.factors, op.dst.dtype());
+    let word = |buffer, at| load(buffer, DType::I32, at) as usize;
+    let entries = |starts, row| word(starts, row)..word(starts, row + 1);
+    for row in 0..op.rows() {
+        let mut pairs = BTreeMap::<_, Vec<_>>::new();
+        for own in entries(left.starts, row) {
+            for other in entries(right.starts, word(left.entries.columns, own)) {
+                pairs.entry(word(right.entries.columns, other)).or_default().push((own, other));
+            }
+        }
+        if !op.fills() {
+            store(op.dst.buffer(), dtype, row, pairs.len() as u64);
+            continue;
+        }
+        let term = |(own, other)| {
+            apply(
+                Primitive::Mul,
+                dtype,
+                load(left.entries.values, dtype, own),
+                load(right.entries.values, dtype, other),
+            )
+        };
+        for (at, (column, pairs)) in entries(op.starts, row).zip(pairs) {
+            store(op.columns, DType::I32, at, column as u64);
+            store(
+                op.dst.buffer(),
+                dtype,
+                at,
+                in_sparse_order(Primitive::Add, dtype, &Vec::from_iter(pairs.into_iter().map(term))),
+            );
+        }
+    }
+}
+
 /// Sums each row whole, whatever pieces and rounds the other backends use.
 fn sparse_product(op: &SparseProduct<'_>) {
-    fn sum(dtype: DType, terms: &[u64]) -> u64 {
-        if terms.len() <= 16 {
-            return left_to_right(dtype, terms.iter().copied());
-        }
-        sum(dtype, &terms.chunks(16).map(|block| sum(dtype, block)).collect::<Vec<_>>())
-    }
     let (dtype, pieces, shape) = (op.number(), &op.rounds[0], op.dst.layout().shape());
     let word = |buffer, at| load(buffer, DType::I32, at) as usize;
     let mut entries = vec![Vec::new(); op.rows()];
@@ -299,7 +353,8 @@ fn sparse_product(op: &SparseProduct<'_>) {
                 .filter(|entries| entries.values.bytes() > 0)
                 .map_or(factor, |entries| apply(Primitive::Mul, dtype, load(entries.values, dtype, entry), factor))
         };
-        let total = sum(dtype, &entries[output / op.columns()].iter().map(term).collect::<Vec<_>>());
+        let total =
+            in_sparse_order(op.combine, dtype, &entries[output / op.columns()].iter().map(term).collect::<Vec<_>>());
         store(op.dst.buffer(), op.dst.dtype(), position(op.dst.layout(), &index), evaluate(op.finish, &[total]));
     }
 }

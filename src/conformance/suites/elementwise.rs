@@ -73,7 +73,7 @@ pub(super) fn creation(sweep: &mut Sweep) {
 /// Nearly all values of an integer dtype. A float, which must be refused, gets those of i64.
 fn range(dtype: DType) -> Json {
     let (lowest, highest) = if dtype.is_float() { DType::I64 } else { dtype }.range();
-    json!({"low": lowest as i64, "high": (highest as i64).max(2)})
+    json!({"low": lowest as i64, "high": highest.clamp(2, i64::MAX.into()) as i64})
 }
 
 pub(super) fn unary(sweep: &mut Sweep) {
@@ -83,12 +83,23 @@ pub(super) fn unary(sweep: &mut Sweep) {
 
 pub(super) fn cast(sweep: &mut Sweep) {
     let is_thorough = sweep.is_thorough;
-    for &to in DType::ALL {
+    // The last five dtypes are cast through i32 or i64, so a quick run pairs each with only a few others.
+    let (from, is_deep) = (sweep.dtype, sweep.is_deep);
+    let is_wanted = |&&to: &&DType| match [from, to].map(|dtype| dtype as usize > DType::F64 as usize) {
+        [true, true] => false,
+        [true, false] => to == DType::F32 || (from == DType::U64 && to == DType::BF16),
+        [false, true] => from == DType::F32,
+        [false, false] => true,
+    };
+    for &to in DType::ALL.iter().filter(|to| is_deep || is_wanted(to)) {
         let (name, fields) = (format!("{to}/"), json!({"dtype": to.name()}));
         each_value(sweep, &name, "to_dtype", &fields);
         // Operands of two sizes are packed differently.
         sweep.is_thorough = is_thorough && (sweep.is_deep || matches!(to, DType::U8 | DType::F64));
-        if sweep.is_thorough || to as usize == (sweep.dtype as usize + 3) % DType::ALL.len() {
+        if sweep.is_thorough
+            || to as usize
+                == (sweep.dtype as usize + 3) % if is_deep { DType::ALL.len() } else { 1 + DType::F64 as usize }
+        {
             each_operand(sweep, &name, Values::Mixed, "to_dtype", &fields);
         }
     }

@@ -1,13 +1,18 @@
 //! The built-in suites. Each op has one record, which generates its cases over dtypes, layouts and sizes.
 
+mod composites;
 mod corrections;
 mod dense;
 mod elementwise;
 mod faults;
+mod formulas;
 mod functions;
+mod graphs;
 mod indexing;
 mod invariance;
+mod networks;
 mod products;
+mod records;
 mod reductions;
 mod sparse;
 mod views;
@@ -18,12 +23,13 @@ use std::{fmt::Display, path::PathBuf};
 use serde_json::json;
 
 pub use self::products::of_matrix;
+use self::records::{ALL, RECORDS, Record, is_deep_only};
 use super::{
     case::Case,
     draft::Draft,
     sample::{Arrangement, Placement},
 };
-use crate::base::dtype::DType::{self, BF16, F16, F32, F64, I32, I64, U8};
+use crate::base::dtype::DType;
 
 /// Cases that are reported together.
 pub struct Suite {
@@ -44,168 +50,6 @@ impl Suite {
     }
 }
 
-/// The dtypes that pass a test, as a constant list in the order of `DType::ALL`.
-macro_rules! dtypes_where {
-    (|$dtype:ident| $test:expr) => {{
-        const FOUND: ([DType; ALL.len()], usize) = {
-            let (mut found, mut count, mut at) = ([F32; ALL.len()], 0, 0);
-            while at < ALL.len() {
-                let $dtype = ALL[at];
-                found[count] = $dtype;
-                count += $test as usize;
-                at += 1;
-            }
-            (found, count)
-        };
-        FOUND.0.split_at(FOUND.1).0
-    }};
-}
-
-const ALL: &[DType] = DType::ALL;
-const FLOATS: &[DType] = dtypes_where!(|dtype| dtype.fraction_bits().is_some());
-const INTEGERS: &[DType] = dtypes_where!(|dtype| dtype.fraction_bits().is_none());
-const NUMBERS: &[DType] = dtypes_where!(|dtype| !matches!(dtype, DType::Bool));
-const WORKING: &[DType] = dtypes_where!(|dtype| !dtype.is_narrow());
-const SPARSE_FACTORS: &[DType] = dtypes_where!(|dtype| !dtype.is_narrow_integer());
-/// One dtype of each size, since only the size matters to a copy.
-const SIZES: &[DType] = &[U8, F16, F32, F64];
-
-/// A suite, an op, how to write its cases, the dtypes that it takes, and those that a quick run sweeps thoroughly.
-///
-/// The other dtypes must be refused. Ops that share their kernels' loops share one thorough sweep.
-type Record = (&'static str, &'static str, fn(&mut Sweep), &'static [DType], &'static [DType]);
-
-/// The rows of one suite must be adjacent.
-const RECORDS: &[Record] = &[
-    ("views", "view", views::regrouping, ALL, &[F32]),
-    ("views", "reshape", views::regrouping, ALL, &[F32]),
-    ("views", "flatten", views::plain, ALL, &[F32]),
-    ("views", "expand", views::plain, ALL, &[F32]),
-    ("views", "transpose", views::plain, ALL, &[F32]),
-    ("views", "permute", views::plain, ALL, &[F32]),
-    ("views", "movedim", views::plain, ALL, &[F32]),
-    ("views", "narrow", views::plain, ALL, &[F32]),
-    ("views", "slice", views::plain, ALL, &[F32]),
-    ("views", "select", views::plain, ALL, &[F32]),
-    ("views", "squeeze", views::plain, ALL, &[F32]),
-    ("views", "unsqueeze", views::plain, ALL, &[F32]),
-    ("views", "diagonal", views::plain, ALL, &[F32]),
-    ("views", "unfold", views::plain, ALL, &[F32]),
-    ("views", "as_strided", views::plain, ALL, &[F32]),
-    ("copies", "contiguous", elementwise::copy, ALL, SIZES),
-    ("copies", "clone", elementwise::copy, ALL, &[]),
-    ("creation", "tensor", elementwise::creation, ALL, &[]),
-    ("creation", "full", elementwise::creation, ALL, &[U8]),
-    ("creation", "arange", elementwise::creation, ALL, &[I32]),
-    ("creation", "rand", elementwise::creation, FLOATS, &[]),
-    ("creation", "randint", elementwise::creation, INTEGERS, &[]),
-    ("elementwise", "add", elementwise::binary, ALL, &[U8, F32]),
-    ("elementwise", "sub", elementwise::binary, NUMBERS, &[]),
-    ("elementwise", "mul", elementwise::binary, ALL, &[F64]),
-    ("elementwise", "div", elementwise::binary, FLOATS, &[]),
-    ("elementwise", "minimum", elementwise::binary, ALL, &[]),
-    ("elementwise", "maximum", elementwise::binary, ALL, &[]),
-    ("elementwise", "eq", elementwise::binary, ALL, &[]),
-    ("elementwise", "ne", elementwise::binary, ALL, &[]),
-    ("elementwise", "lt", elementwise::binary, ALL, &[]),
-    ("elementwise", "le", elementwise::binary, ALL, &[]),
-    ("elementwise", "gt", elementwise::binary, ALL, &[]),
-    ("elementwise", "ge", elementwise::binary, ALL, &[]),
-    ("elementwise", "logical_and", elementwise::binary, ALL, &[]),
-    ("elementwise", "logical_or", elementwise::binary, ALL, &[]),
-    ("elementwise", "logical_not", elementwise::unary, ALL, &[]),
-    ("elementwise", "neg", elementwise::unary, NUMBERS, &[]),
-    ("elementwise", "abs", elementwise::unary, ALL, &[]),
-    ("elementwise", "sign", elementwise::unary, ALL, &[]),
-    ("elementwise", "sqrt", elementwise::unary, FLOATS, &[]),
-    ("elementwise", "floor", elementwise::unary, ALL, &[]),
-    ("elementwise", "ceil", elementwise::unary, ALL, &[]),
-    ("elementwise", "round", elementwise::unary, ALL, &[]),
-    ("elementwise", "isnan", elementwise::unary, ALL, &[]),
-    ("elementwise", "where", elementwise::binary, ALL, &[]),
-    ("elementwise", "lazy", elementwise::fused, NUMBERS, &[F32]),
-    ("functions", "exp", functions::elementwise, FLOATS, &[F32]),
-    ("functions", "log", functions::elementwise, FLOATS, &[]),
-    ("functions", "sin", functions::elementwise, FLOATS, &[]),
-    ("functions", "cos", functions::elementwise, FLOATS, &[]),
-    ("functions", "tanh", functions::elementwise, FLOATS, &[]),
-    ("functions", "sigmoid", functions::elementwise, FLOATS, &[]),
-    ("functions", "erf", functions::elementwise, FLOATS, &[]),
-    ("functions", "pow", functions::elementwise, FLOATS, &[]),
-    ("functions", "relu", elementwise::unary, ALL, &[]),
-    ("functions", "softmax", functions::softmax, FLOATS, &[]),
-    ("functions", "log_softmax", functions::softmax, FLOATS, &[]),
-    ("functions", "randn", functions::random, FLOATS, &[]),
-    ("functions", "normal_", functions::random, FLOATS, &[]),
-    ("functions", "randperm", functions::random, &[I32, I64], &[]),
-    ("casts", "to_dtype", elementwise::cast, ALL, &[F16]),
-    ("writes", "copy_", elementwise::write, ALL, &[U8, F32]),
-    ("writes", "fill_", elementwise::write, ALL, &[F16]),
-    ("writes", "masked_fill_", elementwise::write, ALL, &[]),
-    ("writes", "add_", elementwise::write, ALL, &[F16]),
-    ("writes", "sub_", elementwise::write, NUMBERS, &[]),
-    ("writes", "mul_", elementwise::write, ALL, &[]),
-    ("writes", "div_", elementwise::write, FLOATS, &[]),
-    ("writes", "uniform_", elementwise::write, FLOATS, &[]),
-    ("writes", "random_", elementwise::write, INTEGERS, &[]),
-    ("reductions", "sum", reductions::reduction, ALL, &[I64, F32, F64]),
-    ("reductions", "prod", reductions::reduction, ALL, &[F32]),
-    ("reductions", "mean", reductions::reduction, FLOATS, &[]),
-    ("reductions", "amax", reductions::reduction, ALL, &[I32]),
-    ("reductions", "amin", reductions::reduction, ALL, &[F32]),
-    ("reductions", "argmax", reductions::reduction, ALL, &[F32]),
-    ("reductions", "argmin", reductions::reduction, ALL, &[]),
-    ("reductions", "any", reductions::reduction, ALL, &[]),
-    ("reductions", "all", reductions::reduction, ALL, &[]),
-    ("reductions", "var", reductions::reduction, FLOATS, &[]),
-    ("reductions", "std", reductions::reduction, FLOATS, &[]),
-    ("reductions", "norm", reductions::reduction, FLOATS, &[]),
-    ("reductions", "cumsum", reductions::scan, ALL, &[F16, F32]),
-    ("matmul", "matmul", dense::product, NUMBERS, WORKING),
-    ("matmul", "bmm", dense::product, NUMBERS, &[]),
-    ("matmul", "matmul_", dense::product_into, NUMBERS, &[F16, F32]),
-    ("indexing", "index_select", indexing::selection, ALL, &[F16]),
-    ("indexing", "gather", indexing::selection, ALL, &[F32]),
-    ("indexing", "index_add_", indexing::accumulation, ALL, &[F32]),
-    ("indexing", "nonzero", indexing::support, ALL, &[U8]),
-    ("indexing", "cat", indexing::joining, ALL, &[]),
-    ("indexing", "stack", indexing::joining, ALL, &[]),
-    ("indexing", "repeat", indexing::repetition, ALL, &[U8]),
-    ("indexing", "repeat_interleave", indexing::repetition, ALL, &[U8]),
-    ("indexing", "flip", indexing::repetition, ALL, &[]),
-    ("indexing", "sort", indexing::sorting, ALL, &[]),
-    ("indexing", "argsort", indexing::sorting, ALL, &[U8]),
-    ("indexing", "unique", indexing::distinct, ALL, &[F64]),
-    ("formats", "sparse_coo", sparse::building, ALL, WORKING),
-    ("formats", "sparse_csr", sparse::compressed, ALL, &[F32]),
-    ("formats", "sparse_csc", sparse::compressed, ALL, &[]),
-    ("formats", "to_sparse", sparse::dense, ALL, &[F32]),
-    ("formats", "one_hot", sparse::codes, NUMBERS, &[F64]),
-    ("formats", "select", sparse::parts, ALL, &[F32]),
-    ("formats", "stack", sparse::parts, ALL, &[F32]),
-    ("formats", "block_diag", sparse::parts, ALL, &[F32]),
-    ("formats", "with_values", sparse::arithmetic, ALL, &[F32]),
-    ("formats", "mul", sparse::arithmetic, ALL, &[F32]),
-    ("formats", "div", sparse::arithmetic, FLOATS, &[]),
-    ("formats", "add", sparse::arithmetic, ALL, &[F32]),
-    ("formats", "sub", sparse::arithmetic, NUMBERS, &[]),
-    ("formats", "diagonal", sparse::arithmetic, ALL, &[F32]),
-    ("formats", "sum", sparse::arithmetic, ALL, &[F32]),
-    ("sparse", "bmm", products::sparse, SPARSE_FACTORS, WORKING),
-    ("sparse", "matmul", products::sparse, SPARSE_FACTORS, &[]),
-    ("sparse", "matmul_", products::mixed, SPARSE_FACTORS, &[F16, F32]),
-    ("sparse", "sampled_matmul", products::sampled, SPARSE_FACTORS, &[F32]),
-    ("workgroups", "dense", workgroups::dense_products, &[I32, I64, F16, F32, F64], ALL),
-    ("workgroups", "sparse", workgroups::sparse_products, WORKING, ALL),
-    ("workgroups", "scans", workgroups::scans, WORKING, ALL),
-    ("workgroups", "rows", workgroups::rows, &[F16, F32, F64], ALL),
-    ("workgroups", "sorts", workgroups::sorts, &[F16, F32, F64], ALL),
-    ("invariance", "layouts", invariance::layouts, &[F32, F64], &[F32]),
-    ("invariance", "pieces", invariance::pieces, &[F32, F64], &[]),
-    ("faults", "faults", faults::known, &[F32], &[F32]),
-    ("corrections", "corrections", corrections::of_numerics_2, &[F32], &[]),
-];
-
 /// Inputs chosen by `scripts/record-cases.py`, with PyTorch's results.
 const RECORDED: &str = include_str!("recorded.jsonl");
 
@@ -214,42 +58,23 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
     let generated = RECORDS
         .chunk_by(|a, b| a.0 == b.0)
         .map(|records| Suite::own(records[0].0, records.iter().flat_map(|record| cases_of(record, seed, deep))));
-    let left_out: Vec<_> = (RECORDS.iter())
-        .flat_map(|record| {
-            ALL.iter()
-                .filter(|&&dtype| !deep && is_deep_only(record, dtype))
-                .map(|dtype| format!("{}/{dtype}", record.1))
-        })
-        .collect();
+    // A recorded case is named `op/dtype`, with `sparse-` before an op of the `graphs` suite.
+    let is_left_out = |name: &str| {
+        let (op, dtype) = name.split_once('/').map_or((name, None), |(op, dtype)| (op, dtype.parse().ok()));
+        let (is_sparse, op) = (op.starts_with("sparse-"), op.trim_start_matches("sparse-"));
+        let mut records = RECORDS.iter().filter(|record| record.1 == op && (record.0 == "graphs") == is_sparse);
+        !deep && dtype.is_some_and(|dtype| records.any(|record| is_deep_only(record, dtype)))
+    };
     let recorded = RECORDED.lines().map(|line| Case {
         needs_one_variant: true,
         ..serde_json::from_str(line).expect("the recorded cases are tested")
     });
-    generated.chain([Suite::own("pytorch", recorded.filter(|case| !left_out.contains(&case.name)))]).collect()
-}
-
-/// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
-/// only by their casts, as do bool and u8. So a quick run gives an op one of each pair.
-fn is_deep_only(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
-    // A maths function is slow to compile, and in f16 and bf16 it is only the f32 function between two casts. Ops that
-    // are built on them are slower still.
-    match (suite, op, dtype) {
-        ("functions", "exp" | "softmax", F16) | ("functions", "pow", BF16) => return false,
-        ("functions", "relu", _) => return dtype.size() < 4,
-        ("functions", "normal_", F64) | ("functions", _, F16 | BF16) => return true,
-        _ => {}
-    }
-    let takes_turn = op.bytes().fold(false, |is_odd, byte| is_odd ^ (byte % 2 == 1));
-    let pairs = if takes_turn { [[F16, BF16], [U8, DType::Bool]] } else { [[BF16, F16], [DType::Bool, U8]] };
-    let has_a_stand_in = pairs.iter().any(|&[taken, left]| dtype == left && dtypes.contains(&taken));
-    matches!(suite, "elementwise" | "writes" | "reductions" | "indexing" | "formats")
-        && has_a_stand_in
-        && dtypes.contains(&dtype)
-        && !thorough.contains(&dtype)
+    generated.chain([Suite::own("pytorch", recorded.filter(|case| !is_left_out(&case.name)))]).collect()
 }
 
 fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
-    let is_op = !matches!(suite, "workgroups" | "invariance" | "faults" | "corrections") && op != "lazy";
+    let is_op =
+        !matches!(suite, "workgroups" | "invariance" | "faults" | "corrections") && !matches!(op, "lazy" | "out_dtype");
     let mut cases = Vec::new();
     for &dtype in
         ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !is_deep_only(record, *dtype)))
@@ -259,10 +84,11 @@ fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, 
         write(&mut sweep);
         if !dtypes.contains(&dtype) {
             sweep.cases.truncate(1);
+            sweep.cases[0].same.clear();
             sweep.cases[0].expect = Some(json!({"error": {"kind": "dtype"}}));
         }
         // The kernels of these suites are the same on every kind of device.
-        let needs_one_variant = !is_thorough || (matches!(suite, "indexing" | "formats") && !deep);
+        let needs_one_variant = !is_thorough || (matches!(suite, "indexing" | "formats" | "formulas") && !deep);
         cases.extend(
             sweep
                 .cases

@@ -32,7 +32,9 @@ fn every_op_of_the_case_format_has_a_case() {
     let suites = built_in(0, false);
     let generated = suites.iter().filter(|suite| suite.name != "pytorch").flat_map(|suite| &suite.cases);
     let used: BTreeSet<_> = generated.flat_map(|case| &case.steps).filter_map(|step| step["op"].as_str()).collect();
-    let code = ["ops", "indexing", "sparse"].map(|file| source(&format!("src/conformance/case/{file}.rs"))).concat();
+    let code = ["ops", "indexing", "sparse", "composites", "networks"]
+        .map(|file| source(&format!("src/conformance/case/{file}.rs")))
+        .concat();
     let arms = code.lines().filter_map(|line| Some(line.trim().strip_prefix('"')?.split_once("\" =>")?.0));
     // `load` needs a file, which `--matrix` brings.
     assert_eq!(arms.filter(|&op| op != "load").collect::<BTreeSet<_>>(), used);
@@ -41,7 +43,7 @@ fn every_op_of_the_case_format_has_a_case() {
 /// The functions of `shaders/arithmetic/`, `kernels/arithmetic.cuh` and the CPU's `primitives.rs` that `program` calls.
 fn calls(program: &Program) -> impl Iterator<Item = String> {
     program.nodes.iter().filter_map(|(node, to)| match node {
-        Node::Apply(primitive @ (Primitive::And | Primitive::Xor | Primitive::Select), _) => {
+        Node::Apply(primitive @ (Primitive::And | Primitive::Or | Primitive::Xor | Primitive::Select), _) => {
             Some(format!("{primitive:?} {}", to.size()))
         }
         Node::Apply(primitive, operands) => Some(format!("{primitive:?} {} to {to}", program.nodes[operands[0]].1)),
@@ -59,6 +61,12 @@ fn variants(kernel: &KernelKey) -> Vec<String> {
     if let Pattern::ReduceSerial(combine) | Pattern::ReduceLanes(combine) = kernel.pattern {
         found.push(format!("{family} by {combine:?}"));
         found.extend((kernel.width > 1).then(|| format!("{} packed, across: {}", found[1], kernel.across)));
+    }
+    found.extend((kernel.combine != Primitive::Add).then(|| format!("{family} by {:?}", kernel.combine)));
+    if matches!(kernel.pattern, Pattern::Matmul { .. })
+        && kernel.sources[0].map(|own| own.size) != kernel.sources[1].map(|own| own.size)
+    {
+        found.push(format!("{family} of two dtypes"));
     }
     match kernel.pattern {
         Pattern::Matmul { patch, is_fused, .. } => found.push(format!("{family} of {patch} rows, fused: {is_fused}")),
@@ -127,7 +135,14 @@ fn required() -> BTreeSet<String> {
     all.extend(
         [(16, false), (32, false), (32, true)].map(|(tile, all)| format!("tiles of {tile}, of every source: {all}")),
     );
-    all.extend(["i32 to i32", "i64 to i64"].map(|dtypes| format!("ShiftRight {dtypes}")));
+    for shift in ["ShiftLeft", "ShiftRight"] {
+        all.extend(["i32 to i32", "i64 to i64"].map(|dtypes| format!("{shift} {dtypes}")));
+    }
+    all.extend(
+        ["scan by Mul", "sparse_serial by Mul", "sparse_serial by Max", "sparse_merge by Max", "sparse_merge by Min"]
+            .map(String::from),
+    );
+    all.extend(["direct", "tiled", "thin"].map(|method| format!("matmul_{method} of two dtypes")));
     all.extend([0, 1].map(|window| format!("map loads from the destination's window {window}")));
     for choice in [false, true] {
         let patches = [("direct", 4), ("tiled", 4), ("tiled", 8), ("thin", 1), ("thin", 8)];
@@ -202,6 +217,8 @@ fn cpu_paths(level: Level) -> BTreeSet<String> {
         "small map, of one repeated element",
         "softmax, as a logarithm",
         "binary search",
+        "sparse by sparse, filling",
+        "sparse fold of 1, in vectors",
         "matmul Packed, in place",
         "matmul Streamed, in place",
         "matmul Inner, in place",
@@ -217,6 +234,7 @@ fn cpu_paths(level: Level) -> BTreeSet<String> {
         let widths = [1, 2].into_iter().chain(is_wide.then_some(4));
         paths.extend(widths.map(|vectors| format!("matmul of {rows} rows and {vectors} vectors")));
     }
+    paths.insert("sparse fold of 4, in vectors: true".into());
     paths.extend([2, 3, 4].map(|width| format!("sparse strip of {width}, in vectors: false, packed: false")));
     paths.extend([1, 2, 4, 8].map(|width| format!("sparse strip of {width}, in vectors: true, packed: false")));
     paths

@@ -15,10 +15,7 @@ use crate::{
         host,
         literal::Literal,
     },
-    io::{
-        content::{self, Stored},
-        stream,
-    },
+    io::{content, stream},
     observe::call::named,
     sparse::SparseTensor,
     tensor::Tensor,
@@ -201,7 +198,7 @@ fn save_text(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> R
 }
 
 fn element(bytes: &[u8], dtype: DType, at: usize) -> Literal {
-    Stored::Own(dtype).value(&bytes[at * dtype.size()..][..dtype.size()])
+    content::value(&bytes[at * dtype.size()..][..dtype.size()], dtype)
 }
 
 /// Writes a value and ends the line. Every float is written as the f64 that it equals: the shortest digits of an f32

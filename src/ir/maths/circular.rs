@@ -1,4 +1,4 @@
-//! `sin` and `cos`, for arguments of any size.
+//! `sin`, `cos` and `tan`, for arguments of any size.
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4};
 
@@ -14,13 +14,35 @@ pub(super) fn cos<W: Word>(x: Float<W>) -> Float<W> {
     turned(x, 1)
 }
 
+/// The quotient of the sine and the cosine of the reduced argument, each of which keeps its rounding error for a correction.
+#[inline(always)]
+pub(super) fn tan<W: Word>(x: Float<W>) -> Float<W> {
+    let (tables, (quadrant, r, rest)) = (Float::<W>::TABLES, within_an_eighth(x));
+    let (square, is_even) = (r * r, (quadrant & 1).is(0));
+    let sine = r.add_exactly(r * square * square.polynomial(tables.sin) + rest);
+    let cosine = x.like(1.0).add_exactly(square * square.polynomial(tables.cos) - r * rest);
+    let (top, top_rest) = (is_even.float(sine.0, cosine.0), is_even.float(sine.1, cosine.1));
+    let (bottom, bottom_rest) = (is_even.float(cosine.0, sine.0), is_even.float(cosine.1, sine.1));
+    let quotient = top / bottom;
+    let value = (quotient + (top_rest - quotient * bottom_rest) / bottom)
+        .signed_as((quadrant << (Float::<W>::WIDTH - 1)).float());
+    let finite = x.size().below(Float::<W>::power(-20 - Float::<W>::FRACTION / 4)).float(x, value.signed_as(x));
+    x.size().below(Float::<W>::INFINITY).float(finite, x.like(f64::NAN))
+}
+
+/// As [`reduced`], for the magnitude of any finite `x`.
+#[inline(always)]
+fn within_an_eighth<W: Word>(x: Float<W>) -> (Int<W>, Float<W>, Float<W>) {
+    let size = x.size();
+    let (is_small, (quadrant, r, rest)) = (size.below(Float::<W>::bits_of(FRAC_PI_4)), reduced(size));
+    (is_small.int(size.like(0), quadrant), is_small.float(size.float(), r), is_small.float(x.like(0.0), rest))
+}
+
 /// `sin(|x| + right_angles · π/2)`.
 #[inline(always)]
 fn turned<W: Word>(x: Float<W>, right_angles: i64) -> Float<W> {
-    let (tables, size) = (Float::<W>::TABLES, x.size());
-    let (is_small, (quadrant, r, rest)) = (size.below(Float::<W>::bits_of(FRAC_PI_4)), reduced(size));
-    let (r, rest) = (is_small.float(size.float(), r), is_small.float(x.like(0.0), rest));
-    let quadrant = is_small.int(size.like(0), quadrant) + right_angles;
+    let (tables, size, (quadrant, r, rest)) = (Float::<W>::TABLES, x.size(), within_an_eighth(x));
+    let quadrant = quadrant + right_angles;
 
     // Either `r + (r³ · S(r²) + rest)` or `1 + (r² · C(r²) - r · rest)`.
     let (is_sine, square) = ((quadrant & 1).is(0), r * r);

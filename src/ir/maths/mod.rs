@@ -13,7 +13,7 @@ mod circular;
 mod exponential;
 mod logarithm;
 #[rustfmt::skip]
-mod tables;
+pub(super) mod tables;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -72,6 +72,7 @@ functions! {
     Sigmoid = exponential::sigmoid(x);
     Erf = exponential::erf(x);
     Pow = logarithm::pow(x, y);
+    Tan = circular::tan(x);
 }
 
 /// One function as a type, so that a generic loop is compiled separately for each.

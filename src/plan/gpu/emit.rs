@@ -47,7 +47,17 @@ pub(crate) fn functions(kernel: &KernelKey, dialect: &Dialect) -> String {
             kernel.transposed().map(|at| format!("    stage_in{at}({}at);\n", dialect.context)).collect();
         code += &format!("{} {{\n{calls}}}\n", (dialect.head)("stage", &[("at".into(), "Cursor")], ""));
     }
-    if !matches!(kernel.pattern, Pattern::Matmul { .. }) {
+    if let Pattern::Matmul { .. } = kernel.pattern {
+        // A factor that is in the working dtype already skips the term, which widens the other.
+        for (at, source) in kernel.sources.iter().flatten().enumerate() {
+            let (kind, is_widened) = (bits(source.size), source.size == kernel.term.inputs[0].size());
+            let value = if is_widened { format!("term({}x)", dialect.context) } else { "x".into() };
+            code += &format!(
+                "{} {{ return {value}; }}\n",
+                (dialect.head)(&format!("factor{at}"), &[("x".into(), kind)], kind)
+            );
+        }
+    } else {
         let Dialect { bind, context, .. } = dialect;
         let sources = 0..kernel.term.inputs.len();
         let loads: String =

@@ -95,7 +95,12 @@ impl<'a> Planner<'a, '_> {
             let per_group = CELL_BYTES / operands.term.program.result().size() / cells;
             folding(operands.kernel(Pattern::ScanTiled, 1, |_| false), nest, per_group, flags | params::shift(cells))
         };
-        self.fold(&scan.fold, &Operands { carries, ..operands(&scan.fold) }, Nest::of_scan(scan), &arrange)
+        self.fold(
+            &scan.fold,
+            &Operands { carries, combine: scan.combine, ..operands(&scan.fold) },
+            Nest::of_scan(scan),
+            &arrange,
+        )
     }
 
     pub(super) fn rows(&mut self, fold: &Fold<'a>) -> Result<()> {

@@ -58,6 +58,8 @@ pub(crate) struct KernelKey {
     pub term: Arc<Program>,
     /// The program that is applied to each sum, if the kernel sums.
     pub finish: Option<Arc<Program>>,
+    /// What a scan or a serial sparse kernel has in place of addition.
+    pub combine: Primitive,
     /// How many neighbouring elements a thread takes at once.
     pub width: usize,
     /// Whether a reduction's `width` elements belong to neighbouring outputs. Otherwise they are neighbouring terms of
@@ -190,6 +192,11 @@ impl KernelKey {
     /// The working dtype that it sums in, if it sums.
     pub(crate) fn number(&self) -> Option<DType> {
         self.finish.as_ref().map(|_| self.term.result())
+    }
+
+    /// The name of the arithmetic helper for [`combine`](Self::combine), without its dtype, and its neutral element's bits.
+    pub(crate) fn combination(&self) -> (String, u64) {
+        (format!("{:?}", self.combine).to_lowercase(), self.combine.neutral_bits(self.term.result()))
     }
 
     /// Whether it is a dense product whose terms are fused multiply-adds.

@@ -103,7 +103,7 @@ impl<'a> Planner<'a, '_> {
             ..Operands::of_map(Access::of(matmul.dst), factors.map(Access::of), matmul.widen)
         };
         // The product of two f16 values is exact in f32, so fusing it changes no bit.
-        let is_fused = matmul.is_fused || (limits.has_fma && factors[0].dtype() == DType::F16);
+        let is_fused = matmul.is_fused || (limits.has_fma && factors.map(|factor| factor.dtype()) == [DType::F16; 2]);
         let arrange = |operands: &Operands<'_, '_>, nest| arranged(&limits, is_fused, operands, nest);
         let staged =
             [0, 1].map(|side| self.exceeds_binding(&nest, 1 + side, operands.sources[side]).then_some(factors[side]));

@@ -14,7 +14,7 @@ use crate::{
         error::Result,
         layout::{gcd, span},
     },
-    ir::{Buffer, Function, Source, View},
+    ir::{Buffer, Function, Primitive, Source, View},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count},
 };
 
@@ -64,6 +64,7 @@ pub(super) struct Operands<'a, 'b> {
     pub term: &'b Function,
     pub finish: Option<&'b Function>,
     pub neutral: u64,
+    pub combine: Primitive,
     /// The scalars that the pattern itself takes.
     pub arguments: &'b [usize],
 }
@@ -71,7 +72,7 @@ pub(super) struct Operands<'a, 'b> {
 impl<'a, 'b> Operands<'a, 'b> {
     pub(super) fn of_map(dst: Access<'a>, sources: impl IntoIterator<Item = Access<'a>>, term: &'b Function) -> Self {
         let sources = sources.into_iter().collect();
-        Self { dst, sources, carries: None, term, finish: None, neutral: 0, arguments: &[] }
+        Self { dst, sources, carries: None, term, finish: None, neutral: 0, combine: Primitive::Add, arguments: &[] }
     }
 
     /// Each operand, with its place in a cursor.
@@ -101,6 +102,7 @@ impl<'a, 'b> Operands<'a, 'b> {
             pattern,
             term: self.term.program.clone(),
             finish: self.finish.map(|finish| finish.program.clone()),
+            combine: self.combine,
             width,
             across: false,
             dst: operand(DST, &self.dst),

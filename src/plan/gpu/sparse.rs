@@ -18,7 +18,7 @@ use crate::{
         literal::Literal,
         numerics::{BLOCK, PIECE},
     },
-    ir::{Entries, Function, Pieces, SparseProduct, Target},
+    ir::{Entries, Function, Pieces, Primitive, SparseProduct, Target},
     plan::{Axis, Cursor, DST, EXTRA, Nest, count, locate},
 };
 
@@ -86,8 +86,10 @@ impl<'a> Planner<'a, '_> {
             let source = if number == 0 { Access::of(product.dense) } else { partials(number - 1) };
             let accesses = [Access::of(product.dst), source, partials(number)];
             let entries = product.entries_of(number);
-            let is_balanced =
-                entries.is_some() && pieces.guides.bytes() > 0 && self.limits.shared_bytes >= BALANCED_BYTES;
+            let is_balanced = product.combine == Primitive::Add
+                && entries.is_some()
+                && pieces.guides.bytes() > 0
+                && self.limits.shared_bytes >= BALANCED_BYTES;
             let round = Round { product, pieces, is_first: number == 0, entries, is_balanced, accesses };
             let whole = Part {
                 pieces: 0..pieces.count(),
@@ -224,6 +226,7 @@ impl<'a> Planner<'a, '_> {
         let operands = Operands {
             finish: Some(product.finish),
             arguments: &arguments,
+            combine: product.combine,
             neutral: Literal::Integer(1).to_bits(product.number())?,
             ..Operands::of_map(dst, [source], if round.is_first { product.widen } else { same })
         };

@@ -22,6 +22,20 @@ impl Expr {
         self.apply(Func::Reinterpret(dtype), [])
     }
 
+    /// Elements of `dtype` in its working dtype, in a form that has their order.
+    pub(crate) fn ordered(self, dtype: DType) -> Self {
+        self.to_dtype(dtype.working()).with_order_of(dtype)
+    }
+
+    /// The reverse of [`ordered`](Self::ordered).
+    pub(crate) fn unordered(self, dtype: DType) -> Self {
+        self.with_order_of(dtype).to_dtype(dtype)
+    }
+
+    fn with_order_of(self, dtype: DType) -> Self {
+        if dtype.is_wide_unsigned() { self.bit_xor(dtype.working().range().0 as i64) } else { self }
+    }
+
     /// `value` wrapped to an i32 or i64 `dtype`.
     pub(crate) fn wrapped(value: i64, dtype: DType) -> Self {
         if dtype == DType::I32 { Self::element(value as i32) } else { Self::element(value) }

@@ -61,6 +61,9 @@ impl Expr {
                 Term::Literal(_) => Step::Number(None),
                 Term::Variable(_) => Step::Unbounded,
                 &Term::Element(_, dtype) => Step::Number(Some(dtype)),
+                Term::Apply(..) if let Some(dtype) = expr.dtype_of_choice() => {
+                    Step::Choice([operands[0], operands[1], operands[2]], dtype)
+                }
                 &Term::Apply(func, _) => Step::Apply(
                     func,
                     operands.len() as u8,
@@ -71,7 +74,7 @@ impl Expr {
             terms.push(expr.term());
             Ok(signature.len() as u32 - 1)
         })?;
-        signature.push(Step::Result(result, dtype.filter(|_| self.is_number())));
+        signature.push(Step::Result(result, dtype.filter(|_| self.is_number() || self.is_choice())));
 
         let lower = |signature: &[Step]| {
             let lowered = Lowered::of(signature, &|step| terms[step].to_string())?;

@@ -34,6 +34,8 @@ pub(super) enum Step {
     Unbounded,
     /// A function, the number of its operands, and their steps.
     Apply(Func, u8, [u32; 4]),
+    /// A mask and the two numbers that it chooses between. The choice takes a dtype as a number does, or else this one.
+    Choice([u32; 3], DType),
     /// The step that is the result, and its dtype if it is a number that has none.
     Result(u32, Option<DType>),
 }
@@ -83,6 +85,12 @@ enum Value {
         is_unbounded: bool,
         nodes: Vec<(Conversion, usize)>,
     },
+    /// A [`Step::Choice`], with the node of its mask.
+    Choice {
+        mask: usize,
+        numbers: [usize; 2],
+        otherwise: DType,
+    },
 }
 
 struct Lowering<'a> {
@@ -102,6 +110,10 @@ impl Lowering<'_> {
                     Value::Untyped { is_unbounded: step == Step::Unbounded, nodes: Vec::new() }
                 }
                 Step::Apply(func, count, operands) => Value::Node(self.apply(func, &operands[..count.into()])?),
+                Step::Choice([mask, if_true, if_false], otherwise) => {
+                    let mask = self.node(mask as usize, Some(Conversion::To(DType::Bool)))?;
+                    Value::Choice { mask, numbers: [if_true as usize, if_false as usize], otherwise }
+                }
                 Step::Result(step, dtype) => {
                     let result = self.node(step as usize, dtype.map(Conversion::To))?;
                     let program = self.builder.finish(result).program;
@@ -127,6 +139,11 @@ impl Lowering<'_> {
     fn node(&mut self, step: usize, conversion: Option<Conversion>) -> Result<usize> {
         let (nodes, conversion) = match (&self.values[step], conversion) {
             (&Value::Node(node), _) => return Ok(node),
+            (&Value::Choice { mask, numbers: [if_true, if_false], otherwise }, _) => {
+                let conversion = conversion.or(Some(Conversion::To(otherwise)));
+                let operands = [mask, self.node(if_true, conversion)?, self.node(if_false, conversion)?];
+                return self.builder.apply(Func::Where, &operands);
+            }
             (Value::Untyped { nodes, .. }, Some(conversion)) => (nodes, conversion),
             (Value::Untyped { .. }, None) => bail!(
                 DType,
@@ -148,16 +165,24 @@ impl Lowering<'_> {
         let masks = usize::from(func == Func::Where);
         let known = operands[masks..].iter().find_map(|&step| match self.values[step as usize] {
             Value::Node(node) => Some(self.builder.dtype(node)),
-            Value::Untyped { .. } => None,
+            _ => None,
+        });
+        let of_choices = operands[masks..].iter().filter_map(|&step| match self.values[step as usize] {
+            Value::Choice { otherwise, .. } => Some(otherwise),
+            _ => None,
         });
         let number = operands.iter().enumerate().find_map(|(at, &step)| match self.values[step as usize] {
             Value::Untyped { is_unbounded, .. } => Some((at, is_unbounded)),
+            Value::Choice { numbers, .. } => {
+                Some((at, matches!(self.values[numbers[0]], Value::Untyped { is_unbounded: true, .. })))
+            }
             Value::Node(_) => None,
         });
         let dtype = known.or(if let Func::To(dtype) = func { Some(dtype) } else { None });
-        let conversion = dtype.map(|dtype| {
-            number.map_or(Conversion::To(dtype), |(_, is_unbounded)| conversion(func, dtype, is_unbounded))
-        });
+        let conversion = match (dtype, number) {
+            (Some(dtype), Some((_, is_unbounded))) => Some(conversion(func, dtype, is_unbounded)),
+            _ => dtype.or(of_choices.max_by_key(|dtype| dtype.is_float())).map(Conversion::To),
+        };
         let node = |(at, &step): (usize, &u32)| {
             self.node(step as usize, if at < masks { Some(Conversion::To(DType::Bool)) } else { conversion })
         };

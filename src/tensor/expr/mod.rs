@@ -163,6 +163,22 @@ impl Expr {
         matches!(self.term(), Term::Literal(_) | Term::Variable(_))
     }
 
+    /// Whether the expression chooses between two bare numbers.
+    fn is_choice(&self) -> bool {
+        self.dtype_of_choice().is_some()
+    }
+
+    /// If the expression chooses between two bare numbers, its dtype where nothing else tells it.
+    fn dtype_of_choice(&self) -> Option<DType> {
+        let Term::Apply(Func::Where, operands) = self.term() else { return None };
+        let is_float = |number: &Self| match number.term() {
+            Term::Literal(literal) => Some(matches!(literal, Literal::Float(_))),
+            Term::Variable(variable) => Some(matches!(variable.get(), Literal::Float(_))),
+            _ => None,
+        };
+        Some(if is_float(&operands[1])? | is_float(&operands[2])? { DType::F32 } else { DType::I64 })
+    }
+
     /// Converts a bare number to `dtype`, as the scalar argument of an op.
     pub(crate) fn as_number(&self, dtype: DType) -> Result<Numbers> {
         Ok(self.compile(Some(dtype))?.function.scalars)

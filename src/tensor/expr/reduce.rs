@@ -10,7 +10,6 @@ use crate::{
         dtype::DType,
         error::{Result, bail},
         layout::{self, Layout, PerDim},
-        literal::Literal,
         numerics::CHUNK,
         process::PerProcess,
     },
@@ -37,7 +36,8 @@ impl Reduction {
         Layout::of(&compiled.shape)?;
         let dims = Self::dims_of(dims, &compiled.shape)?;
         Ok(Self {
-            expr,
+            // The terms are cast later, which must not change the dtype of a choice between two numbers.
+            expr: if expr.is_choice() { expr.to_dtype(compiled.dtype()) } else { expr },
             dtype: compiled.dtype(),
             device: compiled.device()?.clone(),
             shape: compiled.shape,
@@ -86,7 +86,7 @@ impl Reduction {
         let dtype = compiled.dtype();
         let layout = Layout::of(&self.shape_with(self.keepdim.then_some(1)))?;
         if self.count() == 0 {
-            return finish(Expr::literal(neutral(combine, dtype)).to_dtype(dtype))
+            return finish(Expr::literal(combine.neutral(dtype)).to_dtype(dtype))
                 .compile(None)?
                 .produce(layout, &self.device);
         }
@@ -127,21 +127,10 @@ pub(super) fn chunks(
     finish: &Function,
     layout: Layout,
 ) -> Result<Tensor> {
-    let (device, neutral) = (terms.device()?, neutral(combine, terms.dtype()).to_bits(terms.dtype())?);
+    let (device, neutral) = (terms.device()?, combine.neutral_bits(terms.dtype()));
     Tensor::produce(layout, finish.program.result(), device, |dst| {
         terms.with_values(&terms.shape, device, &|terms| {
             device.run(&Op::reduce(Fold { dst, terms, dims, finish }, combine, neutral, chunk))
         })
     })
-}
-
-fn neutral(combine: Primitive, dtype: DType) -> Literal {
-    match combine {
-        Primitive::Add => Literal::Integer(0),
-        Primitive::Mul => Literal::Integer(1),
-        Primitive::Min if dtype.is_float() => Literal::Float(f64::INFINITY),
-        Primitive::Min => Literal::Integer(dtype.range().1),
-        _ if dtype.is_float() => Literal::Float(f64::NEG_INFINITY),
-        _ => Literal::Integer(dtype.range().0),
-    }
 }

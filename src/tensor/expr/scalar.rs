@@ -54,7 +54,7 @@ macro_rules! values {
         }
     )+};
 }
-values!(Integer(|value| value as i128): bool, u8, i32, u32, i64, u64, isize, usize);
+values!(Integer(|value| value as i128): bool, u8, i8, i16, u16, i32, u32, i64, u64, isize, usize);
 values!(Float(float_mode::widened): half::f16, half::bf16, f32, f64);
 
 impl Scalar {

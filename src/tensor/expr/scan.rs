@@ -1,4 +1,4 @@
-//! Prefix sums, for `cumsum`, sorting and indexing. The totals of short blocks are scanned recursively, and then added
+//! Prefix sums, for `cumsum`, `cumprod`, sorting and indexing. The totals of short blocks are scanned recursively, and then added
 //! to the blocks as carries.
 
 use super::{
@@ -18,14 +18,24 @@ impl Expr {
     /// [`Tensor::cumsum`] of the expression's values.
     #[track_caller]
     pub fn cumsum(self, dim: impl Int) -> Result<Tensor> {
-        named("cumsum", || {
-            let Reduction { expr, dtype, dims, device, .. } = Reduction::new(self, dim, true)?;
-            let result = summed(dtype);
-            let terms = expr.to_dtype(result.working());
-            let Some(&dim) = dims.first() else { return (terms + 0).to_dtype(result).eval() };
-            let finish = finishing(result.working(), |sum| sum.to_dtype(result))?;
-            device.atomically(|| scan(&terms.compile(None)?, dim, &finish, Sums::Inclusive))
-        })
+        named("cumsum", || self.running(dim, Primitive::Add))
+    }
+
+    /// [`Tensor::cumprod`] of the expression's values.
+    #[track_caller]
+    pub fn cumprod(self, dim: impl Int) -> Result<Tensor> {
+        named("cumprod", || self.running(dim, Primitive::Mul))
+    }
+
+    fn running(self, dim: impl Int, combine: Primitive) -> Result<Tensor> {
+        let Reduction { expr, dtype, dims, device, .. } = Reduction::new(self, dim, true)?;
+        let result = summed(dtype);
+        let terms = expr.to_dtype(result.working());
+        let Some(&dim) = dims.first() else {
+            return if combine == Primitive::Add { terms + 0 } else { terms * 1 }.to_dtype(result).eval();
+        };
+        let finish = finishing(result.working(), |sum| sum.to_dtype(result))?;
+        device.atomically(|| scan(&terms.compile(None)?, dim, combine, &finish, Sums::Inclusive))
     }
 }
 
@@ -35,6 +45,7 @@ impl Tensor {
         scan(
             &self.expr().compile(None)?,
             dim,
+            Primitive::Add,
             Function::identity(self.dtype()),
             if exclusive { Sums::Exclusive } else { Sums::Inclusive },
         )
@@ -48,18 +59,27 @@ impl Tensor {
     pub fn cumsum(&self, dim: impl Int) -> Result<Self> {
         self.expr().cumsum(dim)
     }
+
+    /// The running products along `dim`, in the dtypes and the order of [`cumsum`](Self::cumsum).
+    #[track_caller]
+    pub fn cumprod(&self, dim: impl Int) -> Result<Self> {
+        self.expr().cumprod(dim)
+    }
 }
 
-fn scan(terms: &Compiled, dim: usize, finish: &Function, gives: Sums) -> Result<Tensor> {
+fn scan(terms: &Compiled, dim: usize, combine: Primitive, finish: &Function, gives: Sums) -> Result<Tensor> {
     let (device, layout, dims) = (terms.device()?, Layout::of(&terms.shape)?, &[dim]);
     Tensor::produce(layout, finish.program.result(), device, |dst| {
         let (len, same, apart) =
             (terms.shape[dim], Function::identity(terms.dtype()), dst.layout().strides()[dim] as usize);
         let stride = terms.widest_step(dim).max(apart * terms.dtype().size());
-        let span = device.target().scan_span(len, apart == 1 && terms.is_fastest(dim)?, stride);
+        let span = match combine {
+            Primitive::Add => device.target().scan_span(len, apart == 1 && terms.is_fastest(dim)?, stride),
+            _ => SCAN_BLOCK,
+        };
         let run = |dst: View<'_>, finish, carries, gives| {
             terms.with_values(&terms.shape, device, &|terms| {
-                device.run(&Op::scan(Scan { fold: Fold { dst, terms, dims, finish }, span, carries, gives }))
+                device.run(&Op::scan(Scan { fold: Fold { dst, terms, dims, finish }, span, carries, gives, combine }))
             })
         };
         if len <= span {
@@ -67,10 +87,10 @@ fn scan(terms: &Compiled, dim: usize, finish: &Function, gives: Sums) -> Result<
         }
         let totals = Layout::of(&[len.div_ceil(span), dst.layout().numel() / len])?;
         let totals = match span {
-            SCAN_BLOCK => chunks(terms, dims, Primitive::Add, span, same, totals)?,
+            SCAN_BLOCK => chunks(terms, dims, combine, span, same, totals)?,
             _ => Tensor::produce(totals, terms.dtype(), device, |dst| run(dst, same, Buffer::none(), Sums::Totals))?,
         };
-        let carries = scan(&Expr::from(totals).compile(None)?, 0, same, Sums::Exclusive)?;
+        let carries = scan(&Expr::from(totals).compile(None)?, 0, combine, same, Sums::Exclusive)?;
         run(dst, finish, carries.buffer(), gives)
     })
 }

@@ -1,4 +1,4 @@
-//! The reductions that sum squares: the variance and the 2-norm. Each takes further passes to mend what a plain sum gets
+//! The reductions that sum squares: the variance, the 2-norm and the norms of networks. The first two take further passes to mend what a plain sum gets
 //! wrong. `docs/numerics.md` has their formulas.
 
 use super::{Expr, Reduction};
@@ -77,6 +77,21 @@ impl Reduction {
             let scale = folds.stored(is_huge.where_cond(power(-12), is_tiny.where_cond(power(12), one)))?;
             Ok(root(x * &scale)? / scale)
         })
+    }
+
+    /// Each element over the root of its row's mean square plus `eps`, in the working dtype. With `centres`, the row's mean is
+    /// first taken off. The reduction must keep its dimensions.
+    pub(crate) fn standardised(&self, eps: f64, centres: bool) -> Result<Expr> {
+        let count = self.count();
+        let formula = |x: Expr, folds: &Folds<'_>| {
+            let deviation = if centres { x.clone() - folds.sum(x, |sum| sum / count)? } else { x };
+            Ok(deviation.clone() * folds.sum(deviation.square(), |sum| (sum / count + eps).rsqrt())?)
+        };
+        let widened = Reduction::new(self.float_terms()?, &self.dims[..], true)?;
+        match widened.by_rows(&Layout::of(&self.shape)?, |x| formula(x, &Folds::Fused))? {
+            Some(result) => Ok(result.into()),
+            None => formula(widened.expr.clone(), &Folds::InPasses(&widened)),
+        }
     }
 
     /// Evaluates a formula of the elements that has one value for each row.

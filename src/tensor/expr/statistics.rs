@@ -41,7 +41,7 @@ impl Reduction {
 
     fn extreme(&self, combine: Primitive) -> Result<Tensor> {
         self.check_not_empty()?;
-        self.run(self.terms(self.dtype.working()), combine, |extreme| extreme.to_dtype(self.dtype))
+        self.run(self.expr.clone().ordered(self.dtype), combine, |extreme| extreme.unordered(self.dtype))
     }
 
     /// Runs `first` with the dimensions kept, so that `second` can broadcast its result.
@@ -80,6 +80,22 @@ impl Reduction {
             f64::INFINITY => self.check_not_empty().and_then(|()| self.run(terms.abs(), Primitive::Max, narrow)),
             _ => bail!(Unsupported, "p is {p}, and must be 1, 2 or infinity"),
         }
+    }
+
+    /// `log(sum(exp(x - m))) + m`, where `m` is the greatest term, or 0 if that is infinite.
+    fn logsumexp(self) -> Result<Tensor> {
+        let (terms, layout) = (self.float_terms()?, Layout::of(&self.shape_with(self.keepdim.then_some(1)))?);
+        let shift = |greatest: Expr| greatest.clone().abs().eq(f64::INFINITY).where_cond(0, greatest);
+        let formula = |x: Expr| Ok((x.clone() - shift(x.clone().row_max())).exp().row_sum().log() + shift(x.row_max()));
+        if let Some(result) = self.by_rows(&layout, formula)? {
+            return Ok(result);
+        }
+        let this = Self { keepdim: true, ..self };
+        this.device.atomically(|| {
+            let shift = this.run(terms.clone(), Primitive::Max, shift)?;
+            let logarithm = this.run((terms - &shift).exp(), Primitive::Add, Expr::log)?;
+            Ok((logarithm + shift).to_dtype(this.dtype).packed()?.with_layout(layout))
+        })
     }
 
     /// `any` if `combine` is `Max`, and `all` if it is `Min`. With no terms, the neutral elements give false and true.
@@ -137,6 +153,10 @@ reductions! {
     any(;) = |this| this.truth(Primitive::Max);
     /// Whether every element is not zero, as bool.
     all(;) = |this| this.truth(Primitive::Min);
+    /// The number of elements that are not zero, as i64.
+    count_nonzero(;) = |this| this.run(this.terms(DType::Bool).to_dtype(DType::I64), Primitive::Add, |count| count);
+    /// The logarithm of the sum of the exponentials of floats, without overflow. Over no element it is -∞.
+    logsumexp(;) = |this| this.logsumexp();
     /// The sum of squared deviations from the mean, divided by `n - correction`. PyTorch's default is 1.
     ///
     /// It is never negative, and is exactly 0 where the elements are equal.

@@ -72,7 +72,7 @@ impl Outlier {
 }
 
 /// Indices into one dimension of a tensor, all of which lie inside it.
-pub(super) struct Checked {
+pub(crate) struct Checked {
     pub indices: Tensor,
     /// If the check is deferred, whether the user's own indices were valid, as a bool on the device.
     pub were_valid: Option<Expr>,
@@ -80,13 +80,23 @@ pub(super) struct Checked {
 
 impl Checked {
     /// Checks `indices` for dimension `dim` of `table`, and waits for the verdict unless checks are deferred.
-    pub(super) async fn new(table: &Tensor, dim: usize, indices: &Tensor) -> Result<Self> {
+    pub(crate) async fn new(table: &Tensor, dim: usize, indices: &Tensor) -> Result<Self> {
+        if !checks::are_deferred() || indices.numel() == 0 {
+            return Self::at_once(table, dim, indices).await;
+        }
+        Self::deferred(table.shape(), dim, Self::size(table, dim, indices)?, indices).await
+    }
+
+    /// Checks the device and the dtype of `indices`, and gives the bound on them.
+    fn size(table: &Tensor, dim: usize, indices: &Tensor) -> Result<usize> {
         table.device().check_same(indices.device())?;
         check_dtype(indices, "indices")?;
-        let (shape, size) = (table.shape(), table.shape().get(dim).copied().unwrap_or(1));
-        if checks::are_deferred() && indices.numel() > 0 {
-            return Self::deferred(shape, dim, size, indices).await;
-        }
+        Ok(table.shape().get(dim).copied().unwrap_or(1))
+    }
+
+    /// As [`new`](Self::new), for an op that waits anyway.
+    pub(super) async fn at_once(table: &Tensor, dim: usize, indices: &Tensor) -> Result<Self> {
+        let (shape, size) = (table.shape(), Self::size(table, dim, indices)?);
         if let Some(Outlier { place, value }) = Outlier::first(indices, size).await? {
             bail!(
                 Index,

@@ -77,7 +77,6 @@ impl Tensor {
     /// Repeats the whole tensor `repeats[i]` times along dimension `i`. Extra leading counts add dimensions.
     ///
     /// [`expand`](Self::expand) repeats a dimension of size 1 without copying.
-    #[doc(alias = "tile")]
     #[track_caller]
     pub fn repeat(&self, repeats: impl Ints) -> Result<Self> {
         self.device().call("repeat", || {

@@ -21,7 +21,7 @@ impl Tensor {
 
     /// The scatter that reverses [`gathered`](Self::gathered). It skips out-of-range indices, and no other may occur
     /// twice.
-    pub(crate) fn scatter_(&self, dim: usize, index: &Self, source: &Self) -> Result<()> {
+    pub(crate) fn scatter_distinct_(&self, dim: usize, index: &Self, source: &Self) -> Result<()> {
         self.exchange(dim, index, source, true)
     }
 
@@ -30,9 +30,9 @@ impl Tensor {
         self.gathered(dim, &self.along(dim, list)?)
     }
 
-    /// The scatter that reverses [`taken`](Self::taken), with the rules of [`scatter_`](Self::scatter_).
+    /// The scatter that reverses [`taken`](Self::taken), with the rules of [`scatter_distinct_`](Self::scatter_distinct_).
     pub(crate) fn put_(&self, dim: usize, list: &Self, source: &Self) -> Result<()> {
-        self.scatter_(dim, &self.along(dim, list)?, source)
+        self.scatter_distinct_(dim, &self.along(dim, list)?, source)
     }
 
     /// Gathers the slice at each of `count` `coordinates` in the leading dimensions. A dimension of size 1 broadcasts.

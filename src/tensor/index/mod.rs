@@ -3,25 +3,29 @@
 //!
 //! Everything here is written once, over the IR's ops. Indices into a list are i32, which halves their memory traffic.
 
+mod advanced;
 mod check;
 mod join;
 mod lookup;
 mod marks;
 mod prepared;
 mod radix;
+mod scatter;
+mod search;
 mod segments;
 mod select;
 mod sort;
+mod topk;
 
 pub(crate) use self::{
-    check::{Outlier, check_count, check_dtype, first_where, number_at},
+    check::{Checked, Outlier, check_count, check_dtype, first_where, number_at},
     join::{check_alike, check_shapes},
     lookup::{linear, unravel},
     marks::{Marks, count_below},
     radix::Keys,
-    segments::Segments,
+    segments::{Segments, offsets},
 };
-pub use self::{prepared::PreparedIndex, sort::Unique};
+pub use self::{prepared::PreparedIndex, scatter::Reduce, sort::Unique};
 use crate::{
     base::{dtype::DType, error::Result, layout::Layout},
     runtime::Device,

@@ -1,20 +1,24 @@
-//! Adding slices by index: the public `index_add_`, and the sorted form of its indices.
+//! The sorted form of a vector of indices, through which slices are added or otherwise combined, and the public `index_add_`.
 
 use std::fmt;
 
-use super::{Keys, Marks, Outlier, Segments, check::Checked, check_count, check_dtype, count_below, dtype_for, linear};
+use super::{
+    Checked, Keys, Marks, Outlier, Reduce, Segments, check_count, check_dtype, count_below, dtype_for, linear,
+};
 use crate::{
     base::{
         args::Int,
+        dtype::DType,
         error::{Result, bail},
         layout::{self, PerDim},
     },
-    tensor::{Tensor, expr::Expr},
+    tensor::Tensor,
 };
 
-/// A vector of indices, checked and sorted once, for many calls of [`Tensor::index_add_prepared_`].
+/// A vector of indices, checked and sorted once, for many calls of [`Tensor::index_add_prepared_`] or
+/// [`Tensor::index_reduce_prepared_`].
 ///
-/// Those calls give the bits of [`index_add_`](Tensor::index_add_). They do not wait for the device, except on wgpu for the first
+/// Those calls give the bits of the unprepared ones. They do not wait for the device, except on wgpu for the first
 /// one that exceeds a binding. No later write to the vector changes it.
 ///
 /// ```
@@ -35,15 +39,29 @@ pub struct PreparedIndex {
     order: Tensor,
     /// Sums the slices of each run of equal indices. It is `None` if there is no index.
     segments: Option<Segments>,
-    runs: Runs,
+    /// The start of each run, and the end of the last.
+    starts: Tensor,
+    /// The index of each run. If it is `None`, every slice of the destination has a run, which may be empty.
+    keys: Option<Tensor>,
 }
 
-/// Which slices of the destination have a run.
-enum Runs {
-    /// All do, though a run may be empty. This has the start of each, and the end of the last.
-    OfAll(Tensor),
-    /// Only those with these indices do.
-    Of(Tensor),
+/// How the slices for one index change the destination's.
+#[derive(Clone, Copy)]
+pub(super) enum Update {
+    /// The last one replaces it.
+    Replace,
+    Combine {
+        reduce: Reduce,
+        include_self: bool,
+    },
+}
+
+impl Update {
+    pub(super) const ADD: Self = Self::Combine { reduce: Reduce::Sum, include_self: true };
+
+    pub(super) fn check(self, dtype: DType) -> Result<()> {
+        if let Self::Combine { reduce, .. } = self { reduce.check(dtype) } else { Ok(()) }
+    }
 }
 
 impl PreparedIndex {
@@ -60,43 +78,57 @@ impl PreparedIndex {
             if let Some(Outlier { place, value }) = Outlier::first(&list, size).await? {
                 bail!(Index, "index {value}, at {place:?}, is outside a dimension of size {size}");
             }
-            Self::of_valid(&list, size).await
+            Self::of_valid(&list, size, true).await
         })
     }
 
-    async fn of_valid(list: &Tensor, size: usize) -> Result<Self> {
+    /// Unless `may_write_all` is set, an update touches only the slices that are named.
+    pub(super) async fn of_valid(list: &Tensor, size: usize, may_write_all: bool) -> Result<Self> {
         let ((order, sorted), count) = (sort(list, size)?, list.numel());
         if count == 0 {
-            return Ok(Self { size, order, segments: None, runs: Runs::Of(sorted) });
+            return Ok(Self { size, order, segments: None, starts: sorted, keys: None });
         }
-        let (starts, runs) = if size <= count {
-            let starts = count_below(&sorted, 0, size + 1)?;
-            (starts.alias(), Runs::OfAll(starts))
+        let (starts, keys) = if size <= count && may_write_all {
+            (count_below(&sorted, 0, size + 1)?, None)
         } else {
             let [earlier, later] = sorted.neighbours()?;
             let runs = Marks::of_runs(&sorted, later.expr().ne(earlier)).await?;
-            (runs.bounds.alias(), Runs::Of(sorted.taken(0, &runs.places()?)?))
+            (runs.bounds.alias(), Some(sorted.taken(0, &runs.places()?)?))
         };
-        let segments = Some(Segments::in_few_steps(starts, count).await?.guided(list.device())?);
-        Ok(Self { size, order, segments, runs })
+        let segments = Some(Segments::in_few_steps(starts.alias(), count).await?.guided(list.device())?);
+        Ok(Self { size, order, segments, starts, keys })
     }
 
-    /// Adds the slices of `source` to those of `dst`. Both have their indexed dimension first.
-    async fn add(&self, dst: &Tensor, source: &Tensor) -> Result<()> {
-        let (Some(segments), working) = (&self.segments, dst.dtype().working()) else { return Ok(()) };
-        // A kernel gathers the slices as it sums them, if it can see them all.
-        let bytes = source.layout().span().len() * source.dtype().size();
-        let sums = match source.dtype() == working && source.device().target().binds(bytes) {
-            true => segments.sum_selected(source, Some(&self.order)).await?,
-            false => segments.sum(&source.taken(0, &self.order)?.to_dtype(working)?).await?,
-        };
-        match &self.runs {
-            Runs::OfAll(starts) => {
-                let column = |list: Tensor| (1..dst.rank()).try_fold(list, |list, _| list.unsqueeze(-1));
-                let [starts, ends] = starts.neighbours()?.map(column);
-                dst.assign(ends?.expr().gt(starts?).where_cond(plus(dst, sums), dst))
+    /// Updates the slices of `dst` with those of `source`. Both have their indexed dimension first.
+    pub(super) async fn update(&self, dst: &Tensor, source: &Tensor, update: Update) -> Result<()> {
+        let Some(segments) = self.segments.as_ref().filter(|_| source.numel() > 0) else { return Ok(()) };
+        let [starts, ends] = self.starts.neighbours()?;
+        let column = |list: &Tensor| (1..dst.rank()).try_fold(list.alias(), |list, _| list.unsqueeze(-1));
+        let (counts, dtype) = (column(&ends)? - column(&starts)?, dst.dtype());
+        let old = self.keys.as_ref().map_or(Ok(dst.alias()), |keys| dst.taken(0, keys))?;
+        let new = match update {
+            Update::Replace => source.taken(0, &self.order.taken(0, &(ends - 1).maximum(0).packed()?)?)?.into(),
+            Update::Combine { reduce, include_self } => {
+                // A kernel gathers the slices as it combines them, if it can see them all.
+                let (target, bytes) = (dst.device().target(), source.layout().span().len() * dtype.size());
+                let totals = match dtype == dtype.working() && (target.limits().is_none() || target.binds(bytes)) {
+                    true => segments.fold(reduce.combine(), source, Some(&self.order)).await?,
+                    false => {
+                        let terms = reduce.term(source.taken(0, &self.order)?.into(), dtype).packed()?;
+                        segments.fold(reduce.combine(), &terms, None).await?
+                    }
+                };
+                match include_self {
+                    true => {
+                        reduce.finish(reduce.of_two(reduce.term(old.expr(), dtype), totals), counts.clone() + 1, dtype)
+                    }
+                    false => reduce.finish(totals.into(), counts.clone(), dtype),
+                }
             }
-            Runs::Of(keys) => add_at(dst, keys, keys, sums),
+        };
+        match &self.keys {
+            None => dst.assign(counts.gt(0).where_cond(new, dst)),
+            Some(keys) => old.assign(new).and_then(|()| dst.put_(0, keys, &old)),
         }
     }
 }
@@ -130,13 +162,16 @@ impl Tensor {
         let (Checked { indices: list, were_valid }, size) = (Checked::new(self, dim, &list).await?, dst.shape()[0]);
         match were_valid {
             _ if source.numel() == 0 => Ok(()),
-            None => PreparedIndex::of_valid(&list, size).await?.add(&dst, &source).await,
+            None => PreparedIndex::of_valid(&list, size, true).await?.update(&dst, &source, Update::ADD).await,
             Some(were_valid) => {
                 let (order, sorted) = sort(&list, size)?;
                 let terms = source.taken(0, &order)?.to_dtype(self.dtype().working())?;
                 let (keys, sums) = Segments::sum_by_key_padded(&sorted, &terms, size).await?;
                 drop(terms);
-                add_at(&dst, &keys.maximum(0)?, &were_valid.where_cond(keys, -1).packed()?, sums)
+                // A key of -1 is padding, and stores nothing. Nor does any other, if an index was bad.
+                let updated = dst.taken(0, &keys.maximum(0)?)?;
+                updated.assign((updated.expr().to_dtype(sums.dtype()) + sums).to_dtype(dst.dtype()))?;
+                dst.put_(0, &were_valid.where_cond(keys, -1).packed()?, &updated)
             }
         }
     }
@@ -148,24 +183,33 @@ impl Tensor {
     /// `index_add_`.
     #[track_caller]
     pub fn index_add_prepared_(&self, dim: impl Int, index: &PreparedIndex, source: &Self) -> Result<()> {
-        self.device().block_on("index_add_prepared_", async {
-            let dim = layout::dim_of(dim.wide(), self.shape())?;
-            self.device().check_same(index.order.device())?;
-            let [dst, source] = self.slices_to_add(dim, index.order.numel(), source)?;
-            if dst.shape()[0] != index.size {
-                bail!(
-                    Shape,
-                    "the indices were prepared for size {}, not for dimension {dim} of shape {:?}",
-                    index.size,
-                    self.shape()
-                );
-            }
-            if source.numel() == 0 { Ok(()) } else { index.add(&dst, &source).await }
-        })
+        self.device().block_on("index_add_prepared_", self.update_prepared(dim.wide(), index, source, Update::ADD))
+    }
+
+    pub(super) async fn update_prepared(
+        &self,
+        dim: i128,
+        index: &PreparedIndex,
+        source: &Self,
+        update: Update,
+    ) -> Result<()> {
+        let dim = layout::dim_of(dim, self.shape())?;
+        self.device().check_same(index.order.device())?;
+        let [dst, source] = self.slices_to_add(dim, index.order.numel(), source)?;
+        if dst.shape()[0] != index.size {
+            bail!(
+                Shape,
+                "the indices were prepared for size {}, not for dimension {dim} of shape {:?}",
+                index.size,
+                self.shape()
+            );
+        }
+        update.check(self.dtype())?;
+        index.update(&dst, &source, update).await
     }
 
     /// Checks that `source` has `count` slices to add along `dim`, and gives both tensors with that dimension first.
-    fn slices_to_add(&self, dim: usize, count: usize, source: &Self) -> Result<[Self; 2]> {
+    pub(super) fn slices_to_add(&self, dim: usize, count: usize, source: &Self) -> Result<[Self; 2]> {
         self.device().check_same(source.device())?;
         self.check_write(source.dtype(), self.shape())?;
         let (dst, slices) = (self.at_least_1d()?, source.at_least_1d()?);
@@ -192,15 +236,4 @@ fn vector(index: &Tensor) -> Result<Tensor> {
 /// Sorts valid indices for a dimension of this `size`. Returns the permutation, and the indices in their new order.
 fn sort(list: &Tensor, size: usize) -> Result<(Tensor, Tensor)> {
     Keys::below(&linear(&[(list, 1)], 0, list.numel(), dtype_for(size), list.device())?, size)?.sorted()
-}
-
-fn plus(slices: &Tensor, sums: Tensor) -> Expr {
-    (slices.expr().to_dtype(sums.dtype()) + sums).to_dtype(slices.dtype())
-}
-
-/// Adds `sums` to the slices that `read` names, and stores them where `written` says. An index of -1 there stores nothing.
-fn add_at(dst: &Tensor, read: &Tensor, written: &Tensor, sums: Tensor) -> Result<()> {
-    let updated = dst.taken(0, read)?;
-    updated.assign(plus(&updated, sums))?;
-    dst.put_(0, written, &updated)
 }

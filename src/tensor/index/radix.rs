@@ -43,16 +43,10 @@ impl Keys {
     pub(crate) fn of_values(values: &Tensor, len: usize, descending: bool) -> Result<Self> {
         check_count(values.numel(), "elements")?;
         let (dtype, flip) = (values.dtype(), -i64::from(descending));
-        let word = if dtype.size() == 8 { I64 } else { I32 };
-        let (width, mut keys) = (8 * word.size() as u32, values.expr().to_dtype(dtype.working()));
-        if let Some(nan) = Self::nan(dtype) {
-            let bits = keys.clone().reinterpret(word);
-            let magnitude = bits.clone().bit_and(i64::MAX >> (64 - width));
-            keys = keys.isnan().where_cond(nan, bits.lt(0).where_cond(-magnitude.clone(), magnitude));
-        }
+        let (width, keys) = (dtype.working().bits(), Self::ascending(values));
         let (least, bits) = match dtype.kind() {
-            Kind::Bool | Kind::Unsigned => (flip << dtype.bits(), 0..dtype.bits()),
-            Kind::Signed => (-1 << (dtype.bits() - 1), 0..dtype.bits()),
+            Kind::Bool | Kind::Unsigned if dtype.is_narrow() => (flip << dtype.bits(), 0..dtype.bits()),
+            Kind::Bool | Kind::Unsigned | Kind::Signed => (-1 << (dtype.bits() - 1), 0..dtype.bits()),
             // Widening a float appends zeros to its fraction, which need no pass.
             Kind::Float { fraction_bits } => {
                 let appended = dtype.working().fraction_bits().map_or(0, |wide| wide - fraction_bits);
@@ -61,6 +55,15 @@ impl Keys {
         };
         let words = keys.bit_xor(flip).packed()?.view((values.numel() / len.max(1), len))?;
         Ok(Self { words, least, bits })
+    }
+
+    /// An i32 or an i64 for each value, in the order in which they sort.
+    pub(super) fn ascending(values: &Tensor) -> Expr {
+        let (keys, word) = (values.expr().ordered(values.dtype()), if values.dtype().size() == 8 { I64 } else { I32 });
+        let Some(nan) = Self::nan(values.dtype()) else { return keys };
+        let bits = keys.clone().reinterpret(word);
+        let magnitude = bits.clone().bit_and(word.range().1 as i64);
+        keys.isnan().where_cond(nan, bits.lt(0).where_cond(-magnitude.clone(), magnitude))
     }
 
     /// The ascending key of a NaN, which is above that of infinity.
@@ -120,7 +123,7 @@ impl Keys {
                 let result = Tensor::unwritten(layout.clone(), data.dtype(), &device)?;
                 // Radix ranks are numbered across all rows, and those of a short sort within each row.
                 let table = if len <= SHORT_SORT { result.alias() } else { result.view(-1)?.expand((rows, -1))? };
-                table.scatter_(1, &ranks, data).map(|()| result)
+                table.scatter_distinct_(1, &ranks, data).map(|()| result)
             };
             order = moved(&order)?;
             if needs_words || pass + 1 < passes {

@@ -9,7 +9,7 @@ use crate::{
         layout::{Layout, PerDim},
         numerics::PIECE,
     },
-    ir::{Buffer, Entries, Mirrored, Op, Pieces, SparseProduct},
+    ir::{Buffer, Entries, Mirrored, Op, Pieces, Primitive, SparseProduct},
     runtime::{Device, capture},
     tensor::{
         Tensor,
@@ -163,20 +163,21 @@ impl Segments {
 
     /// The sum of each run of rows of `terms`, which are row-major and in a working dtype.
     pub(crate) async fn sum(&self, terms: &Tensor) -> Result<Tensor> {
-        self.sum_selected(terms, None).await
+        self.fold(Primitive::Add, terms, None).await
     }
 
-    /// The same, where term `i` is row `rows[i]` of `terms` if `rows` is given. Those may then have any layout.
-    pub(super) async fn sum_selected(&self, terms: &Tensor, rows: Option<&Tensor>) -> Result<Tensor> {
+    /// The same with any `combine`, where term `i` is row `rows[i]` of `terms` if `rows` is given. Those may then have any layout.
+    pub(crate) async fn fold(&self, combine: Primitive, terms: &Tensor, rows: Option<&Tensor>) -> Result<Tensor> {
         let shape: PerDim<_> = [self.count].iter().chain(&terms.shape()[1..]).copied().collect();
         let sums = Tensor::unwritten(Layout::of(&shape)?, terms.dtype(), terms.device())?;
         let entries = rows.map(|rows| Entries { columns: rows.buffer(), values: Buffer::none() });
-        self.multiply(&sums, terms, 0, entries).await.map(|()| sums)
+        self.multiply(combine, &sums, terms, 0, entries).await.map(|()| sums)
     }
 
     /// Runs a [`SparseProduct`] over these rows.
     pub(crate) async fn multiply(
         &self,
+        combine: Primitive,
         dst: &Tensor,
         dense: &Tensor,
         dim: usize,
@@ -190,7 +191,8 @@ impl Segments {
         let allocate = |round: &Pieces| device.allocate(round.slots.saturating_mul(columns), dtype.working().size());
         let (rounds, partials) = (&self.rounds[..], &self.rounds.iter().map(allocate).collect::<Result<Vec<_>>>()?);
         let (dst, dense) = (dst.operand(), dense.operand());
-        let op = Op::sparse_product(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish });
+        let op =
+            Op::sparse_product(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish, combine });
         while !device.try_run(&op)? {
             // The product must be split to fit a binding, and for that the planner needs the pieces on the host.
             device.idle().await?;
@@ -211,7 +213,7 @@ async fn longest_run(starts: &Tensor) -> Result<usize> {
 }
 
 /// The exclusive prefix sum of `lengths`, followed by their total.
-fn offsets(lengths: &Tensor) -> Result<Tensor> {
+pub(crate) fn offsets(lengths: &Tensor) -> Result<Tensor> {
     let padded = list(lengths.numel() + 1, I32, lengths.device())?;
     padded.narrow(0, 0, lengths.numel())?.assign(lengths)?;
     padded.select(0, -1)?.fill_(0)?;

@@ -35,7 +35,7 @@ pub(super) fn every_dtype_moves_exactly(device: &Device) -> Outcome {
             $(assert_eq!(moved(&random_values::<$integer>(301, 2), device)?, random_values::<$integer>(301, 2));)+
         };
     }
-    each!(f16, bf16, f32, f64; u8, i32, i64);
+    each!(f16, bf16, f32, f64; u8, i8, u16, i16, u32, i32, u64, i64);
     let flags = [true, false, false, true, true, false, true];
     assert_eq!(moved(&flags, device)?, flags);
     Ok(())

@@ -27,12 +27,20 @@ fn round_trips(device: &Device) -> Outcome {
         let values = |x: &Tensor| x.to_dtype(DType::F64).unwrap().to_vec::<f64>().unwrap();
         tensors.iter().map(|(name, x)| (name.clone(), x.dtype(), x.shape().to_vec(), values(x))).collect()
     };
+    let as_stored = LoadOptions::new().widen_integers(false);
     io::save_safetensors(&safetensors, tensors.iter().map(|(name, x)| (name, x)))?;
-    assert_eq!(describe(&io::load_all(&safetensors, device)?), describe(&tensors));
+    assert_eq!(describe(&as_stored.load_all(&safetensors, device)?), describe(&tensors));
     tensors.retain(|(_, x)| x.dtype() != DType::BF16);
     let expected = describe(&tensors);
     io::save_npz(&npz, tensors)?;
-    assert_eq!(describe(&io::load_all(&npz, device)?), expected);
+    assert_eq!(describe(&as_stored.load_all(&npz, device)?), expected);
+    let widened = |dtype| match dtype {
+        DType::I8 | DType::I16 | DType::U16 => DType::I32,
+        DType::U32 | DType::U64 => DType::I64,
+        other => other,
+    };
+    let expected = expected.into_iter().map(|(name, dtype, shape, values)| (name, widened(dtype), shape, values));
+    assert_eq!(describe(&io::load_all(&npz, device)?), Vec::from_iter(expected));
     Ok(())
 }
 

@@ -3,8 +3,10 @@
 mod chart;
 mod counts;
 mod dense;
+mod graphs;
 mod indexed;
 mod jobs;
+mod layers;
 mod measure;
 mod products;
 mod report;
@@ -130,6 +132,7 @@ fn chosen(args: &Args) -> Result<Vec<Workload>, Fatal> {
     all.extend(dense::workloads(args.small));
     all.extend(indexed::workloads(args.small));
     all.extend(products::workloads(args.small));
+    all.extend(layers::workloads(args.small));
     all.extend(jobs::workloads(&args.files, args.small));
     all.retain(|Workload { name, .. }| args.only.as_ref().map_or(passes(&args.filter, name), |only| only == name));
     if all.is_empty() {

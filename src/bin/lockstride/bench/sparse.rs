@@ -4,7 +4,10 @@ use std::path::Path;
 
 use lockstride::{DType, Result, SparseTensor, Tensor, io};
 
-use super::workload::{Inputs, Problem, Stage, Sum, Workload, stem, values};
+use super::{
+    graphs,
+    workload::{Inputs, Problem, Stage, Sum, Workload, stem, values},
+};
 
 const WIDTHS: [usize; 4] = [1, 16, 64, 256];
 
@@ -31,21 +34,25 @@ pub fn workloads(small: bool) -> Vec<Workload> {
     all.push(Workload::new("coalesce", move || coalesce(random([scaled(2000), 2000], scaled(1_000_000))?)));
     all.push(Workload::new("coalesce/crowded", move || coalesce(random([100, 100], scaled(20_000))?)));
     all.push(Workload::new("sampled", move || sampled(&power_law(scaled(20_000), scaled(200_000))?)));
+    all.extend(graphs::workloads("uniform", move || random([scaled(10_000); 2], scaled(100_000))?.build(), true));
     all
 }
 
 /// The workloads for a matrix file: its products, and one product with ordinary values on its pattern, which shows
-/// whether the file's own values cost extra.
+/// whether the file's own values cost extra. A matrix is also taken as a graph.
 pub fn of_file(path: &Path) -> Result<Vec<Workload>> {
     let mut random = Inputs::new()?;
     let matrix = io::load(path, &random.cpu)?.into_sparse()?.to_dtype(DType::F32)?;
     let ordinary = matrix.with_values(random.floats(matrix.nnz(), DType::F32)?.0)?;
     let stem = stem(path);
     let each = WIDTHS.map(|width| (matrix.clone(), width, "")).into_iter().chain([(ordinary, 16, "-ordinary")]);
+    let (is_square, whole) = (matrix.rank() == 2 && matrix.shape()[0] == matrix.shape()[1], matrix.clone());
+    let of_graphs = graphs::workloads(&stem, move || Ok(whole.clone()), is_square);
     Ok(each
         .map(|(matrix, width, kind)| {
             Workload::new(format!("product/{stem}/{width}{kind}"), move || product(&matrix, width))
         })
+        .chain(of_graphs.into_iter().filter(|_| matrix.rank() == 2))
         .collect())
 }
 

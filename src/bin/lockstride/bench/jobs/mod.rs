@@ -4,6 +4,7 @@
 mod cg;
 mod gcn;
 mod gpt2;
+mod resnet;
 
 use std::path::{Path, PathBuf};
 
@@ -30,10 +31,12 @@ pub struct Files {
 type Job = fn(Option<&Path>, bool) -> Result<Problem, Fatal>;
 
 pub fn workloads(files: &Files, small: bool) -> Vec<Workload> {
-    let jobs: [(&str, Job, _); 5] = [
+    let jobs: [(&str, Job, _); 7] = [
         ("gpt2/prompt", |file, small| gpt2::problem(file, small, 1, gpt2::Work::Prompt), &files.model),
         ("gpt2/token", |file, small| gpt2::problem(file, small, 1, gpt2::Work::Token), &files.model),
         ("gpt2/8-tokens", |file, small| gpt2::problem(file, small, 8, gpt2::Work::Token), &files.model),
+        ("resnet-18", |_, small| resnet::problem(small, false), &None),
+        ("resnet-18/fused", |_, small| resnet::problem(small, true), &None),
         ("gcn/epoch", gcn::problem, &files.graph),
         ("cg/50-steps", cg::problem, &files.system),
     ];

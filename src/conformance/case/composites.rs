@@ -1,0 +1,42 @@
+//! The case format's ops that rearrange, contract and sample.
+
+use super::{Failure, Item, Scope, fields::Fields};
+use crate::{Generator, Tensor};
+
+impl Scope<'_> {
+    /// Runs one of these ops. Returns `None` for any other.
+    pub(super) fn composite(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+        let (x, y) = (|| self.tensor(step, "x"), || self.tensor(step, "y"));
+        let dim = || step.optional("dim").map(|dim| dim.unwrap_or(-1i64));
+        Ok(Some(Item::Dense(match op {
+            "linspace" => {
+                Tensor::linspace(step.get("start")?, step.get("end")?, step.int("steps")?, step.dtype()?, self.device)?
+            }
+            "full_like" => x()?.full_like(self.other(x()?.dtype(), step)?)?,
+            "t" => x()?.t()?,
+            "tile" => x()?.tile(step.ints("dims")?)?,
+            "roll" => x()?.roll(step.ints("shifts")?, step.optional_ints("dims")?)?,
+            "unbind" => step.numbered_part(x()?.unbind(step.int("dim")?)?)?,
+            "meshgrid" => step.numbered_part(Tensor::meshgrid(&self.tensors(step)?)?)?,
+            "broadcast_tensors" => step.numbered_part(Tensor::broadcast_tensors(&self.tensors(step)?)?)?,
+            "diff" => x()?.diff(step.optional("n")?.unwrap_or(1i64), dim()?)?,
+            "tensordot" => {
+                // A number stands for that many of the last dimensions of `x`, and of the first of `y`.
+                let [own, other]: [Vec<i64>; 2] = match step.value("dims")?.as_u64() {
+                    Some(count) => [-(count.min(99) as i64)..0, 0..count.min(99) as i64].map(Vec::from_iter),
+                    None => step.get("dims")?,
+                };
+                x()?.tensordot(y()?, own, other)?
+            }
+            "vecdot" => x()?.vecdot(y()?, dim()?)?,
+            "outer" => x()?.outer(y()?)?,
+            "trace" => x()?.trace()?,
+            "multinomial" => x()?.multinomial(
+                step.int("num_samples")?,
+                step.or_default("replacement")?,
+                &mut Generator::new(step.get("seed")?),
+            )?,
+            _ => return Ok(None),
+        })))
+    }
+}

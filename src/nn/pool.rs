@@ -1,0 +1,114 @@
+//! Pooling, as reductions over a view of the windows.
+
+use super::{
+    check_float,
+    pad::padded,
+    window::{Steps, Windows, as_images, pair, setters, shaped_as},
+};
+use crate::{
+    base::{
+        args::Ints,
+        error::{Result, bail},
+        literal::Literal,
+    },
+    tensor::{Tensor, expr::Expr},
+};
+
+/// The options of [`max_pool2d`], [`avg_pool2d`] and their forms for one dimension.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use = "options do nothing until a call is given them"]
+pub struct PoolOptions {
+    steps: Steps,
+    ceil_mode: bool,
+    leaves_out_padding: bool,
+}
+
+impl PoolOptions {
+    /// PyTorch's defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters!("the window's size");
+
+    /// Whether a last window counts that hangs over the edge. By default it does not.
+    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
+    }
+
+    /// Whether an average counts the zeros of the padding, as it does by default.
+    pub fn count_include_pad(self, include: bool) -> Self {
+        Self { leaves_out_padding: !include, ..self }
+    }
+
+    fn windows(&self, images: &Tensor, size: &[i128], dims: usize) -> Result<Windows> {
+        if size.is_empty() {
+            bail!(Argument, "the window has no size");
+        }
+        let size = pair("window's size", size, dims, 1, [1; 2])?;
+        let windows = self.steps.windows(images, dims, size, size, self.ceil_mode)?;
+        if (0..2).any(|at| 2 * windows.padding[at] > size[at]) {
+            bail!(
+                Argument,
+                "the padding {:?} must be at most half of the window, {:?}",
+                &windows.padding[2 - dims..],
+                &size[2 - dims..]
+            );
+        }
+        Ok(windows)
+    }
+}
+
+/// As [`max_pool2d`], where `x` is `[batch, channels, length]`.
+#[track_caller]
+pub fn max_pool1d(x: &Tensor, kernel_size: impl Ints, options: PoolOptions) -> Result<Tensor> {
+    x.device().call("max_pool1d", || greatest(x, &kernel_size.list(), &options, 1))
+}
+
+/// The [`amax`](Tensor::amax) of each window of `x`, which is `[batch, channels, height, width]` or lacks the batch. The padding takes no
+/// part. `kernel_size` is one number, or one for each dimension.
+#[track_caller]
+pub fn max_pool2d(x: &Tensor, kernel_size: impl Ints, options: PoolOptions) -> Result<Tensor> {
+    x.device().call("max_pool2d", || greatest(x, &kernel_size.list(), &options, 2))
+}
+
+/// As [`avg_pool2d`], where `x` is `[batch, channels, length]`.
+#[track_caller]
+pub fn avg_pool1d(x: &Tensor, kernel_size: impl Ints, options: PoolOptions) -> Result<Tensor> {
+    x.device().call("avg_pool1d", || average(x, &kernel_size.list(), &options, 1))
+}
+
+/// As [`max_pool2d`], with the mean of floats. The mean of a whole image is [`Tensor::mean`] over its last two dimensions.
+#[doc(alias = "adaptive_avg_pool2d")]
+#[track_caller]
+pub fn avg_pool2d(x: &Tensor, kernel_size: impl Ints, options: PoolOptions) -> Result<Tensor> {
+    x.device().call("avg_pool2d", || average(x, &kernel_size.list(), &options, 2))
+}
+
+fn greatest(x: &Tensor, size: &[i128], options: &PoolOptions, dims: usize) -> Result<Tensor> {
+    let (images, dtype) = (as_images(x, dims)?, x.dtype());
+    let lowest = Expr::literal(if dtype.is_float() {
+        Literal::Float(f64::NEG_INFINITY)
+    } else {
+        Literal::Integer(dtype.range().0)
+    });
+    shaped_as(&options.windows(&images, size, dims)?.over(&images, lowest)?.amax([2, 3], false)?, x, dims)
+}
+
+fn average(x: &Tensor, size: &[i128], options: &PoolOptions, dims: usize) -> Result<Tensor> {
+    check_float(x)?;
+    let (images, working) = (as_images(x, dims)?, x.dtype().working());
+    let windows = options.windows(&images, size, dims)?;
+    let unfolded = windows.over(&images, 0.into())?;
+    if windows.overhang == [0; 2] && !options.leaves_out_padding {
+        return shaped_as(&unfolded.mean([2, 3], false)?, x, dims);
+    }
+    // Pooling an image of ones counts the elements of each window.
+    let around = |amounts: [[i128; 2]; 2]| [[[0; 2]; 2], amounts].concat();
+    let ones = Tensor::ones([&[1, 1], &images.shape()[2..]].concat(), working, x.device())?;
+    let ones = padded(&ones, &around(windows.padding.map(|amount| [amount; 2])), (!options.leaves_out_padding).into())?;
+    let counts = windows
+        .inside(&padded(&ones, &around(windows.overhang.map(|amount| [0, amount])), 0.into())?)?
+        .sum([2, 3], false)?;
+    shaped_as(&(unfolded.expr().to_dtype(working).sum([2, 3], false)? / counts).to_dtype(x.dtype()).packed()?, x, dims)
+}
