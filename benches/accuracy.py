@@ -31,7 +31,8 @@ EXACT: dict[str, Callable[..., Any]] = {
     "pow": lambda x, y: x**y,
 }
 # These may be off by 3 ulp, and the others by 2.
-FURTHER = "tan asin acos atan sinh cosh asinh acosh atanh expm1 log1p log2 log10 atan2 hypot".split()
+FURTHER = ["tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh"]
+FURTHER += ["expm1", "log1p", "log2", "log10", "atan2", "hypot"]
 EXACT |= {name: getattr(gmpy2, name) for name in FURTHER}
 BINARY = ["pow", "atan2", "hypot"]
 
@@ -58,7 +59,7 @@ def arguments(name: str, count: int) -> Any:
         "erf": [1, -1, 5.92, 2.0**-991, 2.0**-1022, 2.0**-1060],
         "exp": [709.78, -708.4, -745.13, *(math.log(2) * (k + 0.5) for k in range(-40, 40))],
         "sigmoid": [-708.4, -745.13, 37, *(math.log(2) * k / 2 for k in range(-40, 40))],
-        **dict.fromkeys(FURTHER[1:], [0.6, -0.6, 0.7, -0.7, 1, -1, 1.2, 2**0.5, 0.5**0.5, 709, 2.0**53]),
+        **{key: [0.6, -0.6, 0.7, -0.7, 1, -1, 1.2, 2**0.5, 0.5**0.5, 709, 2.0**53] for key in FURTHER[1:]},
     }.get(name, [6381956970095103 * 2.0**797, *(math.pi / 4 * k for k in range(1, 10_000))])
     parts = [RANDOM.uniform(-2, 2, quarter), RANDOM.uniform(-ends, ends, quarter), near(edges, quarter)]
     x = np.concatenate([any_bits(quarter, np.float64), *parts])

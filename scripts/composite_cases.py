@@ -12,14 +12,19 @@ FLOATS = ["f32", "f64", "f16", "bf16"]
 MATHS = "expm1 log1p log2 log10 tan asin acos atan sinh cosh asinh acosh atanh reciprocal rsqrt"
 # For each op: where PyTorch has it, and the step's fields that are its positional arguments. The others are keywords.
 SIGNATURES: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(f"{MATHS} square trunc signbit isfinite bitwise_not t trace".split(), (torch, "x")),
-    **dict.fromkeys("logaddexp atan2 hypot copysign nextafter floor_divide remainder fmod".split(), (torch, "x y")),
-    **dict.fromkeys("logical_xor bitwise_and bitwise_or bitwise_xor searchsorted isin outer".split(), (torch, "x y")),
-    **dict.fromkeys(["bitwise_left_shift", "bitwise_right_shift", "tensordot"], (torch, "x y")),
-    **dict.fromkeys("cumprod diff tile roll topk unbind masked_select take_along_dim".split(), (torch, "x")),
+    **dict.fromkeys(f"{MATHS} square trunc signbit isfinite bitwise_not t trace ones_like".split(), (torch, "x")),
     **dict.fromkeys(
-        "gelu silu elu leaky_relu linear embedding layer_norm rms_norm conv1d conv2d pad".split(), (F, "x")
+        ["logaddexp", "atan2", "hypot", "copysign", "nextafter", "floor_divide", "remainder", "fmod"], (torch, "x y")
     ),
+    **dict.fromkeys(
+        ["logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor", "searchsorted", "isin", "outer"], (torch, "x y")
+    ),
+    **dict.fromkeys(["bitwise_left_shift", "bitwise_right_shift", "tensordot"], (torch, "x y")),
+    **dict.fromkeys(
+        ["cumprod", "diff", "tile", "roll", "topk", "unbind", "masked_select", "take_along_dim"], (torch, "x")
+    ),
+    **dict.fromkeys(["gelu", "silu", "elu", "leaky_relu", "layer_norm", "rms_norm"], (F, "x")),
+    **dict.fromkeys(["linear", "embedding", "conv1d", "conv2d", "pad"], (F, "x")),
     **dict.fromkeys(["max_pool1d", "max_pool2d", "avg_pool1d", "avg_pool2d"], (F, "x")),
     **dict.fromkeys(["scatter", "scatter_add", "scatter_reduce", "index_reduce"], (torch, "x dim index y")),
     "logsumexp": (torch, "x dims"),
@@ -30,7 +35,8 @@ SIGNATURES: dict[str, tuple[Any, str]] = {
 }
 INEXACT = {
     *f"{MATHS} logaddexp atan2 hypot gelu silu elu leaky_relu logsumexp linspace layer_norm rms_norm".split(),
-    *"avg_pool1d avg_pool2d cross_entropy scaled_dot_product_attention scatter_reduce index_reduce matmul_reduce".split(),
+    *["avg_pool1d", "avg_pool2d", "cross_entropy", "scaled_dot_product_attention"],
+    *["scatter_reduce", "index_reduce", "matmul_reduce"],
 }
 ONLY_FLOATS = INEXACT - {"linspace"} | {"copysign", "nextafter", "conv1d", "conv2d", "linear", "max_pool1d", "vecdot"}
 SPARSE = "softmax log_softmax amax amin mean t index_select map_values with_batched_values matmul_reduce sparse_matmul"
@@ -253,10 +259,12 @@ def write(draft: Any, op: str) -> list[str]:
             fields |= pick([{"value": 9}, {"mode": "reflect"}, {"mode": "replicate"}, {"mode": "circular"}])
         case "cross_entropy":
             fields = {"y": tensor([3], [0, 1, 4, 4, -100], "i64"), "reduction": pick(["mean", "sum", "none"])}
-            fields |= {"label_smoothing": pick([0, 0.1])}
+            fields |= {"label_smoothing": pick([0, 0.1])} | pick([{}, {"weight": tensor([5], [0.5, 1, 3])}])
+            fields |= pick([{}, {}, {"y": tensor([3, 5], [0, 0.25, 0.5])}])
         case "scaled_dot_product_attention":
             fields = {"y": tensor([1, 7, 5], [0.5, -1]), "value": tensor([3, 7, 3])}
             fields |= pick([{"is_causal": True}, {"attn_mask": tensor([7])}, {"scale": 0.3}])
+            fields |= {"attn_mask": tensor([5, 1], dtype="bool")} if "scale" in fields else {}
             return [draft.step(op, x=tensor([3, 5, 5]), **fields)]
     if fields or op in ("t", "trace", "silu"):
         return [draft.step(op, x=tensor([3, 5]), **fields)]

@@ -57,6 +57,11 @@ pub(in crate::ir) struct Tables {
     pub atan: &'static [f64],
     /// `asin x = x + x³ · P(x²)`, up to 0.6.
     pub asin: &'static [f64],
+    /// `Φ(-x) = 2^P(x)`, from 0 to where it is taken to be 0.
+    pub phi: &'static [f64],
+    pub phi_end: f64,
+    /// `2^r = P(r)`, up to ±0.5.
+    pub exp2: &'static [f64],
 }"""
 
 
@@ -67,6 +72,7 @@ class Format:
     digits: int
     bias: int
     erf_end: int
+    phi_end: int
 
     def rounded(self, value: Real) -> Real:
         with mp.workprec(self.digits):
@@ -146,6 +152,9 @@ def tables(form: Format) -> dict[str, str]:
     def complement(t: Real) -> Real:
         return max(mp.erfc(1 + t), mp.mpf(2) ** (2 - form.digits))
 
+    def tail(x: Real) -> Real:
+        return max(mp.ncdf(-x), mp.mpf(2) ** (4 - form.digits)) * max(x, 1)
+
     polynomials = {
         "exp": fit(form, lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.exp(r), -half_step, half_step, 3.5),
         "atanh": odd(form, lambda s: 2 * mp.atanh(s / 2), mp.mpf(1) / 32, 12),
@@ -158,6 +167,8 @@ def tables(form: Format) -> dict[str, str]:
         "sinh": odd(form, mp.sinh, mp.mpf("1.2"), 2),
         "atan": odd(form, mp.atan, mp.mpf(1), 2),
         "asin": odd(form, mp.asin, mp.mpf("0.6"), 2),
+        "phi": fit(form, lambda x: mp.log(mp.ncdf(-x), 2), tail, 0, form.phi_end, -0.5),
+        "exp2": fit(form, lambda r: 2**r, lambda r: 2**-r, -0.5, mp.mpf("0.5"), -1.5),
     }
     return {
         "ln_2": f"[{floats(form.split(mp.log(2), places))}]",
@@ -167,13 +178,14 @@ def tables(form: Format) -> dict[str, str]:
         "turns": f"&[{words([turns >> (form.width * at) & (2**form.width - 1) for at in reversed(range(count))])}]",
         **{name: f"&[{floats(coefficients)}]" for name, coefficients in polynomials.items()},
         "erf_end": repr(float(form.erf_end)),
+        "phi_end": repr(float(form.phi_end)),
     }
 
 
 def main() -> None:
     mp.mp.prec = 400
     print(HEADER)
-    for form in [Format("F32", 32, 24, 127, 4), Format("F64", 64, 53, 1023, 6)]:
+    for form in [Format("F32", 32, 24, 127, 4, 6), Format("F64", 64, 53, 1023, 6, 9)]:
         print(f"\npub(in crate::ir) const {form.name}: Tables = Tables {{")
         for name, value in tables(form).items():
             wrap = textwrap.TextWrapper(120, " " * 4, " " * 8, break_on_hyphens=False)

@@ -7,10 +7,12 @@ mod custom;
 mod fold;
 mod indexed;
 mod interleaved;
+mod least;
 mod machine;
 mod map;
 mod matmul;
 mod memory;
+mod normalise;
 mod pool;
 mod primitives;
 mod simd;
@@ -143,9 +145,13 @@ impl HostExecutor for Cpu {
             Op::Map(op) => map::run(op, self),
             Op::Reduce(op) => with_number!(op.fold.terms.function.program.result(), T => fold::reduce::<T>(op, self)),
             Op::Scan(op) => with_number!(op.fold.terms.function.program.result(), T => fold::scan::<T>(op, self)),
-            Op::Softmax(op) => {
-                with_dtype!(op.dst.dtype().working(), T => softmax::run::<T>(op, self); F32 f32, F64 f64)
+            Op::Normalise(op) => {
+                with_dtype!(op.dst.dtype().working(), T => normalise::run(op, self, |count| count as T); F32 f32, F64 f64)
             }
+            Op::Least(op) => {
+                with_dtype!(op.keys.function.program.result(), T => least::run::<T>(op, self); I32 i32, I64 i64)
+            }
+            Op::Accumulate(op) => with_number!(op.dst.dtype(), T => sparse::accumulate::<T>(op, self))?,
             Op::Matmul(op) => {
                 let bytes = self.pool.threads().saturating_mul(matmul::SCRATCH_BYTES);
                 let scratch = self.scratch.take().map_or_else(|| Memory::new(bytes), Ok)?;

@@ -100,7 +100,10 @@ fn kernel_for<I: Isa>(primitive: Primitive, from: DType, to: DType) -> Kernel {
         Primitive::And => with_size!(to.size(), T => each!(|a: T, b: T| a & b)),
         Primitive::Or => with_size!(to.size(), T => each!(|a: T, b: T| a | b)),
         Primitive::Xor => with_size!(to.size(), T => each!(|a: T, b: T| a ^ b)),
-        Primitive::Select => with_size!(to.size(), T => each!(|mask: u8, a: T, b: T| if mask != 0 { a } else { b })),
+        // An `if` would become a choice of which address to load, which is not vectorised.
+        Primitive::Select => {
+            with_size!(to.size(), T => each!(|mask: u8, a: T, b: T| b ^ ((a ^ b) & T::from(mask != 0).wrapping_neg())))
+        }
         Primitive::ShiftLeft if to.size() == 4 => each!(|a: u32, count: u32| a << (count % 32)),
         Primitive::ShiftLeft => each!(|a: u64, count: u64| a << (count % 64)),
         Primitive::ShiftRight if to.size() == 4 => each!(|a: u32, count: u32| a >> (count % 32)),

@@ -1,79 +1,39 @@
-//! Softmax and its logarithm, a few rows at a time, so that each row is read from memory and written to it once.
+//! Softmax and its logarithm, for a batch of rows that fits the cache.
 //!
 //! The steps are those of the written formula, with the kernels that the formula's own ops use for `exp` and the sum.
 
 use std::{ops::Div, slice};
 
 use super::{
-    Cpu,
     cache::prefetch,
-    memory::{self, Staging},
-    primitives::{self, Kernel},
-    simd::{Isa, with_isa},
-    strided::Reader,
+    primitives::Kernel,
+    simd::Isa,
     totals::{Sum, totals},
     vector::{Lane, MOST_LANES, Vector},
 };
-use crate::base::seam::seam;
-use crate::{
-    base::numerics::CHUNK,
-    ir::{Maths, Primitive, Softmax},
-    plan::{Nest, count},
-};
-
-/// The elements of the rows that go through the steps together.
-const BATCH: usize = 4096;
+use crate::base::numerics::CHUNK;
 
 /// The elements that go through `exp` between two prefetches.
 const SLICE: usize = 128;
 
-/// What an element costs, in elements of a plain loop.
-const COST: usize = 4;
-
-pub(super) fn run<T: Lane + Div<Output = T>>(op: &Softmax<'_>, cpu: &Cpu) {
-    seam!(path(format_args!("softmax, as a logarithm: {}", op.as_logarithm)));
-    let (nest, len, dtype) = (Nest::of_softmax(op), op.row_len, op.dst.dtype());
-    let (rows, dst) = (count(&nest.outer) / len, memory::start::<u8>(op.dst.buffer()));
-    let batch = (BATCH / len).clamp(1, rows);
-    let kernel = |primitive, to| primitives::kernel(cpu.simd, primitive, T::DTYPE, to);
-    let [exp, log] = [Maths::Exp, Maths::Log].map(|function| kernel(Primitive::Maths(function), T::DTYPE));
-    let (log, narrow) = (op.as_logarithm.then_some(log), (dtype != T::DTYPE).then(|| kernel(Primitive::Cast, dtype)));
-
-    cpu.pool.share(rows.div_ceil(batch), batch * len * COST, &|batches| {
-        let (mut reader, mut staging) = (Reader::new(op.terms, batch * len, cpu.simd), Staging::default());
-        let (dst, mut sums) = (&dst, [batch * len.div_ceil(CHUNK), batch].map(|len| vec![T::ZERO; len]));
-        let room = (batch * len).next_multiple_of(16);
-        let buffers = staging.reserve(2 * room * size_of::<T>()).cast::<T>();
-        for first in batches.map(|at| at * batch) {
-            let range = first * len..rows.min(first + batch) * len;
-            // SAFETY: the range lies inside the sources, and the destination's part of it is this task's alone. Each
-            // buffer has room for it.
-            unsafe {
-                let out = dst.0.add(range.start * dtype.size());
-                let terms = reader.read::<T>(&nest.outer, nest.start, range);
-                let (shifted, weights) = (buffers, buffers.add(room));
-                let results = if narrow.is_some() { weights } else { out.cast() };
-                let rows = Rows { terms, len, shifted, weights, results };
-                with_isa!(cpu.simd, I => rows.normalise::<I>(exp, log, &mut sums));
-                narrow.inspect(|narrow| narrow(out, [results.cast(); 4], terms.len()));
-            }
-        }
-    });
-}
-
 /// Whole rows of `len` terms, and three buffers with room for as many elements. The last two may be the same.
-struct Rows<'a, T> {
-    terms: &'a [T],
-    len: usize,
-    shifted: *mut T,
-    weights: *mut T,
-    results: *mut T,
+pub(super) struct Rows<'a, T> {
+    pub terms: &'a [T],
+    pub len: usize,
+    pub shifted: *mut T,
+    pub weights: *mut T,
+    pub results: *mut T,
 }
 
 impl<T: Lane + Div<Output = T>> Rows<'_, T> {
     /// # Safety
     /// No other thread uses the buffers. `sums` has room for the total of each chunk, and of each row.
-    unsafe fn normalise<I: Isa>(&self, exp: Kernel, log: Option<Kernel>, [chunk_sums, sums]: &mut [Vec<T>; 2]) {
+    pub(super) unsafe fn normalise<I: Isa>(
+        &self,
+        exp: Kernel,
+        log: Option<Kernel>,
+        [chunk_sums, sums]: &mut [Vec<T>; 2],
+    ) {
         let &Self { terms, len, shifted, weights, results } = self;
         let (rows, chunks) = (terms.len() / len, len.div_ceil(CHUNK));
         I::run(

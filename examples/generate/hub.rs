@@ -12,7 +12,7 @@ use crate::Failure;
 const FILE: &str = "model.safetensors";
 
 pub fn weights(model: &str) -> Result<PathBuf, Failure> {
-    if Path::new(model).is_dir() {
+    if Path::new(model).is_dir() || model.starts_with(['/', '.']) {
         return Ok(Path::new(model).join(FILE));
     }
     let folder = env::home_dir().ok_or("there is no home folder to download to")?.join(".cache/lockstride/models");

@@ -90,6 +90,8 @@ pub(crate) enum Conversion {
     Operand(DType),
     /// The same for `mul` and `div`, where a number that would become zero or subnormal is not rounded either.
     Factor(DType),
+    /// To f32 without that first rounding, for a parameter of a function of f16 or bf16.
+    Parameter(DType),
     /// To the nearest value of an integer dtype, for a comparison. The number must be whole.
     Clamped(DType),
     /// To an i32: -1 if the number is below the range of an integer dtype, 1 if it is above, and otherwise 0.
@@ -101,7 +103,7 @@ impl Conversion {
     pub(crate) fn dtype(self) -> DType {
         match self {
             Self::To(dtype) | Self::Clamped(dtype) => dtype,
-            Self::Operand(_) | Self::Factor(_) => DType::F32,
+            Self::Operand(_) | Self::Factor(_) | Self::Parameter(_) => DType::F32,
             Self::Side(_) => DType::I32,
         }
     }

@@ -70,7 +70,7 @@ fn what_a_release_froze_is_unchanged() {
 #[test]
 fn the_reference_gives_all_of_pytorchs_recorded_results() {
     let recorded = built_in(0, true).pop().unwrap();
-    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 943);
+    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 947);
 }
 
 #[test]

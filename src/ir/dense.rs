@@ -109,24 +109,6 @@ pub(crate) enum Sums {
     Totals,
 }
 
-/// The softmax of each row, or its logarithm, with the bits of the written formula.
-///
-/// Only the CPU backend is given this op.
-pub(crate) struct Softmax<'a> {
-    /// A new tensor of the terms' shape. Its working dtype is the terms' dtype.
-    pub dst: View<'a>,
-    /// The float inputs. In row-major order, every `row_len` of them form a row.
-    pub terms: Elementwise<'a>,
-    pub row_len: usize,
-    pub as_logarithm: bool,
-}
-
-impl Softmax<'_> {
-    /// The longest row that this op takes. A longer one would not stay in the cache, and is better shared among
-    /// threads.
-    pub(crate) const LONGEST: usize = 1 << 16;
-}
-
 /// The batched product `[.., M, K] × [.., K, N]`, with one result per chunk of `K`. The batch dimensions are equal.
 pub(crate) struct Matmul<'a> {
     /// The `[.., M, N]` result of the first chunk. With one chunk it may have any layout. Otherwise it starts a new
@@ -201,14 +183,6 @@ impl<'a> Op<'a> {
         let rows = fold.checked(fold.terms.shape[dim]);
         assert!(fold.dst.layout().shape() == fold.terms.shape || fold.dst.layout().numel() == rows);
         Self::Rows(fold)
-    }
-
-    pub(crate) fn softmax(op: Softmax<'a>) -> Self {
-        let (Softmax { dst, terms, row_len, .. }, dtype) = (&op, op.terms.function.program.result());
-        assert!(dst.layout().shape() == terms.shape && dst.is_fresh(terms.buffers()));
-        assert!(dtype.is_float() && dst.dtype().working() == dtype);
-        assert!(dst.layout().numel().is_multiple_of(*row_len) && *row_len <= Softmax::LONGEST);
-        Self::Softmax(op)
     }
 
     pub(crate) fn matmul(op: Matmul<'a>) -> Self {

@@ -8,6 +8,7 @@ mod builder;
 pub(crate) mod custom;
 mod dense;
 mod formula;
+mod host;
 mod indexed;
 pub(crate) mod maths;
 mod numbers;
@@ -20,8 +21,9 @@ mod traffic;
 
 pub(crate) use buffer::{Buffer, View};
 pub(crate) use builder::{Builder, Func};
-pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Softmax, Source, Sums};
+pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source, Sums};
 pub(crate) use formula::Formula;
+pub(crate) use host::{Accumulate, Least, Normalisation, Normalise};
 pub(crate) use indexed::{DigitHistogram, Indexed, RadixPass, Search};
 pub(crate) use maths::Maths;
 pub(crate) use numbers::{Numbers, Variable};
@@ -34,7 +36,9 @@ pub(crate) enum Op<'a> {
     Map(Map<'a>),
     Reduce(Reduce<'a>),
     Scan(Scan<'a>),
-    Softmax(Softmax<'a>),
+    Normalise(Normalise<'a>),
+    Least(Least<'a>),
+    Accumulate(Accumulate<'a>),
     /// A formula over each row of the terms, such as a softmax or a variance. It is the fold's `finish`, whose one input is
     /// an element. The destination has the terms' shape, or one element per row. Only a GPU is given this op.
     Rows(Fold<'a>),

@@ -11,9 +11,9 @@ use std::{
 use smallvec::{SmallVec, smallvec};
 
 use super::{
-    Buffer, CompressedRows, DigitHistogram, Elementwise, Entries, Fold, Function, Indexed, Map, Matmul, Mirrored,
-    Numbers, Op, Pieces, Primitive, Program, RadixPass, Reduce, Sampled, Scan, Search, Softmax, Source, SparseBySparse,
-    SparseProduct, Sums, View,
+    Accumulate, Buffer, CompressedRows, DigitHistogram, Elementwise, Entries, Fold, Function, Indexed, Least, Map,
+    Matmul, Mirrored, Normalisation, Normalise, Numbers, Op, Pieces, Primitive, Program, RadixPass, Reduce, Sampled,
+    Scan, Search, Source, SparseBySparse, SparseProduct, Sums, View,
     custom::{Body, Custom, Definition},
 };
 use crate::base::{
@@ -40,9 +40,13 @@ enum Kind {
     Rows {
         dims: PerDim<usize>,
     },
-    Softmax {
+    Normalise {
         row_len: usize,
-        as_logarithm: bool,
+        by: Normalisation,
+    },
+    Least,
+    Accumulate {
+        combine: Primitive,
     },
     Matmul {
         is_fused: bool,
@@ -101,8 +105,12 @@ impl Op<'_> {
                 let kind = Kind::Scan { dims: fold.dims.into(), span, gives, combine };
                 Parts { lists: smallvec![carries], ..Parts::of_fold(kind, fold) }
             }
-            &Self::Softmax(Softmax { dst, terms, row_len, as_logarithm }) => {
-                Parts::of_values(Kind::Softmax { row_len, as_logarithm }, dst, terms)
+            &Self::Normalise(Normalise { dst, terms, row_len, by, parameters }) => {
+                Parts { lists: smallvec![parameters], ..Parts::of_values(Kind::Normalise { row_len, by }, dst, terms) }
+            }
+            &Self::Least(Least { dst, keys }) => Parts::of_values(Kind::Least, dst, keys),
+            &Self::Accumulate(Accumulate { dst, counts, keys, terms, combine }) => {
+                Parts { lists: smallvec![counts, keys], ..Parts::of_views(Kind::Accumulate { combine }, &[dst, terms]) }
             }
             &Self::Matmul(Matmul { dst, operands: [left, right], widen, finish, is_fused }) => Parts {
                 functions: smallvec![widen, finish],
@@ -139,10 +147,10 @@ impl Op<'_> {
                     ..Parts::of_views(kind, &[dst, dense])
                 }
             }
-            &Self::SparseBySparse(SparseBySparse { dst, factors, width, starts, columns }) => {
+            &Self::SparseBySparse(SparseBySparse { dst, factors, width, starts, coordinates }) => {
                 let lists = factors.into_iter().flat_map(|own| [own.starts, own.entries.columns, own.entries.values]);
                 Parts {
-                    lists: lists.chain([starts, columns]).collect(),
+                    lists: lists.chain([starts]).chain(coordinates).collect(),
                     ..Parts::of_views(Kind::SparseBySparse { width }, &[dst])
                 }
             }
@@ -178,7 +186,8 @@ impl Op<'_> {
             Self::Map(Map { dst, .. })
             | Self::Reduce(Reduce { fold: Fold { dst, .. }, .. })
             | Self::Scan(Scan { fold: Fold { dst, .. }, .. })
-            | Self::Softmax(Softmax { dst, .. })
+            | Self::Normalise(Normalise { dst, .. })
+            | Self::Least(Least { dst, .. })
             | Self::Rows(Fold { dst, .. })
             | Self::Sampled(Sampled { dst, .. })
             | Self::Matmul(Matmul { dst, .. })
@@ -187,7 +196,11 @@ impl Op<'_> {
             | Self::SparseProduct(SparseProduct { dst, .. }) => *dst,
             Self::Indexed(op) => op.ends()[0],
             Self::SparseBySparse(op) => {
-                op.fills().then_some(op.columns).into_iter().for_each(&mut visit);
+                op.coordinates.into_iter().filter(|_| op.fills()).for_each(&mut visit);
+                op.dst
+            }
+            Self::Accumulate(op) => {
+                visit(op.counts);
                 op.dst
             }
             Self::RadixPass(op) => {
@@ -355,7 +368,7 @@ impl OwnedOp {
                     factors,
                     width,
                     starts: list(6),
-                    columns: list(7),
+                    coordinates: [7, 8].map(list),
                 }))
             }
             Kind::RadixPass => {
@@ -366,9 +379,17 @@ impl OwnedOp {
                 let (factors, rows, term, finish) = ([1, 2].map(view), [0, 1].map(list), &functions[0], &functions[1]);
                 run(&Op::Sampled(Sampled { dst: view(0), factors, rows, term, finish }))
             }
-            Kind::Softmax { row_len, as_logarithm } => {
-                run(&Op::Softmax(Softmax { dst: view(0), terms: values(), row_len, as_logarithm }))
+            Kind::Normalise { row_len, by } => {
+                run(&Op::Normalise(Normalise { dst: view(0), terms: values(), row_len, by, parameters: list(0) }))
             }
+            Kind::Least => run(&Op::Least(Least { dst: view(0), keys: values() })),
+            Kind::Accumulate { combine } => run(&Op::Accumulate(Accumulate {
+                dst: view(0),
+                counts: list(0),
+                keys: list(1),
+                terms: view(1),
+                combine,
+            })),
             Kind::Matmul { is_fused } => {
                 let (operands, widen, finish) = ([view(1), view(2)], &functions[0], &functions[1]);
                 run(&Op::Matmul(Matmul { dst: view(0), operands, widen, finish, is_fused }))

@@ -166,7 +166,7 @@ pub(crate) struct CompressedRows<'a> {
 /// The counting or the filling step of a sparse × sparse product. Only the CPU backend is given this op.
 ///
 /// Without `starts`, it writes the number of entries in each row of the product to `dst`, as i32. With `starts`, which has
-/// where each of those rows starts, it writes the values to `dst` and their rising columns to `columns`. A value is the sum of
+/// where each of those rows starts, it writes the values to `dst` and their rows and rising columns to `coordinates`. A value is the sum of
 /// its terms in the sparse order.
 pub(crate) struct SparseBySparse<'a> {
     pub dst: View<'a>,
@@ -174,7 +174,7 @@ pub(crate) struct SparseBySparse<'a> {
     pub factors: [CompressedRows<'a>; 2],
     pub width: usize,
     pub starts: &'a Buffer,
-    pub columns: &'a Buffer,
+    pub coordinates: [&'a Buffer; 2],
 }
 
 impl SparseBySparse<'_> {
@@ -190,10 +190,11 @@ impl SparseBySparse<'_> {
 impl<'a> Op<'a> {
     pub(crate) fn sparse_by_sparse(op: SparseBySparse<'a>) -> Self {
         let (count, dtype) = (op.dst.layout().numel(), op.dst.dtype());
-        assert!(op.dst.is_fresh([op.starts, op.columns]) && dtype == dtype.working());
+        assert!(op.dst.is_fresh([op.starts].into_iter().chain(op.coordinates)) && dtype == dtype.working());
         if op.fills() {
             assert!(
-                op.starts.bytes() == op.factors[0].starts.bytes() && op.columns.bytes() == count * size_of::<i32>()
+                op.starts.bytes() == op.factors[0].starts.bytes()
+                    && op.coordinates.map(Buffer::bytes) == [count * size_of::<i32>(); 2]
             );
             let fits = |own: Entries<'_>| own.columns.bytes() * dtype.size() == own.values.bytes() * size_of::<i32>();
             assert!(op.factors.iter().all(|factor| fits(factor.entries)));

@@ -8,7 +8,10 @@ impl Op<'_> {
             Self::Map(_) => "map",
             Self::Reduce(_) => "reduce",
             Self::Scan(_) => "scan",
-            Self::Softmax(_) => "softmax",
+            Self::Normalise(op) if op.by.is_softmax() => "softmax",
+            Self::Normalise(_) => "norm",
+            Self::Least(_) => "least",
+            Self::Accumulate(_) => "accumulate",
             Self::Rows(_) => "rows",
             Self::RadixPass(_) => "radix_pass",
             Self::Sampled(_) => "sampled",
@@ -29,7 +32,9 @@ impl Op<'_> {
             Self::Map(op) => bytes(op.dst) + sources(op.values),
             Self::Reduce(op) => bytes(op.fold.dst) + sources(op.fold.terms),
             Self::Scan(op) => bytes(op.fold.dst) + sources(op.fold.terms) + op.carries.bytes() as u64,
-            Self::Softmax(op) => bytes(op.dst) + sources(op.terms),
+            Self::Normalise(op) => bytes(op.dst) + sources(op.terms) + op.parameters.bytes() as u64,
+            Self::Least(op) => bytes(op.dst) + sources(op.keys),
+            Self::Accumulate(op) => bytes(op.dst) + bytes(op.terms) + (op.keys.bytes() + op.counts.bytes()) as u64,
             Self::Rows(fold) => bytes(fold.dst) + sources(fold.terms),
             Self::RadixPass(op) => {
                 bytes(op.dst) + bytes(op.keys) + (op.ends.bytes() + op.order.bytes() + op.moved.bytes()) as u64
@@ -47,7 +52,8 @@ impl Op<'_> {
             }
             Self::SparseBySparse(op) => {
                 let lists = op.factors.iter().flat_map(|own| [own.starts, own.entries.columns, own.entries.values]);
-                bytes(op.dst) + lists.chain([op.starts, op.columns]).map(|list| list.bytes() as u64).sum::<u64>()
+                bytes(op.dst)
+                    + lists.chain([op.starts]).chain(op.coordinates).map(|list| list.bytes() as u64).sum::<u64>()
             }
             Self::Custom(op) => op.tensors.iter().copied().map(bytes).sum(),
         }

@@ -50,7 +50,6 @@ impl<'a> AttentionOptions<'a> {
     }
 
     /// A tensor that broadcasts to the scores. A bool one is true for the keys that a query sees, and a float one is added to the scores.
-    /// A query that it leaves no key gives NaN.
     #[doc(alias = "attn_mask")]
     pub fn mask(self, mask: &'a Tensor) -> Self {
         Self { mask: Some(mask), ..self }
@@ -60,8 +59,8 @@ impl<'a> AttentionOptions<'a> {
 /// `softmax(query · keyᵀ · scale) · value`, for shapes `[.., L, E]`, `[.., S, E]` and `[.., S, V]` whose leading dimensions broadcast.
 /// The result is a contiguous `[.., L, V]`. Keys and values may be f16 or bf16 where the queries are f32.
 ///
-/// It never holds all the scores, but only those of 128 queries of each head. A query with no key in its range gives zeros. If the values are
-/// finite, a query's bits do not depend on the other queries, so decoding with a cache gives those of one long prompt.
+/// It never holds all the scores, but only those of 128 queries of each head. If the values are finite, a query that sees no key gives
+/// zeros, and a query's bits do not depend on the other queries, so decoding with a cache gives those of one long prompt.
 ///
 /// ```
 /// use lockstride::{DType, Device, Tensor, nn};
@@ -181,7 +180,10 @@ impl Sequences {
                     .with_layout(Layout::from_dims(&[(count as i128, -1), (most as i128, 1)], count as i128 - 1)?);
                 scores = is_seen.expr().where_cond(scores, f64::NEG_INFINITY);
             }
-            let (weights, out) = (scores.softmax(-1)?, self.out.narrow(-2, start, count)?);
+            let (weights, out) = (scores.clone().softmax(-1)?, self.out.narrow(-2, start, count)?);
+            if self.mask.is_some() {
+                weights.masked_fill_(scores.amax(-1, true)?.expr().eq(f64::NEG_INFINITY), 0)?;
+            }
             if weights.dtype() == out.dtype() {
                 weights.matmul_into_with(value?, &out, product)?;
             } else {

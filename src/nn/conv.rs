@@ -117,7 +117,7 @@ fn convolved(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, options: &ConvO
     let cut = |tensor: Tensor, dims: [usize; 3], corner: [usize; 3]| {
         (0..3).try_fold(tensor, |tensor, at| tensor.slice(dims[at], corner[at], corner[at] + tile[at], 1))
     };
-    for image in (0..batch).step_by(tile[0]).filter(|_| outputs > 0) {
+    for image in (0..batch).step_by(tile[0]).take_while(|_| outputs > 0) {
         for row in (0..rows).step_by(tile[1]) {
             for corner in (0..columns).step_by(tile[2]).map(|column| [image, row, column]) {
                 let (own, out) = (cut(unfolded.alias(), [0, 4, 5], corner)?, cut(sums.alias(), [0, 2, 3], corner)?);

@@ -91,8 +91,7 @@ fn normalised(
     }
     let (weight, bias) = (parameter("weight", weight, &shape, x)?, parameter("bias", bias, &shape, x)?);
     let rows = Reduction::new(x.expr(), Vec::from_iter(x.rank() - shape.len()..x.rank()), true)?;
-    let scaled = weight.into_iter().fold(rows.standardised(eps, centres)?, |value, weight| value * weight);
-    bias.into_iter().fold(scaled, |value, bias| value + bias).to_dtype(x.dtype()).packed()
+    rows.standardised([weight, bias], eps, centres)
 }
 
 /// Sets each float to 0 with probability `p`, and multiplies the others by `1 / (1 - p)`. It is for training, and advances the generator by

@@ -1,13 +1,17 @@
 //! The cross-entropy loss.
 
-use super::check_float;
+use super::{check_float, check_parameter, parameter};
 use crate::{
     base::{
         dtype::DType,
         error::{Result, bail},
         layout::PerDim,
     },
-    tensor::{Tensor, index::check_dtype},
+    tensor::{
+        Tensor,
+        expr::Expr,
+        index::{Checked, check_dtype},
+    },
 };
 
 /// How the losses of the samples become one.
@@ -24,24 +28,30 @@ pub enum LossReduction {
 }
 
 /// The options of [`cross_entropy`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug)]
 #[must_use = "options do nothing until a call is given them"]
-pub struct CrossEntropyOptions {
+pub struct CrossEntropyOptions<'a> {
+    weight: Option<&'a Tensor>,
     reduction: LossReduction,
     ignore_index: i64,
     label_smoothing: f64,
 }
 
-impl Default for CrossEntropyOptions {
+impl Default for CrossEntropyOptions<'_> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl CrossEntropyOptions {
+impl<'a> CrossEntropyOptions<'a> {
     /// PyTorch's defaults: the mean, with no smoothing, where a target of -100 is ignored.
     pub const fn new() -> Self {
-        Self { reduction: LossReduction::Mean, ignore_index: -100, label_smoothing: 0.0 }
+        Self { weight: None, reduction: LossReduction::Mean, ignore_index: -100, label_smoothing: 0.0 }
+    }
+
+    /// A factor for each class. A mean over targets that are classes then divides by the sum of their factors.
+    pub const fn weight(self, weight: &'a Tensor) -> Self {
+        Self { weight: Some(weight), ..self }
     }
 
     /// How the losses become one.
@@ -62,22 +72,21 @@ impl CrossEntropyOptions {
 
 /// The negated [`log_softmax`](Tensor::log_softmax) of the logits at each target class.
 ///
-/// `logits` is `[samples, classes, ..]` or `[classes]`, and `target` is i32 or i64 in that shape without the classes. Targets are checked as
-/// in [`Tensor::gather`].
+/// `logits` is `[samples, classes, ..]` or `[classes]`. `target` is i32 or i64 in that shape without the classes, and is checked as in
+/// [`Tensor::gather`]. It may also be floats in the logits' shape, which are each class's probability.
 #[track_caller]
-pub fn cross_entropy(logits: &Tensor, target: &Tensor, options: CrossEntropyOptions) -> Result<Tensor> {
+pub fn cross_entropy(logits: &Tensor, target: &Tensor, options: CrossEntropyOptions<'_>) -> Result<Tensor> {
     logits.device().block_on("cross_entropy", async {
-        let (CrossEntropyOptions { reduction, ignore_index, label_smoothing }, dim) =
-            (options, usize::from(logits.rank() > 1));
+        let CrossEntropyOptions { weight, reduction, ignore_index, label_smoothing } = options;
+        let (dim, working, is_soft) = (usize::from(logits.rank() > 1), logits.dtype().working(), target.dtype().is_float());
         check_float(logits)?;
-        check_dtype(target, "the targets")?;
         logits.device().check_same(target.device())?;
-        let samples: PerDim<_> =
-            (0..logits.rank()).filter(|&other| other != dim).map(|other| logits.shape()[other]).collect();
-        if logits.rank() == 0 || target.shape() != &samples[..] {
+        let samples: PerDim<_> = (0..logits.rank()).filter(|&other| other != dim).map(|other| logits.shape()[other]).collect();
+        if logits.rank() == 0 || target.shape() != if is_soft { logits.shape() } else { &samples[..] } {
             bail!(
                 Shape,
-                "shapes {:?} and {:?} are not [samples, classes, ..] and [samples, ..]",
+                "logits of shape {:?} must be [samples, classes, ..], and targets of shape {:?} must be [samples, ..] of integers, or \
+                 floats in the logits' shape",
                 logits.shape(),
                 target.shape()
             );
@@ -85,20 +94,36 @@ pub fn cross_entropy(logits: &Tensor, target: &Tensor, options: CrossEntropyOpti
         if !(0.0..=1.0).contains(&label_smoothing) {
             bail!(Argument, "the label smoothing is {label_smoothing:?}, and must be from 0 to 1");
         }
-        let (working, counts) = (logits.dtype().working(), target.expr().ne(ignore_index));
+        let classes = logits.shape()[dim];
+        let along_classes = |weight: &Tensor| (dim + 1..logits.rank()).try_fold(weight.alias(), |weight, _| weight.unsqueeze(-1));
+        let weight = parameter("weight", weight, &[classes], logits)?.map(|weight| weight.map_views(along_classes)?.packed()).transpose()?;
         let logarithms = logits.expr().to_dtype(working).log_softmax(dim)?;
-        let classes = counts.clone().where_cond(target, 0).packed()?.unsqueeze(dim)?;
-        let mut chosen = logarithms.gather_async(dim, &classes).await?.squeeze(dim)?.expr();
-        if label_smoothing > 0.0 {
-            chosen = chosen * (1.0 - label_smoothing) + logarithms.mean(dim, false)? * label_smoothing;
-        }
-        let losses = counts.clone().where_cond(0 - chosen, 0);
-        let reduced = match reduction {
-            LossReduction::None => losses,
-            LossReduction::Sum => losses.sum((), false)?.into(),
-            LossReduction::Mean => {
-                losses.sum((), false)? / counts.to_dtype(DType::I64).sum((), false)?.expr().to_dtype(working)
+        weight.as_ref().map(|weight| logarithms.mul_(weight)).transpose()?;
+
+        let (losses, shares) = if is_soft {
+            check_parameter("target", target, logits)?;
+            let smoothed = target.expr().to_dtype(working) * (1.0 - label_smoothing) + label_smoothing / classes.max(1) as f64;
+            (0 - (smoothed * logarithms).sum(dim, false)?, None)
+        } else {
+            check_dtype(target, "targets that are no floats")?;
+            let counts = target.expr().ne(ignore_index);
+            let index = Checked::new(logits, dim, &counts.clone().where_cond(target, 0).packed()?).await?.indices.unsqueeze(dim)?;
+            let at_target = |table: &Tensor| table.expand(logits.shape())?.gathered(dim, &index)?.squeeze(dim).map(Expr::from);
+            let mut chosen = at_target(&logarithms)?;
+            if label_smoothing > 0.0 {
+                chosen = chosen * (1.0 - label_smoothing) + logarithms.mean(dim, false)? * label_smoothing;
             }
+            let shares = match &weight {
+                Some(weight) => counts.clone().where_cond(at_target(weight)?, 0),
+                None => counts.clone().to_dtype(DType::I64),
+            };
+            (counts.where_cond(0 - chosen, 0), Some(shares))
+        };
+        let reduced = match (reduction, shares) {
+            (LossReduction::None, _) => losses,
+            (LossReduction::Sum, _) => losses.sum((), false)?.into(),
+            (LossReduction::Mean, None) => losses.mean((), false)?.into(),
+            (LossReduction::Mean, Some(shares)) => losses.sum((), false)? / shares.sum((), false)?.expr().to_dtype(working),
         };
         reduced.to_dtype(logits.dtype()).packed()
     })

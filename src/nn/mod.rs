@@ -2,8 +2,8 @@
 //! they fuse.
 //!
 //! Each is composed of the library's other ops, by a formula that `docs/numerics.md` gives. So it has the same bits on every device,
-//! and a sample's result does not depend on the rest of its batch. f16 and bf16 are computed in f32 and rounded once, and a weight or a
-//! bias may be f16 or bf16 where the input is f32. An optional operand is a reference to a tensor, or `None`.
+//! and but for [`dropout`] a sample's result does not depend on its batch. f16 and bf16 are computed in f32 and rounded once, and either may
+//! meet f32 in a weight or a bias. The result has the input's dtype. An optional operand is a reference to a tensor, or `None`.
 //!
 //! ```
 //! use lockstride::{DType, Device, Tensor, nn};
@@ -52,7 +52,7 @@ fn check_float(x: &Tensor) -> Result<()> {
 fn check_parameter(name: &str, parameter: &Tensor, x: &Tensor) -> Result<()> {
     x.device().check_same(parameter.device())?;
     let (own, dtype) = (parameter.dtype(), x.dtype());
-    if own != dtype && !(own.is_float() && own.working() == dtype) {
+    if own != dtype && !(own.is_float() && (own.working() == dtype || own == dtype.working())) {
         bail!(DType, "the {name} is {own} and the input {dtype}; cast one with `to_dtype`");
     }
     Ok(())

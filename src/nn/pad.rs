@@ -3,7 +3,6 @@
 use crate::{
     base::{
         args::Ints,
-        dtype::DType,
         error::{Result, bail},
         layout::{Layout, PerDim},
     },
@@ -63,8 +62,13 @@ pub fn pad_with(x: &Tensor, pads: impl Ints, mode: PadMode) -> Result<Tensor> {
                         x.shape()
                     );
                 }
-                let places = Tensor::generate(layout.shape()[dim], x.device(), |_| Ok(from.to_dtype(DType::I64)))?;
-                result = Some(result.as_ref().unwrap_or(x).taken(dim, &places)?);
+                result = Some(match layout.numel() {
+                    0 => Tensor::unwritten(layout.clone(), x.dtype(), x.device())?,
+                    _ => result
+                        .as_ref()
+                        .unwrap_or(x)
+                        .taken(dim, &Tensor::generate(layout.shape()[dim], x.device(), |_| Ok(from))?)?,
+                });
             }
             result.map_or_else(|| x.expr().packed(), Ok)
         })

@@ -100,7 +100,7 @@ fn average(x: &Tensor, size: &[i128], options: &PoolOptions, dims: usize) -> Res
     let (images, working) = (as_images(x, dims)?, x.dtype().working());
     let windows = options.windows(&images, size, dims)?;
     let unfolded = windows.over(&images, 0.into())?;
-    if windows.overhang == [0; 2] && !options.leaves_out_padding {
+    if x.numel() == 0 || (windows.overhang == [0; 2] && !options.leaves_out_padding) {
         return shaped_as(&unfolded.mean([2, 3], false)?, x, dims);
     }
     // Pooling an image of ones counts the elements of each window.

@@ -7,7 +7,7 @@ use crate::{
         numerics::MATMUL_CHUNK,
     },
     ir::{
-        DigitHistogram, Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Softmax, Source,
+        DigitHistogram, Elementwise, Fold, Indexed, MAX_SOURCES, Map, Matmul, Reduce, Scan, Search, Source,
         SparseProduct, Sums,
     },
 };
@@ -100,9 +100,9 @@ impl Nest {
         Self::of_elementwise(map.dst.layout(), map.values)
     }
 
-    /// The nest of a softmax, whose outer loops take the terms in row-major order.
-    pub(crate) fn of_softmax(softmax: &Softmax<'_>) -> Self {
-        Self::of_elementwise(softmax.dst.layout(), softmax.terms)
+    /// The nest whose outer loops take the values in row-major order.
+    pub(crate) fn in_row_major_order(values: Elementwise<'_>) -> Self {
+        Self::of_elementwise(&Layout::of(values.shape).expect("an op's shape is valid"), values)
     }
 
     fn of_elementwise(dst: &Layout, Elementwise { sources, .. }: Elementwise<'_>) -> Self {

@@ -3,7 +3,7 @@
 use super::gpu::{BINS, LONGEST_ROW_BYTES, Limits};
 use crate::{
     base::numerics::SCAN_BLOCK,
-    ir::{Softmax, split::Cost},
+    ir::{Normalise, split::Cost},
 };
 
 /// Up to this many keys, comparing every pair is less work than the passes of a radix sort.
@@ -17,6 +17,9 @@ const HOST_CHUNK: usize = 1 << 15;
 /// Up to this many keys stay in the CPU's cache, so one counting sort is best if it needs no more bins than there are
 /// keys.
 const HOST_ONE_PASS: usize = 1 << 19;
+
+/// For more of the least keys than this, a radix sort is faster than comparisons.
+const HOST_MOST_KEPT: usize = 1024;
 
 /// The fewest keys for one thread of a GPU, and the most threads for one row.
 const GPU_CHUNK: usize = 64;
@@ -122,9 +125,19 @@ impl Target {
         matches!(self, Self::Host)
     }
 
-    /// Whether the device has an op of its own for the softmax of rows of this length.
-    pub(crate) fn has_softmax(self, row_len: usize) -> bool {
-        matches!(self, Self::Host) && row_len <= Softmax::LONGEST
+    /// Whether the device has an op of its own for a softmax or a norm of rows of this length.
+    pub(crate) fn has_normalise(self, row_len: usize) -> bool {
+        matches!(self, Self::Host) && row_len <= Normalise::LONGEST
+    }
+
+    /// Whether the device has an op of its own for finding this many of the least keys in a row.
+    pub(crate) fn has_least(self, wanted: usize) -> bool {
+        matches!(self, Self::Host) && wanted <= HOST_MOST_KEPT
+    }
+
+    /// Whether the device combines `count` slices into `size` without sorting their indices. That visits each of the latter.
+    pub(crate) fn has_accumulate(self, count: usize, size: usize) -> bool {
+        matches!(self, Self::Host) && size <= count
     }
 
     /// Whether the device has an op of its own for a sparse × sparse product of this `width`, whose factors have so many

@@ -53,67 +53,59 @@ impl SparseTensor {
             (&[ref a @ .., m, k], &[ref b @ .., depth, n]) if k == depth => (layout::broadcast(a, b)?, [m, k, n]),
             (left, right) => bail!(Shape, "shapes {left:?} and {right:?} are not [.., M, K] and [.., K, N]"),
         };
-        check_count(k.max(n), "columns")?;
-        let (left, last, other_last) = (self.broadcast_to(&batch)?, batch.len() + 1, other.rank() - 1);
-        let right = Rows::of(other, other.pattern.columns(&other.order)?)?;
-
-        // Each entry of the left factor selects a row of the right one, in that factor's own batches.
-        let (mut lists, mut stride) = (vec![(left.pattern.columns(&left.order)?, 1)], k as i64);
-        for (own, dim) in (0..other_last - 1).rev().zip((0..last - 1).rev()).filter(|&(own, _)| other.shape[own] > 1) {
-            lists.push((left.sorted(left.coordinates(dim))?, stride));
-            stride = stride.saturating_mul(other.shape[own] as i64);
-        }
-        let selected = match &lists[..] {
-            [(columns, _)] => columns.alias(),
-            _ => {
-                linear(&Vec::from_iter(lists.iter().map(|(list, stride)| (list, *stride))), 0, left.nnz(), I32, device)?
-            }
+        // The batch dimensions over which the left factor repeats join the right one's columns, so that nothing is copied for them.
+        let size_of = |factor: &Self, dim: usize| {
+            (dim + factor.rank()).checked_sub(batch.len() + 2).map(|own| (own, factor.shape[own]))
         };
-        let factors = [Rows::of(&left, selected)?, right];
-        let [rows, columns, values] = match device.target().has_sparse_by_sparse(n, left.nnz() + other.nnz()) {
-            _ if left.nnz() == 0 || other.nnz() == 0 => {
+        let is_repeated = |&dim: &usize| size_of(self, dim).is_none_or(|(_, size)| size != batch[dim]);
+        let (repeated, shared): (PerDim<_>, PerDim<_>) = (0..batch.len()).partition(is_repeated);
+        let own_dims = |dims: &[usize]| PerDim::from_iter(dims.iter().filter_map(|&dim| Some(size_of(other, dim)?.0)));
+        let (last, leading) = (other.rank() - 1, own_dims(&shared).len() + 1);
+        let moved =
+            other.reordered(own_dims(&shared).into_iter().chain([last - 1]).chain(own_dims(&repeated)).chain([last]));
+        let width = moved.shape[leading..].iter().fold(1, |width: usize, &size| width.saturating_mul(size));
+        check_count(k.max(width), "columns")?;
+
+        let wide = (leading..moved.rank()).map(|dim| (Some(dim), moved.shape[dim]));
+        let right = Rows::of(&moved, leading, wide.collect())?;
+        // Each entry of the left factor selects a row of the right one, in that factor's own batches.
+        let batches = shared.iter().filter_map(|&dim| Some((size_of(self, dim)?.0, size_of(other, dim)?.1)));
+        let selected = batches.map(|(dim, size)| ((size > 1).then_some(dim), size)).chain([(Some(self.rank() - 1), k)]);
+        let factors = [Rows::of(self, self.rank() - 1, selected.collect())?, right];
+        let [rows, columns, values] = match device.target().has_sparse_by_sparse(width, self.nnz() + other.nnz()) {
+            _ if self.nnz() == 0 || other.nnz() == 0 => {
                 [index::list(0, I32, device)?, index::list(0, I32, device)?, index::list(0, dtype, device)?]
             }
-            true => in_one_op(&factors, n).await?,
-            false => by_merging(&factors, n).await?,
+            true => in_one_op(&factors, width).await?,
+            false => by_merging(&factors, width).await?,
         };
 
-        let shape: PerDim<_> = batch.iter().copied().chain([m, n]).collect();
-        let mut coordinates = index::unravel(rows, &shape[..last])?;
-        coordinates.push(columns);
-        Ok(Self::new(Pattern::new(&shape, values.numel(), coordinates, device)?, values.to_dtype(dtype)?))
-    }
-
-    /// This batch of matrices, repeated to have the leading dimensions `batch`.
-    fn broadcast_to(&self, batch: &[usize]) -> Result<Self> {
-        let (missing, rank) = (batch.len() + 2 - self.rank(), batch.len() + 2);
-        let is_repeated =
-            |&dim: &usize| dim < missing || (dim < batch.len() && self.shape[dim - missing] != batch[dim]);
-        let (repeated, kept): (PerDim<_>, PerDim<_>) = (0..rank).partition(is_repeated);
-        if repeated.is_empty() {
-            return Ok(self.clone());
-        }
-        // The copies are made along one new first dimension, which is then cut into those that they stand for.
-        let sizes: PerDim<_> = repeated.iter().map(|&dim| batch[dim]).collect();
-        let (count, device) = (sizes.iter().fold(1, |count: usize, &size| count.saturating_mul(size)), self.device());
-        let entries = count.saturating_mul(self.nnz());
-        check_count(entries.max(count), "entries")?;
-        let spread = |list: Tensor| Tensor::generate([count, self.nnz()], device, |_| Ok(list.into()))?.view(entries);
-        let mut coordinates = index::unravel(spread(Tensor::arange(count, I32, device)?.unsqueeze(1)?)?, &sizes)?;
-        for &dim in &kept {
-            coordinates.push(spread(self.sorted(self.coordinates(dim - missing))?)?);
-        }
-        let shape: PerDim<_> = sizes.iter().copied().chain(kept.iter().map(|&dim| self.shape[dim - missing])).collect();
-        let copies = Self::new(Pattern::new(&shape, entries, coordinates, device)?, spread(self.compressed_values()?)?);
-        let dims = [&repeated[..], &kept[..]].concat();
-        Ok(copies.reordered((0..rank).filter_map(|dim| dims.iter().position(|&own| own == dim))))
+        let (sizes, row) = ([&batch[..], &[m, n]].concat(), batch.len());
+        let dims = [&shared[..], &[row], &repeated[..], &[row + 1]].concat();
+        let shape: PerDim<_> = dims.iter().map(|&dim| sizes[dim]).collect();
+        let mut coordinates = index::unravel(rows, &shape[..=shared.len()])?;
+        coordinates.extend(index::unravel(columns, &shape[shared.len() + 1..])?);
+        let product = Self::new(Pattern::new(&shape, values.numel(), coordinates, device)?, values.to_dtype(dtype)?);
+        Ok(product.reordered((0..dims.len()).filter_map(|dim| dims.iter().position(|&own| own == dim))))
     }
 }
 
 impl Rows {
-    fn of(factor: &SparseTensor, columns: Tensor) -> Result<Self> {
+    /// The first `leading` dimensions number the rows. An entry's column is its row-major index over `digits`, each of which is a size and
+    /// the dimension that has the entry's index, unless that is 0.
+    fn of(factor: &SparseTensor, leading: usize, digits: PerDim<(Option<usize>, usize)>) -> Result<Self> {
+        let (mut lists, mut stride) = (vec![(factor.pattern.columns(&factor.order)?, 1)], 1i64);
+        for pair in digits.windows(2).rev() {
+            stride = stride.saturating_mul(pair[1].1 as i64);
+            if let Some(dim) = pair[0].0 {
+                lists.push((factor.sorted(factor.coordinates(dim))?, stride));
+            }
+        }
+        let terms = Vec::from_iter(lists.iter().map(|(list, stride)| (list, *stride)));
+        let columns =
+            if terms.len() == 1 { terms[0].0.alias() } else { linear(&terms, 0, factor.nnz(), I32, factor.device())? };
         Ok(Self {
-            starts: factor.pattern.starts(&factor.order, factor.rank() - 1)?,
+            starts: factor.pattern.starts(&factor.order, leading)?,
             columns,
             values: factor.compressed_values()?,
         })
@@ -129,18 +121,20 @@ impl Rows {
 
 async fn in_one_op([left, right]: &[Rows; 2], width: usize) -> Result<Found> {
     let (device, rows) = (left.starts.device(), left.starts.numel() - 1);
-    let run = |dst: &Tensor, starts, columns| {
-        let op = SparseBySparse { dst: dst.operand(), factors: [left.lists(), right.lists()], width, starts, columns };
+    let run = |dst: &Tensor, starts, coordinates| {
+        let op =
+            SparseBySparse { dst: dst.operand(), factors: [left.lists(), right.lists()], width, starts, coordinates };
         if dst.numel() > 0 { device.run(&Op::sparse_by_sparse(op)) } else { Ok(()) }
     };
     let counts = index::list(rows, I32, device)?;
-    run(&counts, Buffer::none(), Buffer::none())?;
+    run(&counts, Buffer::none(), [Buffer::none(); 2])?;
     let total = counts.sum((), false)?.item_async::<i64>().await? as usize;
     check_count(total, "entries")?;
     let starts = index::offsets(&counts)?;
-    let (columns, values) = (index::list(total, I32, device)?, index::list(total, left.values.dtype(), device)?);
-    run(&values, starts.buffer(), columns.buffer())?;
-    Ok([count_below(&starts.neighbours()?[1], 1, total)?, columns, values])
+    let [rows, columns, values] = [I32, I32, left.values.dtype()].map(|dtype| index::list(total, dtype, device));
+    let (rows, columns, values) = (rows?, columns?, values?);
+    run(&values, starts.buffer(), [rows.buffer(), columns.buffer()])?;
+    Ok([rows, columns, values])
 }
 
 /// Lists the terms of some rows, sorts them, and sums those of each entry, as for the duplicates of a new tensor.

@@ -109,7 +109,8 @@ impl Tensor {
     pub fn diff(&self, n: impl Int, dim: impl Int) -> Result<Self> {
         self.device().call("diff", || match (n.wide(), self.size(dim)?) {
             (n @ ..0, _) => bail!(Argument, "the order is {n}, and must be 0 or more"),
-            (0, _) | (_, 0) => self.copy(),
+            (0, _) => self.copy(),
+            (n, size) if self.numel() == 0 => self.narrow(dim, 0, size - n.min(size as i128) as usize)?.copy(),
             (n, size) => (0..n.min(size as i128)).try_fold(self.alias(), |this, _| {
                 let (later, earlier) = (this.slice(dim, 1, None, 1)?, this.slice(dim, None, -1, 1)?);
                 if self.dtype() == DType::Bool { later.ne(earlier) } else { later.sub(earlier) }

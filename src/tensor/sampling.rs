@@ -45,6 +45,9 @@ impl Tensor {
         if !dtype.is_float() {
             bail!(DType, "the weights are floats, not {dtype}; cast them with `to_dtype`");
         }
+        if count < 0 {
+            bail!(Argument, "the number of samples is {count}, and must be 0 or more");
+        }
         let layout = Layout::row_major(&Vec::from_iter(rows.iter().map(|&size| size as i128).chain([count])))?;
         check_count(self.numel(), "weights")?;
         let weights = self.expr().to_dtype(dtype.working());
@@ -60,7 +63,8 @@ impl Tensor {
         }
         let needed = if replacement { 1 } else { (count as usize).max(1) };
         if let Some(row) = first_where(self.count_nonzero(-1, false)?.expr().lt(needed), rows).await? {
-            bail!(Argument, "row {row:?} has too few positive weights, of which it needs {needed}");
+            let whose = if row.is_empty() { "the vector".into() } else { format!("row {row:?}") };
+            bail!(Argument, "{whose} has too few positive weights, of which it needs {needed}");
         }
         if layout.numel() == 0 {
             return Self::unwritten(layout, I64, self.device());

@@ -305,8 +305,8 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().searchsorted(&p.x(), p.flag());
     p.x().isin(&p.x());
     p.with_generator(|p, from| p.x().multinomial(p.int(), p.flag(), from));
-    { let x = p.x(); x.scatter_(p.int(), &p.indices_for(&x)?, &p.or_another(&x)) };
-    { let x = p.x(); x.scatter_reduce(p.int(), &p.indices_for(&x)?, &p.or_another(&x), p.reduce(), p.flag()) };
+    { let x = p.x(); x.scatter_(p.int(), &p.indices_for(&x)?, p.or_another(&x)) };
+    { let x = p.x(); x.scatter_reduce(p.int(), &p.indices_for(&x)?, p.or_another(&x), p.reduce(), p.flag()) };
     { let x = p.x(); x.index_reduce_(p.int(), &p.indices_for(&x)?.select(0, 0)?, &p.or_another(&x), p.reduce(), p.flag()) };
     { let x = p.x(); let [a, b] = [p.indices_for(&x)?, p.x().gt(1)?]; x.index(&[p.pick(&[None, Some(&a), Some(&b)]), p.pick(&[None, Some(&a)])][..p.random.below(3)]) };
     { let x = p.x(); let [a, b] = [p.indices_for(&x)?, p.x().gt(1)?]; x.index_put_(&[p.pick(&[None, Some(&a), Some(&b)]), p.pick(&[None, Some(&a)])][..p.random.below(3)], p.expr(), p.flag()) };

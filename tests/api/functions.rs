@@ -15,6 +15,7 @@ crate::tests![
     f64_is_within_two_ulp,
     further_functions_are_within_three_ulp,
     logarithms_of_powers_are_exact,
+    gelu_is_accurate_beside_its_argument,
     pow_has_c99s_cases_and_exact_results,
     narrow_floats_go_through_f32,
     fusing_changes_no_bit,
@@ -110,6 +111,22 @@ fn further_functions_are_within_three_ulp(device: &Device) -> Outcome {
         }
     }
     Ok(())
+}
+
+fn gelu_is_accurate_beside_its_argument(device: &Device) -> Outcome {
+    fn check<T: Float>(device: &Device) -> Outcome {
+        let x = inputs::<T>(samples(device), 1);
+        for (x, got) in x.iter().map(|x| x.exact()).zip(vector(&x, device)?.gelu()?.to_vec::<T>()?) {
+            // In f64, the reference has an error of its own.
+            let (want, units) = (x * (0.5 * libm::erfc(-x / 2f64.sqrt())), if size_of::<T>() == 4 { 3.0 } else { 5.0 });
+            let allowed =
+                (units * x.abs().min(x.max(1.0)) * 0.5f64.powi(T::PRECISION as i32)).max(T::from_bits(1).exact());
+            let is_near = got.bits() == T::nearest(want).bits() || (got.exact() - want).abs() <= allowed;
+            assert!(is_near, "gelu({x:e}) is {got:?}, not {want:e}");
+        }
+        Ok(())
+    }
+    check::<f32>(device).and(check::<f64>(device))
 }
 
 fn logarithms_of_powers_are_exact(device: &Device) -> Outcome {

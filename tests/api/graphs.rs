@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lockstride::{DType, Device, ErrorKind as Kind, Reduce, SparseTensor, Tensor};
+use lockstride::{DType, Device, ErrorKind as Kind, Generator, Reduce, SparseTensor, Tensor};
 
 use crate::{
     Outcome,
@@ -11,7 +11,14 @@ use crate::{
     support::{Coo, Float, Sample, assert_same_bits, each_dtype, random_values, sparse_sum, vector},
 };
 
-crate::tests![scatters, aggregating_products, a_softmax_for_each_head, sparse_by_sparse, refusals];
+crate::tests![
+    scatters,
+    aggregating_products,
+    a_softmax_for_each_head,
+    sparse_by_sparse,
+    sparse_factors_broadcast,
+    refusals
+];
 
 /// Combines one or more terms as `docs/numerics.md` words it.
 fn combined<T: Float>(reduce: Reduce, terms: &[T]) -> T {
@@ -48,6 +55,7 @@ fn scatters(device: &Device) -> Outcome {
     };
     let last = expected(&index, &|_, terms| terms[terms.len() - 1]);
     assert_same_bits(&x.scatter(0, &indices, &source)?.to_vec()?, &last, "the last wins");
+    assert_same_bits(&x.scatter(0, &indices, 7)?.to_vec()?, &expected(&index, &|_, _| 7.0), "a number");
     for (reduce, include_self) in REDUCTIONS.into_iter().flat_map(|reduce| [(reduce, false), (reduce, true)]) {
         let rule = |own: f32, terms: &[f32]| {
             let total =
@@ -153,6 +161,19 @@ fn sparse_by_sparse(device: &Device) -> Outcome {
     }
     each_dtype!(check(device, 2))?;
     check::<f32>(device, 1)
+}
+
+fn sparse_factors_broadcast(device: &Device) -> Outcome {
+    let sample = |batch: &[usize], matrix: [usize; 2], seed| {
+        Tensor::randint(0, 3, [batch, &matrix].concat(), DType::I32, &mut Generator::new(seed), device)
+    };
+    let batches: [&[usize]; 7] = [&[], &[1], &[3], &[2, 1], &[1, 3], &[2, 3], &[0, 1, 1]];
+    for (left, right) in batches.into_iter().flat_map(|left| batches.map(|right| (left, right))) {
+        let (x, y) = (sample(left, [2, 4], 1)?, sample(right, [4, 5], 2)?);
+        let product = x.to_sparse()?.sparse_matmul(&y.to_sparse()?)?;
+        assert_eq!(product.to_dense()?.digest()?, x.matmul(&y)?.digest()?, "{left:?} and {right:?}");
+    }
+    Ok(())
 }
 
 fn refusals(device: &Device) -> Outcome {

@@ -274,6 +274,13 @@ fn products_keep_no_terms_scores_or_widened_factors(device: &Device) -> Outcome 
             rise(&|| Ok(full.sparse_matmul(&full).map(drop)?))? < 400 * 400 * 64,
             "it has 400 terms for each entry"
         );
+        let batch = Tensor::ones([1, 400, 1], DType::F32, device)?.to_sparse()?;
+        let none = Tensor::zeros([1, 400, 1], DType::F32, device)?.to_sparse()?;
+        let batch = SparseTensor::stack(&[vec![batch], vec![none; 99]].concat(), 0)?;
+        assert!(
+            rise(&|| Ok(full.sparse_matmul(&batch).map(drop)?))? < 400 * 400 * 64,
+            "the left factor is not repeated"
+        );
         let x = Tensor::ones([4096, 4], DType::F32, device)?;
         let attend = || Ok(nn::scaled_dot_product_attention(&x, &x, &x, nn::AttentionOptions::new()).map(drop)?);
         assert!(rise(&attend)? < 4096 * 4096 * 4 / 8);

@@ -7,22 +7,36 @@ use lockstride::{
 
 use crate::{Outcome, errors::refused, support::vector};
 
-crate::tests![norms, convolutions, attention, padding_changes_no_bit, narrow_factors, dropout, refusals];
+crate::tests![
+    norms,
+    convolutions,
+    attention,
+    padding_changes_no_bit,
+    narrow_factors,
+    dropout,
+    narrow_activations,
+    empty_inputs_cost_nothing,
+    refusals
+];
 
 fn normal<const N: usize>(shape: [usize; N], seed: u64, device: &Device) -> Result<Tensor> {
     Tensor::randn(shape, DType::F32, &mut Generator::new(seed), device)
 }
 
 fn norms(device: &Device) -> Outcome {
-    for width in [5, 768, 1030, 5000] {
+    for width in [5, 768, 1030, 40_000] {
         let (x, weight, bias) =
             (normal([3, width], 1, device)?.add(9)?, normal([width], 2, device)?, normal([width], 3, device)?);
-        let scaled = |d: &Tensor| Result::<_>::Ok(d * (d.square()?.mean(-1, true)? + 1e-5).rsqrt() * &weight);
-        let want = (scaled(&x.sub(x.mean(-1, true)?)?)? + &bias).eval()?;
+        let (mean, d) = (|x: &Tensor| x.mean(-1, true), x.sub(x.mean(-1, true)?)?);
+        let variance = (mean(&d.square()?)? - mean(&d)?.square()?).maximum(0);
+        let want = ((&d - mean(&d)?) * (variance + 1e-5).rsqrt() * &weight + &bias).eval()?;
+        let uncentred = (&x * (mean(&x.square()?)? + 1e-5).rsqrt() * &weight).eval()?;
         for x in [x.alias(), x.t()?.contiguous()?.t()?] {
             assert_eq!(nn::layer_norm(&x, width, &weight, &bias, 1e-5)?.digest()?, want.digest()?, "{width}");
-            assert_eq!(nn::rms_norm(&x, width, &weight, 1e-5)?.digest()?, scaled(&x)?.eval()?.digest()?, "{width}");
+            assert_eq!(nn::rms_norm(&x, width, &weight, 1e-5)?.digest()?, uncentred.digest()?, "{width}");
         }
+        let constant = nn::layer_norm(&Tensor::full(width, 1_000_000.1f32, device)?, width, None, None, 1e-5)?;
+        assert_eq!(constant.to_vec::<f32>()?, vec![0.0; width]);
     }
     Ok(())
 }
@@ -56,8 +70,9 @@ fn attention(device: &Device) -> Outcome {
     let attend = |query: &Tensor, options| nn::scaled_dot_product_attention(query, &key, &value, options)?.digest();
     assert_eq!(attend(&query, AttentionOptions::new())?, scores.softmax(-1)?.matmul(&value)?.digest()?);
     assert_eq!(attend(&query, AttentionOptions::new().causal(0))?, causal.digest()?);
-    let is_seen = is_later.logical_not()?;
+    let (is_seen, nothing) = (is_later.logical_not()?, is_later.zeros_like()?);
     assert_eq!(attend(&query, AttentionOptions::new().mask(&is_seen))?, causal.digest()?);
+    assert_eq!(attend(&query, AttentionOptions::new().mask(&nothing))?, causal.zeros_like()?.digest()?);
     assert_eq!(
         attend(&query.narrow(1, 77, 1)?, AttentionOptions::new().causal(77))?,
         causal.narrow(1, 77, 1)?.digest()?
@@ -103,6 +118,31 @@ fn dropout(device: &Device) -> Outcome {
     assert!((2350..2650).contains(&kept.item::<i64>()?));
     assert_eq!(dropped(&x.t()?, 0.75)?.digest()?, dropped(&x, 0.75)?.digest()?);
     assert_eq!([dropped(&x, 0.0)?.digest()?, dropped(&x, 1.0)?.digest()?], [x.digest()?, x.zeros_like()?.digest()?]);
+    Ok(())
+}
+
+fn narrow_activations(device: &Device) -> Outcome {
+    for dtype in [DType::F16, DType::BF16] {
+        let x = vector(&[-60_000f32, -5., -3., 0., 60_000.], device)?.to_dtype(dtype)?;
+        let through_f32 = |function: &dyn Fn(&Tensor) -> Result<Tensor>| {
+            assert_eq!(function(&x)?.digest()?, function(&x.to_dtype(DType::F32)?)?.to_dtype(dtype)?.digest()?);
+            Outcome::Ok(())
+        };
+        for number in [0.3, 0.01, 1e-8, 1e5] {
+            through_f32(&|x| x.leaky_relu(number)).and(through_f32(&|x| x.elu(number)))?;
+        }
+        through_f32(&|x| x.atan2(131_072))?;
+    }
+    Ok(())
+}
+
+fn empty_inputs_cost_nothing(device: &Device) -> Outcome {
+    let empty = |shape: &[usize]| Tensor::zeros(shape, DType::F32, device);
+    assert_eq!(nn::conv1d(&empty(&[1 << 60, 0, 1])?, &empty(&[0, 0, 1])?, None, ConvOptions::new())?.numel(), 0);
+    let options = PoolOptions::new().padding(1).count_include_pad(false);
+    assert_eq!(nn::avg_pool2d(&empty(&[0, 1, 1 << 20, 1 << 20])?, 3, options)?.numel(), 0);
+    assert_eq!(nn::pad_with(&empty(&[0, 3])?, [1i64 << 40, 0], PadMode::Replicate)?.shape(), [0, 3 + (1 << 40)]);
+    assert_eq!(empty(&[0, 1 << 40])?.diff(1i64 << 39, 1)?.shape(), [0, 1 << 39]);
     Ok(())
 }
 

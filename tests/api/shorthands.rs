@@ -52,6 +52,9 @@ fn elements(device: &Device) -> Outcome {
     let x = Tensor::from_slice(&[f64::NEG_INFINITY, f64::MAX, f64::NAN, 0.5, f64::INFINITY], 5, device)?;
     assert_eq!(x.isinf()?.to_vec::<bool>()?, [true, false, false, false, true]);
     assert_eq!(x.isinf()?.isinf()?.to_vec::<bool>()?, [false; 5]);
+    // The second block's own product is beyond f32.
+    let factors = Tensor::from_slice(&[[0.0625f32; 32], [16.; 32]].concat(), 64, device)?;
+    assert_eq!(factors.cumprod(0)?.select(0, -1)?.item::<f32>()?, 1.);
     let clamped = x.clamp(0, 1)?;
     assert_eq!(clamped.masked_fill(clamped.isnan()?, 7)?.to_vec::<f64>()?, [0., 1., 7., 0.5, 1.]);
     Ok(())

@@ -1,11 +1,13 @@
 //! Sparse × dense. Threads share the pieces by their cost, and SIMD lanes take the dense columns.
 
+mod accumulate;
 mod by_sparse;
 mod folds;
 mod kernels;
+mod levels;
 mod panels;
 
-pub(super) use self::by_sparse::run as by_sparse;
+pub(super) use self::{accumulate::run as accumulate, by_sparse::run as by_sparse};
 use self::{
     kernels::{Choice, Strip, choose, scatter},
     panels::Panels,

@@ -1,7 +1,7 @@
 //! The case format's ops that rearrange, contract and sample.
 
-use super::{Failure, Item, Scope, fields::Fields};
-use crate::{Generator, Tensor};
+use super::{Failure, Item, Scope, fields::Fields, json};
+use crate::{Expr, Generator, Tensor};
 
 impl Scope<'_> {
     /// Runs one of these ops. Returns `None` for any other.
@@ -12,20 +12,40 @@ impl Scope<'_> {
             "linspace" => {
                 Tensor::linspace(step.get("start")?, step.get("end")?, step.int("steps")?, step.dtype()?, self.device)?
             }
-            "full_like" => x()?.full_like(self.other(x()?.dtype(), step)?)?,
+            "full_like" => match step.optional_value("fill_value") {
+                Some(value) => x()?.full_like(Expr::literal(json::number(value, x()?.dtype())?))?,
+                None => x()?.full_like(self.other(x()?.dtype(), step)?)?,
+            },
+            "ones_like" => x()?.ones_like()?,
+            "zeros_like" => x()?.zeros_like()?,
+            "isinf" => x()?.isinf()?,
+            "triu" => x()?.triu(step.or_default::<i64>("diagonal")?)?,
+            "tril" => x()?.tril(step.or_default::<i64>("diagonal")?)?,
+            "clamp" => {
+                let dtype = x()?.dtype();
+                let bound = |name| {
+                    step.optional_value(name).map(|value| json::number(value, dtype).map(Expr::literal)).transpose()
+                };
+                let raised = bound("min")?.into_iter().fold(x()?.expr(), Expr::maximum);
+                bound("max")?.into_iter().fold(raised, Expr::minimum).eval()?
+            }
             "t" => x()?.t()?,
             "tile" => x()?.tile(step.ints("dims")?)?,
             "roll" => x()?.roll(step.ints("shifts")?, step.optional_ints("dims")?)?,
-            "unbind" => step.numbered_part(x()?.unbind(step.int("dim")?)?)?,
-            "meshgrid" => step.numbered_part(Tensor::meshgrid(&self.tensors(step)?)?)?,
+            "unbind" => step.numbered_part(x()?.unbind(step.or_default::<i64>("dim")?)?)?,
+            "meshgrid" => {
+                step.choice("indexing", &[("ij", ())])?;
+                step.numbered_part(Tensor::meshgrid(&self.tensors(step)?)?)?
+            }
             "broadcast_tensors" => step.numbered_part(Tensor::broadcast_tensors(&self.tensors(step)?)?)?,
             "diff" => x()?.diff(step.optional("n")?.unwrap_or(1i64), dim()?)?,
             "tensordot" => {
                 // A number stands for that many of the last dimensions of `x`, and of the first of `y`.
-                let [own, other]: [Vec<i64>; 2] = match step.value("dims")?.as_u64() {
-                    Some(count) => [-(count.min(99) as i64)..0, 0..count.min(99) as i64].map(Vec::from_iter),
-                    None => step.get("dims")?,
-                };
+                let [own, other]: [Vec<i64>; 2] =
+                    match step.optional_value("dims").map_or(Some(2), |dims| dims.as_u64()) {
+                        Some(count) => [-(count.min(99) as i64)..0, 0..count.min(99) as i64].map(Vec::from_iter),
+                        None => step.get("dims")?,
+                    };
                 x()?.tensordot(y()?, own, other)?
             }
             "vecdot" => x()?.vecdot(y()?, dim()?)?,

@@ -36,8 +36,14 @@ impl Scope<'_> {
                 let least = if x()?.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
                 nn::rms_norm(x()?, shape()?, optional("weight")?, step.optional("eps")?.unwrap_or(least))?
             }
-            "dropout" => nn::dropout(x()?, step.get("p")?, &mut Generator::new(step.get("seed")?))?,
-            "cross_entropy" => nn::cross_entropy(x()?, self.second(step, "target")?, loss_options(step)?)?,
+            "dropout" => {
+                let (p, is_training) = (step.optional("p")?.unwrap_or(0.5), step.optional("training")?.unwrap_or(true));
+                nn::dropout(x()?, if is_training { p } else { 0.0 }, &mut Generator::new(step.or_default("seed")?))?
+            }
+            "cross_entropy" => {
+                let options = optional("weight")?.into_iter().fold(loss_options(step)?, CrossEntropyOptions::weight);
+                nn::cross_entropy(x()?, self.second(step, "target")?, options)?
+            }
             "conv1d" => nn::conv1d(x()?, weight()?, optional("bias")?, conv_options(step)?)?,
             "conv2d" => nn::conv2d(x()?, weight()?, optional("bias")?, conv_options(step)?)?,
             "max_pool1d" => nn::max_pool1d(x()?, size()?, pool_options(step)?)?,
@@ -77,7 +83,7 @@ impl Scope<'_> {
     }
 }
 
-fn loss_options(step: &Fields<'_>) -> Result<CrossEntropyOptions, Failure> {
+fn loss_options<'a>(step: &Fields<'_>) -> Result<CrossEntropyOptions<'a>, Failure> {
     let reductions = [("mean", LossReduction::Mean), ("sum", LossReduction::Sum), ("none", LossReduction::None)];
     let options = CrossEntropyOptions::new()
         .reduction(step.choice("reduction", &reductions)?)

@@ -117,7 +117,7 @@ macro_rules! reduction {
             "softmax" => $x.softmax($step.int("dim")?),
             "log_softmax" => $x.log_softmax($step.int("dim")?),
             "logsumexp" => $x.logsumexp(dims()?, keepdim()?),
-            "count_nonzero" => $x.count_nonzero(dims()?, keepdim()?),
+            "count_nonzero" => $x.count_nonzero(dims()?, $step.or_default("keepdim")?),
             "cumprod" => $x.cumprod($step.int("dim")?),
             "cumsum" => $x.cumsum($step.int("dim")?),
             op => return Err(Failure::case(format!("there is no op {op:?} on this kind of value"))),
@@ -285,7 +285,7 @@ impl Scope<'_> {
             "unfold" => x.unfold(int("dim")?, int("size")?, int("step")?),
             "as_strided" => x.as_strided(ints("shape")?, ints("strides")?, int("offset")?),
             "bmm" => x.bmm_with(self.tensor(step, "y")?, step.matmul_options()?),
-            "matmul" => x.matmul_with(self.tensor(step, "y")?, step.matmul_options()?),
+            "matmul" => x.matmul_with(self.operand(step, "y")?, step.matmul_options()?),
             "where" => self.tensor(step, "mask")?.where_cond(x, self.other(x.dtype(), step)?),
             _ => elementwise!(op, x, step, self.other(x.dtype(), step)?, reduction!(op, x, step, x.rank())),
         }?)
@@ -297,6 +297,7 @@ impl Scope<'_> {
         let other = || self.other(compiled.dtype(), step);
         Ok(Item::Lazy(match op {
             "where" => self.operand(step, "mask")?.where_cond(x, other()?),
+            "matmul" => return Ok(Item::Dense(x.matmul(self.operand(step, "y")?)?)),
             _ => elementwise!(
                 op,
                 x,

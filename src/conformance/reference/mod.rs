@@ -3,13 +3,14 @@
 //! It uses neither the planner nor any backend's code, and has its own copies of the constants in `docs/numerics.md`.
 
 mod fused_ops;
+mod host_ops;
 mod scalar;
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use self::scalar::{apply, call, cast, evaluate, fused};
+use self::scalar::{apply, cast, evaluate, fused};
 use crate::{
     backends::executor::{self, Driver, HostExecutor, Properties, Sink},
     base::{
@@ -20,8 +21,8 @@ use crate::{
         sync::Mutex,
     },
     ir::{
-        Buffer, DigitHistogram, Elementwise, Fold, Indexed, Map, Maths, Matmul, Op, Primitive, Reduce, Scan, Search,
-        Softmax, SparseBySparse, SparseProduct, Sums, View,
+        Buffer, DigitHistogram, Elementwise, Fold, Indexed, Map, Matmul, Op, Primitive, Reduce, Scan, Search,
+        SparseProduct, Sums, View,
     },
 };
 
@@ -67,7 +68,9 @@ impl HostExecutor for Reference {
             Op::Map(op) => map(op),
             Op::Reduce(op) => reduce(op),
             Op::Scan(op) => scan(op),
-            Op::Softmax(op) => softmax(op),
+            Op::Normalise(op) => host_ops::normalise(op),
+            Op::Least(op) => host_ops::least(op),
+            Op::Accumulate(op) => host_ops::accumulate(op),
             Op::Rows(fold) => fused_ops::rows(fold),
             Op::RadixPass(op) => fused_ops::radix_pass(op),
             Op::Sampled(op) => fused_ops::sampled(op),
@@ -76,7 +79,7 @@ impl HostExecutor for Reference {
             Op::Search(op) => search(op),
             Op::DigitHistogram(op) => histogram(op),
             Op::SparseProduct(op) => sparse_product(op),
-            Op::SparseBySparse(op) => sparse_by_sparse(op),
+            Op::SparseBySparse(op) => host_ops::sparse_by_sparse(op),
             Op::Custom(_) => unreachable!("no case has a kernel of its own"),
         }
         Ok(())
@@ -188,27 +191,6 @@ fn sum(dtype: DType, terms: &[u64]) -> u64 {
     left_to_right(dtype, (0..32).map(|lane| left_to_right(dtype, terms.iter().copied().skip(lane).step_by(32))))
 }
 
-fn softmax(&Softmax { dst, terms, row_len, as_logarithm }: &Softmax<'_>) {
-    let dtype = terms.function.program.result();
-    for first in (0..dst.layout().numel()).step_by(row_len) {
-        let row: Vec<_> =
-            (first..first + row_len).map(|at| value(&terms, &index_of(terms.shape, &[], at, 0))).collect();
-        let greatest = row.iter().fold(row[0], |a, &b| apply(Primitive::Max, dtype, a, b));
-        let shifted: Vec<_> = row.iter().map(|&term| apply(Primitive::Sub, dtype, term, greatest)).collect();
-        let weights: Vec<_> = shifted.iter().map(|&term| call(Maths::Exp, dtype, [term; 2])).collect();
-        let total = sum(dtype, &weights);
-        let (last_step, left, right) = match as_logarithm {
-            true => (Primitive::Sub, shifted, call(Maths::Log, dtype, [total; 2])),
-            false => (Primitive::Div, weights, total),
-        };
-        for (at, left) in (first..).zip(left) {
-            let result = apply(Primitive::Canonical, dtype, apply(last_step, dtype, left, right), 0);
-            let result = if dst.dtype() == dtype { result } else { cast(result, dtype, dst.dtype()) };
-            store(dst.buffer(), dst.dtype(), at, result);
-        }
-    }
-}
-
 fn matmul(&Matmul { dst, operands: [left, right], widen, finish, is_fused }: &Matmul<'_>) {
     let (dtype, last) = (widen.program.result(), left.layout().rank() - 1);
     let (depth, outputs) = (left.layout().shape()[last], dst.layout().numel());
@@ -297,41 +279,6 @@ fn in_sparse_order(combine: Primitive, dtype: DType, terms: &[u64]) -> u64 {
         dtype,
         &Vec::from_iter(terms.chunks(16).map(|block| in_sparse_order(combine, dtype, block))),
     )
-}
-
-fn sparse_by_sparse(op: &SparseBySparse<'_>) {
-    let ([left, right], dtype) = (op.factors, op.dst.dtype());
-    let word = |buffer, at| load(buffer, DType::I32, at) as usize;
-    let entries = |starts, row| word(starts, row)..word(starts, row + 1);
-    for row in 0..op.rows() {
-        let mut pairs = BTreeMap::<_, Vec<_>>::new();
-        for own in entries(left.starts, row) {
-            for other in entries(right.starts, word(left.entries.columns, own)) {
-                pairs.entry(word(right.entries.columns, other)).or_default().push((own, other));
-            }
-        }
-        if !op.fills() {
-            store(op.dst.buffer(), dtype, row, pairs.len() as u64);
-            continue;
-        }
-        let term = |(own, other)| {
-            apply(
-                Primitive::Mul,
-                dtype,
-                load(left.entries.values, dtype, own),
-                load(right.entries.values, dtype, other),
-            )
-        };
-        for (at, (column, pairs)) in entries(op.starts, row).zip(pairs) {
-            store(op.columns, DType::I32, at, column as u64);
-            store(
-                op.dst.buffer(),
-                dtype,
-                at,
-                in_sparse_order(Primitive::Add, dtype, &Vec::from_iter(pairs.into_iter().map(term))),
-            );
-        }
-    }
 }
 
 /// Sums each row whole, whatever pieces and rounds the other backends use.

@@ -26,7 +26,7 @@ pub(super) fn scatter(sweep: &mut Sweep) {
         _ => &["amax"],
     };
     // The last has runs of several pieces, and strips of every width on the CPU.
-    for (at, (size, count, columns)) in [(9, 5, 3), (3, 7, 1), (3, 1101, 83)].into_iter().enumerate() {
+    for (at, (size, count, columns)) in [(9, 5, 3), (3, 41, 1), (3, 1101, 83)].into_iter().enumerate() {
         for &reduce in
             reductions.iter().filter(|&&reduce| is_float || reduce != "mean").take(if at == 1 { 1 } else { 5 })
         {
@@ -131,6 +131,7 @@ pub(super) fn plain(sweep: &mut Sweep) {
                 "broadcast_tensors" => return drop(draft.step(op, json!({"xs": [x, y], "part": 1}))),
                 "outer" => return drop(draft.on(op, &y, json!({"y": y}))),
                 "full_like" => json!({"value": 1}),
+                "clamp" => json!({"min": 0, "max": 1}),
                 "tile" => json!({"dims": [3]}),
                 "roll" => json!({"shifts": [1, -2], "dims": [0, 1]}),
                 "unbind" => json!({"dim": 0, "part": 2}),

@@ -44,7 +44,7 @@ pub(super) fn rows(sweep: &mut Sweep) {
 
 pub(super) fn aggregated(sweep: &mut Sweep) {
     let mean = sweep.dtype.is_float().then_some(("mean", 3));
-    for (reduce, columns) in [("amax", 3), ("amax", 20)].into_iter().chain(mean) {
+    for (reduce, columns) in [("amax", 3), ("amax", 83)].into_iter().chain(mean) {
         sweep.case(format_args!("{reduce}/{columns}"), |draft| {
             let (x, y) = (
                 draft.sparse(&[5, 333], &LENGTHS, Values::Ordinary),

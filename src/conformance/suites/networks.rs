@@ -46,6 +46,7 @@ pub(super) fn plain(sweep: &mut Sweep) {
                 "layer_norm" => json!({"normalized_shape": [len], "weight": weight, "bias": bias, "eps": 1e-5}),
                 "rms_norm" => json!({"normalized_shape": [len], "weight": weight, "eps": 1e-6}),
                 "dropout" => json!({"p": 0.3, "seed": seed}),
+                _ if len == 5 => json!({"y": classes, "weight": weight}),
                 _ => json!({"y": classes, "ignore_index": 1, "label_smoothing": 0.1}),
             };
             draft.on(op, &x, fields);

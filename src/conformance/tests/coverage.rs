@@ -215,7 +215,7 @@ fn cpu_paths(level: Level) -> BTreeSet<String> {
         "scan, across",
         "sources read by rows",
         "small map, of one repeated element",
-        "softmax, as a logarithm",
+        "accumulate, single numbers",
         "binary search",
         "sparse by sparse, filling",
         "sparse fold of 1, in vectors",
@@ -228,6 +228,7 @@ fn cpu_paths(level: Level) -> BTreeSet<String> {
         "sparse strip of 1, in vectors: false, packed",
     ];
     paths.extend(choices.iter().flat_map(|choice| [false, true].map(|answer| format!("{choice}: {answer}"))));
+    paths.extend(["Softmax", "LogSoftmax", "LayerNorm", "RmsNorm"].map(|by| format!("normalise by {by}")));
     paths.extend([1, 2, 4, 8].map(|size| format!("transposition of {size} bytes")));
     for rows in [1, 2, 4, 6] {
         let is_wide = rows <= 2 || matches!(level, Level::Neon | Level::Avx512);

@@ -1,15 +1,16 @@
-//! The activation functions of neural networks, in the forms that PyTorch computes.
+//! The activation functions of neural networks.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::{Value, exponential::expm1};
 
 pub(super) fn gelu(x: Value<'_>) -> Value<'_> {
-    x * 0.5 * ((x * FRAC_1_SQRT_2).erf() + 1)
+    x * x.phi()
 }
 
+/// `(1 + tanh u) / 2` is `1 / (1 + e^-2u)`, which is quicker and does not cancel.
 pub(super) fn gelu_tanh(x: Value<'_>) -> Value<'_> {
-    x * 0.5 * (((x * x * x * 0.044_715 + x) * (FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).tanh() + 1)
+    x / (((x * x * x * 0.044_715 + x) * (-2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)).exp() + 1)
 }
 
 pub(super) fn silu(x: Value<'_>) -> Value<'_> {

@@ -105,6 +105,11 @@ formulas! {
 }
 
 impl Formula {
+    /// Whether it computes floats in their working dtype, and rounds the result.
+    pub(crate) fn rounds(self) -> bool {
+        matches!(self.takes(), Takes::Floats | Takes::Numbers)
+    }
+
     /// Checks the dtype of the operands, which all have the same, and adds the formula's steps.
     pub(super) fn lower(self, builder: &mut Builder, operands: &[usize]) -> Result<usize> {
         let (dtype, name, takes) = (builder.dtype(operands[0]), self.name(), self.takes());
@@ -120,11 +125,9 @@ impl Formula {
         }
         let shared = RefCell::new(std::mem::take(builder));
         let operands = [operands[0], operands[operands.len() - 1]].map(|node| Value { builder: &shared, node });
-        let result = match takes {
-            Takes::Floats | Takes::Numbers if dtype.is_float() => {
-                self.of(operands.map(|operand| operand.to(dtype.working()))).canonical().to(dtype)
-            }
-            _ => self.of(operands),
+        let result = match self.rounds() && dtype.is_float() {
+            true => self.of(operands.map(|operand| operand.to(dtype.working()))).canonical().to(dtype),
+            false => self.of(operands),
         };
         let node = result.node;
         *builder = shared.into_inner();

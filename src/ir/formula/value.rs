@@ -91,8 +91,7 @@ impl<'a> Value<'a> {
         isnan() Func::IsNan;
         exp() Func::Maths(Maths::Exp);
         log() Func::Maths(Maths::Log);
-        tanh() Func::Maths(Maths::Tanh);
-        erf() Func::Maths(Maths::Erf);
+        phi() Func::Maths(Maths::Phi);
         min(other) Func::Minimum;
         max(other) Func::Maximum;
         eq(other) Func::Eq;

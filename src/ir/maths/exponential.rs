@@ -108,3 +108,15 @@ pub(super) fn erf<W: Word>(x: Float<W>) -> Float<W> {
     let result = is_near.float((lifted * fitted + lifted).scaled(lowering), x.like(1.0) - value.shifted(k));
     x.is_nan().float(x, result.signed_as(x))
 }
+
+/// The normal distribution function Φ, for `gelu`. Its lower tail is `2^P(|x|)`, with an error that is small beside 1.
+#[inline(always)]
+pub(super) fn phi<W: Word>(x: Float<W>) -> Float<W> {
+    let (tables, zero) = (Float::<W>::TABLES, x.like(0.0));
+    let (power, rounder) = (x.size_up_to(x.like(tables.phi_end)).polynomial(tables.phi), Float::<W>::ROUNDER);
+    let rounded = power + rounder;
+    // The shift keeps only the low bits of the rounded power, which are its integer.
+    let value = (power - (rounded + -rounder)).polynomial(tables.exp2).shifted(rounded.bits());
+    let tail = x.size().below(Float::<W>::bits_of(tables.phi_end)).float(value, zero);
+    x.is_negative().float(tail, x.like(1.0) - tail)
+}

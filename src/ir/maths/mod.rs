@@ -73,6 +73,7 @@ functions! {
     Erf = exponential::erf(x);
     Pow = logarithm::pow(x, y);
     Tan = circular::tan(x);
+    Phi = exponential::phi(x);
 }
 
 /// One function as a type, so that a generic loop is compiled separately for each.

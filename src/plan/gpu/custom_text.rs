@@ -44,7 +44,10 @@ fn helper(name: &str) -> Option<Helper> {
     let (func, dtype, operands) = match name.strip_prefix("exact_")?.split('_').collect::<Vec<_>>()[..] {
         [from, "to", to] => (To(working(to)?), working(from)?, 1),
         [op, dtype] => {
-            let maths = self::Maths::ALL.iter().map(|&function| (Maths(function), function.operands()));
+            let maths = self::Maths::ALL
+                .iter()
+                .filter(|&&function| function != self::Maths::Phi)
+                .map(|&function| (Maths(function), function.operands()));
             let mut all = BINARY.map(|func| (func, 2)).into_iter().chain(UNARY.map(|func| (func, 1))).chain(maths);
             let (func, operands) = all.find(|(func, _)| func.name() == op)?;
             (func, working(dtype)?, operands)

@@ -100,7 +100,9 @@ pub(crate) fn plan(op: &Op<'_>, parts: &Parts<'_>, limits: &Limits) -> Result<Op
         Op::Map(map) => planner.map(map),
         Op::Reduce(reduce) => planner.reduce(reduce),
         Op::Scan(scan) => planner.scan(scan),
-        Op::Softmax(_) | Op::SparseBySparse(_) => unreachable!("a device that runs kernels gets the steps of these"),
+        Op::Normalise(_) | Op::Least(_) | Op::Accumulate(_) | Op::SparseBySparse(_) => {
+            unreachable!("a device that runs kernels gets the steps of these")
+        }
         Op::Rows(fold) => planner.rows(fold),
         Op::RadixPass(pass) => planner.radix_pass(pass),
         Op::Sampled(product) => planner.sampled(product),

@@ -14,7 +14,7 @@ use crate::{
         sync::Mutex,
     },
     ir::{
-        Builder, Func, Program,
+        Builder, Formula, Func, Program,
         split::{self, Cost, Part, Size},
     },
 };
@@ -173,9 +173,10 @@ impl Lowering<'_> {
         });
         let number = operands.iter().enumerate().find_map(|(at, &step)| match self.values[step as usize] {
             Value::Untyped { is_unbounded, .. } => Some((at, is_unbounded)),
-            Value::Choice { numbers, .. } => {
-                Some((at, matches!(self.values[numbers[0]], Value::Untyped { is_unbounded: true, .. })))
-            }
+            Value::Choice { numbers, .. } => Some((
+                at,
+                numbers.iter().any(|&number| matches!(self.values[number], Value::Untyped { is_unbounded: true, .. })),
+            )),
             Value::Node(_) => None,
         });
         let dtype = known.or(if let Func::To(dtype) = func { Some(dtype) } else { None });
@@ -188,7 +189,10 @@ impl Lowering<'_> {
         };
         let mut nodes = operands.iter().enumerate().map(node).collect::<Result<SmallVec<[_; 4]>>>()?;
         match (conversion, number) {
-            (Some(Conversion::Operand(dtype) | Conversion::Factor(dtype)), Some((at, _))) => {
+            (
+                Some(Conversion::Operand(dtype) | Conversion::Factor(dtype) | Conversion::Parameter(dtype)),
+                Some((at, _)),
+            ) => {
                 nodes[1 - at] = self.builder.apply(Func::To(DType::F32), &[nodes[1 - at]])?;
                 let result = self.builder.apply(func, &nodes)?;
                 if func.compares() { Ok(result) } else { self.builder.apply(Func::To(dtype), &[result]) }
@@ -213,6 +217,8 @@ fn conversion(func: Func, dtype: DType, is_unbounded: bool) -> Conversion {
     match func {
         Func::Mul | Func::Div if is_half => Conversion::Factor(dtype),
         Func::Add | Func::Sub | Func::Minimum | Func::Maximum | Func::Maths(_) if is_half => Conversion::Operand(dtype),
+        Func::Formula(Formula::Elu | Formula::LeakyRelu) if is_half => Conversion::Parameter(dtype),
+        Func::Formula(formula) if is_half && formula.rounds() => Conversion::Factor(dtype),
         _ if func.compares() && is_half => Conversion::Operand(dtype),
         _ if func.compares() && is_unbounded && !dtype.is_float() => Conversion::Clamped(dtype),
         _ => Conversion::To(dtype),

@@ -8,7 +8,7 @@ use super::{
     statistics::summed,
 };
 use crate::{
-    base::{args::Int, error::Result, layout::Layout, numerics::SCAN_BLOCK},
+    base::{args::Int, dtype::DType, error::Result, layout::Layout, numerics::SCAN_BLOCK},
     ir::{Buffer, Fold, Function, Op, Primitive, Scan, Sums, View},
     observe::call::named,
     tensor::Tensor,
@@ -30,11 +30,13 @@ impl Expr {
     fn running(self, dim: impl Int, combine: Primitive) -> Result<Tensor> {
         let Reduction { expr, dtype, dims, device, .. } = Reduction::new(self, dim, true)?;
         let result = summed(dtype);
-        let terms = expr.to_dtype(result.working());
+        // Each block is multiplied apart from the earlier ones, and in f32 its product could overflow where no result does.
+        let working = if combine == Primitive::Mul && dtype.is_float() { DType::F64 } else { result.working() };
+        let terms = expr.to_dtype(working);
         let Some(&dim) = dims.first() else {
             return if combine == Primitive::Add { terms + 0 } else { terms * 1 }.to_dtype(result).eval();
         };
-        let finish = finishing(result.working(), |sum| sum.to_dtype(result))?;
+        let finish = finishing(working, |sum| sum.to_dtype(result))?;
         device.atomically(|| scan(&terms.compile(None)?, dim, combine, &finish, Sums::Inclusive))
     }
 }
@@ -60,7 +62,7 @@ impl Tensor {
         self.expr().cumsum(dim)
     }
 
-    /// The running products along `dim`, in the dtypes and the order of [`cumsum`](Self::cumsum).
+    /// The running products along `dim`, in the dtypes and the order of [`cumsum`](Self::cumsum). Floats are multiplied in f64.
     #[track_caller]
     pub fn cumprod(&self, dim: impl Int) -> Result<Self> {
         self.expr().cumprod(dim)

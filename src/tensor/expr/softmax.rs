@@ -3,7 +3,7 @@
 use super::{Expr, Reduction};
 use crate::{
     base::{args::Int, error::Result, layout::Layout},
-    ir::{Op, Softmax},
+    ir::Normalisation,
     observe::call::named,
     tensor::Tensor,
 };
@@ -54,14 +54,9 @@ impl Reduction {
         if layout.numel() == 0 {
             return Tensor::unwritten(layout, self.dtype, &self.device);
         }
-        let (compiled, row_len) = (terms.compile(None)?, self.count());
-        let is_last = dims.iter().all(|&dim| self.shape[dim + 1..].iter().all(|&size| size == 1));
-        if is_last && self.device.target().has_softmax(row_len) && compiled.natural_layout()?.is_contiguous() {
-            return Tensor::produce(layout, self.dtype, &self.device, |dst| {
-                compiled.with_values(&self.shape, &self.device, &|terms| {
-                    self.device.run(&Op::softmax(Softmax { dst, terms, row_len, as_logarithm }))
-                })
-            });
+        let by = if as_logarithm { Normalisation::LogSoftmax } else { Normalisation::Softmax };
+        if let Some(result) = self.on_the_host(by, &|| Ok(None))? {
+            return Ok(result);
         }
         let formula = |x: Expr| {
             let shifted = x.clone() - x.row_max();

@@ -4,7 +4,7 @@
 use super::{Expr, Reduction};
 use crate::{
     base::{dtype::DType, error::Result, layout::Layout},
-    ir::Primitive,
+    ir::{Normalisation, Primitive},
     tensor::Tensor,
 };
 
@@ -79,19 +79,41 @@ impl Reduction {
         })
     }
 
-    /// Each element over the root of its row's mean square plus `eps`, in the working dtype. With `centres`, the row's mean is
-    /// first taken off. The reduction must keep its dimensions.
-    pub(crate) fn standardised(&self, eps: f64, centres: bool) -> Result<Expr> {
+    /// `layer_norm` if it `centres`, and otherwise `rms_norm`. The reduction keeps its dimensions, which are the last ones, and the weight
+    /// and the bias are in the working dtype.
+    pub(crate) fn standardised(&self, [weight, bias]: [Option<Expr>; 2], eps: f64, centres: bool) -> Result<Tensor> {
         let count = self.count();
+        let parameters = || {
+            let all = Tensor::unwritten(Layout::of(&[2 * count + 1])?, self.dtype.working(), &self.device)?;
+            // Adding -0 changes no number.
+            for (at, (given, neutral)) in [(&weight, 1.0), (&bias, -0.0)].into_iter().enumerate() {
+                let row = all.narrow(0, at * count, count)?.view(&self.shape[self.dims[0]..])?;
+                row.assign(given.clone().unwrap_or(neutral.into()))?;
+            }
+            all.select(0, -1)?.fill_(eps).map(|()| Some(all))
+        };
+        let by = if centres { Normalisation::LayerNorm } else { Normalisation::RmsNorm };
+        if let Some(result) = self.on_the_host(by, &parameters)? {
+            return Ok(result);
+        }
         let formula = |x: Expr, folds: &Folds<'_>| {
-            let deviation = if centres { x.clone() - folds.sum(x, |sum| sum / count)? } else { x };
-            Ok(deviation.clone() * folds.sum(deviation.square(), |sum| (sum / count + eps).rsqrt())?)
+            let mean = |terms: Expr| folds.sum(terms, |sum| sum / count);
+            if !centres {
+                return Ok(x.clone() * folds.sum(x.square(), |sum| (sum / count + eps).rsqrt())?);
+            }
+            // The excess is what the rounding of the mean has left.
+            let deviation = x.clone() - mean(x)?;
+            let excess = mean(deviation.clone())?;
+            let variance = (mean(deviation.clone().square())? - excess.clone().square()).maximum(0);
+            Ok((deviation - excess) * folds.stored((variance + eps).rsqrt())?)
         };
         let widened = Reduction::new(self.float_terms()?, &self.dims[..], true)?;
-        match widened.by_rows(&Layout::of(&self.shape)?, |x| formula(x, &Folds::Fused))? {
-            Some(result) => Ok(result.into()),
-            None => formula(widened.expr.clone(), &Folds::InPasses(&widened)),
-        }
+        let plain = match widened.by_rows(&Layout::of(&self.shape)?, |x| formula(x, &Folds::Fused))? {
+            Some(result) => result.into(),
+            None => formula(widened.expr.clone(), &Folds::InPasses(&widened))?,
+        };
+        let scaled = weight.into_iter().fold(plain, |value, weight| value * weight);
+        bias.into_iter().fold(scaled, |value, bias| value + bias).to_dtype(self.dtype).packed()
     }
 
     /// Evaluates a formula of the elements that has one value for each row.

@@ -1,6 +1,6 @@
 //! NumPy's advanced indexing: by masks, and by index tensors of any rank in which negative indices count from the end.
 
-use super::{Checked, PreparedIndex, check_count, check_dtype, prepared::Update};
+use super::{Checked, check_count, check_dtype, prepared::Update};
 use crate::{
     base::{
         args::Int,
@@ -121,13 +121,16 @@ impl Tensor {
         self.check_write(self.dtype(), self.shape())?;
         let Selection { table, rows, shape, place } = self.selection(indices, true).await?;
         check_count(rows.numel(), "indices")?;
-        let source = Self::unwritten(Layout::of(&shape)?, self.dtype(), self.device())?;
+        // As in NumPy, the values may have more leading dimensions, of size 1.
+        let extra = values.compile(Some(self.dtype()))?.shape.len().saturating_sub(shape.len());
+        let source =
+            Self::unwritten(Layout::of(&[&vec![1; extra][..], &shape].concat())?, self.dtype(), self.device())?;
         source.assign(values)?;
         let mut sizes = PerDim::from_slice(&table.shape()[1..]);
         sizes.insert(place, rows.numel());
         let (source, update) =
             (source.view(&sizes[..])?.movedim(place, 0)?, if accumulate { Update::ADD } else { Update::Replace });
-        PreparedIndex::of_valid(&rows, table.shape()[0], false).await?.update(&table, &source, update).await
+        update.apply(&table, &rows, &source, false).await
     }
 
     /// Checks the indices, without deferring that if `waits` is set.

@@ -63,7 +63,18 @@ pub(crate) struct Outlier {
 impl Outlier {
     /// Finds the first of the i32 or i64 `indices` that is negative, or not below `size`. Waits for the device.
     pub(crate) async fn first(indices: &Tensor, size: usize) -> Result<Option<Self>> {
+        if indices.numel() == 0 {
+            return Ok(None);
+        }
         let distinct = indices.with_layout(indices.layout().unexpanded());
+        let top = indices.dtype().range().0;
+        // With the sign bit flipped, a negative index is above every other. One maximum is much cheaper than finding a place.
+        let flipped = distinct.expr().bit_xor(top as i64);
+        let worst = Reduction::new(flipped.clone(), (), false)?
+            .run(flipped, Primitive::Max, |worst| worst.to_dtype(DType::I64))?;
+        if i128::from(worst.item_async::<i64>().await?) - top < (size as i128).min(-top) {
+            return Ok(None);
+        }
         let wide = distinct.expr().to_dtype(DType::I64);
         let is_outside = wide.clone().lt(0).logical_or(wide.ge(size));
         let Some(place) = first_where(is_outside, distinct.shape()).await? else { return Ok(None) };

@@ -10,9 +10,10 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
-        layout::{self, PerDim},
+        layout::{self, Layout, PerDim},
     },
-    tensor::Tensor,
+    ir::{Accumulate, Op},
+    tensor::{Tensor, expr::Expr},
 };
 
 /// A vector of indices, checked and sorted once, for many calls of [`Tensor::index_add_prepared_`] or
@@ -62,6 +63,42 @@ impl Update {
     pub(super) fn check(self, dtype: DType) -> Result<()> {
         if let Self::Combine { reduce, .. } = self { reduce.check(dtype) } else { Ok(()) }
     }
+
+    /// Updates `dst` by a vector of valid indices that serves only this once. Both tensors have their indexed dimension first. Unless
+    /// `may_write_all` is set, only the slices that are named are touched.
+    pub(super) async fn apply(self, dst: &Tensor, list: &Tensor, source: &Tensor, may_write_all: bool) -> Result<()> {
+        let (size, count, dtype, device) = (dst.shape()[0], list.numel(), dst.dtype(), dst.device());
+        let is_direct = may_write_all && source.numel() > 0 && device.target().has_accumulate(count, size);
+        let (Self::Combine { reduce, include_self }, true) = (self, is_direct) else {
+            return PreparedIndex::of_valid(list, size, may_write_all).await?.update(dst, source, self).await;
+        };
+        let terms = match source.view((count, -1)) {
+            Ok(rows) if dtype == dtype.working() && (rows.shape()[1] == 1 || rows.strides()[1] == 1) => rows,
+            _ => reduce.term(source.expr(), dtype).packed()?.view((count, -1))?,
+        };
+        let (keys, counts) =
+            (linear(&[(list, 1)], 0, count, DType::I32, device)?, super::list(size, DType::I32, device)?);
+        let totals = Tensor::produce(Layout::of(&[size, terms.shape()[1]])?, terms.dtype(), device, |dst| {
+            let (counts, keys, terms) = (counts.buffer(), keys.buffer(), terms.operand());
+            device.run(&Op::accumulate(Accumulate { dst, counts, keys, terms, combine: reduce.combine() }))
+        })?;
+        let counts = as_column(&counts, dst)?.expr();
+        let new = combined(reduce, include_self.then_some(dst), totals.view(dst.shape())?, counts.clone(), dtype);
+        dst.assign(counts.gt(0).where_cond(new, dst))
+    }
+}
+
+/// Views a list with one item for each slice of `dst`, so that it broadcasts to that tensor.
+fn as_column(list: &Tensor, dst: &Tensor) -> Result<Tensor> {
+    (1..dst.rank()).try_fold(list.alias(), |list, _| list.unsqueeze(-1))
+}
+
+/// The new slices, from the `totals` of so many terms each, and from the old slices if those take part.
+fn combined(reduce: Reduce, old: Option<&Tensor>, totals: Tensor, counts: Expr, dtype: DType) -> Expr {
+    match old {
+        Some(old) => reduce.finish(reduce.of_two(reduce.term(old.expr(), dtype), totals), counts + 1, dtype),
+        None => reduce.finish(totals.into(), counts, dtype),
+    }
 }
 
 impl PreparedIndex {
@@ -83,7 +120,7 @@ impl PreparedIndex {
     }
 
     /// Unless `may_write_all` is set, an update touches only the slices that are named.
-    pub(super) async fn of_valid(list: &Tensor, size: usize, may_write_all: bool) -> Result<Self> {
+    async fn of_valid(list: &Tensor, size: usize, may_write_all: bool) -> Result<Self> {
         let ((order, sorted), count) = (sort(list, size)?, list.numel());
         if count == 0 {
             return Ok(Self { size, order, segments: None, starts: sorted, keys: None });
@@ -100,11 +137,10 @@ impl PreparedIndex {
     }
 
     /// Updates the slices of `dst` with those of `source`. Both have their indexed dimension first.
-    pub(super) async fn update(&self, dst: &Tensor, source: &Tensor, update: Update) -> Result<()> {
+    async fn update(&self, dst: &Tensor, source: &Tensor, update: Update) -> Result<()> {
         let Some(segments) = self.segments.as_ref().filter(|_| source.numel() > 0) else { return Ok(()) };
         let [starts, ends] = self.starts.neighbours()?;
-        let column = |list: &Tensor| (1..dst.rank()).try_fold(list.alias(), |list, _| list.unsqueeze(-1));
-        let (counts, dtype) = (column(&ends)? - column(&starts)?, dst.dtype());
+        let (counts, dtype) = (as_column(&ends, dst)? - as_column(&starts, dst)?, dst.dtype());
         let old = self.keys.as_ref().map_or(Ok(dst.alias()), |keys| dst.taken(0, keys))?;
         let new = match update {
             Update::Replace => source.taken(0, &self.order.taken(0, &(ends - 1).maximum(0).packed()?)?)?.into(),
@@ -118,12 +154,7 @@ impl PreparedIndex {
                         segments.fold(reduce.combine(), &terms, None).await?
                     }
                 };
-                match include_self {
-                    true => {
-                        reduce.finish(reduce.of_two(reduce.term(old.expr(), dtype), totals), counts.clone() + 1, dtype)
-                    }
-                    false => reduce.finish(totals.into(), counts.clone(), dtype),
-                }
+                combined(reduce, include_self.then_some(&old), totals, counts.clone(), dtype)
             }
         };
         match &self.keys {
@@ -162,7 +193,7 @@ impl Tensor {
         let (Checked { indices: list, were_valid }, size) = (Checked::new(self, dim, &list).await?, dst.shape()[0]);
         match were_valid {
             _ if source.numel() == 0 => Ok(()),
-            None => PreparedIndex::of_valid(&list, size, true).await?.update(&dst, &source, Update::ADD).await,
+            None => Update::ADD.apply(&dst, &list, &source, true).await,
             Some(were_valid) => {
                 let (order, sorted) = sort(&list, size)?;
                 let terms = source.taken(0, &order)?.to_dtype(self.dtype().working())?;

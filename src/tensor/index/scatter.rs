@@ -93,19 +93,19 @@ impl Reduce {
 
 /// Defines each op in place, and again on a copy.
 macro_rules! in_place_and_on_a_copy {
-    ($($(#[$doc:meta])* $in_place:ident, $name:ident($($argument:ident: $type:ty),*) = $method:ident($update:expr);)+) => {$(
+    ($($(#[$doc:meta])* $in_place:ident, $name:ident($source:ty $(, $argument:ident: $type:ty)*) = $method:ident($update:expr);)+) => {$(
         $(#[$doc])*
         #[track_caller]
-        pub fn $in_place(&self, dim: impl Int, index: &Self, source: &Self, $($argument: $type),*) -> Result<()> {
-            self.device().block_on(stringify!($in_place), self.$method(dim.wide(), index, source, $update))
+        pub fn $in_place(&self, dim: impl Int, index: &Self, source: $source, $($argument: $type),*) -> Result<()> {
+            self.device().block_on(stringify!($in_place), self.$method(dim.wide(), index, source.into(), $update))
         }
 
         #[doc = concat!("[`", stringify!($in_place), "`](Self::", stringify!($in_place), ") on a contiguous copy of this tensor.")]
         #[track_caller]
-        pub fn $name(&self, dim: impl Int, index: &Self, source: &Self, $($argument: $type),*) -> Result<Self> {
+        pub fn $name(&self, dim: impl Int, index: &Self, source: $source, $($argument: $type),*) -> Result<Self> {
             self.device().block_on(stringify!($name), async {
                 let result = self.expr().packed()?;
-                result.$method(dim.wide(), index, source, $update).await.map(|()| result)
+                result.$method(dim.wide(), index, source.into(), $update).await.map(|()| result)
             })
         }
     )+};
@@ -132,14 +132,15 @@ impl Tensor {
     in_place_and_on_a_copy! {
         /// `self[index[i][j]][j] = source[i][j]` for `dim` 0, and likewise for any other. Among equal indices, the last wins.
         ///
-        /// All three have one rank. `index` is no larger than `source`, nor than this tensor outside `dim`.
-        scatter_, scatter() = update_elements(Update::Replace);
+        /// All three have one rank. `index` is no larger than `source`, nor than this tensor outside `dim`. The source may also
+        /// be a number, or an expression, which is evaluated first.
+        scatter_, scatter(impl Into<Expr>) = update_elements(Update::Replace);
         /// As [`scatter_`](Self::scatter_), adding. The values for one element are summed, and then added to it.
-        scatter_add_, scatter_add() = update_elements(Update::ADD);
+        scatter_add_, scatter_add(impl Into<Expr>) = update_elements(Update::ADD);
         /// As [`scatter_`](Self::scatter_), combining. With `include_self`, the element itself is combined with the values' result.
-        scatter_reduce_, scatter_reduce(reduce: Reduce, include_self: bool) = update_elements(Update::Combine { reduce, include_self });
+        scatter_reduce_, scatter_reduce(impl Into<Expr>, reduce: Reduce, include_self: bool) = update_elements(Update::Combine { reduce, include_self });
         /// As [`scatter_reduce_`](Self::scatter_reduce_) for whole slices: slice `i` of `source` goes to slice `index[i]`.
-        index_reduce_, index_reduce(reduce: Reduce, include_self: bool) = update_slices(Update::Combine { reduce, include_self });
+        index_reduce_, index_reduce(&Self, reduce: Reduce, include_self: bool) = update_slices(Update::Combine { reduce, include_self });
     }
 
     /// [`index_reduce_`](Self::index_reduce_) by indices that are already checked and sorted. It does not wait.
@@ -162,11 +163,18 @@ impl Tensor {
         check_count(list.numel(), "indices")?;
         update.check(self.dtype())?;
         Checked::at_once(self, dim, &list).await?;
-        PreparedIndex::of_valid(&list, dst.shape()[0], true).await?.update(&dst, &source, update).await
+        update.apply(&dst, &list, &source, true).await
     }
 
-    async fn update_elements(&self, dim: i128, index: &Self, source: &Self, update: Update) -> Result<()> {
+    async fn update_elements(&self, dim: i128, index: &Self, source: Expr, update: Update) -> Result<()> {
         let dim = layout::dim_of(dim, self.shape())?;
+        let source = match source.is_number() {
+            true => {
+                let one = Self::unwritten(Layout::of(&[])?, self.dtype(), self.device())?;
+                one.fill_(source).and_then(|()| one.expand(index.shape()))?
+            }
+            false => source.into_tensor()?,
+        };
         self.device().check_same(source.device())?;
         self.check_write(source.dtype(), self.shape())?;
         update.check(self.dtype())?;
@@ -177,8 +185,8 @@ impl Tensor {
         if [indices.rank(), slices.rank()] != [dst.rank(); 2] || !(0..dst.rank()).all(fits) {
             bail!(
                 Shape,
-                "an index of shape {:?} must have the rank of the source, {:?}, and of the destination, {:?}, and be no larger than \
-                 either, except than the destination in dimension {dim}",
+                "the index, of shape {:?}, must have the rank of the source, {:?}, and of the destination, {:?}. It must fit inside the \
+                 source, and outside dimension {dim} inside the destination",
                 index.shape(),
                 source.shape(),
                 self.shape()
@@ -197,8 +205,7 @@ impl Tensor {
         if others().all(|other| indices.shape()[other] == 1 || indices.strides()[other] == 0) {
             let list = others().try_fold(indices.alias(), |list, other| list.narrow(other, 0, 1))?.view(-1)?;
             check_count(list.numel(), "indices")?;
-            let prepared = PreparedIndex::of_valid(&list, dst.shape()[dim], true).await?;
-            return prepared.update(&dst.movedim(dim, 0)?, &slices.movedim(dim, 0)?, update).await;
+            return update.apply(&dst.movedim(dim, 0)?, &list, &slices.movedim(dim, 0)?, true).await;
         }
 
         // Each element of the destination is named by its position in the storage.
@@ -207,9 +214,8 @@ impl Tensor {
         let stride = std::mem::replace(&mut dims[dim], (indices.shape()[dim] as i128, 0)).1;
         let across = Expr::position(Layout::from_dims(&dims, (dst.offset() - span.start) as i128)?);
         let places = (indices.expr().to_dtype(DType::I64) * stride as i64 + across).to_dtype(dtype_for(span.len()));
-        let prepared =
-            PreparedIndex::of_valid(&places.packed()?.view(-1)?, span.len(), span.len() == dst.numel()).await?;
         let table = dst.with_layout(Layout::from_dims(&[(span.len() as i128, 1)], span.start as i128)?);
-        prepared.update(&table, &slices.view(-1).or_else(|_| slices.expr().packed()?.view(-1))?, update).await
+        let values = slices.view(-1).or_else(|_| slices.expr().packed()?.view(-1))?;
+        update.apply(&table, &places.packed()?.view(-1)?, &values, span.len() == dst.numel()).await
     }
 }

@@ -8,6 +8,7 @@ use crate::{
         error::{Result, bail},
         layout::{self, Layout},
     },
+    ir::{Least, Op},
     tensor::{Tensor, expr::Expr},
 };
 
@@ -43,10 +44,18 @@ impl Tensor {
 
     /// The indices of the first `k` elements of each row in sorted order.
     ///
-    /// A row is cut into groups. The results lie in the `k` groups whose best elements come first, or in the remainder after the last
+    /// Unless the device has an op for this, a row is cut into groups. The results lie in the `k` groups whose best elements come first, or in the remainder after the last
     /// group. Sorting the groups and sorting those candidates take about as long if a group has `sqrt(len / k)` elements.
     async fn leading(&self, k: usize, largest: bool) -> Result<Self> {
         let (last, len) = (self.rank() - 1, self.shape()[self.rank() - 1]);
+        if self.device().target().has_least(k) {
+            let keys = Keys::ascending(self).bit_xor(-i64::from(largest)).compile(None)?;
+            return Self::produce(Layout::of(&[&self.shape()[..last], &[k]].concat())?, I64, self.device(), |dst| {
+                keys.with_values(self.shape(), self.device(), &|keys| {
+                    self.device().run(&Op::least(Least { dst, keys }))
+                })
+            });
+        }
         let size = (len / k.max(1)).isqrt().next_power_of_two();
         if size < SMALLEST_GROUP || k == 0 || self.numel() == 0 || self.rank() == layout::MAX_RANK {
             return self.argsort_async(last, largest).await?.narrow(last, 0, k);
