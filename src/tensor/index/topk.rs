@@ -4,7 +4,7 @@ use super::{Keys, check_count};
 use crate::{
     base::{
         args::Int,
-        dtype::DType::I64,
+        dtype::DType::{I32, I64, U16},
         error::{Result, bail},
         layout::{self, Layout},
     },
@@ -63,7 +63,10 @@ impl Tensor {
         let (groups, rest) = (self.unfold(last, size, size)?, len % size);
         // `amax` gives a NaN if there is one, as a sort would. `amin` must not, so it takes the sort's keys.
         let best = if largest { groups.amax(-1, false)? } else { Keys::ascending(&groups).amin(-1, false)? };
-        let (chosen, _) = best.argsort_async(last, largest).await?.narrow(last, 0, k)?.sort_async(last, false).await?;
+        // The groups go back into their own order, and narrower numbers take fewer passes to sort.
+        let numbers = best.argsort_async(last, largest).await?.narrow(last, 0, k)?;
+        let (chosen, _) =
+            numbers.to_dtype(if len / size <= 1 << 16 { U16 } else { I32 })?.sort_async(last, false).await?;
 
         let number = |count| Layout::of(&[count]).map(Expr::position);
         let places =
@@ -71,7 +74,7 @@ impl Tensor {
         places
             .narrow(last, 0, k * size)?
             .unfold(last, size, size)?
-            .assign(chosen.unsqueeze(-1)? * size + number(size)?)?;
+            .assign(chosen.unsqueeze(-1)?.expr().to_dtype(I64) * size + number(size)?)?;
         places.narrow(last, k * size, rest)?.assign(number(rest)? + (len - rest))?;
         places.gathered(last, &self.gathered(last, &places)?.argsort_async(last, largest).await?.narrow(last, 0, k)?)
     }
