@@ -88,7 +88,11 @@ fn every_kernel_compiles_to_exact_code_without_spills() {
     let Some(nvrtc) = nvrtc() else { return };
     let disassemble = cuobjdump().is_some();
     let kernels = all_kernels(true);
-    let jobs: Vec<_> = kernels.iter().flat_map(|kernel| ARCHITECTURES.map(|arch| (kernel, arch))).collect();
+    // The kernels take the architectures in turn, unless `scripts/test --deep` asks for every pair.
+    let count = if std::env::var_os("LOCKSTRIDE_DEEP").is_some() { ARCHITECTURES.len() } else { 1 };
+    let architectures = |at| ARCHITECTURES.into_iter().cycle().skip(at).take(count);
+    let jobs: Vec<_> =
+        kernels.iter().enumerate().flat_map(|(at, kernel)| architectures(at).map(move |arch| (kernel, arch))).collect();
     let faulty = jobs.into_par_iter().filter_map(|(kernel, arch)| {
         let wide = if disassemble { wide_accesses(kernel) } else { Vec::new() };
         let mut flaws = flaws(&nvrtc, &source(kernel), arch, |_| (), &wide);
