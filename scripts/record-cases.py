@@ -3,7 +3,7 @@
 
     scripts/record-cases.py > src/conformance/suites/recorded.jsonl   # the built-in `pytorch` suite
     scripts/record-cases.py CASES.jsonl                               # your own cases
-    scripts/record-cases.py 100 > sweep.jsonl                         # that many of each composed op in each dtype
+    scripts/record-cases.py 100 > sweep.jsonl                         # that many of each composed op and each gradient
 
 Needs torch and numpy. PyTorch has no negative strides, and this has no `load`, `lazy` or random values.
 """
@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import composite_cases
+import gradient_cases
 import numpy as np
 import torch
 
@@ -154,6 +155,10 @@ def reduce(op: str, x: torch.Tensor, step: Json) -> torch.Tensor:
 def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
     if (result := composite_cases.apply(step, values, ALL_DTYPES)) is not None:
         return result
+    if step["op"] == "grad":
+        return torch.autograd.grad(values[step["of"]], values[step["wrt"]], retain_graph=True, materialize_grads=True)[
+            0
+        ]
     if "x" not in step:
         return create(step, values)
     op, x = step["op"], values[step["x"]]
@@ -170,12 +175,25 @@ def apply(step: Json, values: dict[str, torch.Tensor]) -> torch.Tensor:
     match op:
         case "slice":
             return torch.ops.aten.slice(x, step["dim"], step.get("start"), step.get("end"), step.get("step", 1))
+        case "sqrt" if x.requires_grad:
+            return x.sqrt()
         case "sqrt":  # NumPy's is correctly rounded, and PyTorch's is not always.
             return torch.empty_like(x).copy_(torch.tensor(np.sqrt(x.double().numpy())))
         case "to_dtype":
             return x.to(ALL_DTYPES[step["dtype"]])
         case "where":
             return torch.where(values[step["mask"]], x, y)
+        case "masked_fill":
+            return x.masked_fill(values[step["mask"]], y)
+        case "index_add":
+            return x.index_add(step["dim"], values[step["index"]], y)
+        case "index_put":
+            indices = [name and values[name] for name in step["indices"]]
+            return torch.ops.aten.index_put(x, indices, y, step["accumulate"])
+        case "clamp":
+            return x.clamp(step.get("min"), step.get("max"))
+        case "triu" | "tril":
+            return getattr(x, op)(step.get("diagonal", 0))
         case "fill_":
             return x.fill_(y)
         case "masked_fill_":
@@ -210,7 +228,11 @@ def describe(name: str, made_by: str, values: dict[str, torch.Tensor]) -> Json:
     dtype = next(key for key, known in ALL_DTYPES.items() if known == x.dtype)
     data = [item if math.isfinite(item) else str(item) for item in x.reshape(-1).tolist()]
     found: Json = {"dtype": dtype, "shape": list(x.shape), "data": data}
-    if made_by in INEXACT | composite_cases.INEXACT and dtype in FLOATS:
+    if made_by == "grad":
+        # A gradient is a sum of terms that may cancel, so its error follows its largest element.
+        largest = max((abs(item) for item in data if not isinstance(item, str)), default=0)
+        found |= {"rtol": 0, "atol": float(f"{4 * TOLERANCE[dtype] * max(largest, 1):.1e}")}
+    elif made_by in INEXACT | composite_cases.INEXACT and dtype in FLOATS:
         found |= {"rtol": TOLERANCE[dtype], "atol": TOLERANCE[dtype]}
     # Where a new result lies is lockstride's own choice.
     if (made_by in SIGNATURES or made_by == "slice") and x.numel() > 0:
@@ -236,6 +258,8 @@ def record(case: Json) -> Json:
             return case | {"expect": {"error": {"step": at}}}
         if "let" in step:
             values[step["let"]] = result
+            if not result.requires_grad and any(later.get("wrt") == step["let"] for later in case["steps"]):
+                values[step["let"]] = result.detach().requires_grad_()
     made_by = {step["let"]: step["op"] for step in case["steps"] if "let" in step}
     made_by |= {
         step["let"]: made_by[step["x"]]
@@ -432,11 +456,27 @@ def composed(count: int) -> Iterator[Json]:
             yield draft.case(*composite_cases.write(draft, op))
 
 
+def is_sparse(steps: list[Json], name: str) -> bool:
+    values: dict[str, torch.Tensor] = {}
+    for step in steps:
+        values[step.get("let", "")] = apply(step, values)
+    return bool(values[name].is_sparse)
+
+
+def gradients(count: int) -> Iterator[Json]:
+    """The built-in suite has one case of each program in f32, and a sweep has many in f64."""
+    dtype = "f32" if count == 1 else "f64"
+    for number, program in enumerate(gradient_cases.PROGRAMS):
+        for at in range(0 if any(map(gradient_cases.differs, program)) else count):
+            draft = Draft(f"grad/{dtype}/{program[-1]['op']}/{number}" + f"/{at}" * (count > 1), dtype)
+            yield draft.case(*gradient_cases.write(draft, program, is_sparse))
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
-    cases: Iterator[Json] = itertools.chain(built_in(), composed(1))
+    cases: Iterator[Json] = itertools.chain(built_in(), composed(1), gradients(1))
     if len(sys.argv) > 1 and sys.argv[1].isdigit():
-        cases = composed(int(sys.argv[1]))
+        cases = itertools.chain(composed(int(sys.argv[1])), gradients(int(sys.argv[1])))
     elif len(sys.argv) > 1:
         with open(sys.argv[1], encoding="utf-8-sig") as file:
             cases = iter([json.loads(line) for line in file if line.strip()])

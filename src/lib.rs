@@ -1,7 +1,8 @@
 //! Strided and sparse tensors that give the same bits on the CPU, on wgpu and on CUDA.
 //!
 //! Open a [`Device`], put a [`Tensor`] or a [`SparseTensor`] on it, and call methods that have
-//! PyTorch's names and meanings. Work is queued, and reading a result waits for it. There is no autograd.
+//! PyTorch's names and meanings. Work is queued, and reading a result waits for it.
+//! [`autograd`] computes gradients, and [`train`] has optimisers and checkpoints.
 //!
 //! ```
 //! use lockstride::{Device, SparseTensor, Tensor};
@@ -45,6 +46,7 @@
 // Elements pass between the host and GPUs as bytes.
 const _: () = assert!(cfg!(target_endian = "little"), "lockstride needs a little-endian target");
 
+pub mod autograd;
 #[path = "../backends/mod.rs"]
 mod backends;
 mod base;
@@ -65,6 +67,7 @@ mod sparse;
 mod tensor;
 #[cfg(test)]
 mod testing;
+pub mod train;
 
 pub use backends::{Arithmetic, Backend, DeviceInfo, DeviceKind};
 pub use base::{
@@ -93,6 +96,7 @@ pub use tensor::{
 #[doc = include_str!("../docs/pytorch.md")]
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/networks.md")]
+#[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/replay.md")]
 #[doc = include_str!("../docs/files.md")]

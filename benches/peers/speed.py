@@ -1,10 +1,12 @@
 #!/usr/bin/env python3
 """Time each workload of `lockstride bench` beside its peers, in one run and on the same inputs.
 
-Needs torch, numpy and scipy. PyTorch runs on CUDA if it can and the device is not the CPU. The output is Markdown.
+Needs torch, numpy and scipy, and torch_geometric for the graph networks' training.
+PyTorch runs on CUDA if it can and the device is not the CPU. The output is Markdown.
 """
 
 import argparse
+import itertools
 import json
 import math
 import statistics
@@ -48,11 +50,24 @@ def median_seconds(work: Callable[[], Any], budget: float, wait: Callable[[], No
     return statistics.median(times[1 + len(times) // 10 :])
 
 
+def peak_bytes(work: Callable[[], Any]) -> int:
+    """How far one call raises the memory of PyTorch's tensors on the CPU."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return int(max(itertools.accumulate(changes, initial=0)))
+
+
 def check(name: str, got: Any, want: Any) -> None:
     got = got.cpu().numpy() if torch.is_tensor(got) else got
     if name.endswith((" rand", " randn")):
         # Another generator gives other numbers, of the same distribution.
         np.testing.assert_allclose([got.mean(), got.std()], [want.mean(), want.std()], atol=0.01, err_msg=name)
+        return
+    if " train/g" in name:
+        # Another generator drops other values, which moves the first loss a little.
+        np.testing.assert_allclose(got, want, rtol=0.02, err_msg=name)
         return
     if " square/" in name:
         # A peer may order a row's entries differently, and drop one that cancels.
@@ -105,7 +120,7 @@ def main() -> None:
     if not args.burn:
         print(f"PyTorch {torch.__version__} on {peer}, {torch.get_num_threads()} threads\n")
     print("| Workload | Ours, ms | Of copy | Peers, ms | Speed over the fastest |\n|---|---|---|---|---|", flush=True)
-    products = []
+    products, peaks = [], []
     with tempfile.TemporaryDirectory() as folder:
         export, report = Path(folder, "workload.safetensors"), Path(folder, "report.json")
         for name in names:
@@ -128,6 +143,10 @@ def main() -> None:
                 for label, work in {} if args.burn else workloads.peers(name, arrays, want, peer).items():
                     check(f"{label}, {name}", work(), want)
                     found[label] = median_seconds(work, args.seconds, wait)
+                    if turn == 0 and peer == "cpu" and name.startswith("train/"):
+                        peaks.append(
+                            f"| {name} | {row['peak_bytes'] / 2**20:.1f} | {label} {peak_bytes(work) / 2**20:.1f} |"
+                        )
                 for label, seconds in found.items():
                     times.setdefault(label, []).append(seconds)
             medians = {label: statistics.median(each) for label, each in times.items()}
@@ -143,6 +162,8 @@ def main() -> None:
             # The same pattern with ordinary values would count a matrix twice.
             if name.startswith(("product/", "group-sums/")) and not name.endswith("-ordinary") and medians:
                 products.append(ratio)
+    if peaks:
+        print("\n| Workload | Our peak, MiB | The peer's, MiB |\n|---|---|---|", *peaks, sep="\n")
     if products:
         print(f"\nThe geometric mean over the repeated sparse products is {statistics.geometric_mean(products):.2f}.")
 

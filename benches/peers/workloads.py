@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse
 import torch
 import torch.nn.functional as F
+import training
 
 Peers = dict[str, Callable[[], Any]]
 
@@ -121,6 +122,10 @@ def peers(name: str, arrays: dict[str, Any], want: Any, device: str) -> Peers:
         return first_product(given, arrays, name.endswith("transposed"))
     if name.startswith("gpt2/"):
         return {"PyTorch": lambda: jobs.gpt2(given)}
+    if name.startswith("train/transformer"):
+        return {"PyTorch": training.transformer(given)}
+    if name.startswith("train/"):
+        return training.on_a_graph(name.startswith("train/gat"), given)
     if name.startswith("resnet"):
         return {"PyTorch": lambda: jobs.resnet(given)}
     if name.startswith(("scatter-max", "sparse-softmax", "square")):

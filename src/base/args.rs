@@ -10,6 +10,14 @@ pub(crate) fn dims_or_all<D: Ints>(dims: D, rank: usize) -> Wide {
     if D::IS_UNIT { (0..rank as i128).collect() } else { dims.list() }
 }
 
+/// An integer argument of any type, held so that it can be passed on more than once.
+#[derive(Clone, Copy)]
+pub(crate) struct Held(pub i128);
+
+pub(crate) fn held(ints: Wide) -> Vec<Held> {
+    ints.into_iter().map(Held).collect()
+}
+
 /// A size, dimension or index of any common integer type.
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Int: sealed::Int {}
@@ -57,6 +65,12 @@ mod sealed {
         )+};
     }
     ints!(i32 i64 isize u32 u64 usize);
+
+    impl Int for super::Held {
+        fn wide(self) -> i128 {
+            self.0
+        }
+    }
 
     impl<T: Int> Ints for T {
         fn list(self) -> Wide {

@@ -64,6 +64,9 @@ pub enum ErrorKind {
     Format,
     /// The call cannot be part of a [capture](crate::Device::capture), because a replay could not repeat it.
     Capture,
+    /// A gradient cannot be computed: a tensor that it needs was overwritten, or its tape was already used.
+    /// Also, [`gradcheck`](crate::autograd::gradcheck) found a gradient to be wrong.
+    Gradient,
 }
 
 /// The most bytes that a message keeps, whatever input it quotes. It leaves room for a compiler's log.
@@ -163,6 +166,7 @@ impl fmt::Display for ErrorKind {
             Self::Io => "io",
             Self::Format => "format",
             Self::Capture => "capture",
+            Self::Gradient => "gradient",
         })
     }
 }

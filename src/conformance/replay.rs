@@ -38,6 +38,5 @@ fn capture_and_replay(scope: &mut Scope<'_>, step: &Value) -> Result<(), Failure
         device.synchronize()?;
     }
     let (ran, item) = recording.into_outputs()?;
-    scope.items.extend(item.map(|item| (ran.name.into(), item)));
-    Ok(())
+    scope.keep(step, ran.name, item)
 }

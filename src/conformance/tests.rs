@@ -1,6 +1,7 @@
 //! Tests of the conformance harness itself: that its cases reach all the code, and that it catches faults.
 
 mod coverage;
+mod gradients;
 mod planted;
 
 use std::{collections::BTreeSet, ops::Range, path::Path};
@@ -70,7 +71,7 @@ fn what_a_release_froze_is_unchanged() {
 #[test]
 fn the_reference_gives_all_of_pytorchs_recorded_results() {
     let recorded = built_in(0, true).pop().unwrap();
-    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 947);
+    assert_eq!(Matrix::new(1, None).run(&[recorded], &|_| ())[0].results[0].passed, 1108);
 }
 
 #[test]

@@ -37,7 +37,9 @@ pub use self::{
     scipy::{SparseFormat, save_sparse_npz},
 };
 
+pub(crate) use self::safetensors::{Notes, load_with_notes, save_with_notes};
+
 /// The start of some text from a file, safe to print.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     format!("{:?}", text.chars().take(100).collect::<String>())
 }

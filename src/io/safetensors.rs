@@ -5,6 +5,7 @@
 use std::{
     borrow::Borrow,
     cmp::Reverse,
+    collections::BTreeMap,
     fmt,
     io::{Seek, SeekFrom, Write},
     path::Path,
@@ -16,8 +17,11 @@ use safetensors::{
 };
 use serde::{
     Deserialize, Deserializer, Serializer,
-    de::{IgnoredAny, MapAccess, Visitor},
+    de::{MapAccess, Visitor},
+    ser::SerializeMap,
 };
+
+use serde_json::value::RawValue;
 
 use super::content::Wanted;
 use super::{
@@ -43,6 +47,9 @@ const MAX_HEADER: usize = 100_000_000;
 
 /// Parsing a header takes at most this many times its length in memory.
 const PARSED: usize = 16;
+
+/// Longer metadata is skipped, since it is not that of a checkpoint.
+const MAX_NOTES: usize = 1 << 20;
 
 /// The one key of a header that is not a tensor.
 const METADATA: &str = "__metadata__";
@@ -72,10 +79,30 @@ pub fn save_safetensors(
 ) -> Result<()> {
     // Run the user's iterator outside the named call, so that its copies are not attributed to this one.
     let tensors = archive::gather(tensors);
-    named("save_safetensors", || stream::save(path.as_ref(), |out| write(out, &tensors?)))
+    named("save_safetensors", || stream::save(path.as_ref(), |out| write(out, &tensors?, &Notes::new())))
 }
 
-fn write(out: &mut dyn Write, tensors: &[(String, Tensor)]) -> Result<()> {
+/// The texts in a header's metadata, by name.
+pub(crate) type Notes = BTreeMap<String, String>;
+
+/// As [`save_safetensors`], with metadata.
+pub(crate) fn save_with_notes(path: &Path, tensors: Vec<(String, Tensor)>, notes: &Notes) -> Result<()> {
+    stream::save(path, |out| write(out, &archive::gather(tensors)?, notes))
+}
+
+/// Opens a safetensors file of any name. `check` sees its metadata before any tensor is read.
+pub(crate) fn load_with_notes<T>(
+    path: &Path,
+    device: &Device,
+    check: impl FnOnce(&Notes) -> Result<T>,
+) -> Result<(T, Vec<(String, Tensor)>)> {
+    let mut file = Safetensors::open(Source::open(path)?)?;
+    let (checked, as_stored) = (check(&file.notes)?, Wanted { dtype: None, keeps_integers: true });
+    let tensors = (0..file.names.len()).map(|at| Ok((file.names[at].clone(), file.tensor(at, as_stored, device)?)));
+    Ok((checked, tensors.collect::<Result<_>>()?))
+}
+
+fn write(out: &mut dyn Write, tensors: &[(String, Tensor)], notes: &Notes) -> Result<()> {
     if tensors.iter().any(|(name, _)| name == METADATA) {
         bail!(Argument, "the format reserves the name {METADATA:?}");
     }
@@ -91,11 +118,19 @@ fn write(out: &mut dyn Write, tensors: &[(String, Tensor)]) -> Result<()> {
         start = offsets[at].1;
     }
 
-    let entries = tensors.iter().zip(offsets).map(|((name, tensor), data_offsets)| {
+    let mut entries = tensors.iter().zip(offsets).map(|((name, tensor), data_offsets)| {
         (name, TensorInfo { dtype: tensor.dtype().safetensors_code(), shape: tensor.shape().into(), data_offsets })
     });
     let mut header = Vec::new();
-    serde_json::Serializer::new(&mut header).collect_map(entries).map_err(Error::io)?;
+    let mut json = serde_json::Serializer::new(&mut header);
+    let mut map = json.serialize_map(None).map_err(Error::io)?;
+    if !notes.is_empty() {
+        map.serialize_entry(METADATA, notes).map_err(Error::io)?;
+    }
+    entries
+        .try_for_each(|(name, info)| map.serialize_entry(name, &info))
+        .and_then(|()| map.end())
+        .map_err(Error::io)?;
     header.resize(header.len().next_multiple_of(8), b' ');
     if header.len() > MAX_HEADER {
         bail!(Limit, "the header takes {} bytes, and the limit is {MAX_HEADER}", header.len());
@@ -112,6 +147,7 @@ pub(super) struct Safetensors {
     start: u64,
     names: Vec<String>,
     infos: Vec<TensorInfo>,
+    notes: Notes,
 }
 
 impl Safetensors {
@@ -128,7 +164,7 @@ impl Safetensors {
         // serde aborts if it cannot allocate, and its errors quote the input whole.
         host::check_room(PARSED * header.len()).map_err(|why| why.at(format_args!("a header of {len} bytes")))?;
         let malformed = |why: &dyn fmt::Display| error!(Format, "the header is malformed: {}", shortened(why, 500));
-        let Entries(entries) = serde_json::from_slice(&header).map_err(|why| malformed(&why))?;
+        let Entries(entries, notes) = serde_json::from_slice(&header).map_err(|why| malformed(&why))?;
         if let Some(name) = archive::repeated(entries.iter().map(|(name, _)| name)) {
             bail!(Format, "two arrays have the name {name}");
         }
@@ -140,7 +176,7 @@ impl Safetensors {
             bail!(Format, "the header promises {promised} bytes of elements, and {} follow it", source.left);
         }
         let (names, infos) = entries.into_iter().unzip();
-        Ok(Self { source, start: 8 + len, names, infos })
+        Ok(Self { source, start: 8 + len, names, infos, notes })
     }
 }
 
@@ -160,12 +196,12 @@ impl Archive for Safetensors {
     }
 }
 
-/// The tensors of a header. A map would lose their order, and hide a name that comes twice.
-struct Entries(Vec<(String, TensorInfo)>);
+/// The tensors of a header, and its metadata. A map would lose the tensors' order, and hide a name that comes twice.
+struct Entries(Vec<(String, TensorInfo)>, Notes);
 
 impl<'de> Deserialize<'de> for Entries {
     fn deserialize<D: Deserializer<'de>>(header: D) -> Result<Self, D::Error> {
-        header.deserialize_map(Self(Vec::new()))
+        header.deserialize_map(Self(Vec::new(), Notes::new()))
     }
 }
 
@@ -179,7 +215,10 @@ impl<'de> Visitor<'de> for Entries {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(name) = map.next_key::<String>()? {
             if name == METADATA {
-                map.next_value::<IgnoredAny>()?;
+                // Metadata that is not the format's map of texts keeps no tensor from loading.
+                let text = map.next_value::<&RawValue>()?.get();
+                self.1 =
+                    if text.len() <= MAX_NOTES { serde_json::from_str(text).unwrap_or_default() } else { Notes::new() };
             } else {
                 self.0.push((name, map.next_value()?));
             }

@@ -5,11 +5,14 @@ use std::{
     ops::Range,
     sync::{
         Arc, LazyLock,
-        atomic::{AtomicBool, AtomicU64, AtomicUsize},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use crate::base::{dtype::DType, layout::Layout};
+use crate::{
+    base::{dtype::DType, layout::Layout, sync::Mutex},
+    observe::call::Call,
+};
 
 /// A storage: an allocation on one device, or part of one. Dropping it is safe while queued work still uses it.
 ///
@@ -40,6 +43,9 @@ pub(crate) struct Usage {
     pub is_replayed: AtomicBool,
     /// How many of its clones are held by captures and recordings.
     pub recordings: AtomicUsize,
+    /// Whether a stamp was ever taken of it. From then on, `writer` is the public call that last wrote to it.
+    pub is_stamped: AtomicBool,
+    pub writer: Mutex<Option<Call>>,
 }
 
 impl Buffer {
@@ -94,6 +100,11 @@ impl Buffer {
     /// The number of clones of this buffer, itself included.
     pub(crate) fn clones(&self) -> usize {
         Arc::strong_count(&self.0)
+    }
+
+    /// The number of its clones that no capture or recording holds.
+    pub(crate) fn handles(&self) -> usize {
+        self.clones().saturating_sub(self.usage().recordings.load(Relaxed))
     }
 
     pub(crate) fn usage(&self) -> &Usage {

@@ -25,6 +25,9 @@ pub(crate) enum Func {
     Div,
     Minimum,
     Maximum,
+    /// The two steps of `clamp`. They have the values of `Maximum` and `Minimum`, and other gradients at a tie.
+    AtLeast,
+    AtMost,
     Eq,
     Ne,
     Lt,
@@ -134,6 +137,8 @@ impl Builder {
         let sign_bit = 1 << (8 * dtype.size() - 1);
         Ok(match func {
             Func::Formula(formula) => formula.lower(self, operands)?,
+            Func::AtLeast => self.apply(Func::Maximum, operands)?,
+            Func::AtMost => self.apply(Func::Minimum, operands)?,
             Func::Maths(Maths::Pow) if !dtype.is_float() && dtype != Bool => {
                 Formula::WholePower.lower(self, operands)?
             }

@@ -71,6 +71,10 @@ impl Numbers {
         }
     }
 
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.variables.iter().map(|(_, variable, _)| variable)
+    }
+
     pub(crate) fn has_variables(&self) -> bool {
         !self.variables.is_empty()
     }

@@ -61,6 +61,21 @@ impl Work<'_> {
         self.tensor(name, Role::Output(RANK)).map(Output)
     }
 
+    /// For the library's own elementwise kernels: this share's elements of a contiguous vector that is as long as the launch.
+    pub(crate) fn own_input<T: Element>(&self, name: &str) -> Result<*const [T]> {
+        self.own(name, Role::Input(1)).map(<*mut [T]>::cast_const)
+    }
+
+    pub(crate) fn own_output<T: Element>(&self, name: &str) -> Result<*mut [T]> {
+        self.own(name, Role::Output(1))
+    }
+
+    fn own<T: Element>(&self, name: &str, role: Role) -> Result<*mut [T]> {
+        let (vector, threads) = (self.tensor::<T, 1>(name, role)?, &self.share.threads);
+        assert!(threads.end <= vector.shape[0] && (vector.strides[0] == 1 || vector.shape[0] == 1));
+        Ok(std::ptr::slice_from_raw_parts_mut(vector.buffer.wrapping_add(vector.offset + threads.start), threads.len()))
+    }
+
     fn tensor<T: Element, const RANK: usize>(&self, name: &str, role: Role) -> Result<Input<'_, T, RANK>> {
         let at = find(self.share.op.definition.tensors(), name, T::DTYPE, role)?;
         let (layout, faults) = (self.share.op.tensors[at].layout(), self.share.faults);

@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::{check_float, check_parameter, unrounded};
 use crate::{
+    autograd::{Input, Share, Step, TensorLike, product},
     base::{
         dtype::DType,
         error::{Result, bail},
-        layout::{self, Layout},
+        layout::{self, Layout, PerDim},
     },
     tensor::{Tensor, expr::Expr},
 };
@@ -17,16 +18,31 @@ use crate::{
 const QUERIES: usize = 128;
 
 /// The options of [`scaled_dot_product_attention`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Debug)]
 #[must_use = "options do nothing until a call is given them"]
-pub struct AttentionOptions<'a> {
+pub struct AttentionOptions<'a, T = Tensor> {
     scale: Option<f64>,
     causal: Option<usize>,
     key_ranges: Option<&'a [Range<usize>]>,
-    mask: Option<&'a Tensor>,
+    mask: Option<&'a T>,
 }
 
-impl<'a> AttentionOptions<'a> {
+// Deriving these would ask the same of `T`.
+impl<T> Copy for AttentionOptions<'_, T> {}
+
+impl<T> Clone for AttentionOptions<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Default for AttentionOptions<'_, T> {
+    fn default() -> Self {
+        Self { scale: None, causal: None, key_ranges: None, mask: None }
+    }
+}
+
+impl<'a, T> AttentionOptions<'a, T> {
     /// PyTorch's defaults: every query sees every key.
     pub fn new() -> Self {
         Self::default()
@@ -51,7 +67,7 @@ impl<'a> AttentionOptions<'a> {
 
     /// A tensor that broadcasts to the scores. A bool one is true for the keys that a query sees, and a float one is added to the scores.
     #[doc(alias = "attn_mask")]
-    pub fn mask(self, mask: &'a Tensor) -> Self {
+    pub fn mask(self, mask: &'a T) -> Self {
         Self { mask: Some(mask), ..self }
     }
 }
@@ -59,7 +75,7 @@ impl<'a> AttentionOptions<'a> {
 /// `softmax(query · keyᵀ · scale) · value`, for shapes `[.., L, E]`, `[.., S, E]` and `[.., S, V]` whose leading dimensions broadcast.
 /// The result is a contiguous `[.., L, V]`. Keys and values may be f16 or bf16 where the queries are f32.
 ///
-/// It never holds all the scores, but only those of 128 queries of each head. If the values are finite, a query that sees no key gives
+/// It never holds all the scores, but only those of 128 queries of each head, and its gradient computes them again. If the values are finite, a query that sees no key gives
 /// zeros, and a query's bits do not depend on the other queries, so decoding with a cache gives those of one long prompt.
 ///
 /// ```
@@ -74,13 +90,57 @@ impl<'a> AttentionOptions<'a> {
 /// # Ok::<(), lockstride::Error>(())
 /// ```
 #[track_caller]
-pub fn scaled_dot_product_attention(
-    query: &Tensor,
-    key: &Tensor,
-    value: &Tensor,
-    options: AttentionOptions<'_>,
-) -> Result<Tensor> {
+pub fn scaled_dot_product_attention<T: TensorLike>(
+    query: &T,
+    key: &T,
+    value: &T,
+    options: AttentionOptions<'_, T>,
+) -> Result<T> {
+    let AttentionOptions { scale, causal, key_ranges, mask } = options;
+    let inputs = Vec::from_iter([query, key, value].into_iter().chain(mask).map(T::input));
     query.device().call("scaled_dot_product_attention", || {
+        let operands = Vec::from_iter(inputs.iter().map(|input| input.value));
+        let (attention, out) = Attention::run(&operands, AttentionOptions { scale, causal, key_ranges, mask: None })?;
+        T::recorded(out, |_| Ok(attention.rules(&inputs)))
+    })
+}
+
+/// The plan of one call. Its operands are the queries, the keys, the values, and the mask if there is one.
+struct Attention {
+    /// The shape of each operand, with all the leading dimensions.
+    shapes: [PerDim<usize>; 4],
+    scale: f64,
+    blocks: Vec<Block>,
+}
+
+/// Some queries, and the keys that any of them sees. Every sum numbers its terms from the first of those keys.
+struct Block {
+    /// The indices along the first dimension, unless all have the same keys.
+    sequences: Option<Range<usize>>,
+    queries: Range<usize>,
+    keys: Range<usize>,
+    /// How many keys the first query sees. Each later one sees one more, as far as they go.
+    fewest: usize,
+}
+
+impl Block {
+    fn part(&self, tensor: &Tensor, rows: &Range<usize>) -> Result<Tensor> {
+        let own = self
+            .sequences
+            .iter()
+            .try_fold(tensor.alias(), |tensor, range| tensor.narrow(0, range.start, range.len()))?;
+        own.narrow(-2, rows.start, rows.len())
+    }
+
+    /// Its part of a tensor in the shape of the scores.
+    fn scores(&self, tensor: &Tensor) -> Result<Tensor> {
+        self.part(tensor, &self.queries)?.narrow(-1, self.keys.start, self.keys.len())
+    }
+}
+
+impl Attention {
+    fn run(operands: &[&Tensor], options: AttentionOptions<'_>) -> Result<(Self, Tensor)> {
+        let [query, key, value] = [0, 1, 2].map(|at| operands[at]);
         check_float(query)?;
         check_parameter("key", key, query).and(check_parameter("value", value, query))?;
         let (batch, [queries, keys, width, value_width]) = match (query.shape(), key.shape(), value.shape()) {
@@ -91,105 +151,142 @@ pub fn scaled_dot_product_attention(
             }
             (q, k, v) => bail!(Shape, "shapes {q:?}, {k:?} and {v:?} are not [.., L, E], [.., S, E] and [.., S, V]"),
         };
-        let shape = |matrix: [usize; 2]| [&batch[..], &matrix].concat();
-        if let Some(mask) = options.mask.filter(|mask| mask.dtype() != DType::Bool) {
+        if let Some(mask) = operands.get(3).filter(|mask| mask.dtype() != DType::Bool) {
             check_parameter("mask", mask, query)?;
         }
-        let whole = Sequences {
-            query: query.expand(shape([queries, width]))?,
-            key: key.expand(shape([keys, width]))?,
-            value: value.expand(shape([keys, value_width]))?,
-            mask: options
-                .mask
-                .map(|mask| mask.expand(shape([queries, keys])))
-                .transpose()
-                .map_err(|error| error.at("the mask"))?,
-            out: Tensor::unwritten(Layout::of(&shape([queries, value_width]))?, query.dtype(), query.device())?,
+        let shape = |matrix: [usize; 2]| PerDim::from_iter(batch.iter().copied().chain(matrix));
+        let mut this = Self {
+            shapes: [[queries, width], [keys, width], [keys, value_width], [queries, keys]].map(shape),
+            scale: options.scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt()),
+            blocks: Vec::new(),
         };
-        let scale = options.scale.unwrap_or(1.0 / (width.max(1) as f64).sqrt());
-        let Some(ranges) = options.key_ranges else {
-            return whole.attend(0..keys, options.causal, scale).map(|()| whole.out);
-        };
-        if batch.first() != Some(&ranges.len()) {
-            bail!(
-                Shape,
-                "there are {} key ranges, and the first of the leading dimensions {batch:?} must have as many",
-                ranges.len()
-            );
+        let operands = this.expanded(operands.iter().copied())?;
+        let out = Tensor::unwritten(Layout::of(&shape([queries, value_width]))?, query.dtype(), query.device())?;
+        let queries = if out.numel() > 0 { queries } else { 0 };
+        match options.key_ranges {
+            None => this.plan(None, queries, 0..keys, options.causal),
+            Some(ranges) => {
+                check_ranges(ranges, &batch, keys)?;
+                let mut first = 0;
+                for alike in ranges.chunk_by(|a, b| a == b) {
+                    this.plan(Some(first..first + alike.len()), queries, alike[0].clone(), options.causal);
+                    first += alike.len();
+                }
+            }
         }
-        if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > keys) {
-            bail!(Index, "the key range {range:?} does not lie within {keys} keys");
+        for block in &this.blocks {
+            let out = block.part(&out, &block.queries)?;
+            if block.keys.is_empty() {
+                out.fill_(0)?;
+                continue;
+            }
+            let (weights, value) = (this.weights(block, &operands)?, block.part(&operands[2], &block.keys)?);
+            if weights.dtype() == out.dtype() {
+                weights.matmul_into_with(value, &out, unrounded(query))?;
+            } else {
+                out.assign(weights.matmul_with(value, unrounded(query))?.expr().to_dtype(out.dtype()))?;
+            }
         }
-        let mut first = 0;
-        for alike in ranges.chunk_by(|a, b| a == b) {
-            whole.part(first, alike.len())?.attend(alike[0].clone(), options.causal, scale)?;
-            first += alike.len();
-        }
-        Ok(whole.out)
-    })
-}
-
-/// The operands and the result, with the same leading dimensions.
-struct Sequences {
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Option<Tensor>,
-    out: Tensor,
-}
-
-impl Sequences {
-    fn part(&self, first: usize, count: usize) -> Result<Self> {
-        let [query, key, value, out] =
-            [&self.query, &self.key, &self.value, &self.out].map(|tensor| tensor.narrow(0, first, count));
-        let mask = self.mask.as_ref().map(|mask| mask.narrow(0, first, count)).transpose()?;
-        Ok(Self { query: query?, key: key?, value: value?, mask, out: out? })
+        Ok((this, out))
     }
 
-    /// Writes the result for one range of keys. Every sum numbers its terms from the start of that range.
-    fn attend(&self, keys: Range<usize>, causal: Option<usize>, scale: f64) -> Result<()> {
-        let (queries, product) = (self.query.size(-2)?, unrounded(&self.query));
+    fn expanded<'a>(&self, operands: impl Iterator<Item = &'a Tensor>) -> Result<Vec<Tensor>> {
+        let named = operands.zip(&self.shapes).zip(["the query", "the key", "the value", "the mask"]);
+        named.map(|((operand, shape), name)| operand.expand(&shape[..]).map_err(|error| error.at(name))).collect()
+    }
+
+    /// Adds the blocks of sequences that have one range of keys. The queries that see no key make a block of their own.
+    fn plan(&mut self, sequences: Option<Range<usize>>, queries: usize, keys: Range<usize>, causal: Option<usize>) {
         let blind = if keys.is_empty() {
             queries
         } else {
             causal.map_or(0, |first| keys.start.saturating_sub(first).min(queries))
         };
-        self.out.narrow(-2, 0, blind)?.fill_(0)?;
-        for start in (blind..queries).step_by(QUERIES).take_while(|_| self.out.numel() > 0) {
-            // The first query sees `fewest` keys, and the last one `most`.
-            let count = QUERIES.min(queries - start);
-            let seen_by = |query: usize| {
-                causal.map_or(keys.end, |first| keys.end.min(first.saturating_add(query + 1))) - keys.start
+        let end_for = |query: usize| causal.map_or(keys.end, |first| keys.end.min(first.saturating_add(query + 1)));
+        self.blocks.extend((blind > 0).then(|| Block {
+            sequences: sequences.clone(),
+            queries: 0..blind,
+            keys: 0..0,
+            fewest: 0,
+        }));
+        self.blocks.extend((blind..queries).step_by(QUERIES).map(|start| {
+            let end = queries.min(start + QUERIES);
+            let fewest = end_for(start) - keys.start;
+            Block { sequences: sequences.clone(), queries: start..end, keys: keys.start..end_for(end - 1), fewest }
+        }));
+    }
+
+    /// The softmax of a block's scores, in the working dtype.
+    fn weights(&self, block: &Block, operands: &[Tensor]) -> Result<Tensor> {
+        let (query, key) = (block.part(&operands[0], &block.queries)?, block.part(&operands[1], &block.keys)?);
+        let mut scores = query.matmul_with(key.transpose(-2, -1)?, unrounded(&query))? * self.scale;
+        if let Some(mask) = operands.get(3) {
+            scores = match block.scores(mask)? {
+                mask if mask.dtype() == DType::Bool => mask.expr().where_cond(scores, f64::NEG_INFINITY),
+                mask => scores + mask.expr().to_dtype(mask.dtype().working()),
             };
-            let (fewest, most) = (seen_by(start), seen_by(start + count - 1));
-            let [key, value] = [&self.key, &self.value].map(|tensor| tensor.narrow(-2, keys.start, most));
-            let mut scores =
-                self.query.narrow(-2, start, count)?.matmul_with(key?.transpose(-2, -1)?, product)? * scale;
-            if let Some(mask) = &self.mask {
-                let mask = mask.narrow(-2, start, count)?.narrow(-1, keys.start, most)?.expr();
-                scores = match mask.compile(None)?.dtype() {
-                    DType::Bool => mask.where_cond(scores, f64::NEG_INFINITY),
-                    dtype => scores + mask.to_dtype(dtype.working()),
-                };
+        }
+        let (count, most) = (block.queries.len(), block.keys.len());
+        if block.fewest < most {
+            // Each row is the one before, moved by one key, so one vector holds the whole mask.
+            let is_seen =
+                Tensor::generate(most + count - 1, query.device(), |at: Expr| Ok(at.lt(block.fewest + count - 1)))?;
+            let is_seen =
+                is_seen.with_layout(Layout::from_dims(&[(count as i128, -1), (most as i128, 1)], count as i128 - 1)?);
+            scores = is_seen.expr().where_cond(scores, f64::NEG_INFINITY);
+        }
+        let weights = scores.clone().softmax(-1)?;
+        if operands.len() > 3 {
+            weights.masked_fill_(scores.amax(-1, true)?.expr().eq(f64::NEG_INFINITY), 0)?;
+        }
+        Ok(weights)
+    }
+
+    fn rules(self, inputs: &[Input<'_>]) -> Step {
+        let (sources, needs): (Vec<_>, Vec<_>) = inputs.iter().map(|input| (input.source, input.value)).unzip();
+        Step::default().joint(&sources, &needs, Box::new(move |g, saved, wanted| self.shares(g, saved, wanted)))
+    }
+
+    fn shares(&self, g: &Tensor, saved: &[Tensor], wanted: &[bool]) -> Result<Vec<Option<Share>>> {
+        let operands = self.expanded(saved.iter())?;
+        let zeros = |(shape, &is_wanted): (&PerDim<usize>, &bool)| {
+            is_wanted.then(|| Tensor::zeros(&shape[..], g.dtype().working(), g.device())).transpose()
+        };
+        let shares = self.shapes.iter().zip(wanted).map(zeros).collect::<Result<Vec<_>>>()?;
+        for block in self.blocks.iter().filter(|block| !block.keys.is_empty()) {
+            let (queries, keys) =
+                (|tensor| block.part(tensor, &block.queries), |tensor| block.part(tensor, &block.keys));
+            let (weights, g) = (self.weights(block, &operands)?, queries(g)?);
+            if let Some(share) = &shares[2] {
+                keys(share)?.add_(product(&weights.transpose(-2, -1)?, &g, false)?)?;
             }
-            if fewest < most {
-                // Each row is the one before, moved by one key, so one vector holds the whole mask.
-                let is_seen =
-                    Tensor::generate(most + count - 1, self.out.device(), |at: Expr| Ok(at.lt(fewest + count - 1)))?;
-                let is_seen = is_seen
-                    .with_layout(Layout::from_dims(&[(count as i128, -1), (most as i128, 1)], count as i128 - 1)?);
-                scores = is_seen.expr().where_cond(scores, f64::NEG_INFINITY);
+            let of_scores = product(&g, &keys(&operands[2])?.transpose(-2, -1)?, false)?;
+            of_scores.assign((&of_scores - (&of_scores * &weights).sum(-1, true)?) * weights)?;
+            if let Some(share) = &shares[0] {
+                queries(share)?.assign(product(&of_scores, &keys(&operands[1])?, false)? * self.scale)?;
             }
-            let (weights, out) = (scores.clone().softmax(-1)?, self.out.narrow(-2, start, count)?);
-            if self.mask.is_some() {
-                weights.masked_fill_(scores.amax(-1, true)?.expr().eq(f64::NEG_INFINITY), 0)?;
+            if let Some(share) = &shares[1] {
+                keys(share)?
+                    .add_(product(&of_scores.transpose(-2, -1)?, &queries(&operands[0])?, false)? * self.scale)?;
             }
-            if weights.dtype() == out.dtype() {
-                weights.matmul_into_with(value?, &out, product)?;
-            } else {
-                out.assign(weights.matmul_with(value?, product)?.expr().to_dtype(out.dtype()))?;
+            if let Some(Some(share)) = shares.get(3) {
+                block.scores(share)?.assign(of_scores)?;
             }
         }
-        Ok(())
+        Ok(shares.into_iter().map(|share| share.map(Share::from)).collect())
     }
+}
+
+fn check_ranges(ranges: &[Range<usize>], batch: &[usize], keys: usize) -> Result<()> {
+    if batch.first() != Some(&ranges.len()) {
+        bail!(
+            Shape,
+            "there are {} key ranges, and the first of the leading dimensions {batch:?} must have as many",
+            ranges.len()
+        );
+    }
+    if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > keys) {
+        bail!(Index, "the key range {range:?} does not lie within {keys} keys");
+    }
+    Ok(())
 }

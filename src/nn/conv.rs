@@ -1,10 +1,11 @@
 //! Convolutions, as products of the weights with a few rows of unfolded windows at a time.
 
 use super::{
-    biased, check_parameter, parameter, summed_in, unrounded,
-    window::{Steps, as_images, setters, shaped_as},
+    biased, check_parameter, gradients, parameter, summed_in, unrounded,
+    window::{Steps, Windows, as_images, setters, shaped_as},
 };
 use crate::{
+    autograd::TensorLike,
     base::{
         args::{Int, Ints},
         error::{Result, bail},
@@ -43,13 +44,8 @@ impl ConvOptions {
 
 /// As [`conv2d`], where `x` is `[batch, channels, length]` and `weight` is `[outputs, channels / groups, size]`.
 #[track_caller]
-pub fn conv1d<'a>(
-    x: &Tensor,
-    weight: &Tensor,
-    bias: impl Into<Option<&'a Tensor>>,
-    options: ConvOptions,
-) -> Result<Tensor> {
-    x.device().call("conv1d", || convolved(x, weight, bias.into(), &options, 1))
+pub fn conv1d<'a, T: TensorLike>(x: &T, weight: &T, bias: impl Into<Option<&'a T>>, options: ConvOptions) -> Result<T> {
+    convolution("conv1d", [x, weight], bias.into(), &options, 1)
 }
 
 /// The cross-correlation of `x`, which is `[batch, channels, height, width]` or lacks the batch, with a `weight` of
@@ -68,16 +64,33 @@ pub fn conv1d<'a>(
 /// # Ok::<(), lockstride::Error>(())
 /// ```
 #[track_caller]
-pub fn conv2d<'a>(
-    x: &Tensor,
-    weight: &Tensor,
-    bias: impl Into<Option<&'a Tensor>>,
-    options: ConvOptions,
-) -> Result<Tensor> {
-    x.device().call("conv2d", || convolved(x, weight, bias.into(), &options, 2))
+pub fn conv2d<'a, T: TensorLike>(x: &T, weight: &T, bias: impl Into<Option<&'a T>>, options: ConvOptions) -> Result<T> {
+    convolution("conv2d", [x, weight], bias.into(), &options, 2)
 }
 
-fn convolved(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, options: &ConvOptions, dims: usize) -> Result<Tensor> {
+#[track_caller]
+fn convolution<T: TensorLike>(
+    op: &'static str,
+    [x, weight]: [&T; 2],
+    bias: Option<&T>,
+    options: &ConvOptions,
+    dims: usize,
+) -> Result<T> {
+    x.device().call(op, || {
+        let (out, windows) = convolved(x.value(), weight.value(), bias.map(T::value), options, dims)?;
+        let groups = options.groups.unwrap_or(1) as usize;
+        let convolution = gradients::Convolution { windows, dims, groups, fused: options.fused };
+        T::recorded(out, |_| Ok(convolution.rules(x.input(), weight.input(), bias.map(T::input))))
+    })
+}
+
+fn convolved(
+    x: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+    options: &ConvOptions,
+    dims: usize,
+) -> Result<(Tensor, Windows)> {
     check_parameter("weight", weight, x)?;
     let (images, groups) = (as_images(x, dims)?, options.groups.unwrap_or(1));
     let [batch, channels] = [0, 1].map(|dim| images.shape()[dim]);
@@ -131,5 +144,5 @@ fn convolved(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, options: &ConvO
             }
         }
     }
-    shaped_as(&biased(sums, bias, x)?, x, dims)
+    Ok((shaped_as(&biased(sums, bias, x)?, x, dims)?, windows))
 }

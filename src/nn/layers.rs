@@ -1,7 +1,8 @@
 //! Linear layers, embeddings, norms and dropout.
 
-use super::{biased, check_float, check_parameter, parameter, unrounded};
+use super::{biased, check_float, check_parameter, gradients, parameter, unrounded};
 use crate::{
+    autograd::{ExprLike, TensorLike},
     base::{
         args::Ints,
         error::{Result, bail},
@@ -17,61 +18,87 @@ use crate::{
 
 /// `x · weightᵀ + bias`, where `x` is `[.., in]`, `weight` is `[out, in]` and `bias` is `[out]`.
 #[track_caller]
-pub fn linear<'a>(x: &Tensor, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
-    let bias = bias.into();
+pub fn linear<'a, T: TensorLike>(x: &T, weight: &T, bias: impl Into<Option<&'a T>>) -> Result<T> {
+    let bias = bias.into().map(T::input);
     x.device().call("linear", || {
-        check_parameter("weight", weight, x)?;
-        match (x.shape(), weight.shape()) {
-            (&[.., width], &[outputs, inputs]) if width == inputs => {
-                let bias = parameter("bias", bias, &[outputs], x)?;
-                biased(x.matmul_with(weight.t()?, unrounded(x))?, bias, x)
-            }
-            (input, weight) => bail!(Shape, "shapes {input:?} and {weight:?} are not [.., in] and [out, in]"),
-        }
+        let out = affine(x.value(), weight.value(), bias.map(|bias| bias.value))?;
+        T::recorded(out, |_| Ok(gradients::linear(x.input(), weight.input(), bias)))
     })
+}
+
+fn affine(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    check_parameter("weight", weight, x)?;
+    match (x.shape(), weight.shape()) {
+        (&[.., width], &[outputs, inputs]) if width == inputs => {
+            let bias = parameter("bias", bias, &[outputs], x)?;
+            biased(x.matmul_with(weight.t()?, unrounded(x))?, bias, x)
+        }
+        (input, weight) => bail!(Shape, "shapes {input:?} and {weight:?} are not [.., in] and [out, in]"),
+    }
 }
 
 /// The row of `weight` for each of `indices`, which have any shape and are checked as in [`Tensor::index_select`].
 #[track_caller]
-pub fn embedding(indices: &Tensor, weight: &Tensor) -> Result<Tensor> {
+pub fn embedding<T: TensorLike>(indices: &Tensor, weight: &T) -> Result<T> {
     weight.device().block_on("embedding", async {
-        let &[rows, width] = weight.shape() else {
-            bail!(Shape, "the weight has shape {:?}, and must be a matrix", weight.shape())
-        };
-        let (shape, indices) =
-            (|last| [indices.shape(), &[last]].concat(), Checked::new(weight, 0, indices).await?.indices);
-        match indices.rank() {
-            0 => weight.taken(0, &indices.view(1)?)?.view(width),
-            rank => {
-                let table = weight.expand([&indices.shape()[..rank - 1], &[rows, width]].concat())?;
-                table.gathered(rank - 1, &indices.unsqueeze(-1)?.expand(shape(width))?)
-            }
-        }
+        T::recorded(rows_at(indices, weight.value()).await?, |_| Ok(gradients::embedding(indices, weight.input())))
     })
+}
+
+async fn rows_at(indices: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    let &[rows, width] = weight.shape() else {
+        bail!(Shape, "the weight has shape {:?}, and must be a matrix", weight.shape())
+    };
+    let (shape, indices) =
+        (|last| [indices.shape(), &[last]].concat(), Checked::new(weight, 0, indices).await?.indices);
+    match indices.rank() {
+        0 => weight.taken(0, &indices.view(1)?)?.view(width),
+        rank => {
+            let table = weight.expand([&indices.shape()[..rank - 1], &[rows, width]].concat())?;
+            table.gathered(rank - 1, &indices.unsqueeze(-1)?.expand(shape(width))?)
+        }
+    }
 }
 
 /// Gives the last dimensions, whose sizes are `normalized_shape`, a mean of 0 and a variance of 1, and then applies `weight` and `bias`
 /// of that shape. `eps` is added to the variance, and PyTorch's default is 1e-5. The result is contiguous.
 #[track_caller]
-pub fn layer_norm<'a>(
-    x: &Tensor,
+pub fn layer_norm<'a, T: TensorLike>(
+    x: &T,
     normalized_shape: impl Ints,
-    weight: impl Into<Option<&'a Tensor>>,
-    bias: impl Into<Option<&'a Tensor>>,
+    weight: impl Into<Option<&'a T>>,
+    bias: impl Into<Option<&'a T>>,
     eps: f64,
-) -> Result<Tensor> {
-    x.device().call("layer_norm", || normalised(x, &normalized_shape.list(), [weight.into(), bias.into()], eps, true))
+) -> Result<T> {
+    norm("layer_norm", x, &normalized_shape.list(), [weight.into(), bias.into()], eps, true)
 }
 
 /// As [`layer_norm`], dividing by the root of the mean square without taking off the mean.
 #[track_caller]
-pub fn rms_norm<'a>(
-    x: &Tensor,
+pub fn rms_norm<'a, T: TensorLike>(
+    x: &T,
     normalized_shape: impl Ints,
-    weight: impl Into<Option<&'a Tensor>>,
+    weight: impl Into<Option<&'a T>>,
     eps: f64,
-) -> Result<Tensor> {
-    x.device().call("rms_norm", || normalised(x, &normalized_shape.list(), [weight.into(), None], eps, false))
+) -> Result<T> {
+    norm("rms_norm", x, &normalized_shape.list(), [weight.into(), None], eps, false)
+}
+
+#[track_caller]
+fn norm<T: TensorLike>(
+    op: &'static str,
+    x: &T,
+    shape: &[i128],
+    parameters: [Option<&T>; 2],
+    eps: f64,
+    centres: bool,
+) -> Result<T> {
+    x.device().call(op, || {
+        let out = normalised(x.value(), shape, parameters.map(|given| given.map(T::value)), eps, centres)?;
+        T::recorded(out, |_| {
+            Ok(gradients::norm(x.input(), shape.len(), parameters.map(|given| given.map(T::input)), eps, centres))
+        })
+    })
 }
 
 fn normalised(
@@ -97,14 +124,17 @@ fn normalised(
 /// Sets each float to 0 with probability `p`, and multiplies the others by `1 / (1 - p)`. It is for training, and advances the generator by
 /// one draw.
 #[track_caller]
-pub fn dropout(x: &Tensor, p: f64, generator: &mut Generator) -> Result<Tensor> {
+pub fn dropout<T: TensorLike>(x: &T, p: f64, generator: &mut Generator) -> Result<T> {
     const STEPS: u64 = 1 << 53;
     generator.draw("dropout", |draw| {
-        check_float(x)?;
+        check_float(x.value())?;
         if !(0.0..=1.0).contains(&p) {
             bail!(Argument, "the probability is {p:?}, and must be from 0 to 1");
         }
-        let is_kept = draw.below(Expr::position(x.layout().to_row_major()), STEPS).ge((p * STEPS as f64).ceil() as i64);
-        is_kept.where_cond(x.expr().to_dtype(x.dtype().working()) * (1.0 / (1.0 - p)), 0).to_dtype(x.dtype()).eval()
+        // The gradient draws the mask again, so it is never stored.
+        let is_kept =
+            draw.below(Expr::position(x.value().layout().to_row_major()), STEPS).ge((p * STEPS as f64).ceil() as i64);
+        let scaled = x.expr().to_dtype(x.dtype().working()) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
+        T::Expr::from(is_kept).where_cond(scaled, 0).to_dtype(x.dtype()).eval()
     })
 }

@@ -5,6 +5,8 @@
 //! and but for [`dropout`] a sample's result does not depend on its batch. f16 and bf16 are computed in f32 and rounded once, and either may
 //! meet f32 in a weight or a bias. The result has the input's dtype. An optional operand is a reference to a tensor, or `None`.
 //!
+//! Each takes tensors, or [variables](crate::autograd::Var) for a result with a gradient.
+//!
 //! ```
 //! use lockstride::{DType, Device, Tensor, nn};
 //!
@@ -19,6 +21,7 @@
 
 mod attention;
 mod conv;
+mod gradients;
 mod layers;
 mod loss;
 mod pad;

@@ -1,6 +1,7 @@
 //! Padding the last dimensions of a tensor.
 
 use crate::{
+    autograd::{Input, Step, TensorLike},
     base::{
         args::Ints,
         error::{Result, bail},
@@ -26,52 +27,65 @@ pub enum PadMode {
 ///
 /// As in PyTorch, `pads` has what to add before and after the last dimension, then the one before it, and so on. A negative amount cuts.
 #[track_caller]
-pub fn pad(x: &Tensor, pads: impl Ints, value: impl Into<Expr>) -> Result<Tensor> {
-    let (pads, value) = (pads.list(), value.into());
+pub fn pad<T: TensorLike>(x: &T, pads: impl Ints, value: impl Into<Expr>) -> Result<T> {
+    let (pads, value, tensor) = (pads.list(), value.into(), x.value());
     x.device().call("pad", || {
-        let (amounts, layout) = amounts(x, &pads)?;
-        copies::make(Reason::Requested, x.dtype(), [x.layout(), &layout], || padded(x, &amounts, value))
+        let (amounts, layout) = amounts(tensor, &pads)?;
+        let out =
+            copies::make(Reason::Requested, x.dtype(), [tensor.layout(), &layout], || padded(tensor, &amounts, value))?;
+        T::recorded(out, |_| Ok(cut(x.input(), &amounts)))
     })
+}
+
+/// The rule of [`pad`], which is padding by the opposite amounts.
+fn cut(x: Input<'_>, amounts: &[[i128; 2]]) -> Step {
+    let opposite = Vec::from_iter(amounts.iter().map(|pair| pair.map(|amount| -amount)));
+    Step::default().rule(x.source, [], move |g, []| padded(g, &opposite, 0.into()))
 }
 
 /// As [`pad`], with the tensor's own elements around it.
 #[track_caller]
-pub fn pad_with(x: &Tensor, pads: impl Ints, mode: PadMode) -> Result<Tensor> {
+pub fn pad_with<T: TensorLike>(x: &T, pads: impl Ints, mode: PadMode) -> Result<T> {
     let pads = pads.list();
     x.device().call("pad_with", || {
-        let (amounts, layout) = amounts(x, &pads)?;
-        copies::make(Reason::Requested, x.dtype(), [x.layout(), &layout], || {
-            let mut result = None;
-            for (dim, &[before, after]) in amounts.iter().enumerate().filter(|(_, amounts)| **amounts != [0; 2]) {
-                let (size, at) =
-                    (x.shape()[dim] as i64, Expr::position(Layout::of(&[layout.shape()[dim]])?) - before as i64);
-                let (most, from) = match mode {
-                    PadMode::Reflect => (size - 1, size - 1 - (at.abs() - (size - 1)).abs()),
-                    PadMode::Replicate => (if size > 0 { i64::MAX } else { 0 }, at.clamp(0, size - 1)),
-                    // As in PyTorch, only what is left after cutting wraps round.
-                    PadMode::Circular => {
-                        let (first, end) = (-before.min(0) as i64, size + after.min(0) as i64);
-                        let late = at.clone().ge(end).where_cond(&at - (end - first), &at);
-                        (end - first, at.clone().lt(first).where_cond(at + (end - first), late))
-                    }
-                };
-                if before.max(after) > most.into() {
-                    bail!(
-                        Argument,
-                        "dimension {dim} of shape {:?} is too short for {mode:?} padding of {before} and {after}",
-                        x.shape()
-                    );
+        let op = |x: &Tensor| surrounded(x, &pads, mode);
+        T::recorded(op(x.value())?, |_| Step::default().moving(x.input().source, (x.shape(), x.device()), &op))
+    })
+}
+
+fn surrounded(x: &Tensor, pads: &[i128], mode: PadMode) -> Result<Tensor> {
+    let (amounts, layout) = amounts(x, pads)?;
+    copies::make(Reason::Requested, x.dtype(), [x.layout(), &layout], || {
+        let mut result = None;
+        for (dim, &[before, after]) in amounts.iter().enumerate().filter(|(_, amounts)| **amounts != [0; 2]) {
+            let (size, at) =
+                (x.shape()[dim] as i64, Expr::position(Layout::of(&[layout.shape()[dim]])?) - before as i64);
+            let (most, from) = match mode {
+                PadMode::Reflect => (size - 1, size - 1 - (at.abs() - (size - 1)).abs()),
+                PadMode::Replicate => (if size > 0 { i64::MAX } else { 0 }, at.clamp(0, size - 1)),
+                // As in PyTorch, only what is left after cutting wraps round.
+                PadMode::Circular => {
+                    let (first, end) = (-before.min(0) as i64, size + after.min(0) as i64);
+                    let late = at.clone().ge(end).where_cond(&at - (end - first), &at);
+                    (end - first, at.clone().lt(first).where_cond(at + (end - first), late))
                 }
-                result = Some(match layout.numel() {
-                    0 => Tensor::unwritten(layout.clone(), x.dtype(), x.device())?,
-                    _ => result
-                        .as_ref()
-                        .unwrap_or(x)
-                        .taken(dim, &Tensor::generate(layout.shape()[dim], x.device(), |_| Ok(from))?)?,
-                });
+            };
+            if before.max(after) > most.into() {
+                bail!(
+                    Argument,
+                    "dimension {dim} of shape {:?} is too short for {mode:?} padding of {before} and {after}",
+                    x.shape()
+                );
             }
-            result.map_or_else(|| x.expr().packed(), Ok)
-        })
+            result = Some(match layout.numel() {
+                0 => Tensor::unwritten(layout.clone(), x.dtype(), x.device())?,
+                _ => result
+                    .as_ref()
+                    .unwrap_or(x)
+                    .taken(dim, &Tensor::generate(layout.shape()[dim], x.device(), |_| Ok(from))?)?,
+            });
+        }
+        result.map_or_else(|| x.expr().packed(), Ok)
     })
 }
 

@@ -80,6 +80,7 @@ pub(super) fn shaped_as(images: &Tensor, x: &Tensor, dims: usize) -> Result<Tens
 }
 
 /// The windows over one size of image. Each field has the height and then the width.
+#[derive(Clone, Copy)]
 pub(super) struct Windows {
     pub size: [i128; 2],
     stride: [i128; 2],
@@ -131,6 +132,29 @@ impl Windows {
         } else {
             padded(images, &[[[0; 2]; 2], amounts].concat(), value)?
         })
+    }
+
+    /// The reverse of [`over`](Self::over): zeros in the `shape` of the images, to which `share` is added for each place in
+    /// the window, in row-major order. A share is `[batch, channels, rows, columns]`.
+    pub(super) fn added_up(
+        &self,
+        shape: &[usize],
+        like: &Tensor,
+        share: impl Fn([usize; 2]) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let [height, width] = [0, 1].map(|at| shape[2 + at] + (2 * self.padding[at] + self.overhang[at]) as usize);
+        let padded = Tensor::zeros([shape[0], shape[1], height, width], like.dtype().working(), like.device())?;
+        let unfolded = self.inside(&padded)?;
+        for [i, j] in self.places().take_while(|_| padded.numel() > 0) {
+            unfolded.select(2, i)?.select(2, j)?.add_(share([i, j])?)?;
+        }
+        padded.narrow(2, self.padding[0] as usize, shape[2])?.narrow(3, self.padding[1] as usize, shape[3])
+    }
+
+    /// The places in a window, in row-major order.
+    pub(super) fn places(&self) -> impl Iterator<Item = [usize; 2]> {
+        let [height, width] = self.size.map(|size| size as usize);
+        (0..height).flat_map(move |i| (0..width).map(move |j| [i, j]))
     }
 
     /// As [`over`](Self::over), for images that have their padding.

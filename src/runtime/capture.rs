@@ -70,6 +70,7 @@ thread_local! {
     /// The number of this thread's capture, or 0.
     static NUMBER: Cell<u64> = const { Cell::new(0) };
     static IS_MAKING_CONSTANTS: Cell<bool> = const { Cell::new(false) };
+    static IS_REDRAWING: Cell<bool> = const { Cell::new(false) };
     static CAPTURE: RefCell<Option<Capture>> = const { RefCell::new(None) };
 }
 
@@ -206,6 +207,12 @@ pub(crate) fn draw(generator: GeneratorState) -> Result<Option<[Variable; 2]>> {
     })
 }
 
+/// Runs `body`, which repeats draws that were made before, from a clone of their generator.
+pub(crate) fn redrawing<T>(body: impl FnOnce() -> T) -> T {
+    let _scope = set_for_scope(&IS_REDRAWING, true);
+    body()
+}
+
 /// Records how many draws the closure has made from its generator.
 pub(crate) fn end_drawing(generator: GeneratorState) -> Result<()> {
     with(|capture| {
@@ -248,9 +255,11 @@ impl Capture {
     fn draws_since_start(&mut self, now: GeneratorState) -> Result<usize> {
         // A draw that failed has a counter, and did not advance the generator.
         let most = self.tape.draws.as_ref().map_or(0, |draws| draws.counters.len()) as u64;
-        let start = self.generator.filter(|start| (start.address, start.seed) == (now.address, now.seed));
+        let is_again = IS_REDRAWING.get();
+        let start = self.generator.filter(|start| start.seed == now.seed && (is_again || start.address == now.address));
+        let allowed = if is_again { 0..most } else { most.saturating_sub(1)..most + 1 };
         match start.map(|start| now.draws.wrapping_sub(start.draws)) {
-            Some(count) if (most.saturating_sub(1)..=most).contains(&count) => Ok(count as usize),
+            Some(count) if allowed.contains(&count) => Ok(count as usize),
             _ => self.refuse(
                 "a replay could not advance this generator. Draw only from the one that `capture_with` passes in",
             ),

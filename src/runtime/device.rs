@@ -13,7 +13,7 @@ use std::{
 
 use super::{
     allocator::{self, Allocator, MemoryStats},
-    capture, checks,
+    capture, checks, stamps,
     submit::Plans,
 };
 use crate::{
@@ -351,6 +351,7 @@ impl Device {
             Some(0) => Ok(Buffer::empty()),
             Some(bytes) => {
                 capture::allocate(self, bytes, || self.with_driver(|driver| self.0.allocator.allocate(bytes, driver)))
+                    .inspect(stamps::note_allocation)
             }
             None => bail!(Limit, "{count} elements of {size} bytes pass the limit of {} bytes", isize::MAX),
         }

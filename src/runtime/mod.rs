@@ -15,6 +15,7 @@
 //! | `ticket` | Learning when queued work is done, without blocking |
 //! | `checks` | Checks of indices that are reported at the next wait |
 //! | `capture`, `recording` | Recording the ops of a closure, and replaying them |
+//! | `stamps` | Noticing that a storage was written to, for the tensors that gradients need |
 //! | `profiler` | Collecting the events of a profile |
 
 pub(crate) mod allocator;
@@ -26,6 +27,7 @@ mod fork;
 mod fusion;
 pub(crate) mod profiler;
 mod recording;
+pub(crate) mod stamps;
 mod submit;
 mod ticket;
 mod transfer;

@@ -205,8 +205,8 @@ impl Tape {
     pub(super) fn finish(&mut self) -> Result<()> {
         fusion::fuse(self)?;
         self.variable_steps = (0..self.steps.len()).filter(|&at| self.steps[at].numbers.has_variables()).collect();
-        let outputs = self.held.iter().enumerate().filter(|(_, held)| held.is_own && held.tensors() > 0);
-        self.outputs = outputs.map(|(place, held)| (place, held.tensors())).collect();
+        let outputs = self.held.iter().enumerate().filter(|(_, held)| held.is_own && held.buffer.handles() > 0);
+        self.outputs = outputs.map(|(place, held)| (place, held.buffer.handles())).collect();
         if self.device.target().limits().is_some() && !self.steps.is_empty() {
             let buffers: Vec<_> = self.steps.iter().map(|step| self.buffers(step)).collect();
             let steps: Vec<_> =
@@ -228,7 +228,7 @@ impl Tape {
     fn replay(&mut self) -> Result<()> {
         capture::refuse("a replay cannot be part of another recording. Call its closure instead")?;
         capture::admit(&self.device, || self.held.iter().map(|held| &held.buffer))?;
-        if self.outputs.iter().any(|&(place, tensors)| self.held[place].tensors() > tensors) {
+        if self.outputs.iter().any(|&(place, tensors)| self.held[place].buffer.handles() > tensors) {
             bail!(
                 InUse,
                 "a view of an output is still alive, or an expression that reads one is, and the replay would overwrite it. \
@@ -291,12 +291,7 @@ impl Held {
 
     /// Whether the capture allocated it and no tensor holds it any more.
     pub(super) fn is_temporary(&self) -> bool {
-        self.is_own && self.tensors() == 0
-    }
-
-    /// How many tensors hold the buffer.
-    fn tensors(&self) -> usize {
-        self.buffer.clones().saturating_sub(self.buffer.usage().recordings.load(Relaxed))
+        self.is_own && self.buffer.handles() == 0
     }
 }
 

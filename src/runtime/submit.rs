@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{Device, capture, profiler};
+use super::{Device, capture, profiler, stamps};
 use crate::{
     backends::executor::KernelExecutor,
     base::{
@@ -12,7 +12,10 @@ use crate::{
         sync::Mutex,
     },
     ir::{Buffer, Op, Parts},
-    observe::copies::{self, Reason},
+    observe::{
+        call,
+        copies::{self, Reason},
+    },
     plan::{
         Plan, Submission, Target,
         gpu::{self, Limits},
@@ -55,6 +58,7 @@ impl Device {
     pub(crate) fn try_run(&self, op: &Op<'_>) -> Result<bool> {
         let _held = self.lock()?;
         capture::admit(self, || op.parts().buffers)?;
+        stamps::note_op(op);
         if let Target::Host = self.target() {
             if capture::is_on() {
                 let parts = op.parts();
@@ -130,6 +134,9 @@ impl Device {
     pub(super) fn count_write(&self, buffer: &Buffer) {
         let usage = buffer.usage();
         usage.writes.store(usage.writes.load(Relaxed) + 1, Relaxed);
+        if usage.is_stamped.load(Relaxed) {
+            *usage.writer.lock() = call::current();
+        }
         if !capture::is_making_constants() {
             let now = self.0.writes.load(Relaxed) + 1;
             self.0.writes.store(now, Relaxed);

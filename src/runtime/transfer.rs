@@ -5,6 +5,7 @@ use std::{ops::Range, sync::Arc};
 use super::{
     Device, capture, checks,
     profiler::{self, Kind},
+    stamps,
 };
 use crate::{
     backends::executor::Driver,
@@ -102,6 +103,7 @@ impl Device {
         assert!(bytes.end <= buffer.bytes());
         if !bytes.is_empty() {
             capture::admit(self, || [buffer])?;
+            stamps::note_read(buffer);
             self.transfer(Kind::Download, bytes.len(), read)?;
             self.0.allocator.with(|state| state.stats.downloaded += bytes.len() as u64);
         }

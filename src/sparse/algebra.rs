@@ -1,7 +1,5 @@
 //! Arithmetic on sparse tensors: scaling, adding and the diagonal.
 
-use std::sync::Arc;
-
 use super::{
     SparseTensor,
     convert::last_of_matrix,
@@ -66,7 +64,7 @@ impl SparseTensor {
         let both = [self, other];
         check_parts(&both)?;
         check_shapes(both.map(Self::shape))?;
-        if Arc::ptr_eq(&self.pattern, &other.pattern) && self.order == other.order {
+        if self.shares_entries(other) {
             // As for duplicates, the sum starts from +0.
             return Ok(self.holding((&self.values.stored + 0 + &other.values.stored).packed()?));
         }
@@ -109,9 +107,14 @@ impl SparseTensor {
     fn scaled(&self, op: &'static str, func: Func, other: Expr) -> Result<Self> {
         self.device().call(op, || {
             // An expression is computed at the entries alone, since its dense value might not even fit.
-            let other = other.map_views(|dense| self.sampled(dense, &self.all_coordinates(), &self.shape))?;
+            let other = other.map_views(|dense| self.at_entries(dense))?;
             Ok(self.holding(self.values.stored.expr().apply(func, [other]).packed()?))
         })
+    }
+
+    /// The elements of `dense`, broadcast to this shape, at each stored entry.
+    pub(crate) fn at_entries(&self, dense: &Tensor) -> Result<Tensor> {
+        self.sampled(dense, &self.all_coordinates(), &self.shape)
     }
 
     /// Gathers from `dense`, broadcast to `shape`, at `coordinates` in the leading dimensions.

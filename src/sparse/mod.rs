@@ -16,6 +16,7 @@ mod product;
 mod reduce;
 
 pub use self::convert::Compressed;
+pub(crate) use self::operators::operators;
 use std::{
     fmt,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -241,9 +242,10 @@ impl SparseTensor {
 
     /// The same pattern with new values, which are in this tensor's row-major order.
     fn holding_sorted(&self, sorted: Tensor) -> Result<Self> {
-        let Some(places) = self.pattern.places(&self.order)? else { return Ok(self.holding(sorted)) };
-        let result = self.holding(index::list(self.nnz(), sorted.dtype(), self.device())?);
-        result.values.stored.put_(0, &places, &sorted)?;
+        if self.pattern.is_sorted(&self.order) {
+            return Ok(self.holding(sorted));
+        }
+        let result = self.holding(self.unsorted(&sorted)?);
         result.values.compressed.keep(&self.order, result.values.version(), sorted.to_dtype(sorted.dtype().working())?);
         Ok(result)
     }
@@ -256,8 +258,18 @@ impl SparseTensor {
         self.values.stored.to_dtype(dtype).map(|values| self.holding(values))
     }
 
-    /// The same pattern with new values, which are in its own order.
-    fn holding(&self, values: Tensor) -> Self {
+    /// The values in the pattern's own order, which transposing does not change.
+    pub(crate) fn stored(&self) -> &Tensor {
+        &self.values.stored
+    }
+
+    /// Whether the stored values of both belong to the same entries.
+    pub(crate) fn shares_entries(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pattern, &other.pattern) && self.order == other.order
+    }
+
+    /// The same pattern with new values, which are in its own order and fill their storage.
+    pub(crate) fn holding(&self, values: Tensor) -> Self {
         Self { values: Values::new(values), ..self.clone() }
     }
 
@@ -267,17 +279,24 @@ impl SparseTensor {
     }
 
     /// Each entry's index along `dim`, in the pattern's own order.
-    fn coordinates(&self, dim: usize) -> &Tensor {
+    pub(crate) fn coordinates(&self, dim: usize) -> &Tensor {
         &self.pattern.coordinates[self.order[dim]]
     }
 
-    fn all_coordinates(&self) -> Vec<Tensor> {
+    pub(crate) fn all_coordinates(&self) -> Vec<Tensor> {
         (0..self.rank()).map(|dim| self.coordinates(dim).alias()).collect()
     }
 
     /// Permutes a per-entry list from the pattern's own order to this tensor's row-major order.
-    fn sorted(&self, list: &Tensor) -> Result<Tensor> {
+    pub(crate) fn sorted(&self, list: &Tensor) -> Result<Tensor> {
         self.pattern.sorted(&self.order, list)
+    }
+
+    /// The inverse of [`sorted`](Self::sorted).
+    pub(crate) fn unsorted(&self, sorted: &Tensor) -> Result<Tensor> {
+        let Some(places) = self.pattern.places(&self.order)? else { return Ok(sorted.alias()) };
+        let list = index::list(self.nnz(), sorted.dtype(), self.device())?;
+        list.put_(0, &places, sorted).map(|()| list)
     }
 
     /// The values in this tensor's row-major order and in the working dtype. If that needs a copy, the copy is cached.

@@ -2,36 +2,42 @@
 //!
 //! An owned tensor has none, since `a.add(&b)` would then find the operator before the method, and consume `a`.
 
-use std::ops;
-
 use super::SparseTensor;
-use crate::{base::error::Result, tensor::expr::Expr};
+use crate::tensor::expr::Expr;
 
+/// Defines the operators of a sparse type, whose dense operands are anything that converts to `$expr`.
 macro_rules! operators {
-    ($($trait:ident $method:ident [$($generics:tt)*] $other:ty;)+) => {$(
-        #[doc = concat!("[`SparseTensor::", stringify!($method), "`].")]
-        impl<$($generics)*> ops::$trait<$other> for &SparseTensor {
-            type Output = Result<SparseTensor>;
+    ($sparse:ident, $expr:ident) => {
+        $crate::sparse::operators! {
+            $sparse:
+            Add add [] &$sparse;
+            Sub sub [] &$sparse;
+            Mul mul [T: Into<$expr>] T;
+            Div div [T: Into<$expr>] T;
+        }
+
+        #[doc = concat!("[`", stringify!($sparse), "::neg`].")]
+        impl std::ops::Neg for &$sparse {
+            type Output = $crate::base::error::Result<$sparse>;
+
+            #[track_caller]
+            fn neg(self) -> Self::Output {
+                $sparse::neg(self)
+            }
+        }
+    };
+    ($sparse:ident: $($trait:ident $method:ident [$($generics:tt)*] $other:ty;)+) => {$(
+        #[doc = concat!("[`", stringify!($sparse), "::", stringify!($method), "`].")]
+        impl<$($generics)*> std::ops::$trait<$other> for &$sparse {
+            type Output = $crate::base::error::Result<$sparse>;
 
             #[track_caller]
             fn $method(self, other: $other) -> Self::Output {
-                SparseTensor::$method(self, other)
+                $sparse::$method(self, other)
             }
         }
     )+};
 }
-operators! {
-    Add add [] &SparseTensor;
-    Sub sub [] &SparseTensor;
-    Mul mul [T: Into<Expr>] T;
-    Div div [T: Into<Expr>] T;
-}
+pub(crate) use operators;
 
-/// [`SparseTensor::neg`].
-impl ops::Neg for &SparseTensor {
-    type Output = Result<SparseTensor>;
-
-    fn neg(self) -> Self::Output {
-        SparseTensor::neg(self)
-    }
-}
+operators!(SparseTensor, Expr);

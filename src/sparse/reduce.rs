@@ -81,7 +81,7 @@ impl SparseTensor {
         self.reordered((0..self.rank()).filter(|dim| !dims.contains(dim)).chain(dims.iter().copied()))
     }
 
-    async fn reduced(&self, reduce: Reduce, dims: &[usize], keepdim: bool) -> Result<Tensor> {
+    pub(crate) async fn reduced(&self, reduce: Reduce, dims: &[usize], keepdim: bool) -> Result<Tensor> {
         reduce.check(self.dtype())?;
         let dtype = if reduce == Reduce::Sum { summed(self.dtype()) } else { self.dtype() };
         let size = |dim| if dims.contains(&dim) { keepdim.then_some(1) } else { Some(self.shape[dim]) };

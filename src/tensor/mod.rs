@@ -178,6 +178,11 @@ impl Tensor {
         self.buffer.bytes() / self.dtype().size()
     }
 
+    /// Whether it is contiguous and has every element of its storage.
+    pub(crate) fn fills_storage(&self) -> bool {
+        self.is_contiguous() && self.numel() == self.capacity()
+    }
+
     /// A tensor over `buffer`, which holds every element of `layout`.
     pub(crate) fn from_buffer(buffer: Buffer, layout: Layout, dtype: DType, device: &Device) -> Self {
         Self { buffer, layout, dtype, device: device.clone() }

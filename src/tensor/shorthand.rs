@@ -149,7 +149,7 @@ impl Tensor {
 impl Expr {
     /// The lazy form of [`Tensor::clamp`].
     pub fn clamp(self, min: impl Into<Self>, max: impl Into<Self>) -> Self {
-        self.maximum(min).minimum(max)
+        self.apply(Func::AtLeast, [min.into()]).apply(Func::AtMost, [max.into()])
     }
 
     /// The lazy form of [`Tensor::isinf`].

@@ -4,8 +4,9 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::{
-    Compressed, DType, Device, Expr, Generator, Reduce, Result, Scalar, SparseTensor, Tensor, Workspace, backends,
-    defer_checks,
+    Compressed, DType, Device, Expr, Generator, Reduce, Result, Scalar, SparseTensor, Tensor, Workspace,
+    autograd::{SparseVar, Var},
+    backends, defer_checks,
     io::{self, LoadOptions, MtxOptions, SparseFormat, Symmetry},
     kernel::{Kernel, OutOfRange},
     nn,
@@ -138,6 +139,29 @@ impl Pool {
     fn mtx(&mut self) -> MtxOptions {
         let symmetry = self.pick(&[Symmetry::General, Symmetry::Symmetric, Symmetry::SkewSymmetric]);
         MtxOptions::new().symmetry(symmetry).pattern(self.flag())
+    }
+
+    /// Makes a call on a variable. If it succeeds with a small result, so must its backward pass, unless memory runs out.
+    fn differentiated(&mut self, call: impl FnOnce(&mut Self, &Var) -> Result<Var>) -> Result<()> {
+        let dtype = self.pick(&[DType::F16, DType::F32]);
+        let x = Var::new(self.small().to_dtype(dtype)?)?;
+        let result = call(self, &x)?;
+        if result.requires_grad() && result.numel() <= SMALL && result.shape().iter().all(|&size| size <= SMALL) {
+            match result.sum((), false)?.backward() {
+                Ok(gradients) => {
+                    assert!(gradients.get(&x).is_none_or(|found| (found.shape(), found.dtype()) == (x.shape(), dtype)))
+                }
+                Err(why) => {
+                    assert!(matches!(why.kind(), crate::ErrorKind::OutOfMemory | crate::ErrorKind::Limit), "{why}")
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Usually `x` itself, and otherwise another variable of its dtype.
+    fn like(&mut self, x: &Var) -> Result<Var> {
+        if self.flag() { Ok(x.clone()) } else { Var::new(self.small().to_dtype(x.dtype())?) }
     }
 
     /// Picks a small tensor, for calls whose time grows with its size and that the memory limit would not stop.
@@ -365,6 +389,31 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().matmul_into(p.s(), &p.x());
     p.x().matmul_into(p.x(), &p.x());
     p.s().sampled_matmul(&p.x(), &p.x());
+
+    p.differentiated(|p, x| x.permute(p.ints())?.narrow(p.int(), p.int(), p.int())?.expand(p.shape()));
+    p.differentiated(|p, x| x.slice(p.int(), p.int(), p.int(), p.int())?.diagonal(p.int(), 0, -1)?.roll(p.int(), p.int()));
+    p.differentiated(|p, x| x.unfold(p.int(), p.int(), p.int())?.diff(p.int().min(9), p.int()));
+    p.differentiated(|p, x| x.as_strided(p.shape(), p.shape(), p.int()));
+    p.differentiated(|p, x| Var::cat(&[x, &p.like(x)?], p.int())?.repeat_interleave(p.int(), p.int()));
+    p.differentiated(|p, x| (x * p.like(x)?).pow(p.float()).var(p.ints(), p.int() as usize, p.flag()));
+    p.differentiated(|p, x| x.prod(p.ints(), p.flag())?.cumprod(p.int())?.softmax(p.int()));
+    p.differentiated(|p, x| x.topk(p.int(), p.int(), p.flag())?.0.norm(p.pick(&[1.0, 2.0, f64::INFINITY]), (), p.flag()));
+    p.differentiated(|p, x| x.scatter(p.int(), &p.indices_for(x.value())?, p.like(x)?));
+    p.differentiated(|p, x| x.scatter_reduce(p.int(), &p.indices_for(x.value())?, p.like(x)?, p.reduce(), p.flag()));
+    p.differentiated(|p, x| x.index_reduce(p.int(), &p.indices_for(x.value())?.flatten(0, -1)?.narrow(0, 0, 2)?, &p.like(x)?, p.reduce(), p.flag()));
+    p.differentiated(|p, x| x.index_put(&[&p.indices_for(x.value())?], p.like(x)?, p.flag()));
+    p.differentiated(|p, x| x.matmul(p.like(x)?)?.vecdot(&p.like(x)?, p.int()));
+    p.differentiated(|p, x| x.tensordot(&p.like(x)?, p.int(), p.int()));
+    p.differentiated(|p, x| x.to_sparse()?.matmul_reduce(&p.like(x)?, p.reduce()));
+    p.differentiated(|p, x| p.like(x)?.matmul(x.to_sparse()?));
+    p.differentiated(|p, x| x.to_sparse()?.sparse_matmul(&p.like(x)?.to_sparse()?)?.mul(p.like(x)?)?.amax(p.ints(), p.flag()));
+    p.differentiated(|p, x| SparseVar::constant(&p.s()).sampled_matmul(x, &p.like(x)?)?.softmax(p.int())?.diagonal(p.int(), 0, -1));
+    p.differentiated(|p, x| nn::linear(&nn::layer_norm(x, x.size(-1)?, None, None, 1e-5)?, &p.like(x)?, None));
+    p.differentiated(|p, x| nn::cross_entropy(x, &p.indices_for(x.value())?.select(-1, 0)?, nn::CrossEntropyOptions::new().ignore_index(p.int()).label_smoothing(p.float())));
+    p.differentiated(|p, x| nn::conv1d(x, &p.like(x)?, None, nn::ConvOptions::new().stride(p.setting()).padding(p.setting()).dilation(p.setting()).groups(p.setting())));
+    p.differentiated(|p, x| nn::max_pool1d(&nn::pad(x, [p.int(), p.int()], 0)?, p.int(), nn::PoolOptions::new().dilation(p.setting()).ceil_mode(p.flag())));
+    p.differentiated(|p, x| nn::avg_pool2d(x, [p.setting(), 2], nn::PoolOptions::new().padding(p.setting() - 1).ceil_mode(p.flag())));
+    p.differentiated(|p, x| nn::scaled_dot_product_attention(x, &p.like(x)?, x, nn::AttentionOptions::new().causal(p.int() as usize).mask(&p.like(x)?)));
 
     p.x().to_vec::<i64>().map(drop);
     p.x().item::<f32>().map(drop);

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// The layers, from the bottom. A layer may use those before it.
-const LAYERS: [&str; 13] = [
+const LAYERS: [&str; 15] = [
     "base",
     "observe",
     "ir",
@@ -14,8 +14,10 @@ const LAYERS: [&str; 13] = [
     "tensor",
     "kernel",
     "sparse",
+    "autograd",
     "nn",
     "io",
+    "train",
     "conformance",
 ];
 

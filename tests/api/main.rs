@@ -18,6 +18,7 @@ mod faults;
 mod files;
 mod functions;
 mod generate;
+mod gradients;
 mod graphs;
 mod indexing;
 mod large;
@@ -41,6 +42,7 @@ mod sparse_algebra;
 mod support;
 mod threads;
 mod traffic;
+mod training;
 mod transfers;
 mod writes;
 
@@ -86,6 +88,8 @@ fn main() {
         indexing::TESTS,
         functions::TESTS,
         generate::TESTS,
+        gradients::TESTS,
+        training::TESTS,
         graphs::TESTS,
         networks::TESTS,
         selection::TESTS,
@@ -125,6 +129,8 @@ fn main() {
                 cli::ON_THE_CPU,
                 copies::ON_THE_CPU,
                 replay::ON_THE_CPU,
+                gradients::ON_THE_CPU,
+                training::ON_THE_CPU,
             ]
             .concat(),
             Backend::Wgpu => large::TESTS.into(),
@@ -133,6 +139,7 @@ fn main() {
         let alone_in_a_process = [
             memory::TESTS,
             files::memory::TESTS,
+            gradients::memory::TESTS,
             #[cfg(unix)]
             process::TESTS,
             #[cfg(unix)]

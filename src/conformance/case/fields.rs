@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Failure;
-use crate::{DType, MatmulOptions};
+use crate::{DType, MatmulOptions, Reduce};
 
 /// A step's fields. It remembers which were asked for, so that a misspelt one is reported.
 pub(super) struct Fields<'a> {
@@ -44,6 +44,11 @@ impl<'a> Fields<'a> {
         Ok(self.optional(name)?.unwrap_or_default())
     }
 
+    /// The field of the second operand, which is `y` unless the step calls it by PyTorch's `name`.
+    pub(super) fn second(&self, name: &'static str) -> &'static str {
+        if self.optional_value(name).is_some() { name } else { "y" }
+    }
+
     pub(super) fn int(&self, name: &'static str) -> Result<i64, Failure> {
         self.get(name)
     }
@@ -55,6 +60,14 @@ impl<'a> Fields<'a> {
 
     pub(super) fn dtype(&self) -> Result<DType, Failure> {
         Ok(self.get::<&str>("dtype")?.parse()?)
+    }
+
+    pub(super) fn reduce(&self) -> Result<Reduce, Failure> {
+        Ok(self.get::<&str>("reduce")?.parse()?)
+    }
+
+    pub(super) fn include_self(&self) -> Result<bool, Failure> {
+        Ok(self.optional("include_self")?.unwrap_or(true))
     }
 
     pub(super) fn matmul_options(&self) -> Result<MatmulOptions, Failure> {

@@ -2,13 +2,16 @@
 //! the conformance matrix both run cases through `Scope`.
 
 mod composites;
+mod creation;
 mod fields;
+mod gradient;
 mod indexing;
 pub(super) mod json;
 mod networks;
 mod ops;
 mod scope;
 mod sparse;
+mod writes;
 
 use std::{
     io::{self, Read, Write},
@@ -116,7 +119,7 @@ pub struct Located {
 }
 
 /// Why a step failed.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Failure {
     pub kind: String,
     pub message: String,

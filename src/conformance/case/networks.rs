@@ -3,6 +3,7 @@
 use super::{Failure, Item, Scope, fields::Fields, json};
 use crate::{
     DType, Expr, Generator,
+    autograd::TensorLike,
     nn::{self, AttentionOptions, ConvOptions, CrossEntropyOptions, LossReduction, PadMode, PoolOptions},
 };
 
@@ -16,15 +17,18 @@ macro_rules! with_steps {
     };
 }
 
-impl Scope<'_> {
+impl<T: TensorLike> Scope<'_, T> {
     /// Runs one of these ops. Returns `None` for any other.
-    pub(super) fn network(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+    pub(super) fn network(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item<T>>, Failure> {
         let (x, optional) = (|| self.tensor(step, "x"), |field| self.optional_tensor(step, field));
-        let (weight, size, shape) =
-            (|| self.second(step, "weight"), || step.ints("kernel_size"), || step.ints("normalized_shape"));
+        let (weight, size, shape) = (
+            || self.tensor(step, step.second("weight")),
+            || step.ints("kernel_size"),
+            || step.ints("normalized_shape"),
+        );
         Ok(Some(Item::Dense(match op {
             "linear" => nn::linear(x()?, weight()?, optional("bias")?)?,
-            "embedding" => nn::embedding(x()?, weight()?)?,
+            "embedding" => nn::embedding(self.constant(step, "x")?, weight()?)?,
             "layer_norm" => nn::layer_norm(
                 x()?,
                 shape()?,
@@ -41,8 +45,9 @@ impl Scope<'_> {
                 nn::dropout(x()?, if is_training { p } else { 0.0 }, &mut Generator::new(step.or_default("seed")?))?
             }
             "cross_entropy" => {
-                let options = optional("weight")?.into_iter().fold(loss_options(step)?, CrossEntropyOptions::weight);
-                nn::cross_entropy(x()?, self.second(step, "target")?, options)?
+                let weight = step.optional("weight")?.map(|name| self.plain(name)).transpose()?;
+                let options = weight.into_iter().fold(loss_options(step)?, CrossEntropyOptions::weight);
+                nn::cross_entropy(x()?, self.constant(step, step.second("target"))?, options)?
             }
             "conv1d" => nn::conv1d(x()?, weight()?, optional("bias")?, conv_options(step)?)?,
             "conv2d" => nn::conv2d(x()?, weight()?, optional("bias")?, conv_options(step)?)?,
@@ -76,7 +81,12 @@ impl Scope<'_> {
                 let options = step.optional("scale")?.into_iter().fold(options, AttentionOptions::scale);
                 let options = ranges.as_deref().into_iter().fold(options, AttentionOptions::key_ranges);
                 let options = optional("attn_mask")?.into_iter().fold(options, AttentionOptions::mask);
-                nn::scaled_dot_product_attention(x()?, self.second(step, "key")?, self.tensor(step, "value")?, options)?
+                nn::scaled_dot_product_attention(
+                    x()?,
+                    self.tensor(step, step.second("key"))?,
+                    self.tensor(step, "value")?,
+                    options,
+                )?
             }
             _ => return Ok(None),
         })))

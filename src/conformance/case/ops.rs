@@ -1,14 +1,11 @@
 //! Maps each op of the case format to the public API. The other families of ops are in their own modules.
 
-use super::{Failure, Item, Scope, fields::Fields, json};
+use super::{Failure, Item, Scope, creation::create, fields::Fields, json};
 use crate::{
-    DType, Expr, Generator, Tensor,
-    base::{dtype::with_dtype, error::bail},
-    conformance::sample::{Placement, Values},
-    io::{LoadOptions, Loaded},
+    DType, Expr, Tensor,
+    autograd::{ExprLike, Tagged, TensorLike},
+    io::Loaded,
 };
-
-type Draw = Box<dyn FnOnce(usize) -> crate::Result<Vec<u64>>>;
 
 /// The ops that a tensor and an expression both have, under the same names.
 macro_rules! elementwise {
@@ -107,17 +104,19 @@ macro_rules! reduction {
             "mean" => $x.mean(dims()?, keepdim()?),
             "amax" => $x.amax(dims()?, keepdim()?),
             "amin" => $x.amin(dims()?, keepdim()?),
-            "any" => $x.any(dims()?, keepdim()?),
-            "all" => $x.all(dims()?, keepdim()?),
+            "any" => $x.any(dims()?, keepdim()?).map(|result| T::constant(&result)),
+            "all" => $x.all(dims()?, keepdim()?).map(|result| T::constant(&result)),
             "var" => $x.var(dims()?, $step.get("correction")?, keepdim()?),
             "std" => $x.std(dims()?, $step.get("correction")?, keepdim()?),
             "norm" => $x.norm(f64::from_bits(json::bits($step.value("p")?, DType::F64)?), dims()?, keepdim()?),
-            "argmax" => $x.argmax(dim()?, keepdim()?),
-            "argmin" => $x.argmin(dim()?, keepdim()?),
+            "argmax" => $x.argmax(dim()?, keepdim()?).map(|result| T::constant(&result)),
+            "argmin" => $x.argmin(dim()?, keepdim()?).map(|result| T::constant(&result)),
             "softmax" => $x.softmax($step.int("dim")?),
             "log_softmax" => $x.log_softmax($step.int("dim")?),
             "logsumexp" => $x.logsumexp(dims()?, keepdim()?),
-            "count_nonzero" => $x.count_nonzero(dims()?, $step.or_default("keepdim")?),
+            "count_nonzero" => {
+                $x.count_nonzero(dims()?, $step.or_default("keepdim")?).map(|result| T::constant(&result))
+            }
             "cumprod" => $x.cumprod($step.int("dim")?),
             "cumsum" => $x.cumsum($step.int("dim")?),
             op => return Err(Failure::case(format!("there is no op {op:?} on this kind of value"))),
@@ -125,48 +124,53 @@ macro_rules! reduction {
     }};
 }
 
-impl Scope<'_> {
-    pub(super) fn apply(&self, op: &str, step: &Fields<'_>) -> Result<Option<Item>, Failure> {
+impl<T: TensorLike> Scope<'_, T> {
+    /// Runs any op but a write or `grad`.
+    pub(super) fn apply(&self, op: &str, step: &Fields<'_>) -> Result<Item<T>, Failure> {
         for family in [Self::on_sparse, Self::indexing, Self::composite, Self::network] {
             if let Some(item) = family(self, op, step)? {
-                return Ok(Some(item).filter(|_| !op.ends_with('_')));
+                return Ok(item);
             }
         }
-        let Some(x) = step.optional::<&str>("x")? else { return self.create(op, step).map(Some) };
+        let Some(x) = step.optional::<&str>("x")? else {
+            return Ok(match create(op, step, self.device, self.folder)? {
+                Loaded::Sparse(tensor) => Item::sparse_constant(tensor),
+                other => Item::constant(other.into_dense()?),
+            });
+        };
         let is_lazy: bool = step.or_default("lazy")?;
-        Ok(Some(match self.item(x)? {
+        Ok(match self.item(x)? {
             Item::Sparse(_) => return Err(Failure::case(format!("there is no op {op:?} on a sparse tensor"))),
-            Item::Dense(x) if op.ends_with('_') => return self.write(op, x, step).map(|()| None),
-            Item::Dense(x) if !is_lazy => Item::Dense(self.on_dense(op, x, step)?),
-            Item::Dense(x) => self.on_lazy(op, x.expr(), step)?,
+            Item::Dense(x) if !is_lazy => self.on_dense(op, x, step)?,
+            Item::Dense(x) => self.on_lazy(op, x.expr().tagged(), step)?,
             Item::Lazy(x) => match self.on_lazy(op, x.clone(), step)? {
-                Item::Lazy(result) if !is_lazy => Item::Dense(result.eval()?),
+                Item::Lazy(result) if !is_lazy => Item::Dense(T::Expr::from(result).eval()?),
                 other => other,
             },
-        }))
+        })
     }
 
-    pub(super) fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
+    pub(super) fn tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<&T, Failure> {
         self.dense(step.get(field)?)
     }
 
-    pub(super) fn optional_tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<Option<&Tensor>, Failure> {
+    /// As [`tensor`](Self::tensor), for a [plain](Self::plain) operand.
+    pub(super) fn constant(&self, step: &Fields<'_>, field: &'static str) -> Result<&Tensor, Failure> {
+        self.plain(step.get(field)?)
+    }
+
+    pub(super) fn optional_tensor(&self, step: &Fields<'_>, field: &'static str) -> Result<Option<&T>, Failure> {
         step.optional(field)?.map(|name| self.dense(name)).transpose()
     }
 
-    /// The second operand, which is `y` unless the step calls it by PyTorch's `name`.
-    pub(super) fn second(&self, step: &Fields<'_>, name: &'static str) -> Result<&Tensor, Failure> {
-        self.optional_tensor(step, name)?.map_or_else(|| self.tensor(step, "y"), Ok)
-    }
-
-    pub(super) fn tensors(&self, step: &Fields<'_>) -> Result<Vec<&Tensor>, Failure> {
+    pub(super) fn tensors(&self, step: &Fields<'_>) -> Result<Vec<&T>, Failure> {
         step.get::<Vec<_>>("xs")?.into_iter().map(|name| self.dense(name)).collect()
     }
 
     pub(super) fn operand(&self, step: &Fields<'_>, field: &'static str) -> Result<Expr, Failure> {
         match self.item(step.get(field)?)? {
             Item::Lazy(expr) => Ok(expr.clone()),
-            _ => Ok(self.tensor(step, field)?.into()),
+            _ => Ok(self.tensor(step, field)?.expr().tagged()),
         }
     }
 
@@ -178,92 +182,9 @@ impl Scope<'_> {
         }
     }
 
-    fn create(&self, op: &str, step: &Fields<'_>) -> Result<Item, Failure> {
-        let (device, shape) = (self.device, || step.ints("shape"));
-        let generator = || step.get("seed").map(Generator::new);
-        Ok(Item::Dense(match op {
-            "tensor" => {
-                let (dtype, data) = (step.dtype()?, elements(step)?);
-                with_dtype!(dtype, T => Tensor::from_slice(&json::elements::<T>(&data)?, shape()?, device)?)
-            }
-            "full" => {
-                let (dtype, value) = (step.dtype()?, json::bits(step.value("value")?, step.dtype()?)?);
-                with_dtype!(dtype, T => Tensor::full(shape()?, json::elements::<T>(&[value])?[0], device)?)
-            }
-            "sample" => {
-                let placement =
-                    Placement { arrangement: step.or_default("layout")?, offset: step.or_default("offset")? };
-                placement.tensor(&step.get::<Vec<_>>("shape")?, step.dtype()?, device, self.draw(step)?)?
-            }
-            "arange" => Tensor::arange(step.int("end")?, step.dtype()?, device)?,
-            "rand" => Tensor::rand(shape()?, step.dtype()?, &mut generator()?, device)?,
-            "randn" => Tensor::randn(shape()?, step.dtype()?, &mut generator()?, device)?,
-            "randperm" => Tensor::randperm(step.int("end")?, step.dtype()?, &mut generator()?, device)?,
-            "randint" => Tensor::randint(
-                step.int("low")?,
-                step.int("high")?,
-                shape()?,
-                step.dtype()?,
-                &mut generator()?,
-                device,
-            )?,
-            "load" => {
-                let dtype = step.optional_value("dtype").map(|_| step.dtype()).transpose()?;
-                let options = dtype.map_or(LoadOptions::new(), |dtype| LoadOptions::new().dtype(dtype));
-                let options = options.widen_integers(step.optional("widen_integers")?.unwrap_or(true));
-                let options = step.optional::<&str>("key")?.into_iter().fold(options, LoadOptions::key);
-                match options.load(self.folder.join(step.get::<&str>("path")?), device)? {
-                    Loaded::Sparse(tensor) => return Ok(Item::Sparse(tensor)),
-                    other => other.into_dense()?,
-                }
-            }
-            _ => return Err(Failure::case(format!("either {op:?} is no op, or the field `x` is missing"))),
-        }))
-    }
-
-    /// Returns a function from a count to a sample's elements: the step's `data` if it has any, and otherwise seeded
-    /// ones.
-    pub(super) fn draw(&self, step: &Fields<'_>) -> Result<Draw, Failure> {
-        let dtype = step.dtype()?;
-        if step.optional_value("data").is_none() {
-            let seed = step.get("seed")?;
-            let values =
-                step.optional("below")?.map_or_else(|| step.or_default("values"), |bound| Ok(Values::Below(bound)))?;
-            return Ok(Box::new(move |count| values.draw(dtype, seed, count)));
-        }
-        let data = elements(step)?;
-        Ok(Box::new(move |count| match data.len() {
-            len if len == count => Ok(data),
-            len => bail!(Shape, "the sample has {count} distinct elements, not {len}"),
-        }))
-    }
-
-    fn write(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<(), Failure> {
-        let (other, generator) = (|| self.other(x.dtype(), step), || step.get("seed").map(Generator::new));
-        Ok(match op {
-            "copy_" => match step.optional("y")?.map(|name| self.item(name)).transpose()? {
-                Some(Item::Dense(source)) => x.copy_(source),
-                _ => x.assign(other()?),
-            },
-            "uniform_" => x.uniform_(step.get("low")?, step.get("high")?, &mut generator()?),
-            "normal_" => x.normal_(step.get("mean")?, step.get("std")?, &mut generator()?),
-            "random_" => x.random_(step.int("low")?, step.int("high")?, &mut generator()?),
-            "fill_" => x.fill_(other()?),
-            "masked_fill_" => x.masked_fill_(self.operand(step, "mask")?, other()?),
-            "matmul_" => {
-                self.tensor(step, "left")?.matmul_into_with(self.tensor(step, "right")?, x, step.matmul_options()?)
-            }
-            "add_" => x.add_(other()?),
-            "sub_" => x.sub_(other()?),
-            "mul_" => x.mul_(other()?),
-            "div_" => x.div_(other()?),
-            _ => return Err(Failure::case(format!("there is no op {op:?}"))),
-        }?)
-    }
-
-    fn on_dense(&self, op: &str, x: &Tensor, step: &Fields<'_>) -> Result<Tensor, Failure> {
+    fn on_dense(&self, op: &str, x: &T, step: &Fields<'_>) -> Result<Item<T>, Failure> {
         let (int, ints) = (|name| step.int(name), |name| step.ints(name));
-        Ok(match op {
+        Ok(Item::Dense(match op {
             "view" => x.view(ints("shape")?),
             "reshape" => x.reshape(ints("shape")?),
             "expand" => x.expand(ints("shape")?),
@@ -285,32 +206,27 @@ impl Scope<'_> {
             "unfold" => x.unfold(int("dim")?, int("size")?, int("step")?),
             "as_strided" => x.as_strided(ints("shape")?, ints("strides")?, int("offset")?),
             "bmm" => x.bmm_with(self.tensor(step, "y")?, step.matmul_options()?),
-            "matmul" => x.matmul_with(self.operand(step, "y")?, step.matmul_options()?),
+            "matmul" => x.matmul_with(T::Expr::from(self.operand(step, "y")?), step.matmul_options()?),
             "where" => self.tensor(step, "mask")?.where_cond(x, self.other(x.dtype(), step)?),
+            "masked_fill" => x.masked_fill(self.operand(step, "mask")?, self.other(x.dtype(), step)?),
             _ => elementwise!(op, x, step, self.other(x.dtype(), step)?, reduction!(op, x, step, x.rank())),
-        }?)
+        }?))
     }
 
-    pub(super) fn on_lazy(&self, op: &str, x: Expr, step: &Fields<'_>) -> Result<Item, Failure> {
+    pub(super) fn on_lazy(&self, op: &str, x: Expr, step: &Fields<'_>) -> Result<Item<T>, Failure> {
         use std::ops::{Add, Div, Mul, Neg, Sub};
         let compiled = x.compile(None)?;
         let other = || self.other(compiled.dtype(), step);
         Ok(Item::Lazy(match op {
             "where" => self.operand(step, "mask")?.where_cond(x, other()?),
-            "matmul" => return Ok(Item::Dense(x.matmul(self.operand(step, "y")?)?)),
+            "matmul" => return Ok(Item::Dense(T::Expr::from(x).matmul(T::Expr::from(self.operand(step, "y")?))?)),
             _ => elementwise!(
                 op,
                 x,
                 step,
                 other()?,
-                return Ok(Item::Dense(reduction!(op, x, step, compiled.shape.len())?))
+                return Ok(Item::Dense(reduction!(op, T::Expr::from(x), step, compiled.shape.len())?))
             ),
         }))
     }
-}
-
-fn elements(step: &Fields<'_>) -> Result<Vec<u64>, Failure> {
-    let data = step.value("data")?.as_array().ok_or_else(|| Failure::case("the field `data` must be a list"))?;
-    let dtype = step.dtype()?;
-    data.iter().map(|value| json::bits(value, dtype)).collect()
 }

@@ -7,6 +7,7 @@ mod elementwise;
 mod faults;
 mod formulas;
 mod functions;
+mod gradients;
 mod graphs;
 mod indexing;
 mod invariance;
@@ -73,8 +74,8 @@ pub fn built_in(seed: u64, deep: bool) -> Vec<Suite> {
 }
 
 fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, deep: bool) -> Vec<Case> {
-    let is_op =
-        !matches!(suite, "workgroups" | "invariance" | "faults" | "corrections") && !matches!(op, "lazy" | "out_dtype");
+    let is_op = !matches!(suite, "workgroups" | "invariance" | "faults" | "corrections" | "gradients")
+        && !matches!(op, "lazy" | "out_dtype");
     let mut cases = Vec::new();
     for &dtype in
         ALL.iter().filter(|&dtype| (is_op || dtypes.contains(dtype)) && (deep || !is_deep_only(record, *dtype)))
@@ -88,7 +89,8 @@ fn cases_of(record @ &(suite, op, write, dtypes, thorough): &Record, seed: u64, 
             sweep.cases[0].expect = Some(json!({"error": {"kind": "dtype"}}));
         }
         // The kernels of these suites are the same on every kind of device.
-        let needs_one_variant = !is_thorough || (matches!(suite, "indexing" | "formats" | "formulas") && !deep);
+        let needs_one_variant =
+            !is_thorough || (matches!(suite, "indexing" | "formats" | "formulas" | "gradients") && !deep);
         cases.extend(
             sweep
                 .cases

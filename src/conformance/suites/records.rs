@@ -1,8 +1,8 @@
 //! The table of the built-in suites' ops, and which of their dtypes a quick run takes.
 
 use super::{
-    Sweep, composites, corrections, dense, elementwise, faults, formulas, functions, graphs, indexing, invariance,
-    networks, products, reductions, sparse, views, workgroups,
+    Sweep, composites, corrections, dense, elementwise, faults, formulas, functions, gradients, graphs, indexing,
+    invariance, networks, products, reductions, sparse, views, workgroups,
 };
 use crate::base::dtype::DType::{self, BF16, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
 
@@ -260,6 +260,7 @@ pub(super) const RECORDS: &[Record] = &[
     ("graphs", "with_batched_values", graphs::rows, ALL, &[F32]),
     ("graphs", "matmul_reduce", graphs::aggregated, SPARSE_FACTORS, &[F32]),
     ("graphs", "sparse_matmul", graphs::by_sparse, SPARSE_FACTORS, &[F32]),
+    ("gradients", "grad", gradients::of_every_op, FLOATS, &[F32]),
     ("workgroups", "dense", workgroups::dense_products, &[I32, I64, F16, F32, F64], ALL),
     ("workgroups", "sparse", workgroups::sparse_products, WORKING, ALL),
     ("workgroups", "scans", workgroups::scans, WORKING, ALL),
@@ -274,7 +275,7 @@ pub(super) const RECORDS: &[Record] = &[
 /// Whether a dtype is left to a deep run. Each op in each dtype is a kernel to compile, and f16 and bf16 differ
 /// only by their casts, as do bool and u8. So a quick run gives an op one of each pair.
 pub(super) fn is_deep_only(&(suite, op, _, dtypes, thorough): &Record, dtype: DType) -> bool {
-    if matches!(suite, "formulas" | "composites" | "networks" | "graphs") {
+    if matches!(suite, "formulas" | "composites" | "networks" | "graphs" | "gradients") {
         return if dtypes.contains(&dtype) { !thorough.contains(&dtype) } else { !matches!(dtype, DType::Bool | F32) };
     }
     // These differ from i32 and i64 only in their casts and their order.

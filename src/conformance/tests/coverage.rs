@@ -32,12 +32,12 @@ fn every_op_of_the_case_format_has_a_case() {
     let suites = built_in(0, false);
     let generated = suites.iter().filter(|suite| suite.name != "pytorch").flat_map(|suite| &suite.cases);
     let used: BTreeSet<_> = generated.flat_map(|case| &case.steps).filter_map(|step| step["op"].as_str()).collect();
-    let code = ["ops", "indexing", "sparse", "composites", "networks"]
+    let code = ["ops", "creation", "writes", "indexing", "sparse", "composites", "networks"]
         .map(|file| source(&format!("src/conformance/case/{file}.rs")))
         .concat();
     let arms = code.lines().filter_map(|line| Some(line.trim().strip_prefix('"')?.split_once("\" =>")?.0));
     // `load` needs a file, which `--matrix` brings.
-    assert_eq!(arms.filter(|&op| op != "load").collect::<BTreeSet<_>>(), used);
+    assert_eq!(arms.filter(|&op| op != "load").chain(["grad"]).collect::<BTreeSet<_>>(), used);
 }
 
 /// The functions of `shaders/arithmetic/`, `kernels/arithmetic.cuh` and the CPU's `primitives.rs` that `program` calls.

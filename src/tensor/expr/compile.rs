@@ -48,7 +48,7 @@ impl Expr {
         let (mut inputs, mut input_steps) = (Inputs::new(), SmallVec::<[u32; 8]>::new());
         let result = self.fold(|expr, operands: &[u32]| {
             let step = match expr.term() {
-                Term::Tensor(_) | Term::Position(_) => {
+                Term::Tensor(..) | Term::Position(_) => {
                     let mut recent = inputs.iter().zip(&input_steps).rev().take(RECENT_INPUTS);
                     if let Some((_, &step)) = recent.find(|(known, _)| known.is_same_input(expr)) {
                         return Ok(step);
@@ -105,7 +105,7 @@ impl Expr {
     /// The layout of a tensor or a position.
     fn input_layout(&self) -> &Layout {
         match self.term() {
-            Term::Tensor(tensor) => tensor.layout(),
+            Term::Tensor(tensor, _) => tensor.layout(),
             Term::Position(layout) => layout,
             _ => unreachable!("only tensors and positions are inputs"),
         }

@@ -3,7 +3,7 @@
 //!
 //! Nothing here recurses, so no depth overflows the stack.
 
-use std::{fmt, sync::Arc};
+use std::{any::Any, fmt, sync::Arc};
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -15,8 +15,11 @@ use crate::{
     tensor::Tensor,
 };
 
-pub(super) enum Term {
-    Tensor(Tensor),
+/// What a higher layer has attached to a tensor in an expression. Running the expression ignores it.
+pub(crate) type Tag = Arc<dyn Any + Send + Sync>;
+
+pub(crate) enum Term {
+    Tensor(Tensor, Option<Tag>),
     /// Each element's position in this layout, as an i64.
     Position(Layout),
     /// A Rust number, which takes the dtype of the operands that it is combined with.
@@ -48,7 +51,7 @@ impl Drop for Term {
 impl fmt::Display for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tensor(tensor) => write!(f, "{}{:?}", tensor.dtype(), tensor.shape()),
+            Self::Tensor(tensor, _) => write!(f, "{}{:?}", tensor.dtype(), tensor.shape()),
             Self::Literal(literal) => literal.fmt(f),
             Self::Variable(variable) => variable.get().fmt(f),
             Self::Apply(func, _) => write!(f, "{func:?}"),
@@ -58,18 +61,23 @@ impl fmt::Display for Term {
 }
 
 impl Expr {
-    pub(super) fn of(term: Term) -> Self {
+    pub(crate) fn of(term: Term) -> Self {
         Self { root: Arc::new(term) }
     }
 
-    pub(super) fn term(&self) -> &Term {
+    pub(crate) fn term(&self) -> &Term {
         &self.root
+    }
+
+    /// Whether no other expression has this one's last term.
+    pub(crate) fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.root) == 1
     }
 
     /// The term's address, if it may be reached along several paths. Inputs get `None`, since they are matched by their
     /// storage and layout.
     fn shared_address(&self) -> Option<usize> {
-        let is_input = matches!(self.term(), Term::Tensor(_) | Term::Position(_));
+        let is_input = matches!(self.term(), Term::Tensor(..) | Term::Position(_));
         (!is_input && Arc::strong_count(&self.root) > 1).then(|| Arc::as_ptr(&self.root).addr())
     }
 
@@ -77,7 +85,7 @@ impl Expr {
     /// value.
     ///
     /// Operands come before their users, from left to right. A shared term is visited once, unless it is an input.
-    pub(super) fn fold<'a, T: Clone>(&'a self, mut visit: impl FnMut(&'a Self, &[T]) -> Result<T>) -> Result<T> {
+    pub(crate) fn fold<'a, T: Clone>(&'a self, mut visit: impl FnMut(&'a Self, &[T]) -> Result<T>) -> Result<T> {
         // `path` has the current term's ancestors, each with its next operand. `values` has their finished operands.
         let (mut path, mut values) = (SmallVec::<[_; 16]>::new(), SmallVec::<[T; 16]>::new());
         let (mut shared, mut current) = (HashMap::<usize, T>::default(), (self, 0));

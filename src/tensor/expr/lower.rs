@@ -216,7 +216,11 @@ fn conversion(func: Func, dtype: DType, is_unbounded: bool) -> Conversion {
     let is_half = dtype.is_float() && dtype.is_narrow();
     match func {
         Func::Mul | Func::Div if is_half => Conversion::Factor(dtype),
-        Func::Add | Func::Sub | Func::Minimum | Func::Maximum | Func::Maths(_) if is_half => Conversion::Operand(dtype),
+        Func::Add | Func::Sub | Func::Minimum | Func::Maximum | Func::AtLeast | Func::AtMost | Func::Maths(_)
+            if is_half =>
+        {
+            Conversion::Operand(dtype)
+        }
         Func::Formula(Formula::Elu | Formula::LeakyRelu) if is_half => Conversion::Parameter(dtype),
         Func::Formula(formula) if is_half && formula.rounds() => Conversion::Factor(dtype),
         _ if func.compares() && is_half => Conversion::Operand(dtype),

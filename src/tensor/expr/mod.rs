@@ -18,9 +18,9 @@ mod statistics;
 
 use std::{collections::hash_map::Entry, fmt, sync::Arc};
 
-use self::graph::Term;
 pub use self::scalar::{Scalar, ScalarValue};
 pub(crate) use self::{
+    graph::{Tag, Term},
     reduce::{Reduction, widen_and_finish},
     statistics::summed,
 };
@@ -102,8 +102,8 @@ impl Expr {
         compiled.produce(Layout::of(&compiled.shape)?, compiled.device()?)
     }
 
-    fn as_tensor(&self) -> Option<&Tensor> {
-        if let Term::Tensor(tensor) = self.term() { Some(tensor) } else { None }
+    pub(crate) fn as_tensor(&self) -> Option<&Tensor> {
+        if let Term::Tensor(tensor, _) = self.term() { Some(tensor) } else { None }
     }
 
     /// The tensor itself if the expression is a bare tensor, and otherwise its evaluated result.
@@ -115,7 +115,7 @@ impl Expr {
     pub(crate) fn map_views(self, replace: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Self> {
         let mut known = foldhash::HashMap::default();
         self.fold(|expr, operands: &[Self]| match expr.term() {
-            Term::Tensor(tensor) => match known.entry((tensor.buffer().identity(), tensor.layout())) {
+            Term::Tensor(tensor, _) => match known.entry((tensor.buffer().identity(), tensor.layout())) {
                 Entry::Occupied(found) => Ok(Self::clone(found.get())),
                 Entry::Vacant(place) => Ok(place.insert(replace(tensor)?.into()).clone()),
             },
@@ -187,7 +187,7 @@ impl Expr {
 
 impl From<Tensor> for Expr {
     fn from(tensor: Tensor) -> Self {
-        Self::of(Term::Tensor(tensor))
+        Self::of(Term::Tensor(tensor, None))
     }
 }
 

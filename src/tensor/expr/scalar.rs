@@ -63,6 +63,10 @@ impl Scalar {
         Self(Variable::new(value.literal()))
     }
 
+    pub(crate) fn get(&self) -> Literal {
+        self.0.get()
+    }
+
     /// Changes the value for later ops and replays. Work that is already queued keeps the old one.
     ///
     /// # Errors

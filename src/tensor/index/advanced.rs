@@ -66,6 +66,21 @@ impl Tensor {
         self.device().block_on("index_put_", self.put_selected(&indices, values.into(), accumulate))
     }
 
+    /// [`index_put_`](Self::index_put_) on a contiguous copy of this tensor.
+    #[track_caller]
+    pub fn index_put<'a>(
+        &self,
+        indices: &[impl Into<Option<&'a Self>> + Copy],
+        values: impl Into<Expr>,
+        accumulate: bool,
+    ) -> Result<Self> {
+        let (indices, values) = (Vec::from_iter(indices.iter().map(|&index| index.into())), values.into());
+        self.device().call("index_put", || {
+            let result = self.expr().packed()?;
+            result.index_put_(&indices, values, accumulate).map(|()| result)
+        })
+    }
+
     /// The elements where a bool `mask` is true, as a vector in row-major order. The two broadcast together.
     #[track_caller]
     pub fn masked_select(&self, mask: &Self) -> Result<Self> {

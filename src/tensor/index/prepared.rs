@@ -186,6 +186,15 @@ impl Tensor {
         self.device().block_on("index_add_", self.index_add_async(dim, index, source))
     }
 
+    /// [`index_add_`](Self::index_add_) on a contiguous copy of this tensor.
+    #[track_caller]
+    pub fn index_add(&self, dim: impl Int, index: &Self, source: &Self) -> Result<Self> {
+        self.device().call("index_add", || {
+            let result = self.expr().packed()?;
+            result.index_add_(dim, index, source).map(|()| result)
+        })
+    }
+
     pub(crate) async fn index_add_async(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
         let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
         let [dst, source] = self.slices_to_add(dim, list.numel(), source)?;

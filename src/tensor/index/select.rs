@@ -88,7 +88,7 @@ impl Tensor {
     }
 
     /// Views a scalar as a vector of one element, so that it accepts dimension 0 as in PyTorch.
-    pub(super) fn at_least_1d(&self) -> Result<Self> {
+    pub(crate) fn at_least_1d(&self) -> Result<Self> {
         if self.rank() == 0 { self.unsqueeze(0) } else { Ok(self.alias()) }
     }
 

@@ -101,7 +101,16 @@ fn fill(
     sample(budget / 10, on_host)?;
     let (call, kernels) = (sample(budget, on_host)?.unwrap_or_default(), sample(budget / 4, on_device)?);
     row.timing = Some(Timing { first: first.as_secs_f64(), call, kernels });
+    row.peak_bytes = Some(peak_bytes(&stage(device)?, !problem.is_first, device)?);
     Ok(())
+}
+
+/// How far a call raises the device's live memory. One that is `warm` has been made before.
+fn peak_bytes(call: &Call, warm: bool, device: &Device) -> Result<usize> {
+    warm.then(call).transpose().map(drop)?;
+    device.reset_peak_memory();
+    let before = device.memory_stats().live;
+    call().map(|_| device.memory_stats().peak - before)
 }
 
 /// Moves the inputs to `device`, and runs the untimed setup there.

@@ -33,6 +33,9 @@ pub struct Row {
     pub bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The most memory that a timed call allocates at once, its result included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peak_bytes: Option<usize>,
     /// Absent if the result was wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timing: Option<Timing>,

@@ -39,30 +39,8 @@ impl Graph {
 /// Without a file, the graph is random and has the sizes of Cora.
 pub fn problem(file: Option<&Path>, small: bool) -> Result<Problem, Fatal> {
     let mut random = Inputs::new()?;
-    let cpu = random.cpu.clone();
-    let [features, labels, edges, train] = if let Some(file) = file {
-        let arrays = io::load_all(file, &cpu)?;
-        let array = |name, shape: &[_]| take(&arrays, file, name, shape);
-        let labels = array("labels", &[None])?;
-        [
-            array("features", &[Some(labels.numel()), None])?,
-            labels,
-            array("edges", &[Some(2), None])?,
-            array("train", &[None])?,
-        ]
-    } else {
-        let [nodes, words, edges] = if small { [41, 23, 90] } else { [2708, 1433, 10_556] };
-        let features = random.uniform([nodes, words], DType::F32)?.gt(0.9)?;
-        let mut below = |bound, count| Tensor::from_slice(&random.below(bound, count)?, count, &cpu);
-        [
-            features,
-            below(7, nodes)?,
-            below(nodes, 2 * edges)?.view((2, -1))?,
-            Tensor::arange(nodes / 19, DType::I64, &cpu)?,
-        ]
-    };
-    let (nodes, features) = (labels.numel(), features.to_dtype(DType::F32)?);
-    let features = (&features / features.sum(1, true)?.maximum(1)?).eval()?;
+    let (cpu, [features, labels, edges, train]) = (random.cpu.clone(), graph(file, small, &mut random)?);
+    let nodes = labels.numel();
     let classes = labels.to_dtype(DType::I64)?.amax((), false)?.item::<i64>()?.saturating_add(1);
     let labels = SparseTensor::one_hot(&labels, classes, DType::F32)?.to_dense()?;
     let shares = Tensor::zeros([nodes, 1], DType::F32, &cpu)?;
@@ -93,4 +71,32 @@ pub fn problem(file: Option<&Path>, small: bool) -> Result<Problem, Fatal> {
             Ok(Box::new(move || graph.epoch(&first, &second)))
         }),
     )
+}
+
+/// The features, of which each row adds up to 1, the labels, the edges and the nodes to train on.
+pub fn graph(file: Option<&Path>, small: bool, random: &mut Inputs) -> Result<[Tensor; 4], Fatal> {
+    let cpu = random.cpu.clone();
+    let [features, labels, edges, train] = if let Some(file) = file {
+        let arrays = io::load_all(file, &cpu)?;
+        let array = |name, shape: &[_]| take(&arrays, file, name, shape);
+        let labels = array("labels", &[None])?;
+        [
+            array("features", &[Some(labels.numel()), None])?,
+            labels,
+            array("edges", &[Some(2), None])?,
+            array("train", &[None])?,
+        ]
+    } else {
+        let [nodes, words, edges] = if small { [41, 23, 90] } else { [2708, 1433, 10_556] };
+        let features = random.uniform([nodes, words], DType::F32)?.gt(0.9)?;
+        let mut below = |bound, count| Tensor::from_slice(&random.below(bound, count)?, count, &cpu);
+        [
+            features,
+            below(7, nodes)?,
+            below(nodes, 2 * edges)?.view((2, -1))?,
+            Tensor::arange(nodes / 19, DType::I64, &cpu)?,
+        ]
+    };
+    let features = features.to_dtype(DType::F32)?;
+    Ok([(&features / features.sum(1, true)?.maximum(1)?).eval()?, labels, edges, train])
 }

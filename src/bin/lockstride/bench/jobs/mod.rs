@@ -5,6 +5,7 @@ mod cg;
 mod gcn;
 mod gpt2;
 mod resnet;
+mod training;
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ pub struct Files {
     /// Also time this GPT-2 model, given as safetensors
     #[arg(long, value_name = "FILE")]
     pub model: Option<PathBuf>,
-    /// Also time a GCN on this graph: an `.npz` of `features`, `labels`, `edges` and `train`
+    /// Also time graph networks on this graph: an `.npz` of `features`, `labels`, `edges` and `train`
     #[arg(long, value_name = "FILE")]
     pub graph: Option<PathBuf>,
     /// Also time conjugate gradients on this symmetric positive definite matrix
@@ -31,13 +32,17 @@ pub struct Files {
 type Job = fn(Option<&Path>, bool) -> Result<Problem, Fatal>;
 
 pub fn workloads(files: &Files, small: bool) -> Vec<Workload> {
-    let jobs: [(&str, Job, _); 7] = [
+    let jobs: [(&str, Job, _); 11] = [
         ("gpt2/prompt", |file, small| gpt2::problem(file, small, 1, gpt2::Work::Prompt), &files.model),
         ("gpt2/token", |file, small| gpt2::problem(file, small, 1, gpt2::Work::Token), &files.model),
         ("gpt2/8-tokens", |file, small| gpt2::problem(file, small, 8, gpt2::Work::Token), &files.model),
         ("resnet-18", |_, small| resnet::problem(small, false), &None),
         ("resnet-18/fused", |_, small| resnet::problem(small, true), &None),
         ("gcn/epoch", gcn::problem, &files.graph),
+        ("train/gcn", |file, small| training::on_a_graph(training::Model::Gcn, file, small), &files.graph),
+        ("train/gat", |file, small| training::on_a_graph(training::Model::Gat, file, small), &files.graph),
+        ("train/transformer", |_, small| training::transformer(small, false), &None),
+        ("train/transformer/fused", |_, small| training::transformer(small, true), &None),
         ("cg/50-steps", cg::problem, &files.system),
     ];
     let mut all = Vec::new();
