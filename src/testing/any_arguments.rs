@@ -390,7 +390,7 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().matmul_into(p.x(), &p.x());
     p.s().sampled_matmul(&p.x(), &p.x());
 
-    p.differentiated(|p, x| x.permute(p.ints())?.narrow(p.int(), p.int(), p.int())?.expand(p.shape()));
+    p.differentiated(|p, x| x.movedim(p.int(), p.int())?.narrow(p.int(), p.int(), 1)?.expand([p.int(), -1, -1]));
     p.differentiated(|p, x| x.slice(p.int(), p.int(), p.int(), p.int())?.diagonal(p.int(), 0, -1)?.roll(p.int(), p.int()));
     p.differentiated(|p, x| x.unfold(p.int(), p.int(), p.int())?.diff(p.int().min(9), p.int()));
     p.differentiated(|p, x| x.as_strided(p.shape(), p.shape(), p.int()));
