@@ -22,15 +22,41 @@ pub(super) fn watch(device: &Faults) {
 }
 
 extern "C" fn shut_down() {
-    let (devices, (done, ended)) = (std::mem::take(&mut *OPEN.get().lock()), mpsc::channel::<()>());
-    if devices.is_empty() {
-        return;
+    let devices = std::mem::take(&mut *OPEN.get().lock());
+    if !devices.is_empty() {
+        // This thread's thread-local values are gone, and wgpu needs some.
+        on_a_new_thread(move || {
+            devices.iter().for_each(Faults::shut_down);
+            std::mem::forget(devices);
+        });
     }
-    // This thread's thread-local values are gone, and wgpu needs some.
-    let _ = std::thread::Builder::new().spawn(move || {
-        devices.iter().for_each(Faults::shut_down);
-        std::mem::forget(devices);
+}
+
+/// Runs `work` for at most [`PATIENCE`], and then waits for its thread to end too. An ending thread frees its OpenGL state,
+/// which the driver's own exit handler would otherwise free at the same time.
+fn on_a_new_thread(work: impl FnOnce() + Send + 'static) {
+    let (done, ended) = mpsc::channel::<()>();
+    let thread = std::thread::Builder::new().spawn(move || {
+        work();
         drop(done);
     });
-    let _ = ended.recv_timeout(PATIENCE);
+    if let (Ok(thread), Err(mpsc::RecvTimeoutError::Disconnected)) = (thread, ended.recv_timeout(PATIENCE)) {
+        let _ = thread.join();
+    }
+}
+
+#[test]
+fn the_thread_has_freed_its_state_before_the_process_goes_on() {
+    struct Slow(std::cell::Cell<Option<mpsc::Sender<()>>>);
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            std::thread::sleep(Duration::from_millis(100));
+            self.0.take().unwrap().send(()).unwrap();
+        }
+    }
+    thread_local!(static STATE: Slow = const { Slow(std::cell::Cell::new(None)) });
+
+    let (freed, heard) = mpsc::channel();
+    on_a_new_thread(move || STATE.with(|state| state.0.set(Some(freed))));
+    assert_eq!(heard.try_recv(), Ok(()));
 }
