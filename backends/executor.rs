@@ -81,8 +81,8 @@ impl Properties {
 }
 
 /// A device's memory and its queue. Sizes are never 0, ranges lie inside their buffers, and buffers come from
-/// `allocate`.
-pub(crate) trait Driver: Send {
+/// `allocate` or from the backend's own import of foreign memory.
+pub(crate) trait Driver: Any + Send {
     fn properties(&self) -> Properties;
 
     /// A buffer of unspecified content, aligned to at least 16 bytes.

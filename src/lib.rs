@@ -30,6 +30,7 @@
 //! | `conformance` | the `conformance` module, which checks your own code | yes |
 //! | `cli` | the `lockstride` command | yes |
 //! | `ndarray` | `Tensor::from_ndarray` and `Tensor::to_ndarray` | no |
+//! | `wgpu-31` | `interop::wgpu_31`, which shares an application's own device and buffers of that version of wgpu | no |
 //!
 //! # Stability
 //!
@@ -38,8 +39,8 @@
 //! of messages and tables, the names of the library's own kernels, or hidden items. A limit such as [`MAX_RANK`] may
 //! rise.
 //!
-//! The only types of other crates in the API are `half` 2's [`f16`](struct@f16) and [`bf16`], and `ndarray` 0.17's
-//! arrays.
+//! The only types of other crates in the API are `half` 2's [`f16`](struct@f16) and [`bf16`], `ndarray` 0.17's
+//! arrays, and wgpu 31's handles.
 
 #![warn(missing_docs, missing_debug_implementations)]
 
@@ -55,6 +56,7 @@ pub mod conformance;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal;
+pub mod interop;
 pub mod io;
 mod ir;
 pub mod kernel;
@@ -79,7 +81,7 @@ pub use base::{
 };
 pub use half::{bf16, f16};
 pub use observe::copies;
-pub use runtime::{Device, MemoryStats, Recording, Ticket, defer_checks};
+pub use runtime::{Device, MemoryStats, Recording, Ticket, defer_checks, interruptible};
 pub use sparse::{Compressed, SparseTensor};
 pub use tensor::{
     Factor, MatmulOptions, Tensor, Workspace,

@@ -8,7 +8,7 @@ use std::{
 use super::cache::CACHE_LINE;
 use crate::{
     base::{error::Result, host},
-    ir::Buffer,
+    ir::{Buffer, Place},
 };
 
 /// The smallest allocation that asks for huge pages. Faulting in small pages would cost more than filling them.
@@ -17,7 +17,8 @@ const HUGE_PAGE: usize = 2 << 20;
 
 pub(super) struct Memory {
     pub start: Shared<u8>,
-    layout: Layout,
+    /// It is `None` for foreign memory, which its owner frees.
+    layout: Option<Layout>,
 }
 
 /// A pointer into a buffer, for the threads of one op.
@@ -45,14 +46,24 @@ impl Memory {
             // SAFETY: the range is this allocation, and the advice changes no content. It may be refused.
             unsafe { libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE) };
         }
-        Ok(Self { start: Shared(start), layout })
+        Ok(Self { start: Shared(start), layout: Some(layout) })
+    }
+
+    pub(super) fn foreign(start: *mut u8) -> Self {
+        Self { start: Shared(start), layout: None }
+    }
+
+    pub(super) fn into_buffer(self, bytes: usize) -> Buffer {
+        Buffer::at(Place::Address(self.start.0.expose_provenance()), bytes, self)
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it with this layout, and no op outlives its operands.
-        unsafe { alloc::dealloc(self.start.0, self.layout) };
+        if let Some(layout) = self.layout {
+            // SAFETY: `new` allocated it with this layout, and no op outlives its operands.
+            unsafe { alloc::dealloc(self.start.0, layout) };
+        }
     }
 }
 
@@ -84,7 +95,7 @@ pub(super) fn start<T>(buffer: &Buffer) -> Shared<T> {
 /// # Safety
 /// All of it has been written, with valid `T`s, and nothing writes to it while the slice lives.
 pub(super) unsafe fn items<T>(buffer: &Buffer) -> &[T] {
-    // SAFETY: the caller's promise; buffers are aligned for every element type.
+    // SAFETY: the caller's promise; buffers are aligned for their elements.
     unsafe { std::slice::from_raw_parts(start(buffer).0, buffer.bytes() / size_of::<T>()) }
 }
 

@@ -76,6 +76,14 @@ pub(crate) fn open(threads: usize, simd: Simd) -> Result<Executor> {
 }
 
 impl Cpu {
+    /// A buffer over foreign memory, which need only be aligned for its elements.
+    ///
+    /// # Safety
+    /// The memory stays valid for as long as the buffer.
+    pub(crate) unsafe fn import(&self, start: *mut u8, bytes: usize) -> Buffer {
+        Memory::foreign(start).into_buffer(bytes)
+    }
+
     /// Starts new threads in a forked child. The inherited pools are leaked, since ending them would wait for their threads.
     fn restart_if_forked(&mut self) -> Result<()> {
         if !self.process.is_current() {
@@ -100,7 +108,7 @@ impl Driver for Cpu {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer::new(bytes, Memory::new(bytes)?))
+        Ok(Memory::new(bytes)?.into_buffer(bytes))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {

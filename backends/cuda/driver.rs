@@ -16,6 +16,7 @@ use crate::{
         error::{Error, Result, bail, error},
         process::Process,
     },
+    ir::{Buffer, Place},
 };
 
 /// Converts a driver error to ours, with the name of the call that failed and the driver's own message.
@@ -99,6 +100,22 @@ impl Gpu {
         result::device::get(index as i32).map(Self).map_err(failed("cuDeviceGet"))
     }
 
+    /// The GPU of a context.
+    ///
+    /// # Safety
+    /// The context is alive.
+    pub(super) unsafe fn of(raw: sys::CUcontext) -> Result<Self> {
+        let (context, mut gpu) =
+            (Context { raw, stream: ptr::null_mut(), has_pools: false, process: Process::current() }, 0);
+        // SAFETY: the pointer is valid.
+        context.enter("cuCtxGetDevice", || unsafe { sys::cuCtxGetDevice(&mut gpu) }.result())?;
+        Ok(Self(gpu))
+    }
+
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+
     pub(super) fn name(self) -> Result<String> {
         result::device::get_name(self.0).map_err(failed("cuDeviceGetName"))
     }
@@ -130,7 +147,7 @@ impl Gpu {
 }
 
 /// A GPU's primary context, which other CUDA libraries in the process share, and a stream of our own.
-/// Both last as long as the process, as an open device does.
+/// Both last as long as the process, as an open device does. They may also be an application's, which it keeps alive.
 pub(super) struct Context {
     raw: sys::CUcontext,
     pub stream: sys::CUstream,
@@ -145,14 +162,21 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub(super) fn open(gpu: Gpu) -> Result<Arc<Self>> {
+    /// # Safety
+    /// The context and its stream belong to `gpu`, and outlive the result.
+    pub(super) unsafe fn adopt(gpu: Gpu, raw: sys::CUcontext, stream: sys::CUstream) -> Result<Self> {
         let has_pools = gpu.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0;
+        Ok(Self { raw, stream, has_pools, process: Process::current() })
+    }
+
+    pub(super) fn open(gpu: Gpu) -> Result<Self> {
         // SAFETY: the device came from `cuDeviceGet`.
         let raw = unsafe { result::primary_ctx::retain(gpu.0) }.map_err(failed("cuDevicePrimaryCtxRetain"))?;
-        let mut context = Self { raw, stream: ptr::null_mut(), has_pools, process: Process::current() };
+        // SAFETY: the context is never released.
+        let mut context = unsafe { Self::adopt(gpu, raw, ptr::null_mut()) }?;
         context.stream =
             context.enter("cuStreamCreate", || result::stream::create(result::stream::StreamKind::NonBlocking))?;
-        Ok(Arc::new(context))
+        Ok(context)
     }
 
     /// Makes a driver call with this context current, then restores the thread's previous context.
@@ -176,25 +200,37 @@ impl Context {
 pub(super) struct Memory {
     pub address: sys::CUdeviceptr,
     context: Arc<Context>,
+    is_foreign: bool,
 }
 
 impl Memory {
+    /// Memory that its owner frees. Dropping this waits for the queued work, which may use it.
+    pub(super) fn foreign(context: &Arc<Context>, address: sys::CUdeviceptr) -> Self {
+        Self { address, context: Arc::clone(context), is_foreign: true }
+    }
+
+    pub(super) fn into_buffer(self, bytes: usize) -> Buffer {
+        Buffer::at(Place::Address(self.address as usize), bytes, self)
+    }
+
     pub(super) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
         // SAFETY: the memory is used on this stream alone, and written before it is read.
         let address = context.enter("cuMemAlloc", || unsafe {
             if context.has_pools { result::malloc_async(context.stream, bytes) } else { result::malloc_sync(bytes) }
         });
         let address = address.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))?;
-        Ok(Self { address, context: Arc::clone(context) })
+        Ok(Self { address, context: Arc::clone(context), is_foreign: false })
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
         let Context { stream, has_pools, .. } = *self.context;
-        // SAFETY: either way, the memory is freed after the queued work that uses it.
+        // SAFETY: in each case, the memory is freed after the queued work that uses it.
         let freed = self.context.enter("cuMemFree", || unsafe {
-            if has_pools {
+            if self.is_foreign {
+                result::stream::synchronize(stream)
+            } else if has_pools {
                 result::free_async(self.address, stream)
             } else {
                 result::stream::synchronize(stream).and_then(|()| result::free_sync(self.address))

@@ -28,6 +28,15 @@ impl Event {
         self.context.enter("cuEventRecord", || unsafe { result::event::record(self.raw, self.context.stream) })
     }
 
+    /// Has another stream's later work wait for it.
+    ///
+    /// # Safety
+    /// The stream is alive.
+    pub(super) unsafe fn hold_up(&self, stream: sys::CUstream) -> Result<()> {
+        // SAFETY: the event and the stream are alive.
+        self.context.enter("cuStreamWaitEvent", || unsafe { sys::cuStreamWaitEvent(stream, self.raw, 0) }.result())
+    }
+
     /// Whether the stream has passed it.
     pub(super) fn is_passed(&self) -> Result<bool> {
         // SAFETY: the event is alive.

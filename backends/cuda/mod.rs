@@ -6,6 +6,7 @@ mod custom;
 mod driver;
 mod event;
 mod graph;
+mod interop;
 mod launcher;
 mod locate;
 mod nvrtc;
@@ -52,21 +53,25 @@ pub(crate) struct Cuda {
     is_integrated: bool,
 }
 
+fn describe(index: usize) -> Result<DeviceInfo> {
+    let ((major, minor), gpu) = (driver::start()?, Gpu::get(index)?);
+    let driver = format!("CUDA {major}.{minor}, sm_{}", gpu.architecture()?);
+    let is_simulated = driver::simulator().is_some();
+    Ok(DeviceInfo { backend: Backend::Cuda, index, name: gpu.name()?, kind: DeviceKind::Gpu, driver, is_simulated })
+}
+
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
-    let (major, minor) = driver::start()?;
-    let describe = |index| {
-        let gpu = Gpu::get(index)?;
-        let driver = format!("CUDA {major}.{minor}, sm_{}", gpu.architecture()?);
-        let is_simulated = driver::simulator().is_some();
-        Ok(DeviceInfo { backend: Backend::Cuda, index, name: gpu.name()?, kind: DeviceKind::Gpu, driver, is_simulated })
-    };
-    match Gpu::count()? {
+    match driver::start().and_then(|_| Gpu::count())? {
         0 => bail!(Unavailable, "the CUDA driver has no device. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"),
         count => (0..count).map(describe).collect(),
     }
 }
 
 pub(crate) fn open(index: usize) -> Result<Cuda> {
+    open_in(index, Context::open)
+}
+
+fn open_in(index: usize, context: impl FnOnce(Gpu) -> Result<Context>) -> Result<Cuda> {
     let (version, _) = driver::start()?;
     let gpu = Gpu::get(index)?;
     let (nvrtc, target) = locate::find(version, gpu.architecture()?)?;
@@ -88,7 +93,7 @@ pub(crate) fn open(index: usize) -> Result<Cuda> {
         tiles: Tiles::from_env()?,
         budget: BUDGET,
     };
-    let context = Context::open(gpu)?;
+    let context = Arc::new(context(gpu)?);
     let (launcher, ring) = (Launcher::new(&context, nvrtc, target), Ring::new(&context)?);
     let mut cuda = Cuda { launcher, ring, context, limits, is_integrated };
     match self_test::run(&mut cuda) {
@@ -110,7 +115,7 @@ impl Driver for Cuda {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        Ok(Buffer::new(bytes, Memory::new(&self.context, bytes)?))
+        Ok(Memory::new(&self.context, bytes)?.into_buffer(bytes))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Finding wgpu's adapters.
+//! Finding wgpu's adapters, and asking one for a device.
 
 use std::{
     env, fs,
@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     backends::{Backend, DeviceInfo, DeviceKind, search_path},
-    base::error::{Result, bail},
+    base::error::{Result, bail, error},
 };
 
 /// Set if DirectX 12's shaders go through FXC, Microsoft's old compiler, which is slow and has known faults.
@@ -69,11 +69,59 @@ static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
 });
 
 fn is_usable(adapter: &wgpu::Adapter) -> bool {
-    let (limits, minimum) = (adapter.limits(), wgpu::Limits::defaults());
     adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
-        && limits.max_storage_buffers_per_shader_stage >= minimum.max_storage_buffers_per_shader_stage
-        && limits.max_compute_invocations_per_workgroup >= minimum.max_compute_invocations_per_workgroup
-        && limits.max_compute_workgroup_storage_size >= minimum.max_compute_workgroup_storage_size
+        && check_limits(&adapter.limits()).is_ok()
+}
+
+/// Fails if a limit that the kernels rely on is below WebGPU's minimum.
+pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
+    let minimum = wgpu::Limits::defaults();
+    macro_rules! check {
+        ($($limit:ident)+) => {$(
+            if limits.$limit < minimum.$limit {
+                let name = stringify!($limit);
+                bail!(Unsupported, "the device's `{name}` is {}, and must be at least {}", limits.$limit, minimum.$limit);
+            }
+        )+};
+    }
+    check!(
+        max_storage_buffers_per_shader_stage max_compute_invocations_per_workgroup max_compute_workgroup_size_x
+        max_compute_workgroup_storage_size
+    );
+    Ok(())
+}
+
+/// Those of a device's features that the backend uses.
+pub(super) fn usable_features(features: wgpu::Features, backend: wgpu::Backend) -> wgpu::Features {
+    let mut used = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP | wgpu::Features::PIPELINE_CACHE;
+    used.set(wgpu::Features::PASSTHROUGH_SHADERS, backend == wgpu::Backend::Vulkan);
+    // f64 bitcasts only to u64, so it needs both, and naga translates that for Vulkan alone.
+    let f64 = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64;
+    used.set(f64, features.contains(f64) && backend == wgpu::Backend::Vulkan);
+    features & used
+}
+
+pub(super) fn request_device(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
+    let wgpu::AdapterInfo { name, device_type, backend, .. } = adapter.get_info();
+    let is_software = device_type == wgpu::DeviceType::Cpu;
+    let descriptor = wgpu::DeviceDescriptor {
+        label: Some("lockstride"),
+        required_features: usable_features(adapter.features(), backend),
+        required_limits: adapter.limits(),
+        // wgpu's larger blocks would not fit in the headroom.
+        memory_hints: if is_software { wgpu::MemoryHints::MemoryUsage } else { Default::default() },
+        ..Default::default()
+    };
+    pollster::block_on(adapter.request_device(&descriptor))
+        .map_err(|why| error!(Unavailable, "wgpu cannot open {name}: {why}"))
+}
+
+pub(super) fn describe(index: usize, info: wgpu::AdapterInfo) -> DeviceInfo {
+    let kind = if info.device_type == wgpu::DeviceType::Cpu { DeviceKind::Software } else { DeviceKind::Gpu };
+    let compiler = if uses_fxc(&info) { "(FXC)" } else { "" };
+    let driver = format!("{} {} {} {compiler}", info.backend, info.driver, info.driver_info);
+    let driver = driver.split_whitespace().collect::<Vec<_>>().join(" ");
+    DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, driver, is_simulated: false }
 }
 
 pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
@@ -84,15 +132,7 @@ pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
              one: on Debian and Ubuntu, `apt install mesa-vulkan-drivers libvulkan1`"
         );
     }
-    let describe = |(index, adapter): (usize, &wgpu::Adapter)| {
-        let info = adapter.get_info();
-        let kind = if info.device_type == wgpu::DeviceType::Cpu { DeviceKind::Software } else { DeviceKind::Gpu };
-        let compiler = if uses_fxc(&info) { "(FXC)" } else { "" };
-        let driver = format!("{} {} {} {compiler}", info.backend, info.driver, info.driver_info);
-        let driver = driver.split_whitespace().collect::<Vec<_>>().join(" ");
-        DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, driver, is_simulated: false }
-    };
-    Ok(ADAPTERS.iter().enumerate().map(describe).collect())
+    Ok(ADAPTERS.iter().enumerate().map(|(index, adapter)| describe(index, adapter.get_info())).collect())
 }
 
 /// The adapter with this index, unless opening it would crash.

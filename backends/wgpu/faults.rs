@@ -15,12 +15,16 @@ pub(super) struct Faults {
 }
 
 impl Faults {
-    pub(super) fn watch(device: &wgpu::Device) -> Self {
-        let lost = Arc::new(OnceLock::new());
-        let (on_loss, on_error) = (Arc::clone(&lost), Arc::clone(&lost));
-        device.set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?}: {message}"))));
-        device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
-        Self { device: device.clone(), gate: Arc::new(Gate::new()), lost }
+    pub(super) fn new(device: &wgpu::Device) -> Self {
+        Self { device: device.clone(), gate: Arc::new(Gate::new()), lost: Arc::default() }
+    }
+
+    /// Takes over the device's callbacks. An application's device keeps its own, and its loss shows at the next read.
+    pub(super) fn set_callbacks(&self) {
+        let (on_loss, on_error) = (Arc::clone(&self.lost), Arc::clone(&self.lost));
+        self.device
+            .set_device_lost_callback(move |reason, message| drop(on_loss.set(format!("{reason:?}: {message}"))));
+        self.device.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(error.to_string()))));
     }
 
     /// Wraps a wgpu object that will leave the backend, so that any thread may drop it.

@@ -11,6 +11,8 @@ mod exit;
 mod faults;
 mod gate;
 mod graph;
+#[cfg(feature = "wgpu-31")]
+mod interop;
 mod ledger;
 mod queue;
 mod self_test;
@@ -20,7 +22,9 @@ mod spirv;
 mod tests;
 mod transfer;
 
-use std::{num::NonZero, ops::Range, time::Duration};
+use std::{hash::BuildHasher, num::NonZero, ops::Range, sync::atomic::Ordering::Relaxed, time::Duration};
+
+use foldhash::quality::FixedState;
 
 pub(super) use self::adapters::list;
 use self::{
@@ -42,7 +46,7 @@ use crate::{
         error::{Result, bail, error},
         host,
     },
-    ir::{Buffer, split::Cost},
+    ir::{Buffer, Place, split::Cost},
     observe::call::{self, Span},
     plan::{
         Submission,
@@ -64,8 +68,16 @@ const HEADROOM: usize = 256 << 20;
 const STORAGE: wgpu::BufferUsages =
     wgpu::BufferUsages::STORAGE.union(wgpu::BufferUsages::COPY_SRC).union(wgpu::BufferUsages::COPY_DST);
 
+/// Where a device comes from.
+#[derive(Clone)]
+enum Origin {
+    Adapter(&'static wgpu::Adapter),
+    #[cfg_attr(not(feature = "wgpu-31"), allow(dead_code, reason = "no application can pass its device"))]
+    Application(wgpu::Device, wgpu::Queue),
+}
+
 pub(crate) struct Wgpu {
-    adapter: &'static wgpu::Adapter,
+    origin: Origin,
     kind: wgpu::DeviceType,
     device: wgpu::Device,
     queue: Queue,
@@ -77,7 +89,14 @@ pub(crate) struct Wgpu {
 }
 
 pub(crate) fn open(index: usize) -> Result<Wgpu> {
-    let mut wgpu = Wgpu::new(adapters::checked(index)?)?;
+    let wgpu = open_from(Origin::Adapter(adapters::checked(index)?))?;
+    #[cfg(unix)]
+    exit::watch(&wgpu.faults);
+    Ok(wgpu)
+}
+
+fn open_from(origin: Origin) -> Result<Wgpu> {
+    let mut wgpu = Wgpu::new(origin)?;
     self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
     let [f32, f64] = wgpu.properties().arithmetic;
     if [f32, f64] != [Arithmetic::Native; 2] {
@@ -94,8 +113,6 @@ pub(crate) fn open(index: usize) -> Result<Wgpu> {
         Arithmetic::Integer => in_integers,
     };
     wgpu.limits.capacity = wgpu.limits.capacity.emulating([steps(f32, 32), steps(f64, 64)]);
-    #[cfg(unix)]
-    exit::watch(&wgpu.faults);
     Ok(wgpu)
 }
 
@@ -121,27 +138,13 @@ fn raw(buffer: &Buffer, offset: usize) -> (&wgpu::Buffer, usize) {
 
 impl Wgpu {
     /// Opens a device whose arithmetic is yet to be tested.
-    fn new(adapter: &'static wgpu::Adapter) -> Result<Self> {
-        let wgpu::AdapterInfo { name, device_type: kind, backend, .. } = adapter.get_info();
-        let is_software = kind == wgpu::DeviceType::Cpu;
-        // f64 bitcasts only to u64, so it needs both, and naga translates that for Vulkan alone.
-        let mut f64_features = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64;
-        if !adapter.features().contains(f64_features) || backend != wgpu::Backend::Vulkan {
-            f64_features = wgpu::Features::empty();
-        }
-        let mut optional = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP | wgpu::Features::PIPELINE_CACHE;
-        optional.set(wgpu::Features::PASSTHROUGH_SHADERS, backend == wgpu::Backend::Vulkan);
-        let descriptor = wgpu::DeviceDescriptor {
-            label: Some("lockstride"),
-            required_features: f64_features | (adapter.features() & optional),
-            required_limits: adapter.limits(),
-            // wgpu's larger blocks would not fit in the headroom.
-            memory_hints: if is_software { wgpu::MemoryHints::MemoryUsage } else { Default::default() },
-            ..Default::default()
+    fn new(origin: Origin) -> Result<Self> {
+        let (device, queue) = match &origin {
+            Origin::Adapter(adapter) => adapters::request_device(adapter)?,
+            Origin::Application(device, queue) => (device.clone(), queue.clone()),
         };
-        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
-            .map_err(|why| error!(Unavailable, "wgpu cannot open {name}: {why}"))?;
-
+        let kind = device.adapter_info().device_type;
+        let is_software = kind == wgpu::DeviceType::Cpu;
         let enabled = device.limits();
         let limits = Limits {
             // Shaders address a window with 32 bits.
@@ -160,11 +163,14 @@ impl Wgpu {
             tiles: Tiles::from_env()?,
             budget: BUDGET,
         };
-        let faults = Faults::watch(&device);
+        let faults = Faults::new(&device);
+        if let Origin::Adapter(_) = origin {
+            faults.set_callbacks();
+        }
         let (queue, dispatcher, read_back) = faults.catch_allocating(|| {
             (Queue::new(&device, queue, &faults), Dispatcher::new(&device, is_software), ReadBack::new(&device))
         })?;
-        Ok(Self { adapter, kind, device, queue, faults, dispatcher, read_back, last_queries: None, limits })
+        Ok(Self { origin, kind, device, queue, faults, dispatcher, read_back, last_queries: None, limits })
     }
 
     /// Creates a buffer. On a software driver, it must leave `headroom` bytes of the host's address space free.
@@ -174,6 +180,16 @@ impl Wgpu {
             false => self.faults.catch_allocating(|| create_buffer(&self.device, bytes, usage)),
         };
         created.map_err(|error| error.at(format_args!("allocating {bytes} bytes")))
+    }
+
+    fn to_buffer(&self, raw: wgpu::Buffer, bytes: usize) -> Buffer {
+        Buffer::at(Place::Object(FixedState::default().hash_one(&raw)), bytes, self.faults.own(raw))
+    }
+
+    /// Submits the pending commands if an application shares one of `buffers`, so that its next submission comes after them.
+    fn submit_if_shared(&mut self, buffers: &[&Buffer]) -> Result<()> {
+        let is_shared = buffers.iter().any(|buffer| buffer.usage().is_shared.load(Relaxed));
+        if is_shared { self.queue.submit() } else { Ok(()) }
     }
 
     /// Queues a launch of a compiled kernel.
@@ -203,15 +219,16 @@ impl Driver for Wgpu {
         if bytes > limit {
             bail!(Limit, "a buffer of {bytes} bytes passes this device's limit of {limit} bytes");
         }
-        Ok(Buffer::new(bytes, self.faults.own(self.new_buffer(bytes.next_multiple_of(WORD), STORAGE, HEADROOM)?)))
+        Ok(self.to_buffer(self.new_buffer(bytes.next_multiple_of(WORD), STORAGE, HEADROOM)?, bytes))
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
         let (words, rest) = data.as_chunks::<WORD>();
         let last: Vec<_> = rest.iter().copied().chain([0; WORD]).take(rest.len().next_multiple_of(WORD)).collect();
-        let (buffer, offset) = raw(buffer, offset);
-        self.upload(buffer, offset, words.as_flattened())?;
-        self.upload(buffer, offset + size_of_val(words), &last)
+        let (to, offset) = raw(buffer, offset);
+        self.upload(to, offset, words.as_flattened())?;
+        self.upload(to, offset + size_of_val(words), &last)?;
+        self.submit_if_shared(&[buffer])
     }
 
     fn read(&mut self, buffer: &Buffer, offset: usize, data: &mut [u8]) -> Result<()> {
@@ -251,6 +268,7 @@ impl KernelExecutor for Wgpu {
             .launches
             .iter()
             .try_for_each(|launch| self.dispatch(submission, launch, None))
+            .and_then(|()| self.submit_if_shared(submission.buffers))
             .map_err(half_queued)
     }
 
@@ -280,6 +298,7 @@ impl KernelExecutor for Wgpu {
             let ends = [at == 0, at + 1 == launches.len()];
             self.dispatch(submission, launch, ends.contains(&true).then(|| (queries.clone(), ends)))?;
         }
+        self.submit_if_shared(submission.buffers)?;
         Ok(Some(Box::new(self.faults.own(queries))))
     }
 
@@ -302,6 +321,8 @@ impl KernelExecutor for Wgpu {
     }
 
     fn replay(&mut self, graph: &Graph, changed: &[(usize, Submission<'_>)]) -> Result<()> {
-        graph.downcast_ref::<Owned<graph::Graph>>().expect("this executor made it").replay(&mut self.queue, changed)
+        graph.downcast_ref::<Owned<graph::Graph>>().expect("this executor made it").replay(&mut self.queue, changed)?;
+        // Any of its buffers may have been lent since it was made.
+        if let Origin::Application(..) = self.origin { self.queue.submit() } else { Ok(()) }
     }
 }

@@ -41,9 +41,10 @@ pub(super) fn most_from_env() -> Result<Arithmetic> {
 pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
     let probe = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt);
     let (f32, fma_f32) = probe.first_exact_level(wgpu, most)?;
-    let takes_spirv = wgpu.device.features().contains(wgpu::Features::PASSTHROUGH_SHADERS);
+    let features = super::adapters::usable_features(wgpu.device.features(), wgpu.device.adapter_info().backend);
+    let takes_spirv = features.contains(wgpu::Features::PASSTHROUGH_SHADERS);
     let no_contraction = takes_spirv && f32 != Arithmetic::Integer && probe.obeys_no_contraction(wgpu, f32)?;
-    let most = if wgpu.device.features().contains(wgpu::Features::SHADER_F64) { most } else { Arithmetic::Integer };
+    let most = if features.contains(wgpu::Features::SHADER_F64) { most } else { Arithmetic::Integer };
     let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
     wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64], no_contraction });
     Ok(())
@@ -184,7 +185,7 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
             Err(why) if trust.f32 != Arithmetic::Integer && why.kind() != ErrorKind::OutOfMemory => {
                 log::info!("{} {} arithmetic fails on this device: {why}", trust.f32, T::DTYPE);
                 // wgpu takes a driver's failure to build a pipeline for the loss of the device.
-                *wgpu = Wgpu::new(wgpu.adapter)?;
+                *wgpu = Wgpu::new(wgpu.origin.clone())?;
                 Ok(None)
             }
             found => found.map(Some),

@@ -1,6 +1,6 @@
 //! Moves bytes between the host and the device, through staging buffers that the host can map.
 
-use std::{ops::Range, sync::mpsc};
+use std::{ops::Range, sync::mpsc, time::Duration};
 
 use super::{
     Wgpu,
@@ -119,7 +119,8 @@ impl Wgpu {
             wgpu::MapMode::Read => self.queue.finish()?,
             wgpu::MapMode::Write => _ = self.queue.poll(wgpu::PollType::Poll)?,
         }
-        mapped.try_recv().map_err(cannot_map)?.map_err(cannot_map)
+        // An application's thread may have polled first, and be about to run the callback.
+        mapped.recv_timeout(Duration::from_secs(10)).map_err(cannot_map)?.map_err(cannot_map)
     }
 }
 

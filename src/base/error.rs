@@ -56,7 +56,7 @@ pub enum ErrorKind {
     MissingBody,
     /// A custom kernel's body does not compile.
     Compile,
-    /// A custom kernel's CPU body returned an error of its own.
+    /// Your own code failed: a custom kernel's CPU body, or a closure that returned [`Error::custom`].
     Body,
     /// A file could not be read or written.
     Io,
@@ -67,6 +67,10 @@ pub enum ErrorKind {
     /// A gradient cannot be computed: a tensor that it needs was overwritten, or its tape was already used.
     /// Also, [`gradcheck`](crate::autograd::gradcheck) found a gradient to be wrong.
     Gradient,
+    /// The destination of a write is [memory that may only be read](crate::Tensor::is_read_only).
+    ReadOnly,
+    /// The call was stopped, inside [`interruptible`](crate::interruptible).
+    Interrupted,
 }
 
 /// The most bytes that a message keeps, whatever input it quotes. It leaves room for a compiler's log.
@@ -96,6 +100,12 @@ impl Error {
     pub(crate) fn io(why: impl Into<io::Error>) -> Self {
         let why = why.into();
         Self { io_kind: Some(why.kind()), ..Self::new(ErrorKind::Io, why.to_string()) }
+    }
+
+    /// An error of the kind [`Body`](ErrorKind::Body), for a closure of yours that must return this type, such as a
+    /// [custom gradient](crate::autograd::custom).
+    pub fn custom(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Body, message.to_string())
     }
 
     /// What went wrong.
@@ -167,6 +177,8 @@ impl fmt::Display for ErrorKind {
             Self::Format => "format",
             Self::Capture => "capture",
             Self::Gradient => "gradient",
+            Self::ReadOnly => "read_only",
+            Self::Interrupted => "interrupted",
         })
     }
 }

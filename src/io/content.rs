@@ -46,6 +46,16 @@ pub(super) fn value(element: &[u8], dtype: DType) -> Literal {
     Literal::from_bits(literal::bits_of(element), dtype)
 }
 
+/// Fails if `bytes` are those of bools, from element `first` on, and one is neither 0 nor 1.
+pub(super) fn check_bools(stored: DType, bytes: &[u8], first: usize) -> Result<()> {
+    if stored == DType::Bool
+        && let Some(at) = bytes.iter().position(|&byte| byte > 1)
+    {
+        bail!(Format, "element {} is the byte {}, which is no bool", first + at, bytes[at]);
+    }
+    Ok(())
+}
+
 /// What a file's header says of a dense array.
 pub(super) struct Array {
     pub layout: Layout,
@@ -81,11 +91,7 @@ impl Array {
             if big_endian {
                 piece.chunks_exact_mut(size).for_each(<[u8]>::reverse);
             }
-            if stored == DType::Bool
-                && let Some(at) = piece.iter().position(|&byte| byte > 1)
-            {
-                bail!(Format, "element {} is the byte {}, which is no bool", first + at, piece[at]);
-            }
+            check_bools(stored, &piece, first)?;
             if stored == dtype {
                 upload.extend(&piece)?;
                 continue;

@@ -33,7 +33,7 @@ pub use self::{
     mtx::{MtxOptions, Symmetry, save_mtx, save_sparse_mtx},
     npy::save_npy,
     npz::save_npz,
-    safetensors::save_safetensors,
+    safetensors::{map_safetensors, save_safetensors},
     scipy::{SparseFormat, save_sparse_npz},
 };
 

@@ -9,6 +9,7 @@ use std::{
     fmt,
     io::{Seek, SeekFrom, Write},
     path::Path,
+    sync::Arc,
 };
 
 use safetensors::{
@@ -30,6 +31,7 @@ use super::{
     stream::{self, Source},
 };
 use crate::{
+    backends::Backend,
     base::{
         dtype::DType,
         error::{Error, Result, bail, error, shortened},
@@ -37,6 +39,7 @@ use crate::{
         layout::{Layout, MAX_RANK},
         literal,
     },
+    interop::Foreign,
     observe::call::named,
     runtime::Device,
     tensor::Tensor,
@@ -80,6 +83,39 @@ pub fn save_safetensors(
     // Run the user's iterator outside the named call, so that its copies are not attributed to this one.
     let tensors = archive::gather(tensors);
     named("save_safetensors", || stream::save(path.as_ref(), |out| write(out, &tensors?, &Notes::new())))
+}
+
+/// Maps a `.safetensors` file into memory, and gives read-only CPU tensors over it, with the dtypes that it stores.
+///
+/// Nothing is read until it is used, but for bools, which are checked. The file stays mapped while any of the tensors lives. A
+/// tensor that the file does not align for its dtype is [copied](crate::copies::Reason::Misaligned).
+///
+/// # Safety
+/// Nothing changes or truncates the file while it is mapped. Saving over it with this library is safe, since that replaces it.
+///
+/// # Errors
+/// Those of [`load_all`](super::load_all).
+#[track_caller]
+pub unsafe fn map_safetensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
+    let path = path.as_ref();
+    // SAFETY: the caller's promise.
+    named("map_safetensors", || unsafe { map(path) }.map_err(|why| why.at(path.display())))
+}
+
+unsafe fn map(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let (file, device) = (Safetensors::open(Source::open(path)?)?, Device::new(Backend::Cpu)?);
+    // SAFETY: the caller's promise.
+    let mapped = Arc::new(unsafe { memmap2::Mmap::map(file.source.reader.get_ref()) }.map_err(Error::io)?);
+    let tensor = |TensorInfo { dtype, shape, data_offsets: (from, to) }: &TensorInfo| {
+        let (dtype, bytes) = (stored(*dtype)?, &mapped[file.start as usize..][*from..*to]);
+        content::check_bools(dtype, bytes, 0)?;
+        let elements = Foreign::new(bytes.as_ptr().cast_mut(), &shape[..], dtype).read_only(true);
+        // SAFETY: the header was validated, so these bytes hold the shape, and the owner keeps them mapped.
+        unsafe { elements.into_tensor(Arc::clone(&mapped), &device) }
+    };
+    let named =
+        |(name, info): (&String, _)| Ok((name.clone(), tensor(info).map_err(|why| archive::within(name, why))?));
+    file.names.iter().zip(&file.infos).map(named).collect()
 }
 
 /// The texts in a header's metadata, by name.

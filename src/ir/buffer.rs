@@ -10,7 +10,12 @@ use std::{
 };
 
 use crate::{
-    base::{dtype::DType, layout::Layout, sync::Mutex},
+    base::{
+        dtype::DType,
+        error::{Result, bail},
+        layout::Layout,
+        sync::Mutex,
+    },
     observe::call::Call,
 };
 
@@ -25,9 +30,32 @@ struct Storage<Owner: ?Sized> {
     bytes: Range<usize>,
     /// The backend's own object. Drivers refuse empty allocations, so an empty buffer has none.
     handle: Option<Arc<dyn Any + Send + Sync>>,
+    place: Place,
+    /// It is set if the memory is not the library's own.
+    foreign: Option<Access>,
     usage: Usage,
     /// The owner that takes the memory back, such as the allocator. It is dropped after the handle.
     _owner: Owner,
+}
+
+/// Where an allocation lies, which tells whether a foreign storage overlaps another one.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    /// No other library can reach it.
+    Private,
+    /// The address of its first byte, on its device.
+    Address(usize),
+    /// A hash of the driver's object. Such a driver tracks whole objects, so all parts of one count as overlapping.
+    #[cfg_attr(not(feature = "wgpu"), allow(dead_code, reason = "no backend has objects"))]
+    Object(u64),
+}
+
+/// What the library may do with foreign memory.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Access {
+    pub is_read_only: bool,
+    /// The number of bytes at the storage's start that only serve to align it, and that no view may reach.
+    pub margin: usize,
 }
 
 /// The runtime's bookkeeping for a storage. The runtime changes it only while it holds the device's lock.
@@ -46,16 +74,29 @@ pub(crate) struct Usage {
     /// Whether a stamp was ever taken of it. From then on, `writer` is the public call that last wrote to it.
     pub is_stamped: AtomicBool,
     pub writer: Mutex<Option<Call>>,
+    /// Whether an application's own queued work may use it, so that ours must not be held back.
+    pub is_shared: AtomicBool,
 }
 
 impl Buffer {
     pub(crate) fn new(bytes: usize, handle: impl Any + Send + Sync) -> Self {
-        Self::of(0..bytes, Some(Arc::new(handle)), ())
+        Self::at(Place::Private, bytes, handle)
+    }
+
+    pub(crate) fn at(place: Place, bytes: usize, handle: impl Any + Send + Sync) -> Self {
+        Self::of(0..bytes, Some(Arc::new(handle)), place, None, ())
     }
 
     /// A new storage of no bytes.
     pub(crate) fn empty() -> Self {
-        Self::of(0..0, None, ())
+        Self::of(0..0, None, Place::Private, None, ())
+    }
+
+    /// The same memory as a storage that `owner` keeps alive, and that may overlap any other.
+    pub(crate) fn into_foreign(self, access: Access, owner: impl Any + Send + Sync) -> Self {
+        let foreign = Self::of(self.0.bytes.clone(), self.0.handle.clone(), self.0.place, Some(access), owner);
+        foreign.usage().is_shared.store(true, Relaxed);
+        foreign
     }
 
     /// The empty buffer that stands for an operand which an op does not have.
@@ -64,8 +105,14 @@ impl Buffer {
         &NONE
     }
 
-    fn of(bytes: Range<usize>, handle: Option<Arc<dyn Any + Send + Sync>>, owner: impl Any + Send + Sync) -> Self {
-        Self(Arc::new(Storage { bytes, handle, usage: Usage::default(), _owner: owner }))
+    fn of(
+        bytes: Range<usize>,
+        handle: Option<Arc<dyn Any + Send + Sync>>,
+        place: Place,
+        foreign: Option<Access>,
+        owner: impl Any + Send + Sync,
+    ) -> Self {
+        Self(Arc::new(Storage { bytes, handle, place, foreign, usage: Usage::default(), _owner: owner }))
     }
 
     /// A new storage over a range of this one's bytes, which must start on a multiple of the window alignment. The new
@@ -75,7 +122,13 @@ impl Buffer {
     pub(crate) fn part<T: Any + Send + Sync>(self, bytes: Range<usize>, owner: impl FnOnce(Self) -> T) -> Self {
         assert!(bytes.end <= self.bytes());
         let start = self.0.bytes.start;
-        Self::of(start + bytes.start..start + bytes.end, self.0.handle.clone(), owner(self))
+        Self::of(
+            start + bytes.start..start + bytes.end,
+            self.0.handle.clone(),
+            self.0.place,
+            self.0.foreign,
+            owner(self),
+        )
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -86,6 +139,38 @@ impl Buffer {
     pub(crate) fn handle<H: Any>(&self) -> Option<(&H, usize)> {
         let handle = self.0.handle.as_ref()?;
         Some((handle.downcast_ref().expect("operands were checked to be on one device"), self.0.bytes.start))
+    }
+
+    pub(crate) fn foreign(&self) -> Option<Access> {
+        self.0.foreign
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.0.foreign.is_some_and(|access| access.is_read_only)
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.is_read_only() {
+            bail!(ReadOnly, "the destination is foreign memory that is read-only; write to a `copy` of it");
+        }
+        Ok(())
+    }
+
+    /// The address of its first byte, if its device has addresses.
+    pub(crate) fn address(&self) -> Option<usize> {
+        if let Place::Address(start) = self.0.place { Some(start + self.0.bytes.start) } else { None }
+    }
+
+    /// Whether these `bytes` may be among those of another storage on the same device. Only foreign memory can be.
+    pub(crate) fn aliases(&self, bytes: Range<usize>, other: &Self, others: Range<usize>) -> bool {
+        if self.foreign().or(other.foreign()).is_none() || bytes.is_empty() || others.is_empty() {
+            return false;
+        }
+        match (self.address().zip(other.address()), self.0.place, other.0.place) {
+            (Some((a, b)), ..) => a + bytes.start < b + others.end && b + others.start < a + bytes.end,
+            (_, Place::Object(a), Place::Object(b)) => a == b,
+            _ => false,
+        }
     }
 
     /// A number that no other live storage has.

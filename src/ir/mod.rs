@@ -19,7 +19,7 @@ mod sparse;
 pub(crate) mod split;
 mod traffic;
 
-pub(crate) use buffer::{Buffer, View};
+pub(crate) use buffer::{Access, Buffer, Place, View};
 pub(crate) use builder::{Builder, Func};
 pub(crate) use dense::{Elementwise, Fold, MAX_SOURCES, Map, Matmul, Reduce, Scan, Source, Sums};
 pub(crate) use formula::Formula;

@@ -1,6 +1,7 @@
 //! The public `Device` handle: finding and opening devices, their lock, and their memory settings.
 
 use std::{
+    any::Any,
     cell::RefCell,
     fmt,
     hash::{Hash, Hasher},
@@ -13,7 +14,7 @@ use std::{
 
 use super::{
     allocator::{self, Allocator, MemoryStats},
-    capture, checks, stamps,
+    capture, checks, interrupt, stamps,
     submit::Plans,
 };
 use crate::{
@@ -111,8 +112,7 @@ impl Device {
                 let found: Vec<_> = found.iter().map(DeviceInfo::to_string).collect();
                 bail!(Unavailable, "there is no device {backend}:{index}, only {}", found.join(", "));
             };
-            let device = Self::from_executor(info.clone(), backends::open(backend, index)?);
-            device.set_cache_limit(allocator::default_cache_limit(device.0.properties)?);
+            let device = Self::with_defaults(info.clone(), backends::open(backend, index)?)?;
             OPENED.lock().push(Box::leak(Box::new(device.clone())));
             Ok(device)
         })
@@ -275,6 +275,24 @@ impl Device {
         }))
     }
 
+    fn with_defaults(info: DeviceInfo, executor: Executor) -> Result<Self> {
+        let device = Self::from_executor(info, executor);
+        device.set_cache_limit(allocator::default_cache_limit(device.0.properties)?);
+        Ok(device)
+    }
+
+    /// Opens a device on an application's own handles. It closes when its last tensor and handle are dropped.
+    #[cfg(any(feature = "wgpu-31", feature = "cuda"))]
+    pub(crate) fn adopt(backend: Backend, open: impl FnOnce() -> Result<(DeviceInfo, Executor)>) -> Result<Self> {
+        let (info, executor) = start(backend).and_then(|()| open())?;
+        Self::with_defaults(info, executor)
+    }
+
+    /// Locks the device and lends its executor, if that is a `T`.
+    pub(crate) fn with_backend<T: Driver, R>(&self, call: impl FnOnce(&mut T) -> Result<R>) -> Result<Option<R>> {
+        self.with_driver(|driver| (driver as &mut dyn Any).downcast_mut().map(call).transpose())
+    }
+
     /// Takes the device's lock. It fails for a GPU that a forked child has inherited, whose lock may never be released.
     pub(super) fn lock(&self) -> Result<ReentrantGuard<'_, RefCell<Executor>>> {
         if self.backend() != Backend::Cpu {
@@ -283,7 +301,6 @@ impl Device {
         Ok(self.0.executor.lock())
     }
 
-    #[cfg(feature = "conformance")]
     pub(crate) fn properties(&self) -> Properties {
         self.0.properties
     }
@@ -350,6 +367,7 @@ impl Device {
         match count.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
             Some(0) => Ok(Buffer::empty()),
             Some(bytes) => {
+                interrupt::check()?;
                 capture::allocate(self, bytes, || self.with_driver(|driver| self.0.allocator.allocate(bytes, driver)))
                     .inspect(stamps::note_allocation)
             }

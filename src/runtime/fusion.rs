@@ -39,7 +39,7 @@ pub(super) fn fuse(tape: &mut Tape) -> Result<()> {
         while let Some((current, (_, next))) = map.as_ref().zip(steps.peek())
             && let Some(next) = Map::of(next)
             && (!is_read_later[last] || next.dst == current.dst)
-            && let Some(both) = current.then(&next, budget)
+            && let Some(both) = current.then(&next, tape, budget)
         {
             (map, last) = (Some(both), last + 1);
             steps.next();
@@ -80,7 +80,7 @@ impl Map {
 
     /// This op followed by `next`, as one op that does not store this one's result. It is `None` unless `next` reads
     /// that result just as it was written, and the two make one valid op within the budget.
-    fn then(&self, next: &Self, budget: Cost) -> Option<Self> {
+    fn then(&self, next: &Self, tape: &Tape, budget: Cost) -> Option<Self> {
         let mut reads = next.sources.iter().filter(|source| source.slot() == self.dst.slot());
         if !next.sources.contains(&self.dst) || reads.any(|source| *source != self.dst) {
             return None;
@@ -102,7 +102,12 @@ impl Map {
         let function = builder.finish(result);
 
         // `next` may write over this op's sources, which were free once this op was done.
-        let is_safe = |source: &Operand| source.slot() != next.dst.slot() || *source == next.dst;
+        let dst = &tape.held[next.dst.slot()?].buffer;
+        let is_safe = |source: &Operand| match source.slot().map(|place| &tape.held[place].buffer) {
+            Some(buffer) if buffer.is(dst) => *source == next.dst,
+            Some(buffer) => !buffer.aliases(0..buffer.bytes(), dst, 0..dst.bytes()),
+            None => true,
+        };
         let positions = sources.iter().filter(|source| source.elements.is_none()).count();
         let is_valid = sources.iter().all(is_safe) && positions <= 1 && Size::of(&function.program).fits(budget);
         is_valid.then(|| Self { dst: next.dst.clone(), sources, function })

@@ -14,6 +14,7 @@
 //! | `transfer` | Uploads, reads and waits |
 //! | `ticket` | Learning when queued work is done, without blocking |
 //! | `checks` | Checks of indices that are reported at the next wait |
+//! | `interrupt` | Stopping a long call between its launches |
 //! | `capture`, `recording` | Recording the ops of a closure, and replaying them |
 //! | `stamps` | Noticing that a storage was written to, for the tensors that gradients need |
 //! | `profiler` | Collecting the events of a profile |
@@ -25,6 +26,7 @@ mod device;
 #[cfg(unix)]
 mod fork;
 mod fusion;
+mod interrupt;
 pub(crate) mod profiler;
 mod recording;
 pub(crate) mod stamps;
@@ -32,4 +34,7 @@ mod submit;
 mod ticket;
 mod transfer;
 
-pub use self::{allocator::MemoryStats, checks::defer_checks, device::Device, recording::Recording, ticket::Ticket};
+pub use self::{
+    allocator::MemoryStats, checks::defer_checks, device::Device, interrupt::interruptible, recording::Recording,
+    ticket::Ticket,
+};

@@ -57,6 +57,7 @@ impl Device {
     /// and they have not been fetched from the device.
     pub(crate) fn try_run(&self, op: &Op<'_>) -> Result<bool> {
         let _held = self.lock()?;
+        op.for_each_written(|buffer| assert!(!buffer.is_read_only(), "every write has passed `check_write`"));
         capture::admit(self, || op.parts().buffers)?;
         stamps::note_op(op);
         if let Target::Host = self.target() {

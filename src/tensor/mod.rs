@@ -119,6 +119,11 @@ impl Tensor {
         self.buffer.is(&other.buffer)
     }
 
+    /// Whether it views [foreign memory](crate::interop) that may not be written. Its [`copy`](Self::copy) may be.
+    pub fn is_read_only(&self) -> bool {
+        self.buffer.is_read_only()
+    }
+
     /// Another handle to the same elements.
     pub fn alias(&self) -> Self {
         self.with_layout(self.layout.clone())
@@ -178,9 +183,9 @@ impl Tensor {
         self.buffer.bytes() / self.dtype().size()
     }
 
-    /// Whether it is contiguous and has every element of its storage.
+    /// Whether it is contiguous and has every element of its storage, which is the library's own.
     pub(crate) fn fills_storage(&self) -> bool {
-        self.is_contiguous() && self.numel() == self.capacity()
+        self.is_contiguous() && self.numel() == self.capacity() && self.buffer.foreign().is_none()
     }
 
     /// A tensor over `buffer`, which holds every element of `layout`.

@@ -153,7 +153,7 @@ impl Tensor {
     }
 
     /// The part of the buffer from the first element to the last.
-    fn bytes(&self) -> Range<usize> {
+    pub(super) fn bytes(&self) -> Range<usize> {
         let (span, size) = (self.layout.span(), self.dtype().size());
         span.start * size..span.end * size
     }

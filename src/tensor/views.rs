@@ -4,7 +4,7 @@ use super::Tensor;
 use crate::{
     base::{
         args::{Int, Ints, SliceBound, dims_or_all},
-        error::Result,
+        error::{Result, bail},
         layout::Layout,
     },
     observe::{call::named, copies::Reason},
@@ -138,6 +138,14 @@ impl Tensor {
     /// # Errors
     /// [`Index`](crate::ErrorKind::Index) if it reaches outside the storage.
     pub fn as_strided(&self, shape: impl Ints, strides: impl Ints, offset: impl Int) -> Result<Self> {
-        self.viewed("as_strided", Layout::strided(&shape.list(), &strides.list(), offset.wide(), self.capacity()))
+        let first = self.buffer.foreign().map_or(0, |access| access.margin / self.dtype().size());
+        let layout = Layout::strided(&shape.list(), &strides.list(), offset.wide(), self.capacity());
+        let layout = layout.and_then(|layout| match layout.offset() {
+            offset if offset < first && layout.numel() > 0 => {
+                bail!(Index, "offset {offset} lies before the foreign memory, which starts at position {first}")
+            }
+            _ => Ok(layout),
+        });
+        self.viewed("as_strided", layout)
     }
 }

@@ -59,8 +59,8 @@ impl Tensor {
             }
             self.device().atomically(|| {
                 values.replace(|source| {
-                    let is_safe = !source.shares_storage(self)
-                        || source.layout.broadcast_to(self.shape())?.coincides_with(&self.layout);
+                    let is_safe = source.shares_storage(self)
+                        && source.layout.broadcast_to(self.shape())?.coincides_with(&self.layout);
                     if is_safe { Ok(None) } else { source.copy_if_overlapping(self) }
                 })?;
                 values.write(self.operand(), self.device())
@@ -69,7 +69,11 @@ impl Tensor {
     }
 
     pub(crate) fn may_overlap(&self, other: &Self) -> bool {
-        self.shares_storage(other) && self.layout.may_overlap(&other.layout)
+        if self.shares_storage(other) {
+            return self.layout.may_overlap(&other.layout);
+        }
+        let is_foreign = self.buffer.foreign().or(other.buffer.foreign()).is_some();
+        is_foreign && self.buffer.aliases(self.bytes(), &other.buffer, other.bytes())
     }
 
     /// A copy of this source, if writing to `dst` might change it.
@@ -83,6 +87,7 @@ impl Tensor {
 
     /// Fails unless values of this dtype and shape can be written to this view.
     pub(crate) fn check_write(&self, dtype: DType, shape: &[usize]) -> Result<()> {
+        self.buffer.check_writable()?;
         if dtype != self.dtype() {
             bail!(DType, "the source is {dtype} and the destination {}; cast the source with `to_dtype`", self.dtype());
         }

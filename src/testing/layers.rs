@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// The layers, from the bottom. A layer may use those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "base",
     "observe",
     "ir",
@@ -16,6 +16,7 @@ const LAYERS: [&str; 15] = [
     "sparse",
     "autograd",
     "nn",
+    "interop",
     "io",
     "train",
     "conformance",

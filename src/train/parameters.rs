@@ -47,6 +47,7 @@ impl Parameters {
             if !tensor.is_contiguous() {
                 bail!(Argument, "{} has {}, and must be contiguous; call `contiguous`", quoted(&name), tensor.layout());
             }
+            tensor.buffer().check_writable().map_err(|why| why.at(quoted(&name)))?;
             self.0.values().take(1).try_for_each(|other| other.device().check_same(tensor.device()))?;
             if let Some((other, _)) = self.iter().find(|(_, other)| other.value().may_overlap(&tensor)) {
                 bail!(

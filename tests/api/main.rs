@@ -21,6 +21,7 @@ mod generate;
 mod gradients;
 mod graphs;
 mod indexing;
+mod interop;
 mod large;
 mod matmul;
 mod memory;
@@ -55,12 +56,19 @@ type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 type Test = (&'static str, fn(&Device) -> Outcome);
 
 /// Lists test functions under their paths.
-macro_rules! tests {
+macro_rules! listed {
     ($($test:ident),+ $(,)?) => {
-        pub const TESTS: &[crate::Test] = &[$((concat!(module_path!(), "::", stringify!($test)), $test)),+];
+        &[$((concat!(module_path!(), "::", stringify!($test)), $test)),+]
     };
 }
-use tests;
+
+/// Defines a module's `TESTS`.
+macro_rules! tests {
+    ($($test:tt)+) => {
+        pub const TESTS: &[crate::Test] = crate::listed![$($test)+];
+    };
+}
+use {listed, tests};
 
 fn main() {
     env_logger::init();
@@ -98,6 +106,7 @@ fn main() {
         profile::TESTS,
         shorthands::TESTS,
         deferred::TESTS,
+        interop::TESTS,
         replay::TESTS,
         replay::fusion::TESTS,
         replay::jobs::TESTS,
@@ -131,10 +140,23 @@ fn main() {
                 replay::ON_THE_CPU,
                 gradients::ON_THE_CPU,
                 training::ON_THE_CPU,
+                interop::ON_THE_CPU,
+                interop::WITH_ADDRESSES,
             ]
             .concat(),
-            Backend::Wgpu => large::TESTS.into(),
-            _ => traffic::TESTS.into(),
+            Backend::Wgpu => [
+                large::TESTS,
+                #[cfg(feature = "wgpu-31")]
+                interop::wgpu::TESTS,
+            ]
+            .concat(),
+            _ => [
+                traffic::TESTS,
+                interop::WITH_ADDRESSES,
+                #[cfg(feature = "cuda")]
+                interop::cuda::TESTS,
+            ]
+            .concat(),
         };
         let alone_in_a_process = [
             memory::TESTS,

@@ -26,6 +26,8 @@ pub enum Reason {
     Compress,
     /// The terms of one sum lie further apart than wgpu can bind, and were gathered piece by piece.
     BindingLimit,
+    /// The address or a stride of [foreign memory](crate::interop) is no multiple of its elements' size.
+    Misaligned,
 }
 
 impl fmt::Display for Reason {
@@ -38,6 +40,7 @@ impl fmt::Display for Reason {
             Self::Transfer => "a transfer moves one packed run of whole words",
             Self::Compress => "a sparse tensor is compressed for its first product or sum",
             Self::BindingLimit => "the terms of one sum span more than the device can bind",
+            Self::Misaligned => "the foreign memory is not aligned for its dtype",
         })
     }
 }

@@ -207,6 +207,17 @@ pub extern "C" fn cuCtxPopCurrent_v2(context: &mut usize) -> u32 {
 }
 
 #[unsafe(no_mangle)]
+pub extern "C" fn cuCtxGetDevice(device: &mut i32) -> u32 {
+    in_context(|_| put(device, 0))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn cuStreamWaitEvent(stream: usize, event: usize, _flags: u32) -> u32 {
+    // SAFETY: no host memory is involved.
+    in_context(|gpu| unsafe { gpu.enqueue(stream, Command::Wait(event)) })
+}
+
+#[unsafe(no_mangle)]
 pub extern "C" fn cuStreamCreate(stream: &mut usize, _flags: u32) -> u32 {
     in_context(|gpu| put(stream, gpu.create_stream()))
 }

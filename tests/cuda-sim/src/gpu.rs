@@ -48,6 +48,7 @@ pub enum Command {
     Within { dst: u64, src: u64, bytes: usize },
     Free(u64),
     Record(usize),
+    Wait(usize),
     Host(unsafe extern "C" fn(*mut c_void), *mut c_void),
 }
 
@@ -63,7 +64,7 @@ pub struct Gpu {
     modules: HashMap<usize, Module>,
     /// Each function, with its module.
     functions: HashMap<usize, (usize, Arc<Kernel>)>,
-    /// The first is the null stream.
+    /// The first three are CUDA's default streams: the null, the legacy and the per-thread one.
     streams: Vec<VecDeque<Command>>,
     /// When the stream passed each event, by the host's clock, which times the interpreter and no GPU.
     events: HashMap<usize, Option<Instant>>,
@@ -87,7 +88,7 @@ impl Gpu {
             used: 0,
             modules: HashMap::new(),
             functions: HashMap::new(),
-            streams: vec![VecDeque::new()],
+            streams: vec![VecDeque::new(), VecDeque::new(), VecDeque::new()],
             events: HashMap::new(),
             graphs: HashMap::new(),
             executables: HashMap::new(),
@@ -187,6 +188,10 @@ impl Gpu {
     /// commands, as a GPU would make progress while the host polls.
     pub fn query_event(&mut self, event: usize) -> Result<bool> {
         self.event(event)?;
+        self.advance_to(event)
+    }
+
+    fn advance_to(&mut self, event: usize) -> Result<bool> {
         let is_ahead = |queue: &VecDeque<Command>| {
             queue.iter().any(|command| matches!(command, Command::Record(own) if *own == event))
         };
@@ -276,6 +281,7 @@ impl Gpu {
             // Later allocations may count on this memory, as they can in a real pool.
             Command::Free(address) => self.retire(*address)?,
             Command::Record(event) => *self.event(*event)? = None,
+            Command::Wait(event) => _ = self.event(*event)?,
             Command::ToDevice { .. } | Command::ToHost { .. } | Command::Within { .. } | Command::Host(..) => {}
         }
         let queue = self.queue(stream)?;
@@ -283,7 +289,7 @@ impl Gpu {
         if queue.len() > MAX_QUEUED { self.synchronize(stream) } else { Ok(()) }
     }
 
-    /// Runs one stream's work, and no other's.
+    /// Runs one stream's work, and no other's but what that waits for.
     pub fn synchronize(&mut self, stream: usize) -> Result<()> {
         std::mem::take(self.queue(stream)?).into_iter().try_for_each(|command| self.execute(command))
     }
@@ -343,6 +349,10 @@ impl Gpu {
             // An event may be destroyed while it is queued.
             Command::Record(event) => {
                 self.events.entry(event).and_modify(|time| *time = Some(Instant::now()));
+                Ok(())
+            }
+            Command::Wait(event) => {
+                while !self.advance_to(event)? {}
                 Ok(())
             }
             Command::Host(function, data) => {

@@ -1,0 +1,26 @@
+"""The layers of neural networks, as functions with the arguments of `torch.nn.functional`. All have gradients."""
+
+from ._core import (
+    avg_pool1d as avg_pool1d,
+    avg_pool2d as avg_pool2d,
+    conv1d as conv1d,
+    conv2d as conv2d,
+    cross_entropy as cross_entropy,
+    dropout as dropout,
+    elu as elu,
+    embedding as embedding,
+    gelu as gelu,
+    gelu_tanh as gelu_tanh,
+    layer_norm as layer_norm,
+    leaky_relu as leaky_relu,
+    linear as linear,
+    log_softmax as log_softmax,
+    max_pool1d as max_pool1d,
+    max_pool2d as max_pool2d,
+    pad as pad,
+    relu as relu,
+    rms_norm as rms_norm,
+    scaled_dot_product_attention as scaled_dot_product_attention,
+    silu as silu,
+    softmax as softmax,
+)

@@ -1,0 +1,76 @@
+"""Sparse arrays: matrices, and batches of them, whose products have the same bits on every device."""
+
+import math
+from typing import Any
+
+from . import _core
+from ._core import Array, Device, SparseArray, block_diag, from_coo, from_csc, from_csr, from_dense, one_hot
+from ._creation import arange, asarray, from_dlpack
+from ._manipulation import concat, repeat, reshape
+from ._reductions import diff
+
+__all__ = [
+    "SparseArray",
+    "block_diag",
+    "eye",
+    "from_coo",
+    "from_csc",
+    "from_csr",
+    "from_dense",
+    "from_scipy",
+    "from_torch",
+    "one_hot",
+    "stack",
+]
+
+eye = _core.sparse_eye
+stack = _core.sparse_stack
+
+
+def from_scipy(matrix: Any, /, *, device: Device | str | None = None) -> SparseArray:
+    """A copy of SciPy's sparse array or matrix, of any format. The device defaults to the CPU."""
+    if not hasattr(matrix, "tocoo"):
+        raise TypeError(f"a sparse array or matrix of SciPy is needed, not a {type(matrix).__name__}")
+    if matrix.format in ("csr", "csc") and matrix.ndim == 2:
+        lists = (matrix.indptr, matrix.indices[: matrix.nnz], matrix.data[: matrix.nnz])
+        pointers, indices, values = (asarray(part, device=device) for part in lists)
+        return (from_csr if matrix.format == "csr" else from_csc)(pointers, indices, values, matrix.shape)
+    listed = matrix.tocoo()
+    return from_coo(asarray(listed.coords, device=device), asarray(listed.data, device=device), listed.shape)
+
+
+def from_torch(tensor: Any, /, *, device: Device | str | None = None) -> SparseArray:
+    """A copy of PyTorch's sparse tensor, in the COO, CSR or CSC layout and without its gradient.
+
+    The device defaults to the tensor's own. `lockstride.torch` has products that keep PyTorch's gradients.
+    """
+    lists, values = _torch_parts(tensor)
+    indices = _coordinates(tensor, [from_dlpack(part, device=device) for part in lists])
+    return from_coo(indices, reshape(from_dlpack(values.detach(), device=device), -1), tuple(tensor.shape))
+
+
+def _torch_parts(tensor: Any) -> tuple[tuple[Any, ...], Any]:
+    """The tensors that hold the pattern of PyTorch's sparse tensor, and the one that holds its values."""
+    match str(getattr(tensor, "layout", type(tensor).__name__)):
+        case "torch.sparse_coo" | "torch.sparse_csr" | "torch.sparse_csc" if tensor.dense_dim() > 0:
+            raise NotImplementedError("a sparse tensor with dense dimensions is unsupported")
+        case "torch.sparse_coo":
+            return (tensor._indices(),), tensor._values()
+        case "torch.sparse_csr":
+            return (tensor.crow_indices(), tensor.col_indices()), tensor.values()
+        case "torch.sparse_csc":
+            return (tensor.ccol_indices(), tensor.row_indices()), tensor.values()
+        case other:
+            raise TypeError(f"a PyTorch tensor in the COO, CSR or CSC layout is needed, not {other}")
+
+
+def _coordinates(tensor: Any, lists: list[Array]) -> Array:
+    """The coordinates `[ndim, count]` of the values of PyTorch's sparse tensor, given the lists of its pattern."""
+    if len(lists) == 1:
+        return lists[0]
+    pointers, inner = lists
+    sizes = (*pointers.shape[:-1], pointers.shape[-1] - 1)
+    outer = repeat(arange(math.prod(sizes), device=pointers.device), reshape(diff(pointers), -1))
+    rows = [outer // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes)]
+    rows.insert(len(rows) - (str(tensor.layout) == "torch.sparse_csc"), reshape(inner, -1))
+    return concat([row[None] for row in rows])

@@ -1,0 +1,51 @@
+import os
+
+import hypothesis
+import pytest
+
+import lockstride as ls
+
+# scikit-learn's array API mode needs it before SciPy is imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
+
+# Examples are the same in every run. `scripts/test --deep` tries more of them.
+hypothesis.settings.register_profile(
+    "fixed",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=1000 if os.environ.get("LOCKSTRIDE_DEEP") else 60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("fixed")
+
+
+def opened(backend):
+    """The backend's first device. Its absence skips the test, unless LOCKSTRIDE_REQUIRE lists it."""
+    try:
+        return ls.Device(backend)
+    except RuntimeError as why:
+        if backend in os.environ.get("LOCKSTRIDE_REQUIRE", "").split(","):
+            raise
+        pytest.skip(str(why))
+
+
+@pytest.fixture(params=["cpu", "wgpu", "cuda"])
+def device(request):
+    return opened(request.param)
+
+
+@pytest.fixture
+def wgpu():
+    return opened("wgpu")
+
+
+@pytest.fixture
+def cuda():
+    return opened("cuda")
+
+
+@pytest.fixture
+def examples():
+    """The folder of the built Rust examples."""
+    return os.environ.get("LOCKSTRIDE_EXAMPLES") or pytest.skip("LOCKSTRIDE_EXAMPLES is not set")
