@@ -100,6 +100,7 @@ pub use tensor::{
 #[doc = include_str!("../docs/networks.md")]
 #[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/replay.md")]
 #[doc = include_str!("../docs/files.md")]
 #[doc = include_str!("../docs/profiling.md")]

@@ -32,7 +32,9 @@ def asarray(
     """An array of numbers, of nested lists, or over the memory of any object with a buffer or with DLPack.
 
     Memory is shared where that is possible. `copy=True` always copies, and `copy=False` raises `ValueError` where it would.
-    The device defaults to the object's own, or to the CPU.
+    The device defaults to the object's own, or to the CPU. Memory that is misaligned is copied.
+
+    A gradient does not notice the owner's writes, so pass `copy=True` for a buffer that is filled again before `backward`.
     """
     if isinstance(obj, Array):
         return _converted(obj, dtype, device, copy)
@@ -76,7 +78,7 @@ def _imported(x: Any, copy: bool | None, device: Device | None = None) -> tuple[
 def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | None = None) -> Array:
     """An array over the memory of another library's array, on the CPU or on CUDA, with any strides.
 
-    `copy=True` always copies, and `copy=False` raises `BufferError` where it would.
+    `copy=True` always copies, and `copy=False` is an error where it would.
     """
     if isinstance(x, Array):
         shared, is_copied = x, False
@@ -90,16 +92,20 @@ def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | N
     return _converted(shared, None, device, copy and not is_copied or None)
 
 
-def full(shape: Shape, fill_value: float, *, dtype: DType | None = None, device: Device | str | None = None) -> Array:
+def full(
+    shape: Shape, fill_value: float | Array, *, dtype: DType | None = None, device: Device | str | None = None
+) -> Array:
     """An array with `fill_value` everywhere. By default it has the dtype of that number."""
+    if isinstance(fill_value, Array):
+        return _core.copy(_core.expand(_converted(fill_value, dtype, device, None), shape))
     return _core.full(shape, fill_value, dtype or dtype_of_number(fill_value), device)
 
 
 def full_like(
-    x: Array, /, fill_value: float, *, dtype: DType | None = None, device: Device | str | None = None
+    x: Array, /, fill_value: float | Array, *, dtype: DType | None = None, device: Device | str | None = None
 ) -> Array:
     """An array with `fill_value` everywhere, and with the shape, dtype and device of `x`."""
-    return _core.full(x.shape, fill_value, dtype or x.dtype, device or x.device)
+    return full(x.shape, fill_value, dtype=dtype or x.dtype, device=device or x.device)
 
 
 def zeros(shape: Shape, *, dtype: DType | None = None, device: Device | str | None = None) -> Array:
@@ -148,8 +154,10 @@ def arange(
     are_integers = all(hasattr(number, "__index__") for number in (start, stop, step))
     dtype = dtype or (_core.int64 if are_integers else _core.float64)
     if not (are_integers and isdtype(dtype, "integral")):
-        count = len(range(int(start), int(stop), int(step))) if are_integers else math.ceil((stop - start) / step)
-        return _core.cast(_core.arange(max(count, 0), _core.float64, device) * float(step) + float(start), dtype)
+        count = (
+            len(range(int(start), int(stop), int(step))) if are_integers else math.ceil(max((stop - start) / step, 0))
+        )
+        return _core.cast(_core.arange(count, _core.float64, device) * float(step) + float(start), dtype)
     values, limits = range(int(start), int(stop), int(step)), iinfo(dtype)
     if values and not all(limits.min <= value <= limits.max for value in (values[0], values[-1])):
         raise OverflowError(f"{values} does not fit {dtype}")
@@ -189,7 +197,8 @@ def eye(
 ) -> Array:
     """A matrix with ones on its `k`th diagonal, and zeros elsewhere."""
     matrix = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
-    _core.diagonal(matrix, offset=k)[...] = 1
+    if -n_rows < k < matrix.shape[1]:
+        _core.diagonal(matrix, offset=k)[...] = 1
     return matrix
 
 

@@ -51,7 +51,7 @@ def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
     if not isinstance(dtype, DType):
         raise TypeError(f"a dtype is needed, not {dtype!r}")
     if isinstance(kind, tuple):
-        return any([isdtype(dtype, one) for one in kind])
+        return any(isdtype(dtype, one) for one in kind)
     if not isinstance(kind, str):
         return dtype == _dtype_of(kind)
     if kind not in _KINDS:

@@ -1,8 +1,6 @@
 """Loads the NVRTC that the extra `cuda` installs."""
 
-import ctypes
 import functools
-import importlib.metadata
 
 
 @functools.cache
@@ -11,6 +9,10 @@ def load() -> None:
 
     The backend's own search goes by the environment, so it misses a virtual environment that was not activated.
     """
+    # These take longer to import than the rest of the package.
+    import ctypes
+    import importlib.metadata
+
     for distribution in importlib.metadata.distributions(name="nvidia-cuda-nvrtc-cu12"):
         for file in distribution.files or []:
             if file.name in ("libnvrtc.so.12", "nvrtc64_120_0.dll"):

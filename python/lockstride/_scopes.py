@@ -3,48 +3,60 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from . import _core
 from ._core import Device
 
 
-@dataclass(frozen=True)
-class Scopes:
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """What one block asks for, or what all open ones do together."""
+
     forbids: bool | None = None
     defers: bool = False
     recorders: tuple[Callable[..., None], ...] = ()
 
-    def _record(self, *copy: Any) -> None:
+    def record(self, *copy: Any) -> None:
         for recorder in self.recorders:
             recorder(*copy)
 
-    def apply(self) -> None:
-        _thread.scopes = self
-        _core.set_scopes(self.forbids, self.defers, self._record if self.recorders else None)
-
 
 class _Thread(threading.local):
-    scopes = Scopes()
+    def __init__(self) -> None:
+        self.open: list[Scope] = []
 
 
 _thread = _Thread()
 
 
+def current() -> Scope:
+    forbids = next((scope.forbids for scope in reversed(_thread.open) if scope.forbids is not None), None)
+    recorders = tuple(recorder for scope in _thread.open for recorder in scope.recorders)
+    return Scope(forbids, any(scope.defers for scope in _thread.open), recorders)
+
+
+def _apply() -> None:
+    together = current()
+    _core.set_scopes(together.forbids, together.defers, together.record if together.recorders else None)
+
+
 @contextmanager
-def changed(change: Callable[[Scopes], Scopes]) -> Iterator[None]:
-    before = _thread.scopes
-    change(before).apply()
+def entered(scope: Scope) -> Iterator[None]:
+    """Blocks may end in any order, as those of asynchronous tasks do."""
+    _thread.open.append(scope)
+    _apply()
     try:
         yield
     finally:
-        before.apply()
+        _thread.open.remove(scope)
+        _apply()
 
 
 def defer_checks() -> AbstractContextManager[None]:
     """In this block, a call does not wait to check its indices. A bad one raises `IndexError` at the next wait."""
-    return changed(lambda scopes: replace(scopes, defers=True))
+    return entered(Scope(defers=True))
 
 
 class ProfileEntry(NamedTuple):

@@ -6,8 +6,9 @@ finds a new tensor's pattern among the last few by comparing the indices, which 
 
 import functools
 import math
-import threading
 from collections import deque
+from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
@@ -16,14 +17,19 @@ from . import _core
 from ._core import Array, SparseArray
 from ._creation import arange, from_dlpack, zeros
 from ._manipulation import reshape
-from .sparse import _coordinates, _torch_parts
+from .sparse import _coordinates, _from_listed, _torch_parts
 
 # How many patterns are kept after their tensors are gone.
 _RECENT_PATTERNS = 8
 
 
+def shared(tensor: torch.Tensor) -> Array:
+    """Our array over a dense tensor's memory."""
+    return from_dlpack(tensor.detach().resolve_neg())
+
+
 def _values(tensor: torch.Tensor) -> Array:
-    return reshape(from_dlpack(_torch_parts(tensor)[1].detach().resolve_neg()), -1)
+    return reshape(shared(_torch_parts(tensor)[1]), -1)
 
 
 class _Pattern:
@@ -33,7 +39,7 @@ class _Pattern:
         self.kind = (tensor.layout, tensor.shape, tensor.device)
         self.lists = [part.detach().clone() for part in _torch_parts(tensor)[0]]
         self.coordinates = _coordinates(tensor, [from_dlpack(part) for part in self.lists])
-        self.array = _core.from_coo(self.coordinates, _values(tensor), tuple(tensor.shape))
+        self.array = _from_listed(self.coordinates, _values(tensor), tuple(tensor.shape))
 
     def matches(self, tensor: torch.Tensor) -> bool:
         is_alike = self.kind == (tensor.layout, tensor.shape, tensor.device)
@@ -73,70 +79,89 @@ class _Pattern:
         return self.array.with_values(_core.index_reduce(sums, self.places, values, "sum", include_self=False))
 
 
-_recent: deque[_Pattern] = deque(maxlen=_RECENT_PATTERNS)
-_seen = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
-_lock = threading.Lock()
+class Compressed(NamedTuple):
+    """Our copy of a sparse tensor. Its gradient goes to a tensor of `layout`: the sparse one itself, or a dense one of its values."""
 
+    pattern: _Pattern
+    array: SparseArray
+    layout: torch.layout
 
-def _compressed(tensor: torch.Tensor) -> tuple[_Pattern, SparseArray]:
-    with _lock:
-        candidates = list(_recent)
-    found = next((pattern for pattern in candidates if pattern.matches(tensor)), None)
-    pattern = found or _Pattern(tensor)
-    with _lock:
-        if pattern in _recent:
-            _recent.remove(pattern)
-        _recent.appendleft(pattern)
-    return pattern, pattern.holding(_values(tensor)) if found else pattern.array
+    def gradient(self, gradient: SparseArray) -> torch.Tensor:
+        """Our gradient of the array, as PyTorch's gradient of the tensor."""
+        pattern, values = self.pattern, gradient.values()
+        if self.layout == torch.sparse_coo:
+            indices = torch.from_dlpack(+pattern.indices)
+            return torch.sparse_coo_tensor(
+                indices, torch.from_dlpack(values), self.array.shape, is_coalesced=True, check_invariants=False
+            )
+        own = torch.from_dlpack(values[pattern.places])
+        if self.layout == torch.strided:
+            return own
+        pointers, inner = (part.clone() for part in pattern.lists)
+        return torch.sparse_compressed_tensor(
+            pointers, inner, own.view(inner.shape), self.array.shape, layout=self.layout, check_invariants=False
+        )
 
 
 class Prepared:
     """A sparse tensor in its compressed form, from `prepare`."""
 
-    def __init__(self, tensor: torch.Tensor, known: tuple[_Pattern, SparseArray] | None = None) -> None:
-        self._tensor = tensor
-        self._pattern, self._kept = known or _compressed(tensor)
+    def __init__(self, source: torch.Tensor, compressed: Compressed) -> None:
+        self._source, self._compressed = source, compressed
 
     @property
     def shape(self) -> torch.Size:
-        """The tensor's shape."""
-        return self._tensor.shape
+        """The sparse tensor's shape."""
+        return torch.Size(self._compressed.array.shape)
 
-    def _array(self) -> SparseArray:
-        # An optimiser changes learned values through another tensor, so no version counter tells of it.
-        return self._pattern.holding(_values(self._tensor)) if self._tensor.requires_grad else self._kept
-
-    def _gradient(self, gradient: SparseArray) -> torch.Tensor:
-        """Our gradient of the array, as PyTorch's gradient of the tensor."""
-        pattern, values = self._pattern, gradient.values()
-        if self._tensor.layout == torch.sparse_coo:
-            indices = torch.from_dlpack(+pattern.indices)
-            return torch.sparse_coo_tensor(
-                indices, torch.from_dlpack(values), self.shape, is_coalesced=True, check_invariants=False
+    def with_values(self, values: torch.Tensor) -> "Prepared":
+        """The same pattern with a copy of these values, which get the gradient. They are a vector, in the order of the tensor's own."""
+        pattern = self._compressed.pattern
+        if values.shape != pattern.coordinates.shape[1:]:
+            raise ValueError(
+                f"the values have shape {tuple(values.shape)}, and must have {pattern.coordinates.shape[1:]}"
             )
-        pointers, inner = (part.clone() for part in pattern.lists)
-        own = torch.from_dlpack(values[pattern.places]).view(inner.shape)
-        return torch.sparse_compressed_tensor(
-            pointers, inner, own, self.shape, layout=self._tensor.layout, check_invariants=False
-        )
+        return Prepared(values, Compressed(pattern, pattern.holding(shared(values)), torch.strided))
 
 
-def prepared_for(tensor: torch.Tensor) -> Prepared:
+# Threads that race on these caches at worst compress a pattern twice.
+_recent: deque[_Pattern] = deque(maxlen=_RECENT_PATTERNS)
+_seen = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+
+
+def _by_content(tensor: torch.Tensor) -> Compressed:
+    found = next((pattern for pattern in _recent.copy() if pattern.matches(tensor)), None)
+    pattern = found or _Pattern(tensor)
+    with suppress(ValueError, IndexError):
+        _recent.remove(pattern)
+    _recent.appendleft(pattern)
+    return Compressed(pattern, pattern.holding(_values(tensor)) if found else pattern.array, tensor.layout)
+
+
+def compressed(tensor: torch.Tensor) -> Compressed:
+    """Our copy of a sparse tensor, from the caches as far as they have it."""
+    lists, values = _torch_parts(tensor)
     if tensor.is_inference():
         # It has no version counter.
-        return Prepared(tensor)
-    lists, values = _torch_parts(tensor)
-    key = (tensor._version, tensor.shape, *((part.data_ptr(), part.shape, part.dtype) for part in (*lists, values)))
-    with _lock:
-        seen_key, known = _seen.get(tensor, (None, None))  # type: ignore[no-untyped-call]
-    prepared = Prepared(tensor, known if seen_key == key else None)
-    with _lock:
-        _seen[tensor] = (key, (prepared._pattern, prepared._kept))
-    return prepared
+        return _by_content(tensor)
+    key = (
+        tensor._version,
+        tensor.requires_grad,
+        tensor.shape,
+        *((part.data_ptr(), part.shape, part.dtype) for part in (*lists, values)),
+    )
+    known: Compressed
+    seen_key, known = _seen.get(tensor, (None, None))  # type: ignore[no-untyped-call]
+    if seen_key != key:
+        known = _by_content(tensor)
+        _seen[tensor] = (key, known)
+    elif tensor.requires_grad:
+        # An optimiser changes learned values through another tensor, so no version counter tells of it.
+        return known._replace(array=known.pattern.holding(_values(tensor)))
+    return known
 
 
 def clear_cache() -> None:
     """Forgets every compressed form but those from `prepare`, and frees their memory."""
-    with _lock:
-        _recent.clear()
-        _seen.clear()
+    _recent.clear()
+    _seen.clear()

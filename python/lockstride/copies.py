@@ -13,12 +13,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from types import FrameType
 from typing import NamedTuple
 
-from . import _scopes
 from ._core import DType
+from ._scopes import Scope, entered
 
 __all__ = ["Record", "Report", "allow", "forbid", "record"]
 
@@ -75,15 +74,15 @@ class Report:
 def record() -> Iterator[Report]:
     """Gives a report, which gets each copy that the library makes in this block."""
     report = Report()
-    with _scopes.changed(lambda scopes: replace(scopes, recorders=(*scopes.recorders, report._add))):
+    with entered(Scope(recorders=(report._add,))):
         yield report
 
 
 def forbid() -> AbstractContextManager[None]:
     """In this block, a call raises `ValueError` where it would copy. Copies that are asked for by name still pass."""
-    return _scopes.changed(lambda scopes: replace(scopes, forbids=True))
+    return entered(Scope(forbids=True))
 
 
 def allow() -> AbstractContextManager[None]:
     """In this block, copies pass again inside `forbid`."""
-    return _scopes.changed(lambda scopes: replace(scopes, forbids=False))
+    return entered(Scope(forbids=False))

@@ -1,10 +1,11 @@
 """Sparse arrays: matrices, and batches of them, whose products have the same bits on every device."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from . import _core
-from ._core import Array, Device, SparseArray, block_diag, from_coo, from_csc, from_csr, from_dense, one_hot
+from ._core import Array, Device, DType, SparseArray, block_diag, from_coo, from_csc, from_csr, from_dense, one_hot
 from ._creation import arange, asarray, from_dlpack
 from ._manipulation import concat, repeat, reshape
 from ._reductions import diff
@@ -23,8 +24,15 @@ __all__ = [
     "stack",
 ]
 
-eye = _core.sparse_eye
-stack = _core.sparse_stack
+
+def eye(n: int, /, *, dtype: DType | None = None, device: Device | str | None = None) -> SparseArray:
+    """The sparse identity matrix."""
+    return _core.sparse_eye(n, dtype, device)
+
+
+def stack(arrays: Sequence[SparseArray], /, *, axis: int = 0) -> SparseArray:
+    """Sparse arrays of one shape, joined along a new axis."""
+    return _core.sparse_stack(arrays, axis)
 
 
 def from_scipy(matrix: Any, /, *, device: Device | str | None = None) -> SparseArray:
@@ -46,7 +54,20 @@ def from_torch(tensor: Any, /, *, device: Device | str | None = None) -> SparseA
     """
     lists, values = _torch_parts(tensor)
     indices = _coordinates(tensor, [from_dlpack(part, device=device) for part in lists])
-    return from_coo(indices, reshape(from_dlpack(values.detach(), device=device), -1), tuple(tensor.shape))
+    return _from_listed(
+        indices, reshape(from_dlpack(values.detach().resolve_neg(), device=device), -1), tuple(tensor.shape)
+    )
+
+
+def _from_listed(indices: Array, values: Array, shape: tuple[int, ...]) -> SparseArray:
+    """As `from_coo`, but without a sort for entries that are in the order of the transpose, as those of PyTorch's transposes are."""
+    if len(shape) > 1:
+        axes = [*range(len(shape) - 2), -1, -2]
+        # The first entries are enough for a guess, on which only the speed depends.
+        first = list(zip(*indices[:, :256].tolist()))
+        if first != sorted(first) and first == sorted(first, key=lambda entry: [entry[axis] for axis in axes]):
+            return from_coo(_core.stack([indices[axis] for axis in axes], 0), values, [shape[axis] for axis in axes]).mT
+    return from_coo(indices, values, shape)
 
 
 def _torch_parts(tensor: Any) -> tuple[tuple[Any, ...], Any]:

@@ -263,7 +263,26 @@ impl Array {
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        run(py, || Ok(self.0.to_string()))
+        // The library prints `tensor(ELEMENTS, …)`, with names of its own after the elements.
+        let printed = run(py, || Ok(self.0.to_string()))?;
+        let Some(inner) = printed.strip_prefix("tensor(") else { return Ok(printed) };
+        let end = if self.numel() > 0 { inner.rfind(']').map(|at| at + 1) } else { None };
+        let elements = inner[..end.or(inner.find([',', ')'])).unwrap_or(inner.len())].replace("\n ", "\n");
+        let shape = if self.numel() == 0 { format!(", shape={}", self.get_shape(py)?) } else { String::new() };
+        let (dtype, device) = (dtype::name(self.0.dtype()), self.get_device().__str__());
+        let tracked = if self.0.requires_grad() { ", requires_grad=True" } else { "" };
+        Ok(format!("Array({elements}{shape}, dtype={dtype}, device='{device}'{tracked})"))
+    }
+
+    fn __copy__(&self, py: Python<'_>) -> PyResult<Self> {
+        self.unary(py, Var::copy)
+    }
+
+    fn __format__<'py>(this: &Bound<'py, Self>, spec: &str) -> PyResult<Bound<'py, PyAny>> {
+        match spec {
+            "" => Ok(this.repr()?.into_any()),
+            _ => this.get().number(this.py())?.call_method1("__format__", (spec,)),
+        }
     }
 
     fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {

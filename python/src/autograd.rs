@@ -57,6 +57,10 @@ impl Gradients {
         }
     }
 
+    fn __contains__(&self, py: Python<'_>, variable: Factor<'_>) -> PyResult<bool> {
+        Ok(self.get(py, variable)?.is_some())
+    }
+
     /// Adds the gradients of another pass, such as those of the next batch, and uses them up.
     #[pyo3(signature = (other, /))]
     fn accumulate(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
@@ -93,7 +97,8 @@ functions! {
 
     /// Makes `output`, which you computed from the detached `inputs`, a function of them with your own gradient.
     ///
-    /// `backward(gradient, saved)` returns a gradient or None for each input. The arrays in `saved` are protected against writes.
+    /// `backward(gradient, saved)` returns a gradient or None for each input. The arrays in `saved` are protected against writes. The result
+    /// keeps `backward` alive, so that must not refer to the result.
     #[pyo3(signature = (inputs, output, saved, backward))]
     fn custom(inputs: Vec<Py<Array>>, output: &Array, saved: Vec<Py<Array>>, backward: Py<PyAny>) -> Array {
         let inputs = Vec::from_iter(inputs.iter().map(|input| &input.get().0));
@@ -101,6 +106,9 @@ functions! {
         autograd::custom("custom", &inputs, output.value().alias(), &saved, move |gradient, saved| {
             callback(|py| {
                 let given = backward.call1(py, (Array::from(gradient.alias()), constants(py, saved)?))?;
+                if given.cast_bound::<Array>(py).is_ok() {
+                    raise!(PyTypeError, "`backward` must return a list with a gradient for each input, and not an array");
+                }
                 let gradients: Vec<Option<Py<Array>>> = given.extract(py)?;
                 Ok(gradients.iter().map(|array| Some(array.as_ref()?.get().value().alias())).collect())
             })
@@ -109,7 +117,7 @@ functions! {
 
     /// Calls `function()` without keeping its intermediate results, and again during `backward`. No bit changes.
     ///
-    /// If it draws random numbers, pass the `generator` that it uses.
+    /// If it draws random numbers, pass the `generator` that it uses. The result keeps `function` alive, so that must not refer to it.
     #[pyo3(signature = (function, /, *, generator = None))]
     fn recompute(function: Py<PyAny>, generator: Option<Py<Generator>>) -> Py<PyAny> {
         let body = move || callback(|py| function.call0(py));

@@ -3,10 +3,10 @@
 use std::{
     ffi::{CStr, c_int},
     mem::MaybeUninit,
-    ptr, slice,
+    ptr,
 };
 
-use lockstride::{Backend, copies, interop::Foreign};
+use lockstride::Backend;
 use pyo3::{buffer::ElementType, ffi, prelude::*, types::PyMemoryView};
 
 use crate::{
@@ -14,30 +14,8 @@ use crate::{
     call::{raise, run},
     device::Choice,
     dtype::{self, DType, Kind, TABLE},
+    incoming::Incoming,
 };
-
-/// Memory on its way from Python to the library.
-pub struct Incoming {
-    pub elements: Foreign,
-    /// What keeps the memory alive. A thread without the GIL may drop it, since PyO3 then puts the release off.
-    pub owner: Py<PyAny>,
-    /// Whether memory that is misaligned may be copied.
-    pub may_copy: bool,
-}
-
-// SAFETY: the owner keeps the address valid on every thread.
-unsafe impl Send for Incoming {}
-
-impl Incoming {
-    /// # Safety
-    /// The elements are in the memory of `device`, and valid for as long as the owner.
-    pub unsafe fn into_array(self, device: &Choice) -> lockstride::Result<Array> {
-        let (Self { elements, owner, may_copy }, device) = (self, device.open()?);
-        // SAFETY: the caller's promise. As with any two arrays in Python, threads must not race on the memory.
-        let import = || unsafe { elements.into_tensor(owner, &device) }.map(Array::from);
-        if may_copy { import() } else { copies::forbid(import) }
-    }
-}
 
 fn dtype_of(format: &CStr, size: usize) -> PyResult<lockstride::DType> {
     let kind = match ElementType::from_format(format) {
@@ -64,25 +42,23 @@ pub fn from_buffer(object: &Bound<'_, PyAny>, dtype: Option<DType>, may_copy: bo
     let (owner, mut view) = (PyMemoryView::from(object)?, MaybeUninit::uninit());
     let flags = if dtype.is_some() { ffi::PyBUF_SIMPLE } else { ffi::PyBUF_RECORDS_RO };
     // SAFETY: the view is read only once it has been filled, and is released after its last use.
-    let elements = unsafe {
+    let incoming = unsafe {
         if ffi::PyObject_GetBuffer(owner.as_ptr(), view.as_mut_ptr(), flags) != 0 {
             return Err(PyErr::fetch(object.py()));
         }
         let view = view.assume_init_mut();
-        let list =
-            |items: *mut isize| if view.ndim == 0 { &[] } else { slice::from_raw_parts(items, view.ndim as usize) };
-        let elements = match dtype {
-            Some(DType(dtype)) => Ok(Foreign::new(view.buf.cast(), view.len as usize / dtype.size(), dtype)),
+        let list = |items: *mut isize| Vec::from_iter((0..view.ndim as usize).map(|at| *items.add(at) as i64));
+        let described = match dtype {
+            Some(DType(dtype)) => Ok((dtype, vec![(view.len as usize / dtype.size()) as i64], None)),
             None => dtype_of(CStr::from_ptr(view.format), view.itemsize as usize)
-                .map(|dtype| Foreign::new(view.buf.cast(), list(view.shape), dtype).byte_strides(list(view.strides))),
+                .map(|dtype| (dtype, list(view.shape), Some(list(view.strides)))),
         };
-        let is_read_only = view.readonly != 0;
+        let (first, is_read_only) = (view.buf.expose_provenance(), view.readonly != 0);
         ffi::PyBuffer_Release(view);
-        elements?.read_only(is_read_only)
+        described.map(|(dtype, shape, byte_strides)| Incoming { first, shape, byte_strides, dtype, is_read_only })?
     };
-    let incoming = Incoming { elements, owner: owner.into_any().unbind(), may_copy };
     // SAFETY: a buffer is in the host's memory.
-    run(object.py(), move || Ok(unsafe { incoming.into_array(&Choice::CPU) }?))
+    unsafe { incoming.into_array(owner.into_any(), Choice::CPU, may_copy) }
 }
 
 pub fn export(array: Bound<'_, Array>, view: &mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {

@@ -127,9 +127,23 @@ pub fn callback<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> lockstride::
     })
 }
 
+/// What Python calls the things that the library's messages name.
+const NAMES: [(&str, &str); 9] = [
+    ("to_dtype", "astype"),
+    ("backward_with", "backward"),
+    ("copies::", "copies."),
+    ("Device::from_str", "Device"),
+    ("Foreign::into_tensor", "asarray"),
+    ("Parameters::insert", "Parameters"),
+    ("Reduce::from_str", "reduce"),
+    ("Var::new", "variable"),
+    ("; `Var::constant` takes any tensor", ""),
+];
+
 fn exception_for(error: &Error) -> PyErr {
     use ErrorKind::*;
-    let message = without_rust_lines(&error.to_string());
+    let message =
+        NAMES.iter().fold(without_rust_lines(&error.to_string()), |text, (rust, own)| text.replace(rust, own));
     match error.kind() {
         Shape | Argument | View | Overlap | Copy | ReadOnly | Device | Limit | Format => {
             exception::PyValueError::new_err(message)

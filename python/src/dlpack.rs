@@ -3,21 +3,17 @@
 use std::{
     ffi::{CStr, c_void},
     ptr::{self, NonNull},
-    slice,
 };
 
-use lockstride::{
-    Backend, DType, Device, MAX_RANK, Tensor,
-    interop::{Foreign, cuda},
-};
+use lockstride::{Backend, DType, Device, MAX_RANK, Tensor, interop::cuda};
 use pyo3::{ffi, prelude::*, types::PyCapsule};
 
 use crate::{
     array::Array,
-    buffer::Incoming,
     call::{raise, run},
     device::{self, Choice},
     dtype::{self, Kind, TABLE},
+    incoming::Incoming,
 };
 
 const VERSION: [u32; 2] = [1, 0];
@@ -193,8 +189,8 @@ pub fn export<'py>(
             (Backend::Cpu, None) => device.synchronize()?,
             (Backend::Cuda, Some(-1)) => {}
             // No stream means the legacy default one, whose handle is 1.
-            // SAFETY: the consumer vouches for its stream.
             (Backend::Cuda, None | Some(1..)) => {
+                // SAFETY: the consumer vouches for its stream.
                 unsafe { cuda::make_wait(stream.unwrap_or(1) as *mut c_void, &device) }?
             }
             (_, stream) => raise!(PyValueError, "{} is no stream of {device}", stream.unwrap_or_default()),
@@ -227,25 +223,24 @@ impl<M: Managed> Drop for Taken<M> {
 impl Description {
     /// # Safety
     /// The lists have `rank` items each.
-    unsafe fn elements(&self) -> PyResult<Foreign> {
+    unsafe fn elements(&self, is_read_only: bool) -> PyResult<Incoming> {
         let Self { code: given, bits, lanes, rank, .. } = *self;
         let fits = |&dtype: &DType| (code(dtype), 8 * dtype.size(), 1) == (given, bits.into(), lanes);
         let Some(dtype) = TABLE.iter().map(|row| row.0).find(fits) else {
-            raise!(PyBufferError, "DLPack's dtype with the code {given}, {bits} bits and {lanes} lanes is unsupported")
+            raise!(
+                PyBufferError,
+                "DLPack's dtype with the code {given}, {bits} bits and {lanes} lanes is unsupported; it must be real"
+            )
         };
         if !(0..=MAX_RANK as i32).contains(&rank) || (rank > 0 && self.shape.is_null()) {
             raise!(PyBufferError, "the tensor has {rank} dimensions, and must have a shape of at most {MAX_RANK}");
         }
         // SAFETY: the caller's promise.
-        let list =
-            |items: *const i64| if rank == 0 { &[] } else { unsafe { slice::from_raw_parts(items, rank as usize) } };
-        let packed = Foreign::new(self.data.wrapping_add(self.byte_offset as usize), list(self.shape), dtype);
-        if self.strides.is_null() {
-            return Ok(packed);
-        }
-        let strides =
-            Vec::from_iter(list(self.strides).iter().map(|stride| stride.saturating_mul(dtype.size() as i64)));
-        Ok(packed.byte_strides(&strides[..]))
+        let list = |items: *const i64| (0..rank as usize).map(move |at| unsafe { *items.add(at) });
+        let byte_strides = (!self.strides.is_null())
+            .then(|| list(self.strides).map(|stride| stride.saturating_mul(dtype.size() as i64)).collect());
+        let first = self.data.expose_provenance().wrapping_add(self.byte_offset as usize);
+        Ok(Incoming { first, shape: list(self.shape).collect(), byte_strides, dtype, is_read_only })
     }
 }
 
@@ -254,15 +249,14 @@ fn take<M: Managed>(capsule: &Bound<'_, PyCapsule>, may_copy: bool) -> PyResult<
     // SAFETY: a capsule of this name holds a valid managed tensor.
     let (description, flags, ..) = unsafe { managed.as_ref() }.parts();
     // SAFETY: likewise.
-    let elements = unsafe { description.elements() }?.read_only(flags & READ_ONLY != 0);
+    let elements = unsafe { description.elements(flags & READ_ONLY != 0) }?;
     let device = choice(py, description.device.into())?;
     // SAFETY: the name lives for good. It tells the producer that deleting is now up to this side.
     unsafe { ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr()) };
     // Inside a Python object, the deleter runs with the GIL and never under a device's lock.
-    let owner = PyCapsule::new_with_value(py, Taken(managed), c"lockstride.owner")?.into_any().unbind();
-    let incoming = Incoming { elements, owner, may_copy };
+    let owner = PyCapsule::new_with_value(py, Taken(managed), c"lockstride.owner")?.into_any();
     // SAFETY: the producer vouches for the memory until its deleter runs.
-    run(py, move || Ok((unsafe { incoming.into_array(&device) }?, flags & IS_COPIED != 0)))
+    Ok((unsafe { elements.into_array(owner, device, may_copy) }?, flags & IS_COPIED != 0))
 }
 
 /// Takes the tensor in a DLPack capsule. It gives the array, and whether the producer made a copy for it.

@@ -3,7 +3,7 @@
 use std::ops::{Add, Div, Mul, Sub};
 
 use lockstride::{
-    DType, Expr,
+    DType, Expr, Tensor,
     autograd::{ExprLike, Var, VarExpr},
 };
 
@@ -32,13 +32,27 @@ impl Domain {
     }
 }
 
-/// A function of two operands. The eager form gives errors and profiles its name, the lazy one takes a number on the left, and the
-/// plain one can be written in place.
+/// A function of two operands, in the library's four forms. The eager ones give errors and profiles its name. The lazy ones take a
+/// number on the left, or can be written in place.
 pub struct Binary {
     domain: Domain,
-    eager: fn(&Var, VarExpr) -> lockstride::Result<Var>,
-    lazy: fn(VarExpr, VarExpr) -> VarExpr,
-    plain: fn(Expr, Expr) -> Expr,
+    eager: fn(&Tensor, Expr) -> lockstride::Result<Tensor>,
+    lazy: fn(Expr, Expr) -> Expr,
+    tracked_eager: fn(&Var, VarExpr) -> lockstride::Result<Var>,
+    tracked_lazy: fn(VarExpr, VarExpr) -> VarExpr,
+}
+
+/// The [`Binary`] that calls one of the library's methods.
+macro_rules! binary {
+    ($method:ident, $domain:ident) => {
+        Binary {
+            domain: Domain::$domain,
+            eager: |a, b| Tensor::$method(a, b),
+            lazy: |a, b| Expr::$method(a, b),
+            tracked_eager: |a, b| Var::$method(a, b),
+            tracked_lazy: |a, b| VarExpr::$method(a, b),
+        }
+    };
 }
 
 impl Binary {
@@ -46,8 +60,11 @@ impl Binary {
         let dtype = self.domain.given(a.common_dtype(b)?);
         Ok(match (a, b) {
             (Operand::Number(_), Operand::Number(_)) => raise!(PyTypeError, "at least one operand must be an array"),
-            (Operand::Array(a), _) if a.dtype() == dtype => (self.eager)(a, b.to_expr(dtype))?,
-            _ => (self.lazy)(a.to_expr(dtype), b.to_expr(dtype)).eval()?,
+            (Operand::Array(a), _) if a.dtype() == dtype && !a.requires_grad() && !b.requires_grad() => {
+                Var::constant(&(self.eager)(a.value(), b.to_plain(dtype))?)
+            }
+            (Operand::Array(a), _) if a.dtype() == dtype => (self.tracked_eager)(a, b.to_expr(dtype))?,
+            _ => (self.tracked_lazy)(a.to_expr(dtype), b.to_expr(dtype)).eval()?,
         })
     }
 
@@ -58,7 +75,7 @@ impl Binary {
         if dtype::kind(dtype) != dtype::kind(own) {
             raise!(PyTypeError, "the result is {}, and the array holds {}", dtype::name(dtype), dtype::name(own));
         }
-        let result = (self.plain)(Operand::Array(a).to_plain(dtype), b.to_plain(dtype));
+        let result = (self.lazy)(Operand::Array(a).to_plain(dtype), b.to_plain(dtype));
         Ok(a.value().assign(if dtype == own { result } else { result.to_dtype(own) })?)
     }
 }
@@ -74,12 +91,7 @@ macro_rules! elementwise {
         #[allow(non_upper_case_globals)]
         pub mod binary {
             use super::*;
-            $(pub const $binary: Binary = Binary {
-                domain: Domain::$binary_domain,
-                eager: |a, b| Var::$binary_method(a, b),
-                lazy: |a, b| VarExpr::$binary_method(a, b),
-                plain: |a, b| Expr::$binary_method(a, b),
-            };)+
+            $(pub const $binary: Binary = binary!($binary_method, $binary_domain);)+
         }
 
         functions! {
@@ -224,11 +236,14 @@ pub fn floor_division(dtype: DType) -> Binary {
         let is_plain = a.clone().maximum(b.clone()).maximum(-a.clone().minimum(b.clone())).isinf();
         is_plain.where_cond((a.clone() / b.clone()).floor(), a.floor_divide(b))
     }
-    let domain = Domain::Same;
-    match dtype.is_float() {
-        true => Binary { domain, eager: |a, b| of_floats(a.expr(), b).eval(), lazy: of_floats, plain: of_floats },
-        false => {
-            Binary { domain, eager: |a, b| a.floor_divide(b), lazy: VarExpr::floor_divide, plain: Expr::floor_divide }
-        }
+    if !dtype.is_float() {
+        return binary!(floor_divide, Same);
+    }
+    Binary {
+        domain: Domain::Same,
+        eager: |a, b| of_floats(a.expr(), b).eval(),
+        lazy: of_floats,
+        tracked_eager: |a, b| of_floats(a.expr(), b).eval(),
+        tracked_lazy: of_floats,
     }
 }

@@ -60,6 +60,11 @@ fn item<'py>(object: Bound<'py, PyAny>, array: &Var) -> PyResult<Item<Bound<'py,
     })
 }
 
+/// Whether a mask suits the dimensions that it starts at. The standard also lets it be empty along any of them.
+fn fits(mask: &Tensor, sizes: &[usize]) -> bool {
+    mask.shape().iter().zip(sizes).all(|(own, size)| own == size || *own == 0)
+}
+
 impl Key {
     pub fn parse(key: &Bound<'_, PyAny>, array: &Var) -> PyResult<Self> {
         let items: Vec<_> = match key.cast::<PyTuple>() {
@@ -83,7 +88,7 @@ impl Key {
                 Item::Array(index) if index.dtype().is_float() => {
                     raise!(PyIndexError, "an index array holds integers or bools, not {}", dtype::name(index.dtype()))
                 }
-                Item::Array(mask) if mask.dtype() == DType::Bool && mask.shape() != &shape[dim..][..mask.rank()] => {
+                Item::Array(mask) if mask.dtype() == DType::Bool && !fits(&mask, &shape[dim..]) => {
                     raise!(
                         PyIndexError,
                         "a mask of shape {:?} does not fit shape {shape:?} at axis {dim}",
@@ -121,10 +126,13 @@ impl Key {
                     indices.push(Some(index.unsqueeze(0)?));
                     dim += 1;
                 }
-                Item::Array(index) if matches!(index.dtype(), DType::Bool | DType::I32) => {
-                    indices.push(Some(index.alias()))
+                Item::Array(mask) if mask.dtype() == DType::Bool => {
+                    for (at, &len) in mask.shape().iter().enumerate().filter(|_| mask.numel() == 0) {
+                        view = view.narrow(dim + at, 0, len)?;
+                    }
+                    indices.push(Some(mask.alias()));
                 }
-                Item::Array(index) => indices.push(Some(index.to_dtype(DType::I64)?)),
+                Item::Array(index) => indices.push(Some(as_index(index)?)),
             }
             let kept = if let Item::NewAxis = item { 1 } else { item.dims() };
             if gathers && !matches!(item, Item::Integer(_) | Item::Array(_)) {
@@ -155,4 +163,13 @@ impl Key {
 
 fn borrowed(indices: &[Option<Tensor>]) -> Vec<Option<&Tensor>> {
     indices.iter().map(Option::as_ref).collect()
+}
+
+/// Integers of any dtype in one that the library takes as indices. One that is too large for that stays out of range.
+pub fn as_index(index: &Tensor) -> lockstride::Result<Tensor> {
+    match index.dtype() {
+        DType::U64 => index.expr().minimum(i64::MAX).to_dtype(DType::I64).eval(),
+        DType::I8 | DType::I16 | DType::U8 | DType::U16 | DType::U32 => index.to_dtype(DType::I64),
+        _ => Ok(index.alias()),
+    }
 }

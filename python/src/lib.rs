@@ -14,6 +14,7 @@ mod dlpack;
 mod dtype;
 mod elementwise;
 mod files;
+mod incoming;
 mod indexing;
 mod lists;
 mod nn;

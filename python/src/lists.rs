@@ -60,7 +60,11 @@ impl Flattened {
 
     fn dtype(&self) -> Inner {
         let latest = |a: Inner, b: Inner| if dtype::kind(a) > dtype::kind(b) { a } else { b };
-        self.numbers.iter().map(|number| number.dtype()).reduce(latest).unwrap_or(DEFAULT_FLOAT)
+        let is_past_i64 = |number: &Number| matches!(number, Number::Int(value) if *value > i64::MAX.into());
+        match self.numbers.iter().map(|number| number.dtype()).reduce(latest) {
+            Some(Inner::I64) if self.numbers.iter().any(is_past_i64) => Inner::U64,
+            found => found.unwrap_or(DEFAULT_FLOAT),
+        }
     }
 }
 

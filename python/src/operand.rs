@@ -79,7 +79,7 @@ impl FromPyObject<'_, '_> for Number {
             Some(number) => Ok(number),
             None => raise!(
                 PyTypeError,
-                "a lockstride array or a real number is needed, not {}; `asarray` converts other arrays",
+                "a {} is no real number. Where an array may stand, convert another library's with `asarray`",
                 object.get_type().fully_qualified_name()?
             ),
         }

@@ -7,8 +7,9 @@ use crate::{
     call::{Outcome, functions, raise},
     device::Choice,
     dtype::{self, DType},
+    indexing::as_index,
     operand::{Ints, Number, Operand},
-    sparse::{self, Factor},
+    sparse::{self, Either, Factor},
 };
 
 /// The arrays, in the dtype that they promote to.
@@ -31,13 +32,8 @@ fn pair((values, indices): (Var, Tensor)) -> (Array, Array) {
     (values.into(), indices.into())
 }
 
-/// An index array in a dtype that the library takes.
 pub fn index(array: &Array) -> Result<Tensor> {
-    match array.dtype() {
-        Inner::I32 => Ok(array.value().alias()),
-        dtype if dtype::integer_range(dtype).is_some() => array.value().to_dtype(Inner::I64),
-        _ => Ok(array.value().alias()),
-    }
+    as_index(array.value())
 }
 
 fn reduced(name: &str, x: &Var, dtype: Option<DType>, axes: &[i64], keepdims: bool, number: f64) -> Outcome<Array> {
@@ -133,15 +129,21 @@ functions! {
 
     /// The matrix product. With `fused`, each term is a fused multiply-add, which is faster and has other bits.
     #[pyo3(signature = (x1, x2, /, *, fused = false))]
-    fn matmul(x1: &Array, x2: Factor<'_>, fused: bool) -> Array { sparse::dense_times(x1, x2, fused) }
+    fn matmul(x1: Factor<'_>, x2: Factor<'_>, fused: bool) -> Either {
+        match x1 {
+            Factor::Dense(x1) => sparse::dense_times(x1, x2, fused).map(Either::from),
+            Factor::Sparse(_) if fused => raise!(PyNotImplementedError, "only a dense product can be fused"),
+            Factor::Sparse(x1) => sparse::sparse_times(x1, x2),
+        }
+    }
 
     /// A copy of each matrix with zeros above its `k`th diagonal.
     #[pyo3(signature = (x, /, *, k = 0))]
-    fn tril(x: &Array, k: i64) -> Array { x.tril(k) }
+    fn tril(x: &Array, k: i128) -> Array { x.tril(k.clamp(i64::MIN.into(), i64::MAX.into()) as i64) }
 
     /// A copy of each matrix with zeros below its `k`th diagonal.
     #[pyo3(signature = (x, /, *, k = 0))]
-    fn triu(x: &Array, k: i64) -> Array { x.triu(k) }
+    fn triu(x: &Array, k: i128) -> Array { x.triu(k.clamp(i64::MIN.into(), i64::MAX.into()) as i64) }
 
     /// The elements at `indices` along an axis, where the other axes broadcast. A negative index counts from the end.
     #[pyo3(signature = (x, indices, /, *, axis = -1), text_signature = "(x, indices, /, *, axis=-1)")]

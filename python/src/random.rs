@@ -2,7 +2,8 @@
 
 use std::{
     cell::RefCell,
-    sync::{Mutex, PoisonError},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst},
+    time::Duration,
 };
 
 use lockstride::{DType as Inner, Tensor};
@@ -20,7 +21,20 @@ use crate::{
 ///
 /// `draws` is the number of calls that have drawn from it, so the two numbers resume a sequence.
 #[pyclass(frozen, module = "lockstride")]
-pub struct Generator(Mutex<lockstride::Generator>);
+pub struct Generator {
+    seed: u64,
+    draws: AtomicU64,
+    /// A lock, which has the id of the process that holds it, or 0. A forked child ignores its parent's.
+    holder: AtomicU32,
+}
+
+struct Unlock<'a>(&'a AtomicU32);
+
+impl Drop for Unlock<'_> {
+    fn drop(&mut self) {
+        self.0.store(0, SeqCst);
+    }
+}
 
 thread_local! {
     /// For each callback that is under way: the address of a generator, and the library's one that stands in for it.
@@ -29,18 +43,32 @@ thread_local! {
 
 impl From<lockstride::Generator> for Generator {
     fn from(generator: lockstride::Generator) -> Self {
-        Self(Mutex::new(generator))
+        Self { seed: generator.seed(), draws: generator.draws().into(), holder: 0.into() }
     }
 }
 
 impl Generator {
+    fn lock(&self) -> Unlock<'_> {
+        let own = std::process::id();
+        while self.holder.swap(own, SeqCst) == own {
+            std::thread::sleep(Duration::from_micros(50));
+        }
+        Unlock(&self.holder)
+    }
+
     /// Lends the state. It may wait for another thread, so the caller has released the GIL.
     pub fn with<T>(&self, draw: impl FnOnce(&mut lockstride::Generator) -> T) -> T {
         let is_own = |stand_in: &&(*const Self, _)| std::ptr::eq(stand_in.0, self);
         match STAND_INS.with_borrow(|stand_ins| stand_ins.iter().rfind(is_own).copied()) {
             // SAFETY: `replaced_by` holds this borrow unused. A nested use gets a reborrow through another `replaced_by`.
             Some((_, stand_in)) => draw(unsafe { &mut *stand_in }),
-            None => draw(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner)),
+            None => {
+                let (_held, mut state) =
+                    (self.lock(), lockstride::Generator::resume(self.seed, self.draws.load(SeqCst)));
+                let drawn = draw(&mut state);
+                self.draws.store(state.draws(), SeqCst);
+                drawn
+            }
         }
     }
 
@@ -69,8 +97,8 @@ impl Generator {
 
     /// The seed that it started from.
     #[getter]
-    fn seed(&self, py: Python<'_>) -> PyResult<u64> {
-        Ok(self.__getnewargs__(py)?.0)
+    fn seed(&self) -> u64 {
+        self.seed
     }
 
     /// The number of calls that have drawn from it.

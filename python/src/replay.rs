@@ -6,7 +6,7 @@ use std::{
 };
 
 use lockstride::profile;
-use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit, prelude::*};
 
 use crate::{
     call::{self, callback, functions, run},
@@ -44,6 +44,10 @@ impl Recording {
             }?)
         })?;
         Ok(&self.outputs)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.outputs)
     }
 }
 
@@ -98,6 +102,10 @@ impl Profile {
 
     fn __repr__(&self) -> String {
         self.profile.to_string()
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.result)
     }
 }
 

@@ -40,6 +40,7 @@ impl<'a> FromPyObject<'a, '_> for Factor<'a> {
 
 /// A dense or a sparse array as a result.
 #[derive(IntoPyObject)]
+#[allow(clippy::large_enum_variant, reason = "it only carries a result to Python")]
 pub enum Either {
     Dense(Array),
     Sparse(SparseArray),
@@ -67,6 +68,20 @@ pub fn dense_times(a: &Var, b: Factor<'_>, fused: bool) -> Outcome<Var> {
         Factor::Sparse(b) => {
             let dtype = dtype::promote(a.dtype(), b.dtype())?;
             a.to_dtype(dtype)?.matmul_with(&b.to_dtype(dtype)?, options)?
+        }
+    })
+}
+
+/// `a @ b` for a sparse `a`, in the dtype that the two promote to.
+pub fn sparse_times(a: &SparseVar, b: Factor<'_>) -> Outcome<Either> {
+    Ok(match b {
+        Factor::Dense(b) => {
+            let dtype = dtype::promote(a.dtype(), b.dtype())?;
+            a.to_dtype(dtype)?.matmul(&b.to_dtype(dtype)?)?.into()
+        }
+        Factor::Sparse(b) => {
+            let dtype = dtype::promote(a.dtype(), b.dtype())?;
+            a.to_dtype(dtype)?.sparse_matmul(&b.to_dtype(dtype)?)?.into()
         }
     })
 }
@@ -276,19 +291,19 @@ impl SparseArray {
 
     /// The mean of the stored entries, as a dense array. It is 0 where there are none.
     #[pyo3(signature = (axis = None, *, keepdims = false))]
-    fn mean(&self, py: Python<'_>, axis: Option<Ints>, keepdims: bool) -> PyResult<Array> {
+    fn stored_mean(&self, py: Python<'_>, axis: Option<Ints>, keepdims: bool) -> PyResult<Array> {
         self.reduce(py, axis, |x, axes| x.mean(axes, keepdims))
     }
 
     /// The largest of the stored entries, as a dense array. It is 0 where there are none.
     #[pyo3(signature = (axis = None, *, keepdims = false))]
-    fn max(&self, py: Python<'_>, axis: Option<Ints>, keepdims: bool) -> PyResult<Array> {
+    fn stored_max(&self, py: Python<'_>, axis: Option<Ints>, keepdims: bool) -> PyResult<Array> {
         self.reduce(py, axis, |x, axes| x.amax(axes, keepdims))
     }
 
     /// The smallest of the stored entries, as a dense array. It is 0 where there are none.
     #[pyo3(signature = (axis = None, *, keepdims = false))]
-    fn min(&self, py: Python<'_>, axis: Option<Ints>, keepdims: bool) -> PyResult<Array> {
+    fn stored_min(&self, py: Python<'_>, axis: Option<Ints>, keepdims: bool) -> PyResult<Array> {
         self.reduce(py, axis, |x, axes| x.amin(axes, keepdims))
     }
 
@@ -328,15 +343,11 @@ impl SparseArray {
     }
 
     fn __matmul__<'py>(this: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, own) = (this.py(), this.get());
-        let product: Either = match other.extract() {
-            Ok(Factor::Dense(b)) => own.meeting(py, with(b.dtype()), |a, dtype| a.matmul(&b.to_dtype(dtype)?))?,
-            Ok(Factor::Sparse(b)) => {
-                own.meeting(py, with(b.dtype()), |a, dtype| a.sparse_matmul(&b.to_dtype(dtype)?))?
-            }
-            Err(_) => return in_python("product_with_numpy", (this, other, false), py),
-        };
-        product.into_bound_py_any(py)
+        let (py, own) = (this.py(), &this.get().0);
+        match other.extract() {
+            Ok(factor) => run(py, || sparse_times(own, factor))?.into_bound_py_any(py),
+            Err(_) => in_python("product_with_numpy", (this, other, false), py),
+        }
     }
 
     fn __rmatmul__<'py>(this: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
@@ -366,6 +377,11 @@ impl SparseArray {
 
     fn __neg__(&self, py: Python<'_>) -> PyResult<Self> {
         self.map(py, SparseVar::neg)
+    }
+
+    #[pyo3(signature = (*_arguments, **_options))]
+    fn __array__(&self, _arguments: Py<PyAny>, _options: Option<Py<PyAny>>) -> PyResult<()> {
+        raise!(PyTypeError, "a sparse array does not turn dense unasked; call `to_dense` or `to_scipy`")
     }
 
     /// NumPy's operators leave a product with this array to it.
@@ -413,14 +429,10 @@ functions! {
         SparseTensor::one_hot(codes.value(), classes, dtype.map_or(DEFAULT_FLOAT, |dtype| dtype.0))
     }
 
-    /// The sparse identity matrix.
-    #[pyo3(signature = (n, /, *, dtype = None, device = None))]
     fn sparse_eye(n: i64, dtype: Option<DType>, device: Option<Choice>) -> SparseArray {
         SparseTensor::eye(n, dtype.map_or(DEFAULT_FLOAT, |dtype| dtype.0), &Choice::or_cpu(device)?)
     }
 
-    /// Sparse arrays of one shape, joined along a new axis.
-    #[pyo3(signature = (arrays, /, *, axis = 0))]
     fn sparse_stack(arrays: Vec<Py<SparseArray>>, axis: i64) -> SparseArray { SparseVar::stack(&vars(&arrays), axis) }
 
     /// Sparse matrices of any shapes, along the diagonal of one.

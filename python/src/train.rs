@@ -15,7 +15,8 @@ use crate::{
     random::Generator,
 };
 
-/// A model's weights by name, made from a dict of contiguous arrays on one device. Each becomes a variable that shares its memory.
+/// A model's weights by name, made from a dict of contiguous arrays on one device. Each becomes a new variable that shares its
+/// memory, so compute the loss from `parameters[name]`.
 #[pyclass(frozen, mapping, module = "lockstride.train")]
 pub struct Parameters(train::Parameters);
 
@@ -42,6 +43,25 @@ impl Parameters {
 
     fn __iter__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, pyo3::types::PyIterator>> {
         self.detach(py)?.try_iter()
+    }
+
+    fn __contains__(&self, name: &str) -> bool {
+        self.0.get(name).is_ok()
+    }
+
+    /// The names, in order.
+    fn keys(&self) -> Vec<&str> {
+        self.0.iter().map(|(name, _)| name).collect()
+    }
+
+    /// Each name with its variable.
+    fn items(&self) -> Vec<(&str, Array)> {
+        self.0.iter().map(|(name, variable)| (name, Array(variable.clone()))).collect()
+    }
+
+    fn __repr__(&self) -> String {
+        let shapes = Vec::from_iter(self.0.iter().map(|(name, variable)| format!("{name}: {:?}", variable.shape())));
+        format!("Parameters({})", shapes.join(", "))
     }
 
     /// A dict of views through which no gradient flows, for inference or for saving. They show the optimiser's updates.

@@ -75,6 +75,7 @@ def test_wgpu_copies_through_the_gate(wgpu):
     for error, call in [
         (ValueError, lambda: ls.asarray(theirs, device=wgpu, copy=False)),
         (ValueError, lambda: np.asarray(ours, copy=False)),
+        (ValueError, lambda: ls.copies.forbid()(np.asarray)(ours)),
         (BufferError, lambda: ls.from_dlpack(theirs, device=wgpu, copy=False)),
         (BufferError, lambda: np.from_dlpack(ours, device="cpu", copy=False)),
         (BufferError, lambda: np.from_dlpack(ours)),
@@ -106,6 +107,18 @@ def test_misaligned_memory_is_copied_or_refused():
         assert report.count == 1 and "not aligned" in repr(report)
         with pytest.raises(ValueError, match="not aligned"):
             to_ours(theirs, copy=False)
+
+
+def test_bools_must_be_0_or_1():
+    for to_ours in (ls.asarray, ls.from_dlpack):
+        with pytest.raises(ValueError, match="other than 0 and 1"):
+            to_ours(np.array([0, 255], np.uint8).view(bool))
+
+
+def test_a_write_that_ignores_the_read_only_mark_leaves_a_mapped_file_alone(tmp_path):
+    ls.io.save_safetensors(tmp_path / "x.safetensors", {"x": ls.ones(2)})
+    torch.from_dlpack(ls.io.map_safetensors(tmp_path / "x.safetensors")["x"]).add_(1)
+    assert ls.io.load(tmp_path / "x.safetensors").tolist() == [1, 1]
 
 
 def test_imports_may_overlap():
@@ -226,16 +239,23 @@ def test_what_cannot_be_imported_is_refused(theirs):
 
 def test_a_gradient_is_not_lost_at_the_border():
     x = ls.autograd.variable(ls.ones(2))
-    for leave in (np.asarray, np.from_dlpack, lambda x: ls.zeros(2).__setitem__(..., x), lambda x: x.__iadd__(1)):
+    for leave in (
+        np.asarray,
+        np.from_dlpack,
+        pickle.dumps,
+        lambda x: ls.zeros(2).__setitem__(..., x),
+        lambda x: x.__iadd__(1),
+    ):
         with pytest.raises(RuntimeError, match="detach"):
             leave(x)
+    assert ls.sum(copy.copy(x * 2) + x).backward()[x].tolist() == [3, 3]
 
 
 def test_pickles(device):
     x = ls.randn((3, 4), ls.Generator(1), device=device)
-    for given in (x.T[::-1], x[0, 0], x[:0], x > 0, ls.astype(x, ls.bfloat16), ls.autograd.variable(x)):
+    for given in (x.T[::-1], x[0, 0], x[:0], x > 0, ls.astype(x, ls.bfloat16)):
         for back in (pickle.loads(pickle.dumps(given)), copy.deepcopy(given)):
-            assert (back.digest(), back.device, back.requires_grad) == (given.digest(), device, given.requires_grad)
+            assert (back.digest(), back.device) == (given.digest(), device)
             assert not back.is_read_only
     sparse, generator = ls.sparse.from_dense(x).T, ls.Generator(3, draws=9)
     parameters = ls.train.Parameters({"x": x})
@@ -245,7 +265,9 @@ def test_pickles(device):
 
 
 def test_pickles_of_format_1_open():
-    stored = b"clockstride._exchange\nload_array\n(I%d\nC\x02\x01\xffclockstride\nint8\nclockstride\nint8\n(I2\ntVcpu:0\nI00\ntR."
+    stored = (
+        b"clockstride._exchange\nload_array\n(I%d\nC\x02\x01\xffclockstride\nint8\nclockstride\nint8\n(I2\ntVcpu:0\ntR."
+    )
     assert pickle.loads(stored % 1).tolist() == [1, -1]
     with pytest.raises(ValueError, match="format 2"):
         pickle.loads(stored % 2)

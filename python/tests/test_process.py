@@ -12,7 +12,9 @@ import lockstride as ls
 
 
 def run(code):
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=120)
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=120, check=False
+    )
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.strip()
 
@@ -73,6 +75,19 @@ def test_ctrl_c_stops_a_call_between_its_launches():
     assert run(code) == "10"
 
 
+def test_a_handler_of_the_users_runs_after_the_call():
+    # Inside the call, the handler's thread could not get the device.
+    code = """
+        import os, signal, threading, lockstride as ls
+        x, worker = ls.broadcast_to(ls.ones((1, 1, 1, 8)), (1, 1, 2**12, 8)), threading.Thread(target=lambda: ls.ones(1))
+        signal.signal(signal.SIGINT, lambda *_: (worker.start(), worker.join(), print("handled")))
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        while worker.ident is None:
+            ls.nn.scaled_dot_product_attention(x, x, x)
+    """
+    assert run(code) == "handled"
+
+
 def test_a_forked_child_has_the_cpu():
     # One thread forks while the main one is inside long calls, which take the GIL to look for signals.
     code = """
@@ -111,7 +126,9 @@ def test_a_forked_child_refuses_the_gpu(backend, request):
 
 def test_the_command():
     def command(*arguments):
-        return subprocess.run([sys.executable, "-m", "lockstride", *arguments], capture_output=True, text=True)
+        return subprocess.run(
+            [sys.executable, "-m", "lockstride", *arguments], capture_output=True, text=True, check=False
+        )
 
     assert command("--version").stdout == f"lockstride {ls.__version__}\n"
     done = command("conform", "--device", "cpu", "--suite", "sparse", "--filter", "bmm/f64/3x")

@@ -55,7 +55,7 @@ def test_arithmetic(device):
         ((a.T @ a).to_dense(), m.T @ m),
         ((2 * a - a / 4 + -a * y[:, 0]).to_dense(), 1.75 * m - m * x[:, 0]),
         (a.sum(1), m.sum(1)),
-        (a.max(0, keepdims=True), m.max(0, keepdims=True)),
+        (a.stored_max(0, keepdims=True), m.max(0, keepdims=True)),
         (a.diagonal(1), m.diagonal(1)),
         (a.take(ls.asarray([2, 2, 0], device=device)).to_dense(), m[[2, 2, 0]]),
         (a.take(1, axis=1).to_dense(), m[:, 1]),

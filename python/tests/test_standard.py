@@ -8,8 +8,7 @@ import operator
 import array_api_strict as strict
 import numpy as np
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
+from hypothesis import assume, given, strategies as st
 from hypothesis.extra import numpy as hnp
 
 import lockstride as ls
@@ -145,7 +144,27 @@ def test_floor_division_of_infinities_follows_the_standard():
 
 
 @pytest.mark.parametrize(
-    "name", "add sub mul truediv floordiv mod pow and or xor lshift rshift lt le eq ne gt ge".split()
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+        "lt",
+        "le",
+        "eq",
+        "ne",
+        "gt",
+        "ge",
+    ],
 )
 def test_operators(name):
     accepted = 0
@@ -191,14 +210,21 @@ def shapes(min_dims=0, min_side=0):
 
 
 @st.composite
-def arrays(draw, shape=shapes(), dtypes=DTYPES):
+def arrays(draw, shape=None, dtypes=DTYPES):
     """Arrays of small whole numbers, whose sums are exact in any order, and some of which have a NaN."""
     dtype = np.dtype(draw(st.sampled_from(dtypes)))
     values = {"b": [False, True], "u": [0, 1, 2, 3], "i": [-2, -1, 0, 1, 2], "f": [-2.0, -1.0, 0.0, 1.0, 2.0]}[
         dtype.kind
     ]
     has_nan = dtype.kind == "f" and draw(st.integers(0, 3)) == 0
-    return draw(hnp.arrays(dtype, shape, elements=st.sampled_from(values + [math.nan] * has_nan), fill=st.nothing()))
+    return draw(
+        hnp.arrays(
+            dtype,
+            shapes() if shape is None else shape,
+            elements=st.sampled_from(values + [math.nan] * has_nan),
+            fill=st.nothing(),
+        )
+    )
 
 
 def axis_of(x):
@@ -231,31 +257,35 @@ A_DTYPE = st.none() | st.sampled_from(DTYPES).map(np.dtype)
 
 # For each function that takes an array first: given that array, strategies for its other arguments and for its options.
 CALLS = {
-    **dict.fromkeys("all any count_nonzero max mean min".split(), lambda x: ([], dict(axis=axes_of(x), keepdims=FLAG))),
-    **dict.fromkeys(["sum", "prod"], lambda x: ([], dict(axis=axes_of(x), keepdims=FLAG, dtype=wider(x)))),
-    **dict.fromkeys(["argmax", "argmin"], lambda x: ([], dict(axis=st.none() | axis_of(x), keepdims=FLAG))),
+    **dict.fromkeys(
+        ["all", "any", "count_nonzero", "max", "mean", "min"], lambda x: ([], {"axis": axes_of(x), "keepdims": FLAG})
+    ),
+    **dict.fromkeys(["sum", "prod"], lambda x: ([], {"axis": axes_of(x), "keepdims": FLAG, "dtype": wider(x)})),
+    **dict.fromkeys(["argmax", "argmin"], lambda x: ([], {"axis": st.none() | axis_of(x), "keepdims": FLAG})),
     **dict.fromkeys(
         ["cumulative_sum", "cumulative_prod"],
-        lambda x: ([], dict(axis=axis_of(x), include_initial=FLAG, dtype=wider(x))),
+        lambda x: ([], {"axis": axis_of(x), "include_initial": FLAG, "dtype": wider(x)}),
     ),
     **dict.fromkeys(
-        ["sort", "argsort"], lambda x: ([], dict(axis=axis_of(x).filter(lambda at: at is not None), descending=FLAG))
+        ["sort", "argsort"], lambda x: ([], {"axis": axis_of(x).filter(lambda at: at is not None), "descending": FLAG})
     ),
-    **dict.fromkeys(["tril", "triu"], lambda x: ([], dict(k=SMALL)) if x.ndim > 1 else ([st.nothing()], {})),
+    **dict.fromkeys(["tril", "triu"], lambda x: ([], {"k": SMALL}) if x.ndim > 1 else ([st.nothing()], {})),
     **dict.fromkeys(["matrix_transpose", "nonzero"], lambda x: ([], {})),
-    **dict.fromkeys(["zeros_like", "ones_like"], lambda x: ([], dict(dtype=A_DTYPE))),
+    **dict.fromkeys(["zeros_like", "ones_like"], lambda x: ([], {"dtype": A_DTYPE})),
     "broadcast_arrays": lambda x: ([arrays(hnp.broadcastable_shapes(x.shape, max_dims=4, min_side=0))], {}),
     "broadcast_to": lambda x: ([shapes().map(lambda shape: shape + x.shape)], {}),
     "clip": lambda x: ([st.none() | SMALL | like(x, x.shape[1:]), st.none() | st.integers(3, 300)], {}),
     "diff": lambda x: (
         [],
-        dict(
-            n=st.integers(0, 3), axis=axis_of(x).filter(lambda at: at is not None), append=st.none() | like(x, x.shape)
-        ),
+        {
+            "n": st.integers(1, 3),
+            "axis": axis_of(x).filter(lambda at: at is not None),
+            "append": st.none() | like(x, x.shape),
+        },
     ),
     "expand_dims": lambda x: ([SMALL | st.lists(SMALL, max_size=2).map(tuple)], {}),
-    "flip": lambda x: ([], dict(axis=axes_of(x))),
-    "full_like": lambda x: ([st.sampled_from([True, 3])], dict(dtype=A_DTYPE)),
+    "flip": lambda x: ([], {"axis": axes_of(x)}),
+    "full_like": lambda x: ([st.sampled_from([True, 3])], {"dtype": A_DTYPE}),
     "matmul": lambda x: (
         [
             arrays(
@@ -269,22 +299,22 @@ CALLS = {
     "permute_dims": lambda x: ([st.permutations(range(-x.ndim, 0)).map(tuple)], {}),
     "repeat": lambda x: (
         [st.integers(0, 3) | hnp.arrays("uint8", x.shape[:1], elements=st.integers(0, 3))],
-        dict(axis=st.sampled_from([None, 0]) if x.ndim else st.none()),
+        {"axis": st.sampled_from([None, 0]) if x.ndim else st.none()},
     ),
     "reshape": lambda x: (
         [st.permutations((*x.shape, 1)).map(tuple) | st.just((-1,))],
-        dict(copy=st.sampled_from([None, True])),
+        {"copy": st.sampled_from([None, True])},
     ),
-    "roll": lambda x: ([SMALL], dict(axis=axes_of(x))),
+    "roll": lambda x: ([SMALL], {"axis": axes_of(x)}),
     "squeeze": lambda x: ([hnp.valid_tuple_axes(x.ndim)], {}),
-    "take": lambda x: ([indices(st.integers(0, 4), x.shape[-1]) if x.ndim else st.nothing()], dict(axis=st.just(-1))),
+    "take": lambda x: ([indices(st.integers(0, 4), x.shape[-1]) if x.ndim else st.nothing()], {"axis": st.just(-1)}),
     "take_along_axis": lambda x: (
         [indices(resized(x, 0, 2), x.shape[0]) if x.ndim else st.nothing()],
-        dict(axis=st.just(0)),
+        {"axis": st.just(0)},
     ),
-    "tensordot": lambda x: ([like(x, x.shape)], dict(axes=st.sampled_from([0, x.ndim, ([0], [0]), ([-1], [-1])]))),
+    "tensordot": lambda x: ([like(x, x.shape)], {"axes": st.sampled_from([0, x.ndim, ([0], [0]), ([-1], [-1])])}),
     "tile": lambda x: ([shapes()], {}),
-    "unstack": lambda x: ([], dict(axis=axis_of(x))),
+    "unstack": lambda x: ([], {"axis": axis_of(x)}),
     "vecdot": lambda x: ([like(x, x.shape[-1:])], {}),
     "where": lambda x: ([arrays(x.shape[1:]), arrays(x.shape[2:]) | SMALL], {}),
 }
@@ -319,7 +349,7 @@ def test_spreads(name, x, data, correction, keepdims):
 @given(x=arrays())
 def test_sets(x):
     flat = x.ravel()
-    values, first, inverse, counts = np.unique(flat, True, True, True, equal_nan=False)
+    values, first, counts = np.unique(flat, True, False, True, equal_nan=False)
     found = ls.unique_all(ls.asarray(x))
     assert_same(found.values, values, zero_signs=False)
     assert_same(found.counts, counts)
@@ -412,6 +442,20 @@ def test_indexing_is_numpys(shape, data):
         x[key] = value
         ours[own_key] = converted(ls, value)
         assert_same(ours, x)
+
+
+def test_extremes():
+    x = ls.ones((2, 3))
+    for shape in [(0,), (2, 0), (0, 0)]:
+        assert x[ls.zeros(shape, dtype=ls.bool)].shape == (0, *x.shape[len(shape) :])
+        x[ls.zeros(shape, dtype=ls.bool)] = 5
+    assert ls.eye(2, k=2**63).tolist() == [[0, 0]] * 2 and ls.tril(x, k=2**63).tolist() == [[1] * 3] * 2
+    assert ls.full(2, x[0, 0] / 4).tolist() == [0.25] * 2 and f"{x[0, 0]:.2f}" == "1.00"
+    assert ls.asarray([1, 2**63]).dtype == ls.uint64 and ls.arange(1, 0, 5e-324).size == 0
+    # NumPy ignores `append` for the order 0, and the standard does not.
+    assert ls.diff(x, n=0, append=x).shape == (2, 6) and ls.diff(x, n=0).shape == (2, 3)
+    with pytest.raises(IndexError):
+        x[ls.asarray([2**64 - 1])]
 
 
 def test_views_stay_views(device):

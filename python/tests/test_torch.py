@@ -58,6 +58,11 @@ def test_gradcheck_of_products(has_duplicates):
         return lt.bmm(torch.sparse_coo_tensor(indices, values, (2, 3, 4)).transpose(1, 2), x)
 
     assert gradcheck(product, (rand(5), rand(2, 3, 2)))
+    pattern = lt.prepare(torch.sparse_coo_tensor(indices, torch.ones(5), (2, 3, 4)))
+    assert gradcheck(lambda values, x: lt.bmm(pattern.with_values(values), x), (rand(5), rand(2, 4, 2)))
+    constant = batch().to_sparse()
+    for x in (rand(3, 5, 2), rand(1, 5, 2), rand(5)):
+        assert gradcheck(lambda x: lt.matmul(constant, x), (x,))
     assert gradcheck(lt.matmul, (rand(2, 3, 4), rand(4, 2)))
     assert gradcheck(lt.bmm, (batch().to_sparse().requires_grad_(), rand(3, 5, 2)), masked=True)
 
@@ -123,9 +128,35 @@ def test_writes_are_noticed():
     learned = torch.sparse_coo_tensor(indices, values.requires_grad_(), (2, 2))
     lt.matmul(learned, x)
     values.data.fill_(5)
-    assert lt.matmul(learned, x).tolist() == [50, 5]
+    assert lt.matmul(learned, x).tolist() == lt.matmul(learned.detach(), x).tolist() == [50, 5]
     with torch.inference_mode():
         assert lt.matmul(torch.eye(2).to_sparse(), x).tolist() == [1, 10]
+
+
+def test_an_optimiser_may_change_a_sparse_parameters_entries():
+    a = torch.nn.Parameter(torch.sparse_coo_tensor([[1, 0, 1], [2, 1, 0]], [1.0, 2, 3], (2, 3)))
+    lt.matmul(a, torch.ones(3, 2)).sum().backward()
+    torch.optim.SGD([a], 0.1).step()
+    assert torch.equal(lt.matmul(a, torch.eye(3)), a.to_dense())
+
+
+def test_other_derivatives_are_refused():
+    a, x = torch.eye(2).double().to_sparse(), rand(2, 2)
+    with pytest.raises(NotImplementedError, match="second"):
+        torch.autograd.grad(lt.matmul(a, x).sum(), x, create_graph=True)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward"):
+        lt.matmul(a, torch.autograd.forward_ad.make_dual(x.detach(), x.detach()))
+
+
+def test_a_loss_keeps_no_activation_after_backward():
+    def live():
+        return ls.Device("cpu").memory_stats()["live"]
+
+    a, x = torch.eye(8).double().to_sparse().requires_grad_(), rand(8, 10_000)
+    gc.collect()
+    before, loss = live(), lt.matmul(a, lt.matmul(a, x * 1)).sum()
+    loss.backward()
+    assert live() - before < x.nbytes / 2
 
 
 def test_a_write_to_what_a_gradient_needs_is_an_error():

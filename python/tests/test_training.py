@@ -232,6 +232,29 @@ def test_copy_scopes_nest_and_name_the_users_line():
     )
 
 
+def test_blocks_may_end_in_any_order():
+    first, second = ls.copies.forbid(), ls.copies.forbid()
+    first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+    with pytest.raises(ValueError, match="forbidden"):
+        ls.contiguous(ls.eye(2).T)
+    second.__exit__(None, None, None)
+    assert ls.contiguous(ls.eye(2).T).strides == (2, 1)
+
+
+def test_parameters_are_a_mapping():
+    parameters = train.Parameters({"b": ls.ones(1), "a": ls.ones((2, 2))})
+    gradients = ls.sum(dict(parameters)["a"]).backward()
+    assert [name for name, variable in parameters.items() if variable in gradients] == ["a"] and "b" in parameters
+    assert list(parameters.filter(lambda _, variable: variable.ndim == 1)) == ["b"]
+    assert repr(parameters) == "Parameters(a: [2, 2], b: [1])"
+
+
+def test_printing():
+    assert repr(ls.eye(2, dtype=ls.float32)) == "Array([[1., 0.],\n       [0., 1.]], dtype=float32, device='cpu:0')"
+    assert repr(autograd.variable(ls.asarray(1.0))) == "Array(1., dtype=float64, device='cpu:0', requires_grad=True)"
+    assert repr(ls.zeros((0, 3), dtype=ls.int8)) == "Array([], shape=(0, 3), dtype=int8, device='cpu:0')"
+
+
 def test_deferred_checks(wgpu):
     x, index = ls.ones(3, device=wgpu), ls.asarray([7], device=wgpu)
     with ls.defer_checks():

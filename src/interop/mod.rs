@@ -19,7 +19,7 @@ pub mod wgpu_31;
 
 pub use self::foreign::Foreign;
 use crate::{
-    backends::Backend,
+    backends::cpu::Cpu,
     base::{
         args::Ints,
         dtype::Element,
@@ -51,7 +51,8 @@ impl Tensor {
     pub fn from_vec<T: Element>(mut data: Vec<T>, shape: impl Ints, device: &Device) -> Result<Self> {
         named("from_vec", || {
             let layout = Layout::row_major(&shape.list())?;
-            if device.backend() != Backend::Cpu || device.properties().is_stand_in || layout.numel() != data.len() {
+            // The devices of `conformance` stand in for the CPU, and have memory of their own.
+            if device.with_backend(|_: &mut Cpu| Ok(()))?.is_none() || layout.numel() != data.len() {
                 return Self::from_slice(&data, layout.shape(), device);
             }
             // SAFETY: the vector has these elements, and nothing else can reach it once it is the owner.

@@ -104,8 +104,10 @@ pub unsafe fn map_safetensors(path: impl AsRef<Path>) -> Result<Vec<(String, Ten
 
 unsafe fn map(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let (file, device) = (Safetensors::open(Source::open(path)?)?, Device::new(Backend::Cpu)?);
+    // The pages are private copies once written, so that a library which ignores the read-only mark does not crash.
     // SAFETY: the caller's promise.
-    let mapped = Arc::new(unsafe { memmap2::Mmap::map(file.source.reader.get_ref()) }.map_err(Error::io)?);
+    let mapped = unsafe { memmap2::MmapOptions::new().no_reserve_swap().map_copy(file.source.reader.get_ref()) };
+    let mapped = Arc::new(mapped.map_err(Error::io)?);
     let tensor = |TensorInfo { dtype, shape, data_offsets: (from, to) }: &TensorInfo| {
         let (dtype, bytes) = (stored(*dtype)?, &mapped[file.start as usize..][*from..*to]);
         content::check_bools(dtype, bytes, 0)?;

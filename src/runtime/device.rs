@@ -301,6 +301,7 @@ impl Device {
         Ok(self.0.executor.lock())
     }
 
+    #[cfg(feature = "conformance")]
     pub(crate) fn properties(&self) -> Properties {
         self.0.properties
     }

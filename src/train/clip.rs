@@ -45,7 +45,8 @@ pub fn clip_grad_norm(parameters: &Parameters, gradients: &Gradients, max_norm: 
 pub fn clip_grad_value(parameters: &Parameters, gradients: &Gradients, max_value: f64) -> Result<()> {
     named("clip_grad_value", || {
         let clamp = |gradient: &Tensor| gradient.assign(gradient.expr().clamp(-max_value, max_value));
-        present(parameters, gradients, max_value)?.into_iter().try_for_each(clamp)
+        let all = present(parameters, gradients, max_value)?;
+        all[0].device().atomically(|| all.iter().copied().try_for_each(clamp))
     })
 }
 

@@ -64,6 +64,8 @@ fn a_vector_is_kept_or_uploaded(device: &Device) -> Outcome {
         }
         backend => assert_eq!(x.data_ptr()?.addr() == address, backend == Backend::Cpu),
     }
+    let doubled = |x: &[Tensor]| x[0].mul(Tensor::from_vec(vec![2i16; 3], 3, x[0].device())?);
+    assert!(lockstride::conformance::check_on(std::slice::from_ref(device), &[&x], doubled)?.is_ok());
     assert_eq!(Tensor::from_vec(vec![1f32; 5], [2, 3], device).unwrap_err().kind(), ErrorKind::Shape);
     assert_eq!(Tensor::from_vec(Vec::<f32>::new(), [2, 0], device)?.shape(), [2, 0]);
     Ok(())
