@@ -22,7 +22,7 @@ def main() -> None:
     data = {name: torch.from_numpy(array) for name, array in np.load(args.graph).items()}
     labels, train, test, edges = (data[name].long() for name in ("labels", "train", "test", "edges"))
     features = F.normalize(data["features"].float(), p=1)
-    ends = torch.cat([edges.flip(0), torch.arange(len(labels)).expand(2, -1)], dim=1).unique(dim=1)
+    ends = torch.unique(torch.cat([edges.flip(0), torch.arange(len(labels)).expand(2, -1)], dim=1), dim=1)
     scales = ends[0].bincount().rsqrt()[ends].prod(0)
     links = torch.sparse_coo_tensor(ends, scales, check_invariants=True)
 

@@ -65,7 +65,7 @@ def result_type(*arrays_and_dtypes: Array | DType | float) -> DType:
     dtypes = [_dtype_of(given) for given in arrays_and_dtypes if not isinstance(given, int | float)]
     if not dtypes:
         raise ValueError("at least one array or dtype is needed")
-    return functools.reduce(_core.promote, [*dtypes[1:], *numbers], dtypes[0])
+    return functools.reduce(_core.promote, numbers, functools.reduce(_core.promote, dtypes))
 
 
 def can_cast(from_: DType | Array, to: DType, /) -> bool:

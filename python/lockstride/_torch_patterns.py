@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import torch
+import torch.utils.dlpack
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import _core
@@ -26,6 +27,11 @@ _RECENT_PATTERNS = 8
 def shared(tensor: torch.Tensor) -> Array:
     """Our array over a dense tensor's memory."""
     return from_dlpack(tensor.detach().resolve_neg())
+
+
+def to_torch(x: Array) -> torch.Tensor:
+    """PyTorch's tensor over our array's memory."""
+    return torch.utils.dlpack.from_dlpack(x)
 
 
 def _values(tensor: torch.Tensor) -> Array:
@@ -90,11 +96,11 @@ class Compressed(NamedTuple):
         """Our gradient of the array, as PyTorch's gradient of the tensor."""
         pattern, values = self.pattern, gradient.values()
         if self.layout == torch.sparse_coo:
-            indices = torch.from_dlpack(+pattern.indices)
+            indices = to_torch(+pattern.indices)
             return torch.sparse_coo_tensor(
-                indices, torch.from_dlpack(values), self.array.shape, is_coalesced=True, check_invariants=False
+                indices, to_torch(values), self.array.shape, is_coalesced=True, check_invariants=False
             )
-        own = torch.from_dlpack(values[pattern.places])
+        own = to_torch(values[pattern.places])
         if self.layout == torch.strided:
             return own
         pointers, inner = (part.clone() for part in pattern.lists)
@@ -126,7 +132,7 @@ class Prepared:
 
 # Threads that race on these caches at worst compress a pattern twice.
 _recent: deque[_Pattern] = deque(maxlen=_RECENT_PATTERNS)
-_seen = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_seen = WeakIdKeyDictionary()
 
 
 def _by_content(tensor: torch.Tensor) -> Compressed:

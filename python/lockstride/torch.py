@@ -18,7 +18,7 @@ import torch
 from . import _core
 from ._core import Array
 from ._creation import zeros
-from ._torch_patterns import Compressed, Prepared, clear_cache, compressed, shared
+from ._torch_patterns import Compressed, Prepared, clear_cache, compressed, shared, to_torch
 
 __all__ = ["Prepared", "bmm", "clear_cache", "index_add", "matmul", "prepare", "scatter_reduce"]
 
@@ -46,7 +46,7 @@ class _Bridge(torch.autograd.Function):
         ctx.save_for_backward(
             *(x if is_read and not known else None for x, known, is_read in zip(tensors, step.sparse, step.is_read))
         )
-        return torch.from_dlpack(step.function(*arrays))
+        return to_torch(step.function(*arrays))
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -59,7 +59,7 @@ class _Bridge(torch.autograd.Function):
             a, (shape, *_) = step.sparse[0].array, ctx.kinds[1]
             # The usual case needs one product, and no tape.
             if a.ndim == len(shape) > 1 and a.shape[:-2] == shape[:-2]:
-                return None, None, torch.from_dlpack(a.mT @ shared(gradient))
+                return None, None, to_torch(a.mT @ shared(gradient))
 
         arrays = []
         for known, saved, (shape, dtype, device), is_wanted in zip(step.sparse, ctx.saved_tensors, ctx.kinds, wanted):
@@ -74,7 +74,7 @@ class _Bridge(torch.autograd.Function):
         gradients = step.function(*arrays).backward(shared(gradient))
         shares = (gradients.get(x) if is_wanted else None for x, is_wanted in zip(arrays, wanted))
         return None, *(
-            None if share is None else known.gradient(share) if known else torch.from_dlpack(share)
+            None if share is None else known.gradient(share) if known else to_torch(share)
             for known, share in zip(step.sparse, shares)
         )
 
@@ -84,12 +84,12 @@ def _call(step: _Step, *tensors: torch.Tensor) -> torch.Tensor:
     if tensors[0].dtype != tensors[1].dtype:
         raise TypeError(f"the operands must have one dtype, not {tensors[0].dtype} and {tensors[1].dtype}")
     dense = (tensor for tensor in tensors if tensor.layout == torch.strided)
-    if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in dense):
+    if any(torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None for tensor in dense):  # type: ignore[no-untyped-call]
         raise NotImplementedError("lockstride has no forward-mode derivatives")
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         result: torch.Tensor = _Bridge.apply(step, *tensors)  # type: ignore[no-untyped-call]
         return result
-    return torch.from_dlpack(step.function(*step.arrays(tensors)))
+    return to_torch(step.function(*step.arrays(tensors)))
 
 
 def prepare(a: torch.Tensor) -> Prepared:

@@ -71,5 +71,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
         sparse::register,
         train::register,
     ];
-    parts.into_iter().try_for_each(|register| register(module))
+    parts.into_iter().try_for_each(|register| register(module))?;
+    // The Python modules choose what is public.
+    module.delattr("__all__")
 }

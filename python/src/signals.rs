@@ -50,6 +50,11 @@ pub fn answering<T>(body: impl FnOnce() -> T) -> T {
     lockstride::interruptible(should_stop, body)
 }
 
+/// Runs a call that writes several arrays in turn, and so must not stop half done.
+pub fn uninterrupted<T>(body: impl FnOnce() -> T) -> T {
+    lockstride::interruptible(|| false, body)
+}
+
 fn check() -> PyResult<()> {
     IS_CHECKING.store(true, SeqCst);
     let checked = if FORKS_UNDER_WAY.load(SeqCst) > 0 { Ok(()) } else { Python::attach(take_interrupt) };

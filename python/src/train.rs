@@ -13,6 +13,7 @@ use crate::{
     dtype::{DEFAULT_FLOAT, DType},
     operand::Ints,
     random::Generator,
+    signals::uninterrupted,
 };
 
 /// A model's weights by name, made from a dict of contiguous arrays on one device. Each becomes a new variable that shares its
@@ -146,7 +147,7 @@ impl Optimizer {
     /// Takes one step.
     #[pyo3(signature = (gradients, /))]
     fn step(&self, py: Python<'_>, gradients: &Gradients) -> PyResult<()> {
-        run(py, || gradients.with(|gradients| self.0.step(gradients)))
+        run(py, || gradients.with(|gradients| uninterrupted(|| self.0.step(gradients))))
     }
 
     /// The number of steps so far. Reading it waits for the device.
@@ -202,7 +203,7 @@ impl Checkpoint {
 
     /// Overwrites the state in place, on whichever device it lies, and returns the generator.
     fn load(&self, py: Python<'_>, path: PathBuf) -> PyResult<Generator> {
-        run(py, || Ok(self.listed().load(path)?.into()))
+        run(py, || Ok(uninterrupted(|| self.listed().load(path))?.into()))
     }
 }
 
@@ -232,7 +233,7 @@ functions! {
 
     /// Scales the parameters' gradients in place so that their joint norm is at most `max_norm`, and returns the norm that they had.
     fn clip_grad_norm(parameters: &Parameters, gradients: &Gradients, max_norm: f64) -> Array {
-        gradients.with(|gradients| train::clip_grad_norm(&parameters.0, gradients, max_norm))
+        gradients.with(|gradients| uninterrupted(|| train::clip_grad_norm(&parameters.0, gradients, max_norm)))
     }
 
     /// Limits each element of the parameters' gradients to plus or minus `max_value`, in place.
