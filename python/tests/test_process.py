@@ -65,6 +65,8 @@ def test_ctrl_c_stops_a_call_between_its_launches():
     # The call would take hours.
     code = """
         import os, signal, threading, lockstride as ls
+        # A shell starts a job in the background with this signal ignored, and Python then leaves it so.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         x = ls.broadcast_to(ls.ones((1, 1, 1, 8)), (1, 1, 2**20, 8))
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
