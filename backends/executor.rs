@@ -4,11 +4,14 @@
 //! or runs the kernels of plans, as a [`KernelExecutor`]. The device's lock is held during every call, and calls take
 //! effect in the order in which they are made.
 
-use std::{any::Any, ops::Range, time::Duration};
+use std::{any::Any, ops::Range, pin::Pin, time::Duration};
 
 use super::Arithmetic;
 use crate::{
-    base::error::{Error, ErrorKind, Result},
+    base::{
+        error::{Error, ErrorKind, Result},
+        host,
+    },
     ir::{Buffer, Op},
     plan::{
         Submission,
@@ -37,6 +40,9 @@ pub(crate) type Fence = Box<dyn Any + Send + Sync>;
 
 /// A backend's own form of a list of submissions, which it can queue again with little work.
 pub(crate) type Graph = Box<dyn Any + Send + Sync>;
+
+/// A read that has been queued. It gives its bytes once they and all earlier work are done.
+pub(crate) type Download = Pin<Box<dyn Future<Output = Result<Vec<u8>>> + Send>>;
 
 /// An open device, of either kind.
 pub(crate) enum Executor {
@@ -69,6 +75,8 @@ pub(crate) struct Properties {
     pub largest_buffer: usize,
     /// Whether it is a proxy that forwards its work to another device, and so takes that device's lock.
     pub is_stand_in: bool,
+    /// Whether a thread can wait for it. In a browser none can, and [`KernelExecutor::start_read`] is the only way to read.
+    pub can_block: bool,
 }
 
 impl Properties {
@@ -77,6 +85,7 @@ impl Properties {
         shares_host_memory: true,
         largest_buffer: isize::MAX as usize,
         is_stand_in: false,
+        can_block: true,
     };
 }
 
@@ -132,6 +141,13 @@ pub(crate) trait KernelExecutor: Driver {
     /// Waits for queued work, and tells when each query's work ran, counted from the start of the first.
     fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>>;
 
+    /// Starts all queued work, and then a read, which may be of no bytes. A device that can block reads at once.
+    fn start_read(&mut self, buffer: &Buffer, bytes: Range<usize>) -> Result<Download> {
+        let mut data = host::zeroed(bytes.len())?;
+        if data.is_empty() { self.wait() } else { self.read(buffer, bytes.start, &mut data) }?;
+        Ok(Box::pin(std::future::ready(Ok(data))))
+    }
+
     /// Starts all queued work, and marks its end.
     fn fence(&mut self) -> Result<Fence>;
 
@@ -160,7 +176,7 @@ pub(crate) fn stream_by_reading(
     bytes: Range<usize>,
     sink: Sink<'_>,
 ) -> Result<()> {
-    let mut piece = crate::base::host::zeroed(bytes.len().min(TRANSFER))?;
+    let mut piece = host::zeroed(bytes.len().min(TRANSFER))?;
     (0..bytes.len()).step_by(TRANSFER).try_for_each(|done| {
         let piece = &mut piece[..TRANSFER.min(bytes.len() - done)];
         driver.read(buffer, bytes.start + done, piece)?;

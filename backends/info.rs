@@ -11,7 +11,7 @@ pub enum Backend {
     /// Threads and SIMD on the host. It needs no driver.
     #[default]
     Cpu,
-    /// WGSL shaders on Vulkan, Metal, DirectX 12 or OpenGL.
+    /// WGSL shaders on Vulkan, Metal, DirectX 12, OpenGL or a browser's WebGPU.
     Wgpu,
     /// CUDA kernels, compiled at run time by NVRTC.
     Cuda,

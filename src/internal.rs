@@ -19,9 +19,9 @@ pub fn save(path: &std::path::Path, text: &str) -> Result<(), String> {
 }
 
 /// Has a simulated device write what it counts to a file, or stop with an empty `path`. Returns whether it does so.
-#[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+#[cfg_attr(any(not(feature = "cuda"), target_family = "wasm"), expect(unused_variables))]
 pub fn count_to(device: &crate::Device, path: &str) -> bool {
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(target_family = "wasm")))]
     if device.info().is_simulated {
         return crate::backends::cuda::count_on_the_simulator(path);
     }

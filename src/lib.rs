@@ -2,6 +2,7 @@
 //!
 //! Open a [`Device`], put a [`Tensor`] or a [`SparseTensor`] on it, and call methods that have
 //! PyTorch's names and meanings. Work is queued, and reading a result waits for it.
+//! The ops that wait have `async` forms too, which is what a browser needs.
 //! [`autograd`] computes gradients, and [`train`] has optimisers and checkpoints.
 //!
 //! ```
@@ -104,6 +105,7 @@ pub use tensor::{
 #[doc = include_str!("../docs/replay.md")]
 #[doc = include_str!("../docs/files.md")]
 #[doc = include_str!("../docs/profiling.md")]
+#[doc = include_str!("../docs/platforms.md")]
 #[cfg_attr(feature = "conformance", doc = include_str!("../docs/conformance.md"))]
 #[cfg_attr(feature = "conformance", doc = include_str!("../docs/kernels.md"))]
 struct Manual;

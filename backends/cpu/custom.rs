@@ -21,17 +21,21 @@ use crate::{
 /// The shares of a launch per pool thread. A body's cost is unknown, so several shares balance the load.
 const SHARES: usize = 16;
 
-pub(super) fn pool(threads: usize) -> Result<ThreadPool> {
+/// WebAssembly has no threads, and so no pool.
+pub(super) fn pool(threads: usize) -> Result<Option<ThreadPool>> {
+    if cfg!(target_family = "wasm") {
+        return Ok(None);
+    }
     let builder = ThreadPoolBuilder::new().num_threads(threads).thread_name(|at| format!("lockstride-kernel-{at}"));
-    let built = builder.start_handler(|_| call::keep_for_kernels()).build();
-    built.map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))
+    let built = builder.start_handler(|_| std::mem::forget(call::enter_kernels())).build();
+    built.map(Some).map_err(|why| error!(Unavailable, "cannot start {threads} threads: {why}"))
 }
 
 /// Runs the body over all shares. If several fail or panic, the lowest-numbered one is reported, so the outcome does
 /// not depend on timing.
-pub(super) fn run(op: &Custom<'_>, pool: &ThreadPool) -> Result<()> {
+pub(super) fn run(op: &Custom<'_>, pool: Option<&ThreadPool>) -> Result<()> {
     let total: usize = op.size.iter().product();
-    let per_share = total.div_ceil(SHARES * pool.current_num_threads());
+    let per_share = total.div_ceil(SHARES * pool.map_or(1, ThreadPool::current_num_threads));
     let failure = Mutex::new(None);
     let share = |at: usize| {
         let _mode = float_mode::standard();
@@ -44,8 +48,15 @@ pub(super) fn run(op: &Custom<'_>, pool: &ThreadPool) -> Result<()> {
             *failure = Some((at, outcome));
         }
     };
-    let all = || pool.install(|| (0..total.div_ceil(per_share)).into_par_iter().for_each(share));
-    if rayon::current_thread_index().is_none() {
+    let shares = 0..total.div_ceil(per_share);
+    let all = || match pool {
+        Some(pool) => pool.install(|| shares.into_par_iter().for_each(share)),
+        None => {
+            let _scope = call::enter_kernels();
+            shares.for_each(share)
+        }
+    };
+    if pool.is_none() || rayon::current_thread_index().is_none() {
         all();
     } else {
         // A worker of another pool would steal that pool's jobs while it waits, with the device locked.

@@ -74,19 +74,23 @@ fn share<T: Number>(
     let depth = depth.min(terms);
     let width = outputs.min(if goes_across(nest) { CHUNK } else { CHUNK.min(TASK / depth).max(1) });
     let (deep, capacity) = (terms.div_ceil(depth), (width * depth.div_ceil(nest.chunk)).max(depth.min(CHUNK)));
-    cpu.pool.share(outputs.div_ceil(width) * deep, width * depth * super::cost(fold.terms.function), &|pieces| {
-        let mut reader = Reader::new(fold.terms, width * depth, cpu.simd);
-        let mut writer = Writer::new(fold.finish, fold.dst, capacity, cpu.simd);
-        let mut buffers = [(); 2].map(|()| vec![T::ZERO; capacity]);
-        for piece in pieces {
-            let (output, term) = (piece / deep * width, piece % deep * depth);
-            let (outputs, terms) = (output..outputs.min(output + width), term..terms.min(term + depth));
-            work(
-                Piece { nest, reader: &mut reader, writer: &mut writer, outputs, terms, number: PhantomData },
-                buffers.each_mut().map(|buffer| &mut buffer[..]),
-            );
-        }
-    });
+    cpu.pool.share(
+        outputs.div_ceil(width) * deep,
+        (width * depth).saturating_mul(super::cost(fold.terms.function)),
+        &|pieces| {
+            let mut reader = Reader::new(fold.terms, width * depth, cpu.simd);
+            let mut writer = Writer::new(fold.finish, fold.dst, capacity, cpu.simd);
+            let mut buffers = [(); 2].map(|()| vec![T::ZERO; capacity]);
+            for piece in pieces {
+                let (output, term) = (piece / deep * width, piece % deep * depth);
+                let (outputs, terms) = (output..outputs.min(output + width), term..terms.min(term + depth));
+                work(
+                    Piece { nest, reader: &mut reader, writer: &mut writer, outputs, terms, number: PhantomData },
+                    buffers.each_mut().map(|buffer| &mut buffer[..]),
+                );
+            }
+        },
+    );
 }
 
 /// The loops of a reduction, for one instruction set and one way to combine terms.

@@ -59,7 +59,9 @@ pub(crate) struct Cpu {
 
 pub(super) fn list() -> Result<Vec<DeviceInfo>> {
     let name = format!("{} CPU", std::env::consts::ARCH);
-    let driver = format!("{} threads, {}", default_threads(), Simd::from_env()?.level());
+    // WebAssembly cannot choose at run time, so its baseline is whatever the compiler was allowed.
+    let level = if cfg!(target_feature = "simd128") { "simd128".into() } else { Simd::from_env()?.level().to_string() };
+    let driver = format!("{} threads, {level}", default_threads());
     Ok(vec![DeviceInfo { backend: Backend::Cpu, index: 0, name, kind: DeviceKind::Cpu, driver, is_simulated: false }])
 }
 
@@ -176,8 +178,10 @@ impl HostExecutor for Cpu {
             ),
             Op::SparseBySparse(op) => with_number!(op.dst.dtype(), T => sparse::by_sparse::<T>(op, self))?,
             Op::Custom(op) => {
-                let pool = self.bodies.take().map_or_else(|| custom::pool(self.pool.threads()), Ok)?;
-                custom::run(op, self.bodies.insert(pool))?
+                if self.bodies.is_none() {
+                    self.bodies = custom::pool(self.pool.threads())?;
+                }
+                custom::run(op, self.bodies.as_ref())?
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Finding wgpu's adapters, and asking one for a device.
+//! Finding wgpu's adapters on a native platform.
 
 use std::{
     env, fs,
@@ -8,9 +8,10 @@ use std::{
     },
 };
 
+use super::features::{self, check_limits};
 use crate::{
-    backends::{Backend, DeviceInfo, DeviceKind, search_path},
-    base::error::{Result, bail, error},
+    backends::{DeviceInfo, search_path},
+    base::error::{Result, bail},
 };
 
 /// Set if DirectX 12's shaders go through FXC, Microsoft's old compiler, which is slow and has known faults.
@@ -73,58 +74,12 @@ fn is_usable(adapter: &wgpu::Adapter) -> bool {
         && check_limits(&adapter.limits()).is_ok()
 }
 
-/// Fails if a limit that the kernels rely on is below WebGPU's minimum.
-pub(super) fn check_limits(limits: &wgpu::Limits) -> Result<()> {
-    let minimum = wgpu::Limits::defaults();
-    macro_rules! check {
-        ($($limit:ident)+) => {$(
-            if limits.$limit < minimum.$limit {
-                let name = stringify!($limit);
-                bail!(Unsupported, "the device's `{name}` is {}, and must be at least {}", limits.$limit, minimum.$limit);
-            }
-        )+};
-    }
-    check!(
-        max_storage_buffers_per_shader_stage max_compute_invocations_per_workgroup max_compute_workgroup_size_x
-        max_compute_workgroup_storage_size
-    );
-    Ok(())
-}
-
-/// Those of a device's features that the backend uses.
-pub(super) fn usable_features(features: wgpu::Features, backend: wgpu::Backend) -> wgpu::Features {
-    let mut used = wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP | wgpu::Features::PIPELINE_CACHE;
-    used.set(wgpu::Features::PASSTHROUGH_SHADERS, backend == wgpu::Backend::Vulkan);
-    // f64 bitcasts only to u64, so it needs both, and naga translates that for Vulkan alone.
-    let f64 = wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64;
-    used.set(f64, features.contains(f64) && backend == wgpu::Backend::Vulkan);
-    features & used
-}
-
-pub(super) fn request_device(adapter: &wgpu::Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
-    let wgpu::AdapterInfo { name, device_type, backend, .. } = adapter.get_info();
-    let is_software = device_type == wgpu::DeviceType::Cpu;
-    let descriptor = wgpu::DeviceDescriptor {
-        label: Some("lockstride"),
-        required_features: usable_features(adapter.features(), backend),
-        required_limits: adapter.limits(),
-        // wgpu's larger blocks would not fit in the headroom.
-        memory_hints: if is_software { wgpu::MemoryHints::MemoryUsage } else { Default::default() },
-        ..Default::default()
-    };
-    pollster::block_on(adapter.request_device(&descriptor))
-        .map_err(|why| error!(Unavailable, "wgpu cannot open {name}: {why}"))
-}
-
 pub(super) fn describe(index: usize, info: wgpu::AdapterInfo) -> DeviceInfo {
-    let kind = if info.device_type == wgpu::DeviceType::Cpu { DeviceKind::Software } else { DeviceKind::Gpu };
     let compiler = if uses_fxc(&info) { "(FXC)" } else { "" };
-    let driver = format!("{} {} {} {compiler}", info.backend, info.driver, info.driver_info);
-    let driver = driver.split_whitespace().collect::<Vec<_>>().join(" ");
-    DeviceInfo { backend: Backend::Wgpu, index, name: info.name, kind, driver, is_simulated: false }
+    features::describe(index, info, compiler)
 }
 
-pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
+pub(crate) async fn list() -> Result<Vec<DeviceInfo>> {
     if ADAPTERS.is_empty() {
         bail!(
             Unavailable,
@@ -136,7 +91,7 @@ pub(crate) fn list() -> Result<Vec<DeviceInfo>> {
 }
 
 /// The adapter with this index, unless opening it would crash.
-pub(super) fn checked(index: usize) -> Result<&'static wgpu::Adapter> {
+pub(super) async fn checked(index: usize) -> Result<wgpu::Adapter> {
     let info = ADAPTERS[index].get_info();
     if uses_fxc(&info) {
         log::warn!(
@@ -153,7 +108,7 @@ pub(super) fn checked(index: usize) -> Result<&'static wgpu::Adapter> {
             info.driver_info
         );
     }
-    Ok(&ADAPTERS[index])
+    Ok(ADAPTERS[index].clone())
 }
 
 /// lavapipe 25.0 opens a file for its memory when it is listed, and does not check that it got one. A build without

@@ -65,7 +65,7 @@ impl Compiler {
 
     /// How many kernels may compile at once. It fails if there is no memory for one.
     pub(super) fn threads(&self) -> Result<usize> {
-        let has_room = |bytes| !self.is_software || host::check_room(bytes).is_ok();
+        let has_room = |bytes| !self.is_software || super::IN_A_BROWSER || host::check_room(bytes).is_ok();
         if !has_room(COMPILER_MEMORY) {
             bail!(OutOfMemory, "the host has too little memory left to compile a kernel");
         }
@@ -82,6 +82,10 @@ impl Compiler {
         faults: &Faults,
     ) -> Result<(wgpu::ComputePipeline, wgpu::BindGroupLayout)> {
         log::debug!("compiling {code:?}");
+        if let Some(source) = shader.custom.as_ref().filter(|_| super::IN_A_BROWSER) {
+            // A browser's own verdict would come too late for this call, and would end the device.
+            source.check()?;
+        }
         // Each kernel has a pipeline cache of its own, so that processes never overwrite each other's.
         let entry = self.empty_cache.map(|empty| (self.disk.entry(&[&shader.text, &self.driver]), empty));
         let stored = entry.as_ref().and_then(|(entry, _)| entry.read());

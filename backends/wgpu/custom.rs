@@ -2,8 +2,8 @@
 
 use std::{cmp::Reverse, collections::HashSet, error::Error as _, ops::Range};
 
-use wgpu::naga::{
-    self, Span,
+use naga::{
+    Span,
     keywords::wgsl::BUILTIN_IDENTIFIERS,
     valid::{Capabilities, ValidationFlags, Validator},
 };
@@ -60,6 +60,11 @@ impl<'a> Source<'a> {
             source.parts.push((part, text, start..source.code.len() + 1));
         }
         Ok(source)
+    }
+
+    /// Fails if naga refuses the source.
+    pub(super) fn check(&self) -> Result<()> {
+        self.diagnose().map_or(Ok(()), |(message, _)| Err(self.blame(error!(Driver, "{message}"))))
     }
 
     /// Turns a compile failure into an error at the user's own line. wgpu's message counts the lines of the whole

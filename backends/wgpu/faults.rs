@@ -32,6 +32,11 @@ impl Faults {
         Owned::new(object, &self.gate)
     }
 
+    /// Frees the buffers that have been dropped in a browser. No command that is yet to be submitted may use them.
+    pub(super) fn destroy_retired(&self) {
+        self.gate.retired.lock().drain(..).for_each(|buffer| buffer.destroy());
+    }
+
     /// Runs `calls`, and fails if any of them did. It must not be nested.
     pub(super) fn catch<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.gate.pass(|| self.catch_here(calls))
@@ -45,6 +50,10 @@ impl Faults {
     /// As [`catch`](Self::catch), inside [`admit`](Self::admit). wgpu gives each thread its own errors.
     pub(super) fn catch_here<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check_alive()?;
+        if super::IN_A_BROWSER {
+            // A browser reports errors later, to the callback. Work that depends on a failed call is dropped, which the ledger shows.
+            return calls();
+        }
         let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| self.device.push_error_scope(filter));
         let result = calls();

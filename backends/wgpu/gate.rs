@@ -3,7 +3,7 @@
 //! Under OpenGL, freeing an object needs the context, and wgpu panics if another thread keeps that for a few seconds. So
 //! an object that is dropped during another thread's call is left for that thread to free.
 
-use std::{mem::ManuallyDrop, ops::Deref, sync::Arc};
+use std::{any::Any, mem::ManuallyDrop, ops::Deref, sync::Arc};
 
 use crate::base::{process::Process, sync::Mutex};
 
@@ -12,11 +12,18 @@ pub(super) struct Gate {
     process: Process,
     inside: Mutex<()>,
     dropped: Mutex<Vec<Box<dyn Send>>>,
+    /// The buffers that have been dropped in a browser. It frees one only when told to, or when its garbage collector gets to it.
+    pub retired: Mutex<Vec<wgpu::Buffer>>,
 }
 
 impl Gate {
     pub(super) fn new() -> Self {
-        Self { process: Process::current(), inside: Mutex::default(), dropped: Mutex::default() }
+        Self {
+            process: Process::current(),
+            inside: Mutex::default(),
+            dropped: Mutex::default(),
+            retired: Mutex::default(),
+        }
     }
 
     /// Runs `calls`, then frees what was dropped meanwhile.
@@ -54,6 +61,9 @@ impl<T: Send> Drop for Owned<T> {
         if self.gate.process.is_current() {
             // SAFETY: the object is not used again.
             let object = unsafe { ManuallyDrop::take(&mut self.object) };
+            if let Some(buffer) = (&object as &dyn Any).downcast_ref::<wgpu::Buffer>().filter(|_| super::IN_A_BROWSER) {
+                self.gate.retired.lock().push(buffer.clone());
+            }
             match self.gate.inside.try_lock() {
                 Some(_inside) => drop(object),
                 None => self.gate.dropped.lock().push(Box::new(object)),

@@ -2,17 +2,20 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Origin, STORAGE, WORD, Wgpu, adapters, create_buffer, raw};
+use super::{Origin, STORAGE, WORD, Wgpu, adapters, create_buffer, features, raw};
 use crate::{
     backends::DeviceInfo,
-    base::error::{Result, bail, error},
+    base::{
+        error::{Result, bail, error},
+        future::complete,
+    },
     ir::Buffer,
 };
 
 impl Wgpu {
     pub(crate) fn adopt(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<(DeviceInfo, Self)> {
-        adapters::check_limits(&device.limits())?;
-        let wgpu = super::open_from(Origin::Application(device.clone(), queue.clone()))?;
+        features::check_limits(&device.limits())?;
+        let wgpu = complete(super::open_from(Origin::Application(device.clone(), queue.clone())))?;
         Ok((adapters::describe(0, device.adapter_info()), wgpu))
     }
 

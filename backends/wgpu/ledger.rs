@@ -64,13 +64,14 @@ impl Ledger {
     }
 
     /// Whether nothing has been submitted since the last comparison.
+    #[cfg(not(target_family = "wasm"))]
     pub(super) fn is_proven(&self) -> bool {
         self.proven == self.serial
     }
 
-    /// Whether the device's ledger, as read at the end of the last submission, agrees with the host's.
-    pub(super) fn agrees_with(&mut self, read: &[u8]) -> bool {
+    /// The host's account, which the device's ledger must equal at the end of the last submission. The caller compares them.
+    pub(super) fn close(&mut self) -> [u8; LEDGER_BYTES] {
         self.proven = self.serial;
-        read == [self.sum, self.stamp].map(u32::to_le_bytes).as_flattened()
+        bytemuck::cast([self.sum, self.stamp])
     }
 }

@@ -1,6 +1,7 @@
 //! The wgpu backend, which the runtime calls through [`Driver`] and [`KernelExecutor`]. This file opens a device, and
 //! implements those traits.
 
+#[cfg_attr(target_family = "wasm", path = "browser/adapters.rs")]
 mod adapters;
 mod clock;
 mod compiler;
@@ -9,9 +10,10 @@ mod dispatch;
 #[cfg(unix)]
 mod exit;
 mod faults;
+mod features;
 mod gate;
 mod graph;
-#[cfg(feature = "wgpu-31")]
+#[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 mod interop;
 mod ledger;
 mod queue;
@@ -20,6 +22,7 @@ mod source;
 mod spirv;
 #[cfg(test)]
 mod tests;
+#[cfg_attr(target_family = "wasm", path = "browser/transfer.rs")]
 mod transfer;
 
 use std::{hash::BuildHasher, num::NonZero, ops::Range, sync::atomic::Ordering::Relaxed, time::Duration};
@@ -54,6 +57,8 @@ use crate::{
     },
 };
 
+const IN_A_BROWSER: bool = cfg!(target_family = "wasm");
+
 /// The most work in one shader. A driver inlines every helper, so its time and memory grow faster than the program.
 const BUDGET: Cost = Cost { steps: 128, divisions: 6, inlined_steps: 2000 };
 
@@ -71,8 +76,12 @@ const STORAGE: wgpu::BufferUsages =
 /// Where a device comes from.
 #[derive(Clone)]
 enum Origin {
-    Adapter(&'static wgpu::Adapter),
-    #[cfg_attr(not(feature = "wgpu-31"), allow(dead_code, reason = "no application can pass its device"))]
+    /// The adapter with this index.
+    Adapter(usize),
+    #[cfg_attr(
+        any(not(feature = "wgpu-31"), target_family = "wasm"),
+        allow(dead_code, reason = "no application can pass its device")
+    )]
     Application(wgpu::Device, wgpu::Queue),
 }
 
@@ -88,16 +97,16 @@ pub(crate) struct Wgpu {
     limits: Limits,
 }
 
-pub(crate) fn open(index: usize) -> Result<Wgpu> {
-    let wgpu = open_from(Origin::Adapter(adapters::checked(index)?))?;
+pub(crate) async fn open(index: usize) -> Result<Wgpu> {
+    let wgpu = open_from(Origin::Adapter(index)).await?;
     #[cfg(unix)]
     exit::watch(&wgpu.faults);
     Ok(wgpu)
 }
 
-fn open_from(origin: Origin) -> Result<Wgpu> {
-    let mut wgpu = Wgpu::new(origin)?;
-    self_test::decide(&mut wgpu, self_test::most_from_env()?)?;
+async fn open_from(origin: Origin) -> Result<Wgpu> {
+    let mut wgpu = Wgpu::new(origin).await?;
+    self_test::decide(&mut wgpu, self_test::most_from_env()?).await?;
     let [f32, f64] = wgpu.properties().arithmetic;
     if [f32, f64] != [Arithmetic::Native; 2] {
         wgpu.limits.budget = EMULATED_BUDGET;
@@ -118,8 +127,9 @@ fn open_from(origin: Origin) -> Result<Wgpu> {
 
 fn create_buffer(device: &wgpu::Device, bytes: usize, usage: wgpu::BufferUsages) -> wgpu::Buffer {
     // A `wgpu::Device` lists its buffers, and goes through that list whenever one is dropped. A new handle has its own.
-    let handle = device.as_core().map_or_else(|| device.clone(), wgpu::Device::from_core);
-    handle.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
+    #[cfg(not(target_family = "wasm"))]
+    let device = device.as_core().map_or_else(|| device.clone(), wgpu::Device::from_core);
+    device.create_buffer(&wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false })
 }
 
 fn binding(buffer: &wgpu::Buffer, offset: usize, bytes: usize) -> wgpu::BindingResource<'_> {
@@ -138,9 +148,9 @@ fn raw(buffer: &Buffer, offset: usize) -> (&wgpu::Buffer, usize) {
 
 impl Wgpu {
     /// Opens a device whose arithmetic is yet to be tested.
-    fn new(origin: Origin) -> Result<Self> {
+    async fn new(origin: Origin) -> Result<Self> {
         let (device, queue) = match &origin {
-            Origin::Adapter(adapter) => adapters::request_device(adapter)?,
+            Origin::Adapter(index) => features::request_device(&adapters::checked(*index).await?).await?,
             Origin::Application(device, queue) => (device.clone(), queue.clone()),
         };
         let kind = device.adapter_info().device_type;
@@ -148,7 +158,8 @@ impl Wgpu {
         let enabled = device.limits();
         let limits = Limits {
             // Shaders address a window with 32 bits.
-            window_bytes: enabled.max_storage_buffer_binding_size.min(u32::MAX.into()) as usize & !15,
+            window_bytes: enabled.max_storage_buffer_binding_size.min(u32::MAX.into()).min(isize::MAX as u64) as usize
+                & !15,
             window_alignment: enabled.min_storage_buffer_offset_alignment.max(16) as usize,
             groups: enabled.max_compute_workgroups_per_dimension,
             capacity: match kind {
@@ -175,7 +186,8 @@ impl Wgpu {
 
     /// Creates a buffer. On a software driver, it must leave `headroom` bytes of the host's address space free.
     fn new_buffer(&self, bytes: usize, usage: wgpu::BufferUsages, headroom: usize) -> Result<wgpu::Buffer> {
-        let created = match self.kind == wgpu::DeviceType::Cpu && host::check_room(bytes + headroom).is_err() {
+        let is_in_process = self.kind == wgpu::DeviceType::Cpu && !IN_A_BROWSER;
+        let created = match is_in_process && host::check_room(bytes + headroom).is_err() {
             true => Err(error!(OutOfMemory, "the host, whose memory this wgpu device uses, is out of memory")),
             false => self.faults.catch_allocating(|| create_buffer(&self.device, bytes, usage)),
         };
@@ -197,7 +209,7 @@ impl Wgpu {
         self.queue.take_on(launch.load)?;
         let uniform = self.queue.uniform(bytemuck::cast_slice(&dispatch::uniform(launch, submission.numbers)))?;
         let dispatch = self.faults.catch(|| Ok(self.dispatcher.bind(launch, submission.buffers, uniform)))?;
-        let bytes = launch.bindings.iter().map(|binding| binding.bytes.len()).sum();
+        let bytes = launch.bindings.iter().map(|binding| binding.bytes.len()).fold(0, usize::saturating_add);
         self.queue.push(Command::Dispatch { dispatch, stamps }, bytes)
     }
 }
@@ -209,8 +221,9 @@ impl Driver for Wgpu {
             arithmetic: [trust.f32, trust.f64],
             // OpenGL calls a GPU that it does not know `Other`, and that may be an integrated one.
             shares_host_memory: self.kind != wgpu::DeviceType::DiscreteGpu,
-            largest_buffer: usize::try_from(self.device.limits().max_buffer_size).unwrap_or(usize::MAX) / WORD * WORD,
+            largest_buffer: self.device.limits().max_buffer_size.min(isize::MAX as u64) as usize / WORD * WORD,
             is_stand_in: false,
+            can_block: !IN_A_BROWSER,
         }
     }
 
@@ -304,6 +317,11 @@ impl KernelExecutor for Wgpu {
 
     fn read_times(&mut self, queries: Vec<TimestampQuery>) -> Result<Vec<Range<Duration>>> {
         self.resolve(queries)
+    }
+
+    #[cfg(target_family = "wasm")]
+    fn start_read(&mut self, buffer: &Buffer, bytes: Range<usize>) -> Result<crate::backends::executor::Download> {
+        self.download((!bytes.is_empty()).then(|| raw(buffer, bytes.start)), bytes.len())
     }
 
     fn fence(&mut self) -> Result<Fence> {

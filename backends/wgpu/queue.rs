@@ -7,11 +7,13 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
+use web_time::Instant;
+
 use super::{
-    binding,
+    IN_A_BROWSER, binding,
     clock::Queries,
     create_buffer,
     dispatch::{Dispatch, Uniform},
@@ -144,7 +146,7 @@ impl Queue {
 
     pub(super) fn push(&mut self, command: Command, bytes: usize) -> Result<()> {
         self.commands.push(command);
-        self.work += bytes;
+        self.work = self.work.saturating_add(bytes);
         if self.work >= WORTH_STARTING { self.submit() } else { Ok(()) }
     }
 
@@ -154,7 +156,15 @@ impl Queue {
         self.push(Command::Copy { from, to: (buffer.clone(), offset), bytes: data.len() }, data.len())
     }
 
+    /// Writes any number of whole words after all that has been pushed, through the browser's own staging memory.
+    #[cfg(target_family = "wasm")]
+    pub(super) fn write_directly(&mut self, buffer: &wgpu::Buffer, offset: usize, data: &[u8]) -> Result<()> {
+        self.submit()
+            .and_then(|()| self.faults.catch_allocating(|| self.queue.write_buffer(buffer, offset as u64, data)))
+    }
+
     /// Whether all work so far is known to have run.
+    #[cfg(not(target_family = "wasm"))]
     pub(super) fn is_proven(&self) -> bool {
         self.commands.is_empty() && self.ledger.is_proven()
     }
@@ -162,6 +172,7 @@ impl Queue {
     pub(super) fn submit(&mut self) -> Result<()> {
         if self.commands.is_empty() {
             self.content.truncate(ALIGNMENT);
+            self.faults.destroy_retired();
             return Ok(());
         }
         self.content[..4].copy_from_slice(&self.ledger.next_serial());
@@ -174,6 +185,7 @@ impl Queue {
         });
         self.content.truncate(ALIGNMENT);
         self.commands.clear();
+        self.faults.destroy_retired();
         (self.work, self.load) = (0, 0.0);
         // A failure here ends the device: the calls that queued this work have returned, and their results must never
         // be read.
@@ -184,12 +196,15 @@ impl Queue {
         if self.submitted.len() > MAX_SUBMITTED {
             let oldest = self.submitted.pop_front();
             let _stall = call::observe(Span::Stall);
-            self.wait_for(oldest)?;
+            if !IN_A_BROWSER {
+                self.wait_for(oldest)?;
+            }
         }
         Ok(())
     }
 
     /// Waits for everything that has been submitted.
+    #[cfg(not(target_family = "wasm"))]
     pub(super) fn finish(&mut self) -> Result<()> {
         self.submitted.clear();
         self.wait_for(None)

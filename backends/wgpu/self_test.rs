@@ -11,7 +11,7 @@ use super::{Wgpu, source::Trust};
 use crate::{
     backends::{
         Arithmetic,
-        executor::{Driver, submit_map},
+        executor::{Driver, KernelExecutor, submit_map},
     },
     base::{
         dtype::DType,
@@ -38,14 +38,14 @@ pub(super) fn most_from_env() -> Result<Arithmetic> {
     }
 }
 
-pub(super) fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
+pub(super) async fn decide(wgpu: &mut Wgpu, most: Arithmetic) -> Result<()> {
     let probe = Probe::<f32>::new(f32::MANTISSA_DIGITS, f32::sqrt);
-    let (f32, fma_f32) = probe.first_exact_level(wgpu, most)?;
-    let features = super::adapters::usable_features(wgpu.device.features(), wgpu.device.adapter_info().backend);
+    let (f32, fma_f32) = probe.first_exact_level(wgpu, most).await?;
+    let features = super::features::usable_features(wgpu.device.features(), wgpu.device.adapter_info().backend);
     let takes_spirv = features.contains(wgpu::Features::PASSTHROUGH_SHADERS);
-    let no_contraction = takes_spirv && f32 != Arithmetic::Integer && probe.obeys_no_contraction(wgpu, f32)?;
+    let no_contraction = takes_spirv && f32 != Arithmetic::Integer && probe.obeys_no_contraction(wgpu, f32).await?;
     let most = if features.contains(wgpu::Features::SHADER_F64) { most } else { Arithmetic::Integer };
-    let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most)?;
+    let (f64, fma_f64) = Probe::<f64>::new(f64::MANTISSA_DIGITS, f64::sqrt).first_exact_level(wgpu, most).await?;
     wgpu.dispatcher.set_trust(Trust { f32, f64, fma: [fma_f32, fma_f64], no_contraction });
     Ok(())
 }
@@ -161,31 +161,34 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
     }
 
     /// Runs `function` on the probe's rows, and gives the bytes of its results.
-    fn run(&self, wgpu: &mut Wgpu, trust: Trust, function: &Function) -> Result<Vec<u8>> {
+    async fn run(&self, wgpu: &mut Wgpu, trust: Trust, function: &Function) -> Result<Vec<u8>> {
         let mut upload = |bytes: &[u8]| -> Result<Buffer> {
             let buffer = wgpu.allocate(bytes.len())?;
             wgpu.write(&buffer, 0, bytes).map(|()| buffer)
         };
         let kinds = upload(bytemuck::cast_slice(&self.kinds))?;
         let operands = self.operands.iter().map(|column| upload(T::bytes(column))).collect::<Result<Vec<_>>>()?;
-        let (layout, mut found) = (Layout::of(&[self.expected.len()])?, vec![0; size_of_val(&self.expected[..])]);
+        let (layout, bytes) = (Layout::of(&[self.expected.len()])?, size_of_val(&self.expected[..]));
         let views = operands.iter().map(|buffer| View::new(buffer, &layout, T::DTYPE));
         let sources: Vec<_> =
             [View::new(&kinds, &layout, DType::I32)].into_iter().chain(views).map(Source::View).collect();
 
         wgpu.dispatcher.set_trust(trust);
-        let out = wgpu.allocate(found.len())?;
-        let op = Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(function, &sources, layout.shape()));
-        submit_map(wgpu, &op).and_then(|()| wgpu.read(&out, 0, &mut found)).map(|()| found)
+        let out = wgpu.allocate(bytes)?;
+        submit_map(
+            wgpu,
+            &Op::map(View::new(&out, &layout, T::DTYPE), Elementwise::new(function, &sources, layout.shape())),
+        )?;
+        wgpu.start_read(&out, 0..bytes)?.await
     }
 
     /// As [`run`](Self::run), but gives nothing if the driver fails on its own arithmetic.
-    fn attempt(&self, wgpu: &mut Wgpu, trust: Trust, function: &Function) -> Result<Option<Vec<u8>>> {
-        match self.run(wgpu, trust, function) {
+    async fn attempt(&self, wgpu: &mut Wgpu, trust: Trust, function: &Function) -> Result<Option<Vec<u8>>> {
+        match self.run(wgpu, trust, function).await {
             Err(why) if trust.f32 != Arithmetic::Integer && why.kind() != ErrorKind::OutOfMemory => {
                 log::info!("{} {} arithmetic fails on this device: {why}", trust.f32, T::DTYPE);
                 // wgpu takes a driver's failure to build a pipeline for the loss of the device.
-                *wgpu = Wgpu::new(wgpu.origin.clone())?;
+                *wgpu = Wgpu::new(wgpu.origin.clone()).await?;
                 Ok(None)
             }
             found => found.map(Some),
@@ -197,10 +200,10 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
         level == Arithmetic::Native || self.is_screened[row]
     }
 
-    fn obeys_no_contraction(&self, wgpu: &mut Wgpu, level: Arithmetic) -> Result<bool> {
+    async fn obeys_no_contraction(&self, wgpu: &mut Wgpu, level: Arithmetic) -> Result<bool> {
         let trust = Trust { f32: level, no_contraction: true, ..Trust::NONE };
         let counts = |row| self.kinds[row] < 2 && self.is_given_to(level, row);
-        let found = self.attempt(wgpu, trust, &uncontracted_function()?)?;
+        let found = self.attempt(wgpu, trust, &uncontracted_function()?).await?;
         let obeys = found.is_some_and(|found| self.is_right(&found, level, counts));
         log::info!("dense f32 products use {}", if obeys { "NoContraction" } else { "barriers" });
         Ok(obeys)
@@ -208,10 +211,11 @@ impl<T: Number + Neg<Output = T> + Div<Output = T>> Probe<T> {
 
     /// Finds the highest level up to `most` that gets every bit right, and whether the device's `fma` is also right at
     /// it.
-    fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
+    async fn first_exact_level(&self, wgpu: &mut Wgpu, most: Arithmetic) -> Result<(Arithmetic, bool)> {
         for level in LEVELS.into_iter().skip_while(|&level| level != most) {
-            let found =
-                self.attempt(wgpu, Trust { f32: level, f64: level, ..Trust::NONE }, &function(T::DTYPE, level)?)?;
+            let found = self
+                .attempt(wgpu, Trust { f32: level, f64: level, ..Trust::NONE }, &function(T::DTYPE, level)?)
+                .await?;
             if let Some(found) = found.filter(|found| self.is_right(found, level, |row| self.kinds[row] != FMA)) {
                 let counts = |row| self.kinds[row] == FMA && self.is_given_to(level, row);
                 return Ok((level, level != Arithmetic::Integer && self.is_right(&found, level, counts)));

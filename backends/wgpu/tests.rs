@@ -10,7 +10,7 @@ use naga::{
 use rayon::prelude::*;
 
 use super::{
-    Wgpu, list, open,
+    Wgpu,
     queue::MAX_SUBMITTED,
     self_test,
     source::{Trust, source},
@@ -19,7 +19,7 @@ use crate::{
     Arithmetic::{self, Guarded, Integer, Native},
     Backend, DType, Device, ErrorKind, Tensor,
     backends::executor::{Driver, Executor, KernelExecutor, submit_map},
-    base::layout::Layout,
+    base::{future::complete, layout::Layout},
     ir::{Elementwise, Function, Op, Source, View},
     plan::{Submission, gpu},
     testing::{
@@ -28,6 +28,14 @@ use crate::{
         seam::{self, Fault},
     },
 };
+
+fn list() -> crate::Result<Vec<crate::DeviceInfo>> {
+    complete(super::list())
+}
+
+fn open(index: usize) -> crate::Result<Wgpu> {
+    complete(super::open(index))
+}
 
 fn uses_subgroups(source: &str) -> bool {
     source.contains("subgroupExclusiveAdd") || source.contains("subgroupInclusiveAdd")
@@ -136,7 +144,7 @@ fn a_product_without_a_barrier_is_found() {
 
 fn opened(most: Arithmetic, edit: fn(String) -> String) -> crate::Result<Wgpu> {
     let mut wgpu = open(0)?;
-    seam::with(Fault::Edit(edit), || self_test::decide(&mut wgpu, most)).map(|()| wgpu)
+    seam::with(Fault::Edit(edit), || complete(self_test::decide(&mut wgpu, most))).map(|()| wgpu)
 }
 
 #[test]
@@ -293,8 +301,10 @@ fn work_that_the_driver_dropped_fails_the_next_read() -> crate::Result<()> {
 #[test]
 fn a_pipeline_that_loses_the_device_costs_one_level_of_trust() {
     let Some(mut wgpu) = optional("wgpu", open(0)) else { return };
-    seam::with(Fault::CompilerFailsOn("const f32_trust = trust_native"), || self_test::decide(&mut wgpu, Native))
-        .unwrap();
+    seam::with(Fault::CompilerFailsOn("const f32_trust = trust_native"), || {
+        complete(self_test::decide(&mut wgpu, Native))
+    })
+    .unwrap();
     assert_eq!(wgpu.dispatcher.trust().f32, Guarded);
 }
 

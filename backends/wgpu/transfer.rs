@@ -97,7 +97,7 @@ impl Wgpu {
         self.map(staging, wgpu::MapMode::Read, LEDGER_BYTES + len)?;
         let view = self.faults.catch(|| staging.get_mapped_range(..(LEDGER_BYTES + len) as u64).map_err(cannot_map))?;
         let (ledger, data) = view.split_at(LEDGER_BYTES);
-        let taken = match self.queue.ledger.agrees_with(ledger) {
+        let taken = match ledger == self.queue.ledger.close() {
             true => sink(data),
             false => {
                 Err(self.faults.give_up("the driver dropped some queued work, as it does after a timeout or a reset"))

@@ -10,6 +10,11 @@ pub(crate) fn dims_or_all<D: Ints>(dims: D, rank: usize) -> Wide {
     if D::IS_UNIT { (0..rank as i128).collect() } else { dims.list() }
 }
 
+/// A count that is not negative, or the largest `usize` if it is more.
+pub(crate) fn usize_or_max(count: i128) -> usize {
+    usize::try_from(count).unwrap_or(usize::MAX)
+}
+
 /// An integer argument of any type, held so that it can be passed on more than once.
 #[derive(Clone, Copy)]
 pub(crate) struct Held(pub i128);

@@ -36,7 +36,8 @@ pub enum ErrorKind {
     /// The call would copy, inside [`copies::forbid`](crate::copies::forbid).
     Copy,
     /// Memory that is about to be overwritten is still in use: a tensor from a [`Workspace`](crate::Workspace), or a
-    /// view of a [`Recording`](crate::Recording)'s output. Also, the CPU body of a kernel called the library.
+    /// view of a [`Recording`](crate::Recording)'s output. Also, the CPU body of a kernel called the library, or an operand
+    /// was written to while its op was being awaited.
     InUse,
     /// Dtypes differ, or a value does not fit its dtype.
     DType,
@@ -71,6 +72,8 @@ pub enum ErrorKind {
     ReadOnly,
     /// The call was stopped, inside [`interruptible`](crate::interruptible).
     Interrupted,
+    /// The call would wait for WebGPU, and a browser cannot block. Its form that ends in `_async` can be awaited.
+    WouldBlock,
 }
 
 /// The most bytes that a message keeps, whatever input it quotes. It leaves room for a compiler's log.
@@ -179,6 +182,7 @@ impl fmt::Display for ErrorKind {
             Self::Gradient => "gradient",
             Self::ReadOnly => "read_only",
             Self::Interrupted => "interrupted",
+            Self::WouldBlock => "would_block",
         })
     }
 }

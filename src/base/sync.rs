@@ -9,8 +9,10 @@ use std::{
         MutexGuard, PoisonError, TryLockError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use web_time::Instant;
 
 /// A mutex that stays usable after a panic, such as one in the CPU body of a user's kernel.
 #[derive(Debug, Default)]

@@ -44,7 +44,7 @@ pub(super) fn hold_to_committed(row: &mut Row, suite: &Suite, digests: impl Iter
             && (was_clean && committed != digest)
         {
             let message = format!("the results have the digest {digest}, and those of this release {committed}");
-            cell.findings.push(Finding { case: format!("{op}/*"), skipped: false, message, file: None });
+            cell.findings.push(Finding::new(&format!("{op}/*"), message));
             (cell.passed, cell.failed) = (cell.passed - of_op.len(), cell.failed + of_op.len());
         }
         row.pins += &format!("{key}{digest}\n");

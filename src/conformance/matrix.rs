@@ -5,22 +5,25 @@ use std::{
     collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use web_time::Instant;
 
 use rayon::prelude::*;
 
 use super::{
     case::Case,
     corrections, digests, fuzz,
-    report::{Cell, Column, Finding, OpDigests, Row},
+    report::{Cell, Column, Finding, Kind, OpDigests, Row},
     shrink::shrink,
     subject::{Flaw, Setting, Subject, Verdict, verdict},
     suites::Suite,
 };
 use crate::{
     backends::{self, DeviceInfo},
-    base::{dtype::DType, file, sync::Mutex},
+    base::{dtype::DType, file, future::complete, sync::Mutex},
+    runtime::Device,
 };
 
 /// The most findings that are kept for one suite on one device.
@@ -47,7 +50,7 @@ pub struct Matrix {
 impl Matrix {
     pub fn new(workers: usize, folder: Option<PathBuf>) -> Self {
         let description = "a plain reading of each op, one scalar at a time".into();
-        let columns = vec![Column { id: "reference".into(), description, unavailable: None }];
+        let columns = vec![Column { id: "reference".into(), description, ..Column::default() }];
         Self { columns, devices_by_worker: vec![Vec::new(); workers.max(1)], folder, saved: Mutex::default() }
     }
 
@@ -65,22 +68,29 @@ impl Matrix {
             Ok(first) => first,
             Err(why) => return self.add_absent(id, info.name.clone(), why.message().into()),
         };
-        let [single, double] = [DType::F32, DType::F64].map(|dtype| first.device().arithmetic(dtype));
-        let description = format!("{} [{}; {}; f32 {single}, f64 {double}]", info.name, info.kind, info.driver);
-        self.add_subject(id, description, first);
+        self.add_subject(first);
         for (subjects, own) in self.devices_by_worker.iter_mut().skip(1).zip(opened.into_iter().flatten()) {
             subjects.pop();
             subjects.push(Some(own));
         }
     }
 
-    pub(super) fn add_subject(&mut self, id: String, description: String, subject: Subject) {
-        self.columns.push(Column { id, description, unavailable: None });
+    /// Adds a device that is open already, which all workers share.
+    pub fn add_open(&mut self, device: &Device) {
+        self.add_subject(Subject::on(device.clone()));
+    }
+
+    pub(super) fn add_subject(&mut self, subject: Subject) {
+        let (device, info) = (subject.device(), subject.device().info());
+        let [single, double] = [DType::F32, DType::F64].map(|dtype| device.arithmetic(dtype));
+        let description = format!("{} [{}; {}; f32 {single}, f64 {double}]", info.name, info.kind, info.driver);
+        let id = format!("{}:{}", info.backend, info.index);
+        self.columns.push(Column { id, description, kind: Some(Kind::of(info)), unavailable: None });
         self.devices_by_worker.iter_mut().for_each(|subjects| subjects.push(Some(subject.clone())));
     }
 
     pub fn add_absent(&mut self, id: String, description: String, why: String) {
-        self.columns.push(Column { id, description, unavailable: Some(why) });
+        self.columns.push(Column { id, description, kind: None, unavailable: Some(why) });
         self.devices_by_worker.iter_mut().for_each(|subjects| subjects.push(None));
     }
 
@@ -100,27 +110,40 @@ impl Matrix {
         self.share(|subjects, group| {
             for &(number, at) in groups.get(group)? {
                 let (suite, case) = (&suites[number], &suites[number].cases[at]);
-                let judged = self.judge(subjects, &suite.name, &suite.folder, case);
+                let judged = complete(self.judge(subjects, &suite.name, &suite.folder, case));
                 results.lock().insert((number, at), judged);
                 progress(&case.name);
             }
             Some(())
         });
         let results = results.into_inner();
-        let row = |(number, suite): (usize, &Suite)| {
-            let results: Vec<_> = results.range((number, 0)..(number + 1, 0)).map(|(_, results)| results).collect();
-            let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), &results);
-            row.corrected_ops =
-                suite.cases.iter().filter(|case| corrections::may_change(case)).map(|case| case.op().into()).collect();
-            if suite.cases.iter().all(|case| case.digest.is_some()) {
-                row.ops = self.digests_by_op(suite, &results);
-            } else {
-                let on_reference = results.iter().filter_map(|results| Some(results[0].as_ref()?.digest));
-                digests::hold_to_committed(&mut row, suite, on_reference);
-            }
-            row
-        };
-        suites.iter().enumerate().map(row).collect()
+        let of_suite = |number| Vec::from_iter(results.range((number, 0)..(number + 1, 0)).map(|(_, results)| results));
+        suites.iter().enumerate().map(|(number, suite)| self.row(suite, &of_suite(number))).collect()
+    }
+
+    /// Runs one suite on this thread, on devices that need not be able to block. As each case ends, `progress` gets its failure or
+    /// its skip in each column.
+    pub async fn run_async(&self, suite: &Suite, mut progress: impl FnMut(&Case, &[Option<&Finding>])) -> Row {
+        let mut results = Vec::new();
+        for case in &suite.cases {
+            let judged = self.judge(&self.devices_by_worker[0], &suite.name, &suite.folder, case).await;
+            progress(case, &Vec::from_iter(judged.iter().map(|result| result.as_ref()?.finding.as_ref())));
+            results.push(judged);
+        }
+        self.row(suite, &Vec::from_iter(&results))
+    }
+
+    fn row(&self, suite: &Suite, results: &[&Vec<Option<CaseResult>>]) -> Row {
+        let mut row = self.tally(&suite.name, digests::fingerprint(&suite.cases, &suite.folder), results);
+        row.corrected_ops =
+            suite.cases.iter().filter(|case| corrections::may_change(case)).map(|case| case.op().into()).collect();
+        if suite.cases.iter().all(|case| case.digest.is_some()) {
+            row.ops = self.digests_by_op(suite, results);
+        } else {
+            let on_reference = results.iter().filter_map(|results| Some(results[0].as_ref()?.digest));
+            digests::hold_to_committed(&mut row, suite, on_reference);
+        }
+        row
     }
 
     /// Runs random programs until the time is up, or until one fails.
@@ -128,7 +151,7 @@ impl Matrix {
         let (start, results) = (Instant::now(), Mutex::new(Vec::new()));
         self.share(|subjects, number| {
             let case = fuzz::program(seed, number);
-            let judged = self.judge(subjects, "fuzz", Path::new(""), &case);
+            let judged = complete(self.judge(subjects, "fuzz", Path::new(""), &case));
             results.lock().push(judged);
             progress(&case.name);
             (start.elapsed() < time && !self.saved.lock().iter().any(|(suite, _)| suite == "fuzz")).then_some(())
@@ -151,14 +174,18 @@ impl Matrix {
     }
 
     /// Runs one case on the reference and on a worker's devices. A column with no device gets `None`.
-    fn judge(&self, subjects: &[Option<Subject>], suite: &str, folder: &Path, case: &Case) -> Vec<Option<CaseResult>> {
+    async fn judge(
+        &self,
+        subjects: &[Option<Subject>],
+        suite: &str,
+        folder: &Path,
+        case: &Case,
+    ) -> Vec<Option<CaseResult>> {
         let judged = |column: usize, subject: Option<&Subject>, start: Instant, (verdict, digest)| {
             let time = start.elapsed();
             let finding = match verdict {
                 Verdict::Passed => None,
-                Verdict::Skipped(message) => {
-                    Some(Finding { case: case.name.clone(), skipped: true, message, file: None })
-                }
+                Verdict::Skipped(message) => Some(Finding { skipped: true, ..Finding::new(&case.name, message) }),
                 Verdict::Failed(flaw) => Some(self.failure((suite, column), folder, case, subject, flaw)),
             };
             CaseResult { finding, digest, time }
@@ -178,19 +205,17 @@ impl Matrix {
         // If the case exceeds the host's limits, there is no reference result to compare with.
         let beyond =
             if let (Verdict::Skipped(why), Some(_)) = (&on_reference.0, &want) { Some(why.clone()) } else { None };
-        let reference = judged(0, None, start, on_reference);
-        let devices = (1..).zip(subjects).map(|(column, subject)| {
-            let (subject, start) = (subject.as_ref()?, Instant::now());
-            let skipped =
-                beyond.as_ref().map(|why| (Verdict::Skipped(format!("the reference cannot run it: {why}")), [0; 32]));
-            Some(judged(
-                column,
-                Some(subject),
-                start,
-                skipped.unwrap_or_else(|| subject.judge(case, folder, want.as_ref())),
-            ))
-        });
-        [Some(reference)].into_iter().chain(devices).collect()
+        let mut results = vec![Some(judged(0, None, start, on_reference))];
+        for (column, subject) in (1..).zip(subjects) {
+            let start = Instant::now();
+            let verdict = match (subject, &beyond) {
+                (None, _) => None,
+                (_, Some(why)) => Some((Verdict::Skipped(format!("the reference cannot run it: {why}")), [0; 32])),
+                (Some(subject), None) => Some(subject.judge_async(case, folder, want.as_ref()).await),
+            };
+            results.push(verdict.map(|verdict| judged(column, subject.as_ref(), start, verdict)));
+        }
+        results
     }
 
     /// Describes a failure. The first failure of a suite on a device is also shrunk and saved.
@@ -202,7 +227,7 @@ impl Matrix {
         subject: Option<&Subject>,
         flaw: Flaw,
     ) -> Finding {
-        let mut finding = Finding { case: case.name.clone(), skipped: false, message: flaw.message, file: None };
+        let mut finding = Finding { setting: flaw.setting, ..Finding::new(&case.name, flaw.message) };
         let (true, Some(target)) = (self.saved.lock().insert((suite.into(), column)), &self.folder) else {
             return finding;
         };

@@ -14,11 +14,14 @@ mod draft;
 mod expect;
 mod fuzz;
 mod matrix;
+mod merge;
 mod observe;
+mod quick;
 pub(crate) mod reference;
 mod released;
 mod replay;
 mod report;
+pub(crate) mod rerun;
 mod sample;
 mod shrink;
 mod snapshot;
@@ -30,14 +33,17 @@ mod watch;
 
 pub use self::check::{Difference, Findings, Outputs, check, check_on};
 
-/// Items that only the `lockstride` command may use. They are not public API, and any release may change them.
+/// Items that only the `lockstride` command and the conformance page may use. They are not public API, and any release may change them.
 #[doc(hidden)]
 pub mod internal {
     pub use super::{
         case::{Case, Data, Failure, Located, Scope, read as read_cases},
         matrix::Matrix,
+        merge::merge,
+        quick::quick,
         released::released,
-        report::{Agreement, Cell, Column, Comparison, FORMAT, Finding, Report, Row, read_versioned},
+        report::{Agreement, Cell, Column, Comparison, FORMAT, Finding, Kind, Report, Row, read_versioned},
+        rerun::unblocked,
         suites::{Suite, built_in, of_matrix},
     };
 }

@@ -7,7 +7,11 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-/// The version of the JSON. A later release reads every earlier one. Format 1 lacks [`Row::ops`].
+use super::subject::Setting;
+use crate::{DeviceInfo, DeviceKind, NUMERICS_VERSION};
+
+/// The version of the JSON. A later release reads every earlier one. Format 1 lacks [`Row::ops`], [`Report::quick`] and
+/// [`Column::kind`].
 pub const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -18,6 +22,8 @@ pub struct Report {
     pub platform: String,
     pub seed: u64,
     pub deep: bool,
+    #[serde(default)]
+    pub quick: bool,
     /// The columns, starting with the reference.
     pub devices: Vec<Column>,
     pub suites: Vec<Row>,
@@ -25,17 +31,59 @@ pub struct Report {
     pub comparison: Option<Comparison>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Column {
     /// `reference`, a device such as `wgpu:0`, or a backend that has none.
     pub id: String,
     pub description: String,
+    /// It is `None` for the reference, and where nothing ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Kind>,
     /// Why nothing ran on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What a column is evidence of, from the strongest to the weakest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Gpu,
+    Cpu,
+    /// A GPU driver that runs on the CPU.
+    Software,
+    /// A simulated GPU, or a CPU under an emulator.
+    Simulated,
+}
+
+impl Kind {
+    pub(super) fn of(info: &DeviceInfo) -> Self {
+        match info.kind {
+            _ if info.is_simulated => Self::Simulated,
+            DeviceKind::Gpu => Self::Gpu,
+            DeviceKind::Cpu => Self::Cpu,
+            DeviceKind::Software => Self::Software,
+        }
+    }
+
+    /// The kind that a description of format 1 tells. The simulator had that word in its name.
+    fn described(description: &str) -> Option<Self> {
+        let marks =
+            [("simulat", Self::Simulated), ("[gpu;", Self::Gpu), ("[cpu;", Self::Cpu), ("[software;", Self::Software)];
+        marks.into_iter().find(|(mark, _)| description.to_lowercase().contains(mark)).map(|(_, kind)| kind)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Gpu => "real GPU",
+            Self::Cpu => "real CPU",
+            Self::Software => "software driver",
+            Self::Simulated => "simulated",
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
     pub cases: usize,
@@ -55,7 +103,7 @@ pub struct Row {
 }
 
 /// What the frozen cases of one op gave.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct OpDigests {
     pub name: String,
     /// The digest of the cases themselves, which a filter can change.
@@ -85,6 +133,15 @@ pub struct Finding {
     /// The path of a case file that shows the failure, shrunk as far as possible.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// The setting in which the case failed.
+    #[serde(skip)]
+    pub setting: Setting,
+}
+
+impl Finding {
+    pub(super) fn new(case: &str, message: String) -> Self {
+        Self { case: case.into(), skipped: false, message, file: None, setting: Setting::default() }
+    }
 }
 
 /// The result of comparing a report with another.
@@ -133,14 +190,34 @@ pub fn read_versioned<T: DeserializeOwned>(path: &Path, what: &str, format: u32)
 }
 
 impl Report {
+    /// This release's report of the default cases.
+    pub fn new(platform: String, devices: Vec<Column>, suites: Vec<Row>) -> Self {
+        let (lockstride, numerics) = (env!("CARGO_PKG_VERSION").into(), NUMERICS_VERSION);
+        let (seed, deep, quick, comparison) = Default::default();
+        Self { format: FORMAT, lockstride, numerics, platform, seed, deep, quick, devices, suites, comparison }
+    }
+
     pub fn read(path: &Path) -> Result<Self, String> {
-        read_versioned(path, "report", FORMAT)
+        let mut report: Self = read_versioned(path, "report", FORMAT)?;
+        let is_sound = |cell: &Cell| {
+            u32::try_from(cell.passed | cell.failed | cell.skipped).is_ok()
+                && cell.findings.len() <= cell.failed + cell.skipped
+        };
+        let is_whole = |row: &Row| row.results.len() == report.devices.len() && row.results.iter().all(is_sound);
+        if report.devices.is_empty() || !report.suites.iter().all(is_whole) {
+            return Err(format!("{}: the report is damaged: its results do not fit its devices", path.display()));
+        }
+        for column in report.devices.iter_mut().filter(|column| column.unavailable.is_none()) {
+            column.kind = column.kind.or_else(|| Kind::described(&column.description));
+        }
+        Ok(report)
     }
 
     pub fn heading(&self) -> String {
-        let Self { lockstride, numerics, platform, seed, deep, .. } = self;
-        let deep = if *deep { ", deep" } else { "" };
-        format!("lockstride {lockstride}, numerics version {numerics}, {platform}, seed {seed}{deep}")
+        let Self { lockstride, numerics, platform, seed, .. } = self;
+        let depth =
+            [(self.deep, ", deep"), (self.quick, ", quick")].into_iter().find(|(is, _)| *is).unwrap_or_default().1;
+        format!("lockstride {lockstride}, numerics version {numerics}, {platform}, seed {seed}{depth}")
     }
 
     /// The cases that passed, failed and were skipped in one column.
@@ -179,6 +256,12 @@ impl Report {
 }
 
 impl Row {
+    /// Adds the devices of another run of the same cases.
+    pub fn join(&mut self, other: Self) {
+        self.results.extend(other.results.into_iter().skip(1));
+        self.ops.iter_mut().zip(other.ops).for_each(|(ours, theirs)| ours.digests.extend(theirs.digests));
+    }
+
     /// It takes the numerics versions of this row and of the other. A difference that a correction explains is no disagreement.
     fn compare(&self, other: &Self, [this_version, that_version]: [u32; 2]) -> (Agreement, String) {
         let differs = |ours: &&OpDigests| {

@@ -1,10 +1,8 @@
 //! Shrinks a failing case as far as it still fails, before the matrix saves it.
 
-use std::{
-    collections::BTreeSet,
-    path::Path,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use web_time::Instant;
 
 use serde_json::{Value as Json, json};
 

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{case::Case, expect, observe::Observation, reference::Reference, watch::Watched};
+use super::{case::Case, expect, observe::Observation, reference::Reference, rerun::unblocked, watch::Watched};
 use crate::{
     backends::{
         Backend, DeviceInfo, DeviceKind,
@@ -48,7 +48,7 @@ pub struct Setting {
 }
 
 impl Setting {
-    const THREADS: [u8; 2] = [1, 3];
+    const THREADS: &[u8] = if cfg!(target_family = "wasm") { &[] } else { &[1, 3] };
 
     pub(super) fn least_gpu() -> Self {
         Self { gpu_kernels: true, least_shared: true, ..Self::default() }
@@ -121,6 +121,10 @@ impl Subject {
     pub(super) fn new(info: &DeviceInfo, executor: Executor) -> Self {
         let device = Device::from_executor(info.clone(), executor);
         device.set_cache_limit(Some(64 << 20));
+        Self::on(device)
+    }
+
+    pub(super) fn on(device: Device) -> Self {
         Self { device, is_reference: false }
     }
 
@@ -138,8 +142,19 @@ impl Subject {
     /// Runs a case in one setting. If small limits would have split any work, it also returns the smallest binding that
     /// the case can run with.
     pub(super) fn observe(&self, case: &Case, folder: &Path, setting: Setting) -> (Observation, Option<usize>) {
+        self.observe_on(&self.device, case, folder, setting)
+    }
+
+    /// As [`observe`](Self::observe), on the device or a stand-in for it.
+    fn observe_on(
+        &self,
+        device: &Device,
+        case: &Case,
+        folder: &Path,
+        setting: Setting,
+    ) -> (Observation, Option<usize>) {
         let observe = || {
-            let watched = setting.watch(&self.device)?;
+            let watched = setting.watch(device)?;
             let found = Observation::of(case, folder, &watched, self.is_reference, setting.replay);
             let log = watched.log.lock();
             let would_split = log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS;
@@ -158,8 +173,18 @@ impl Subject {
         !case.is_huge && (is_sampled || self.device.target().limits().is_none())
     }
 
-    /// Runs a case in every setting that could matter. Returns the verdict, and the digest of the first run.
+    #[cfg(test)]
     pub(super) fn judge(&self, case: &Case, folder: &Path, want: Option<&Observation>) -> (Verdict, [u8; 32]) {
+        crate::base::future::complete(self.judge_async(case, folder, want))
+    }
+
+    /// Runs a case in every setting that could matter. Returns the verdict, and the digest of the first run.
+    pub(super) async fn judge_async(
+        &self,
+        case: &Case,
+        folder: &Path,
+        want: Option<&Observation>,
+    ) -> (Verdict, [u8; 32]) {
         let limits = self.device.target().limits();
         let mut settings = vec![Setting::default()];
         match limits {
@@ -170,7 +195,9 @@ impl Subject {
             Some(_) => {}
             None => {
                 let own = Setting::default();
-                settings.extend(Setting::THREADS.map(|threads| Setting { threads: threads.try_into().ok(), ..own }));
+                settings.extend(
+                    Setting::THREADS.iter().map(|&threads| Setting { threads: threads.try_into().ok(), ..own }),
+                );
                 let chosen = Simd::from_env().map_or(Level::Baseline, Simd::level);
                 let narrower = Level::ALL.into_iter().filter(|level| *level < chosen && level.is_supported());
                 settings.extend(narrower.map(|level| Setting { simd: Some(level), ..own }));
@@ -179,7 +206,8 @@ impl Subject {
         settings.extend(case.setting.filter(|setting| !settings.contains(setting)));
         let (mut digest, mut next) = (None, 0);
         while let Some(&setting) = settings.get(next) {
-            let (found, binding) = self.observe(case, folder, setting);
+            let (found, binding) =
+                unblocked(&self.device, |device| self.observe_on(device, case, folder, setting)).await;
             let digest = *digest.get_or_insert_with(|| found.digest());
             match verdict(case, &found, want, setting) {
                 Verdict::Passed => {}

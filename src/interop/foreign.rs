@@ -143,7 +143,7 @@ impl Foreign {
 unsafe fn buffer_over(start: *mut u8, bytes: usize, device: &Device) -> Result<(Buffer, usize)> {
     // SAFETY: the caller's promise.
     let found = device.with_backend(|cpu: &mut Cpu| Ok((unsafe { cpu.import(start, bytes) }, 0)))?;
-    #[cfg(feature = "cuda")]
+    #[cfg(all(feature = "cuda", not(target_family = "wasm")))]
     let found = {
         // SAFETY: likewise.
         let import = |cuda: &mut crate::backends::cuda::Cuda| Ok(unsafe { cuda.import(start.addr(), bytes) });

@@ -11,10 +11,10 @@
 //! sees only the writes that go through a tensor's own storage, so no other write is caught as changing what a gradient needs.
 //! [`MemoryStats`](crate::MemoryStats) leave foreign memory out.
 
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(target_family = "wasm")))]
 pub mod cuda;
 mod foreign;
-#[cfg(feature = "wgpu-31")]
+#[cfg(all(feature = "wgpu-31", not(target_family = "wasm")))]
 pub mod wgpu_31;
 
 pub use self::foreign::Foreign;

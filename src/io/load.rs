@@ -3,7 +3,14 @@
 use std::path::Path;
 
 use super::{
-    archive::Archive, content::Wanted, mtx, npy, npz::Npz, quoted, safetensors::Safetensors, scipy, stream::Source,
+    archive::Archive,
+    content::Wanted,
+    mtx, npy,
+    npz::Npz,
+    quoted,
+    safetensors::Safetensors,
+    scipy,
+    stream::{Input, Source},
 };
 use crate::{
     base::{
@@ -107,7 +114,7 @@ impl LoadOptions {
     #[track_caller]
     pub fn load(&self, path: impl AsRef<Path>, device: &Device) -> Result<Loaded> {
         let path = path.as_ref();
-        named("load", || self.one(path, device).map_err(|error| error.at(path.display())))
+        named("load", || self.one(path, &|| Source::open(path), device).map_err(|error| error.at(path.display())))
     }
 
     /// Reads the arrays of a `.npz` or `.safetensors` file with their names, in the order in which it lists them.
@@ -118,11 +125,33 @@ impl LoadOptions {
     #[track_caller]
     pub fn load_all(&self, path: impl AsRef<Path>, device: &Device) -> Result<Vec<(String, Tensor)>> {
         let path = path.as_ref();
-        named("load_all", || self.all(path, device).map_err(|error| error.at(path.display())))
+        named("load_all", || self.all(path, &|| Source::open(path), device).map_err(|error| error.at(path.display())))
     }
 
-    fn one(&self, path: &Path, device: &Device) -> Result<Loaded> {
-        let (format, mut source) = (Format::of(path)?, Source::open(path)?);
+    /// As [`load`](Self::load), from the content of a file with this `name`. Only its extension matters.
+    ///
+    /// ```
+    /// # let device = lockstride::Device::best()?;
+    /// let text = b"%%MatrixMarket matrix coordinate pattern general\n2 2 1\n1 2\n";
+    /// let graph = lockstride::io::LoadOptions::new().load_bytes("graph.mtx", text, &device)?.into_sparse()?;
+    /// assert_eq!(graph.nnz(), 1);
+    /// # Ok::<(), lockstride::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn load_bytes(&self, name: &str, bytes: &[u8], device: &Device) -> Result<Loaded> {
+        let open = || Ok(Source::of_bytes(bytes));
+        named("load_bytes", || self.one(name.as_ref(), &open, device).map_err(|error| error.at(name)))
+    }
+
+    /// As [`load_all`](Self::load_all), from the content of a file with this `name`.
+    #[track_caller]
+    pub fn load_all_bytes(&self, name: &str, bytes: &[u8], device: &Device) -> Result<Vec<(String, Tensor)>> {
+        let open = || Ok(Source::of_bytes(bytes));
+        named("load_all_bytes", || self.all(name.as_ref(), &open, device).map_err(|error| error.at(name)))
+    }
+
+    fn one<'a>(&self, path: &Path, open: &dyn Fn() -> Result<Source<Input<'a>>>, device: &Device) -> Result<Loaded> {
+        let (format, mut source) = (Format::of(path)?, open()?);
         let mut archive: Box<dyn Archive> = match (format, &self.key) {
             (Format::Mtx | Format::Npy, Some(key)) => {
                 bail!(Argument, "the file holds one tensor without a name, so it has no key {}", quoted(key))
@@ -142,8 +171,13 @@ impl LoadOptions {
         archive.tensor(at, self.dtype, device).map(Loaded::Dense)
     }
 
-    fn all(&self, path: &Path, device: &Device) -> Result<Vec<(String, Tensor)>> {
-        let (format, source) = (Format::of(path)?, Source::open(path)?);
+    fn all<'a>(
+        &self,
+        path: &Path,
+        open: &dyn Fn() -> Result<Source<Input<'a>>>,
+        device: &Device,
+    ) -> Result<Vec<(String, Tensor)>> {
+        let (format, source) = (Format::of(path)?, open()?);
         let mut archive: Box<dyn Archive> = match format {
             Format::Mtx | Format::Npy => bail!(Argument, "the file holds one tensor without a name; `load` reads it"),
             Format::Npz => {

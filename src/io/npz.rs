@@ -3,8 +3,7 @@
 use std::{
     borrow::Borrow,
     collections::HashSet,
-    fs::File,
-    io::{self, BufReader, Read, Seek, Write},
+    io::{self, Read, Seek, Write},
     path::Path,
 };
 
@@ -15,7 +14,7 @@ use super::{
     archive::{self, Archive},
     error_latch::ErrorLatch,
     npy, quoted,
-    stream::{self, MAX_RATIO, Source, unreadable},
+    stream::{self, Input, MAX_RATIO, Source, unreadable},
 };
 use crate::{
     base::error::{Error, Result, bail, error},
@@ -96,8 +95,8 @@ impl<W: Write + Seek> Writer<W> {
     }
 }
 
-pub(super) struct Npz {
-    zip: ZipArchive<BufReader<File>>,
+pub(super) struct Npz<'a> {
+    zip: ZipArchive<Input<'a>>,
     names: Vec<String>,
     /// For each name, its index among the archive's members.
     members: Vec<usize>,
@@ -105,8 +104,8 @@ pub(super) struct Npz {
     len: u64,
 }
 
-impl Npz {
-    pub(super) fn open(source: Source) -> Result<Self> {
+impl<'a> Npz<'a> {
+    pub(super) fn open(source: Source<Input<'a>>) -> Result<Self> {
         let mut zip = ZipArchive::new(source.reader).map_err(broken)?;
         if zip.has_duplicate_names() {
             bail!(Format, "two arrays have the same name");
@@ -141,7 +140,7 @@ impl Npz {
     }
 }
 
-impl Archive for Npz {
+impl Archive for Npz<'_> {
     fn names(&self) -> &[String] {
         &self.names
     }

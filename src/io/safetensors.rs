@@ -28,7 +28,7 @@ use super::content::Wanted;
 use super::{
     archive::{self, Archive},
     content::{self, Array},
-    stream::{self, Source},
+    stream::{self, Input, Source},
 };
 use crate::{
     backends::Backend,
@@ -103,10 +103,12 @@ pub unsafe fn map_safetensors(path: impl AsRef<Path>) -> Result<Vec<(String, Ten
 }
 
 unsafe fn map(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    let (file, device) = (Safetensors::open(Source::open(path)?)?, Device::new(Backend::Cpu)?);
+    let opened = std::fs::File::open(path).map_err(Error::io)?;
+    let (file, device) =
+        (Safetensors::open(Source::of_file(opened.try_clone().map_err(Error::io)?)?)?, Device::new(Backend::Cpu)?);
     // The pages are private copies once written, so that a library which ignores the read-only mark does not crash.
     // SAFETY: the caller's promise.
-    let mapped = unsafe { memmap2::MmapOptions::new().no_reserve_swap().map_copy(file.source.reader.get_ref()) };
+    let mapped = unsafe { memmap2::MmapOptions::new().no_reserve_swap().map_copy(&opened) };
     let mapped = Arc::new(mapped.map_err(Error::io)?);
     let tensor = |TensorInfo { dtype, shape, data_offsets: (from, to) }: &TensorInfo| {
         let (dtype, bytes) = (stored(*dtype)?, &mapped[file.start as usize..][*from..*to]);
@@ -179,8 +181,8 @@ fn write(out: &mut dyn Write, tensors: &[(String, Tensor)], notes: &Notes) -> Re
     })
 }
 
-pub(super) struct Safetensors {
-    source: Source,
+pub(super) struct Safetensors<'a> {
+    source: Source<Input<'a>>,
     /// Where the elements start in the file.
     start: u64,
     names: Vec<String>,
@@ -188,8 +190,8 @@ pub(super) struct Safetensors {
     notes: Notes,
 }
 
-impl Safetensors {
-    pub(super) fn open(mut source: Source) -> Result<Self> {
+impl<'a> Safetensors<'a> {
+    pub(super) fn open(mut source: Source<Input<'a>>) -> Result<Self> {
         let mut take = |len| source.take(len)?.ok_or_else(|| error!(Format, "the file ends inside its header"));
         let len = literal::bits_of(&take(8)?);
         if len > MAX_HEADER as u64 {
@@ -218,7 +220,7 @@ impl Safetensors {
     }
 }
 
-impl Archive for Safetensors {
+impl Archive for Safetensors<'_> {
     fn names(&self) -> &[String] {
         &self.names
     }

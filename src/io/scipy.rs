@@ -100,12 +100,12 @@ fn arrays(tensor: &SparseTensor, format: SparseFormat) -> Result<Vec<(&'static s
 }
 
 /// The name of the format, if SciPy wrote this archive.
-pub(super) fn format(npz: &mut Npz) -> Result<Option<String>> {
+pub(super) fn format(npz: &mut Npz<'_>) -> Result<Option<String>> {
     let [Some(at), Some(_), Some(_)] = ["format", "shape", "data"].map(|name| npz.find(name)) else { return Ok(None) };
     npz.read(at, npy::read_text).map_err(|error| archive::within("format", error))
 }
 
-pub(super) fn read(npz: &mut Npz, format: &str, dtype: Wanted, device: &Device) -> Result<SparseTensor> {
+pub(super) fn read(npz: &mut Npz<'_>, format: &str, dtype: Wanted, device: &Device) -> Result<SparseTensor> {
     let data_rank = match format {
         "csr" | "csc" | "coo" => 1,
         "dia" => 2,

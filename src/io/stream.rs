@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, Read, Write},
+    io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Seek, Write},
     path::Path,
 };
 
@@ -14,17 +14,31 @@ use crate::base::{
 /// Deflate's highest compression ratio.
 pub(super) const MAX_RATIO: u64 = 1032;
 
-pub(super) struct Source<R = BufReader<File>> {
+/// A file, or its bytes in memory.
+pub(super) type Input<'a> = Box<dyn Seekable + 'a>;
+
+pub(super) trait Seekable: BufRead + Seek {}
+
+impl<T: BufRead + Seek> Seekable for T {}
+
+pub(super) struct Source<R> {
     pub reader: R,
     /// An upper bound on the bytes that remain. It is used to refuse a claimed size before anything is allocated.
     pub left: u64,
 }
 
-impl Source {
+impl<'a> Source<Input<'a>> {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(Error::io)?;
+        Self::of_file(File::open(path).map_err(Error::io)?)
+    }
+
+    pub(super) fn of_file(file: File) -> Result<Self> {
         let found = file.metadata().map_err(Error::io)?;
-        Ok(Self { reader: BufReader::new(file), left: if found.is_file() { found.len() } else { u64::MAX } })
+        Ok(Self { reader: Box::new(BufReader::new(file)), left: if found.is_file() { found.len() } else { u64::MAX } })
+    }
+
+    pub(super) fn of_bytes(bytes: &'a [u8]) -> Self {
+        Self { reader: Box::new(Cursor::new(bytes)), left: bytes.len() as u64 }
     }
 }
 

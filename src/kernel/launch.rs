@@ -18,14 +18,14 @@ use crate::{
     },
     observe::call::named,
     runtime::{
-        checks,
+        checks, named_async,
         profiler::{self, Kind},
     },
     tensor::Tensor,
 };
 
 /// Launches above this size are refused, since they would run for hours.
-const MAX_THREADS: u128 = 1 << 40;
+const MAX_THREADS: u128 = if usize::BITS < 64 { isize::MAX as u128 } else { 1 << 40 };
 
 /// A tensor, a Rust number or a [`Scalar`](crate::Scalar), for [`Kernel::launch`].
 #[allow(private_bounds, reason = "it is sealed")]
@@ -41,7 +41,7 @@ mod sealed {
         expr::{Expr, Scalar},
     };
 
-    pub(crate) trait Argument {
+    pub(crate) trait Argument: Sync {
         /// The tensor, or else the number.
         fn value(&self) -> Result<&Tensor, Expr>;
     }
@@ -129,16 +129,23 @@ impl Kernel {
     ///   loop short. Under [`defer_checks`](crate::defer_checks) these two come at the next wait.
     #[track_caller]
     pub fn launch(&self, size: impl Ints, arguments: &[&dyn Argument]) -> Result<()> {
-        named("launch", || {
-            let launched = || {
-                let (size, (tensors, scalars)) = (extents(size)?, self.bind(arguments)?);
+        complete(self.launch_async(size, arguments))
+    }
+
+    /// The `async` form of [`launch`](Self::launch).
+    #[track_caller]
+    pub fn launch_async(&self, size: impl Ints, arguments: &[&dyn Argument]) -> impl Future<Output = Result<()>> {
+        let bound = named("launch", || Ok((extents(size)?, self.bind(arguments)?)));
+        named_async("launch", async move {
+            let launched = async {
+                let (size, (tensors, scalars)) = bound?;
                 self.check(size, &tensors)?;
                 if size.contains(&0) {
                     return Ok(());
                 }
-                tensors[0].device().atomically(|| complete(self.run(size, &tensors, &scalars)))
+                tensors[0].device().call_async("launch", self.run(size, &tensors, &scalars)).await
             };
-            launched().map_err(|why| in_kernel(&self.definition, why))
+            launched.await.map_err(|why| in_kernel(&self.definition, why))
         })
     }
 
@@ -213,8 +220,8 @@ impl Kernel {
         let launch = |faults: &Buffer| {
             device.run(&Op::custom(Custom { definition, size, tensors: &views, scalars, faults, host: &host }))
         };
-        // Only a software driver cuts loops short, and waiting for one costs little.
-        if !definition.reports && device.info().kind != DeviceKind::Software {
+        // Only a software driver cuts loops short, and waiting for one costs little. That of browsers cuts none.
+        if !definition.reports && (device.info().kind != DeviceKind::Software || cfg!(target_family = "wasm")) {
             return launch(Buffer::none());
         }
 
@@ -234,11 +241,12 @@ impl Kernel {
             });
             return launch(&faults.await?);
         }
+        device.refuse_blocking_in_a_browser()?;
         // The profile counts this upload as a wait, since the fault table is not one of the user's transfers.
         let faults = profiler::on_host(Kind::Wait, device, 0, || device.upload(bytemuck::cast_slice(&table)))?;
         launch(&faults)?;
-        device.idle().await?;
-        profiler::on_host(Kind::Wait, device, 0, || device.read(&faults, 0, bytemuck::cast_slice_mut(&mut table)))?;
+        let read = device.reader(&faults, 0..faults.bytes()).await?;
+        profiler::on_host(Kind::Wait, device, 0, || read(bytemuck::cast_slice_mut(&mut table)))?;
         report(definition, &layouts, &table)
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     base::{
         args::Ints,
         error::{Result, bail},
+        future::complete,
         layout,
     },
     tensor::{
@@ -40,23 +41,26 @@ fn affine(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> 
 /// The row of `weight` for each of `indices`, which have any shape and are checked as in [`Tensor::index_select`].
 #[track_caller]
 pub fn embedding<T: TensorLike>(indices: &Tensor, weight: &T) -> Result<T> {
-    weight.device().block_on("embedding", async {
+    complete(embedding_async(indices, weight))
+}
+
+/// The `async` form of [`embedding`].
+#[track_caller]
+pub fn embedding_async<T: TensorLike>(indices: &Tensor, weight: &T) -> impl Future<Output = Result<T>> {
+    weight.device().call_async("embedding", async move {
         T::recorded(rows_at(indices, weight.value()).await?, |_| Ok(gradients::embedding(indices, weight.input())))
     })
 }
 
 async fn rows_at(indices: &Tensor, weight: &Tensor) -> Result<Tensor> {
-    let &[rows, width] = weight.shape() else {
+    let &[_, width] = weight.shape() else {
         bail!(Shape, "the weight has shape {:?}, and must be a matrix", weight.shape())
     };
     let (shape, indices) =
         (|last| [indices.shape(), &[last]].concat(), Checked::new(weight, 0, indices).await?.indices);
     match indices.rank() {
         0 => weight.taken(0, &indices.view(1)?)?.view(width),
-        rank => {
-            let table = weight.expand([&indices.shape()[..rank - 1], &[rows, width]].concat())?;
-            table.gathered(rank - 1, &indices.unsqueeze(-1)?.expand(shape(width))?)
-        }
+        rank => weight.gathered_by_all(rank - 1, &indices.unsqueeze(-1)?.expand(shape(width))?),
     }
 }
 

@@ -6,6 +6,7 @@ use crate::{
     base::{
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{Layout, PerDim},
     },
     tensor::{
@@ -78,7 +79,17 @@ impl<'a> CrossEntropyOptions<'a> {
 /// gradient.
 #[track_caller]
 pub fn cross_entropy<T: TensorLike>(logits: &T, target: &Tensor, options: CrossEntropyOptions<'_>) -> Result<T> {
-    logits.device().block_on("cross_entropy", async {
+    complete(cross_entropy_async(logits, target, options))
+}
+
+/// The `async` form of [`cross_entropy`].
+#[track_caller]
+pub fn cross_entropy_async<T: TensorLike>(
+    logits: &T,
+    target: &Tensor,
+    options: CrossEntropyOptions<'_>,
+) -> impl Future<Output = Result<T>> {
+    logits.device().call_async("cross_entropy", async move {
         let (out, divisor, weight) = losses(logits.value(), target, options).await?;
         T::recorded(out, |_| Ok(rule(logits.input(), [Some(target), divisor.as_ref(), weight.as_ref()], options)))
     })

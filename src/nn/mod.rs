@@ -31,8 +31,8 @@ mod window;
 pub use self::{
     attention::{AttentionOptions, scaled_dot_product_attention},
     conv::{ConvOptions, conv1d, conv2d},
-    layers::{dropout, embedding, layer_norm, linear, rms_norm},
-    loss::{CrossEntropyOptions, LossReduction, cross_entropy},
+    layers::{dropout, embedding, embedding_async, layer_norm, linear, rms_norm},
+    loss::{CrossEntropyOptions, LossReduction, cross_entropy, cross_entropy_async},
     pad::{PadMode, pad, pad_with},
     pool::{PoolOptions, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d},
 };

@@ -3,7 +3,7 @@
 use super::pad::padded;
 use crate::{
     base::{
-        args::Wide,
+        args::{Wide, usize_or_max},
         error::{Result, bail},
         layout::Layout,
     },
@@ -117,7 +117,7 @@ impl Steps {
                     padding[at]
                 );
             }
-            (count[at], overhang[at]) = (last as usize + 1, (last * stride[at] - spare).max(0));
+            (count[at], overhang[at]) = (usize_or_max(last + 1), (last * stride[at] - spare).max(0));
         }
         Ok(Windows { size, stride, padding, dilation, count, overhang })
     }

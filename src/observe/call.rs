@@ -42,12 +42,17 @@ pub(crate) fn observe(span: Span) -> Option<Box<dyn Any>> {
 /// An operation that may copy needs `#[track_caller]`, so that its copies name the user's line.
 #[track_caller]
 pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    within((op, Location::caller()), body)
+}
+
+/// [`named`], for a call that was made earlier, as that of a future was.
+pub(crate) fn within<T>(call @ (op, _): Call, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if is_in_kernel() {
         return Err(
             error!(InUse, "the CPU body of a kernel cannot call lockstride, since its device waits for it").in_op(op)
         );
     }
-    let _outermost = enter((op, Location::caller()));
+    let _outermost = enter(call);
     body().map_err(|error| error.in_op(op))
 }
 
@@ -66,9 +71,9 @@ pub(crate) fn is_in_kernel() -> bool {
 }
 
 /// Marks this thread as one that runs users' CPU bodies. Its calls to the library are refused, since they would
-/// deadlock.
-pub(crate) fn keep_for_kernels() {
-    IN_KERNEL.set(true);
+/// deadlock. The mark lasts until the result is dropped.
+pub(crate) fn enter_kernels() -> impl Sized {
+    set_for_scope(&IN_KERNEL, true)
 }
 
 /// A scope guard: it runs its closure when dropped, even during a panic.

@@ -276,8 +276,8 @@ impl Nest {
     }
 
     /// The number of iterations of all the loops.
-    pub(crate) fn terms(&self) -> usize {
-        count(&self.outer).saturating_mul(count(&self.inner))
+    pub(crate) fn terms(&self) -> u64 {
+        (count(&self.outer) as u64).saturating_mul(count(&self.inner) as u64)
     }
 
     pub(crate) fn chunks(&self) -> usize {

@@ -1,11 +1,8 @@
 //! The result of `profile::record`: totals of its events, and the table that they print as.
 
-use std::{
-    cmp::Reverse,
-    collections::HashMap,
-    fmt,
-    time::{Duration, Instant},
-};
+use std::{cmp::Reverse, collections::HashMap, fmt, time::Duration};
+
+use web_time::Instant;
 
 use crate::{
     base::units,

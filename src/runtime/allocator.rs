@@ -120,7 +120,8 @@ impl Allocator {
             stats.reserved -= std::mem::take(&mut stats.cached);
             freed.extend(std::mem::take(cached).into_values().flatten().map(|(_, block)| block));
         });
-        driver.wait()
+        // A browser is told to free the memory, and does so in its own time.
+        driver.wait().or_else(|why| if why.kind() == ErrorKind::WouldBlock { Ok(()) } else { Err(why) })
     }
 
     /// Allocates `bytes`, which must not be 0, from the cache or else from the driver.
@@ -214,6 +215,13 @@ impl State {
         {
         }
         self.trim(size);
+        if self.stats.reserved.checked_add(size).is_none() {
+            bail!(
+                OutOfMemory,
+                "{size} more bytes would pass the {} that a device can hold on this platform",
+                usize::MAX
+            );
+        }
         Ok(())
     }
 

@@ -15,11 +15,13 @@ use std::{
 use super::{
     Device, capture,
     profiler::{self, Kind},
+    stamps,
 };
 use crate::{
     base::{
         dtype::DType,
         error::{Result, error},
+        future,
         layout::Layout,
     },
     ir::{Buffer, Builder, Elementwise, Function, Op, Source, View},
@@ -52,6 +54,7 @@ impl Check {
             builder.finish(zero)
         });
         let (device, words) = (&self.device, Layout::of(&[self.record.bytes() / DType::I32.size()])?);
+        stamps::note_allocation(&self.record);
         let record = device.allocate(self.record.bytes(), 1)?;
         let [from, to] = [&self.record, &record].map(|buffer| View::new(buffer, &words, DType::I32));
         device.run(&Op::map(
@@ -111,8 +114,8 @@ pub(crate) async fn record(
         return Ok(record);
     }
     if !capture::is_on() && is_full(device) {
-        device.idle().await?;
-        report_pending(device)?;
+        // Awaiting a ticket reports the checks, and a blocking call must do that itself.
+        if future::is_blocking() { report_pending(device) } else { device.idle().await }?;
     }
     let (record, decode) = capture::making_constants(make)?;
     let (call, key) = (call::current(), Some(key.into()));
@@ -175,25 +178,37 @@ pub(super) fn snapshots(device: &Device) -> Result<Vec<Arc<Check>>> {
 
 /// Reports this thread's pending checks on a device, which are then no longer pending.
 pub(super) fn report_pending(device: &Device) -> Result<()> {
+    if !device.0.properties.can_block {
+        return Err(future::would_block());
+    }
     if capture::is_making_constants() {
         return Ok(());
     }
     let taken = with_pending(|all| all.extract_if(.., |check| check.device == *device).collect::<Vec<_>>());
-    report(&taken.unwrap_or_default())
+    future::complete(report(&taken.unwrap_or_default()))
 }
 
 /// Reads the records, which waits, and fails for the first that shows a wrong index. Each such record is reset, so that
 /// nothing is reported twice.
-pub(super) fn report(checks: &[Arc<Check>]) -> Result<()> {
+pub(super) async fn report(checks: &[Arc<Check>]) -> Result<()> {
+    // No check is spent before the last wait, so that a future which is dropped loses none.
+    let mut arrived = Vec::new();
+    for check in checks.iter().filter(|check| !check.is_spent.load(Relaxed)) {
+        stamps::note_allocation(&check.record);
+        arrived.push((&**check, check.device.arrival(&check.record, 0..check.record.bytes()).await?));
+    }
     let mut failures = Vec::new();
-    for Check { device, call, key, record, decode, is_spent } in checks.iter().map(|check| &**check) {
+    for (Check { device, call, key, record, decode, is_spent }, found) in arrived {
         if key.is_none() && is_spent.swap(true, Relaxed) {
             continue;
         }
-        let mut found = vec![0; record.bytes()];
+        let mut found = found.unwrap_or_default();
         // Reading a record is not one of the user's transfers, so a profile counts it as waiting.
         let mut read_and_reset = || {
-            device.read_unchecked(record, 0, &mut found)?;
+            if found.is_empty() {
+                found.resize(record.bytes(), 0);
+                device.read_unchecked(record, 0, &mut found)?;
+            }
             let Err(why) = decode(&found) else { return Ok(()) };
             failures.push(call.iter().fold(why, |why, (op, at)| why.at(format_args!("the earlier `{op}` at {at}"))));
             device.write(record, 0, &vec![0; found.len()])

@@ -1,11 +1,10 @@
-//! The public `Device` handle: finding and opening devices, their lock, and their memory settings.
+//! The public `Device` handle: an open device, its lock, and its memory settings.
 
 use std::{
     any::Any,
     cell::RefCell,
     fmt,
     hash::{Hash, Hasher},
-    str::FromStr,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize},
@@ -13,21 +12,20 @@ use std::{
 };
 
 use super::{
-    allocator::{self, Allocator, MemoryStats},
+    allocator::{Allocator, MemoryStats},
     capture, checks, interrupt, stamps,
     submit::Plans,
 };
 use crate::{
     backends::{
-        self, Arithmetic, Backend, DeviceInfo, DeviceKind,
+        Arithmetic, Backend, DeviceInfo,
         executor::{Driver, Executor, HostExecutor, KernelExecutor, Properties},
     },
     base::{
         dtype::DType,
-        error::{Error, Result, bail},
-        future,
+        error::{Result, bail},
         process::Process,
-        sync::{Mutex, ReentrantGuard, ReentrantMutex},
+        sync::{ReentrantGuard, ReentrantMutex},
     },
     ir::Buffer,
     observe::call::{self, named},
@@ -72,84 +70,7 @@ pub(super) struct OpenDevice {
     process: Process,
 }
 
-/// The devices that are open, for the rest of the process.
-pub(super) static OPENED: Mutex<Vec<&'static Device>> = Mutex::new(Vec::new());
-
-/// For each backend, a lock that is held while one of its devices opens.
-pub(super) static OPENING: [Mutex<()>; Backend::ALL.len()] = [const { Mutex::new(()) }; _];
-
-/// Readies the process for a backend, or fails if it is a forked child that cannot use it.
-fn start(backend: Backend) -> Result<()> {
-    #[cfg(unix)]
-    super::fork::watch();
-    backends::claim(backend)
-}
-
 impl Device {
-    /// Opens the first device of `backend`.
-    ///
-    /// # Errors
-    /// [`Unavailable`](crate::ErrorKind::Unavailable), saying what to install. It never falls back to another backend.
-    pub fn new(backend: Backend) -> Result<Self> {
-        named("Device::new", || Self::with_index(backend, 0))
-    }
-
-    /// Opens the device at `index` in [`Device::list`].
-    ///
-    /// # Errors
-    /// [`Unavailable`](crate::ErrorKind::Unavailable) if there is none.
-    pub fn with_index(backend: Backend, index: usize) -> Result<Self> {
-        named("Device::with_index", || {
-            start(backend)?;
-            let is_wanted = |open: &&Self| (open.backend(), open.info().index) == (backend, index);
-            let opened = || OPENED.lock().iter().copied().find(is_wanted).cloned();
-            let _opening = opened().is_none().then(|| OPENING[backend as usize].lock());
-            if let Some(device) = opened() {
-                return Ok(device);
-            }
-            let found = backends::list(backend)?;
-            let Some(info) = found.get(index) else {
-                let found: Vec<_> = found.iter().map(DeviceInfo::to_string).collect();
-                bail!(Unavailable, "there is no device {backend}:{index}, only {}", found.join(", "));
-            };
-            let device = Self::with_defaults(info.clone(), backends::open(backend, index)?)?;
-            OPENED.lock().push(Box::leak(Box::new(device.clone())));
-            Ok(device)
-        })
-    }
-
-    /// Opens the first GPU that works, trying CUDA before wgpu, or else the CPU.
-    ///
-    /// Software GPU drivers are skipped, since they are slower than the CPU backend. The reason for skipping a device
-    /// goes to [`log`] at the info level.
-    ///
-    /// # Errors
-    /// If the CPU backend cannot start its threads, or a `LOCKSTRIDE_` variable has an invalid value.
-    pub fn best() -> Result<Self> {
-        for backend in [Backend::Cuda, Backend::Wgpu] {
-            let found = Self::list(backend).inspect_err(|why| log::info!("passing over {backend}: {why}"));
-            for info in found.unwrap_or_default() {
-                if info.kind == DeviceKind::Software {
-                    log::info!("passing over {info}: a software driver is slower than the CPU backend");
-                    continue;
-                }
-                match Self::with_index(backend, info.index) {
-                    Ok(device) => return Ok(device),
-                    Err(why) => log::info!("passing over {info}: {why}"),
-                }
-            }
-        }
-        named("Device::best", || Self::new(Backend::Cpu))
-    }
-
-    /// The devices of `backend`, without opening them. For wgpu, real GPUs come first.
-    ///
-    /// # Errors
-    /// [`Unavailable`](crate::ErrorKind::Unavailable), saying what to install, if there are none.
-    pub fn list(backend: Backend) -> Result<Vec<DeviceInfo>> {
-        named("Device::list", || start(backend).and_then(|()| backends::list(backend)))
-    }
-
     /// The backend that runs this device's ops.
     pub fn backend(&self) -> Backend {
         self.0.info.backend
@@ -179,6 +100,15 @@ impl Device {
     /// [deferred check](crate::defer_checks).
     pub fn synchronize(&self) -> Result<()> {
         named("synchronize", || self.before_waiting().and_then(|()| self.wait()))
+    }
+
+    /// The `async` form of [`synchronize`](Self::synchronize).
+    pub fn synchronize_async(&self) -> impl Future<Output = Result<()>> {
+        self.call_async("synchronize", async {
+            self.ticket()?.await?;
+            // A ticket of a device that can block does not prove that the work ran.
+            if self.0.properties.can_block { self.wait() } else { Ok(()) }
+        })
     }
 }
 
@@ -239,14 +169,14 @@ impl Device {
     }
 
     /// Gives all cached memory back to the driver, and unloads the compiled kernels, which their next use loads again.
-    /// Waits for the device.
+    /// Waits for the device, except in a browser.
     ///
     /// # Errors
     /// As for [`synchronize`](Self::synchronize).
     #[doc(alias = "empty_cache")]
     pub fn release_cache(&self) -> Result<()> {
         named("release_cache", || {
-            self.before_waiting()?;
+            if self.0.properties.can_block { self.before_waiting() } else { capture::refuse_waiting() }?;
             if let Executor::Kernels(executor) = &mut *self.lock()?.borrow_mut() {
                 executor.unload_kernels();
             }
@@ -273,19 +203,6 @@ impl Device {
             captures: AtomicUsize::new(0),
             process: Process::current(),
         }))
-    }
-
-    fn with_defaults(info: DeviceInfo, executor: Executor) -> Result<Self> {
-        let device = Self::from_executor(info, executor);
-        device.set_cache_limit(allocator::default_cache_limit(device.0.properties)?);
-        Ok(device)
-    }
-
-    /// Opens a device on an application's own handles. It closes when its last tensor and handle are dropped.
-    #[cfg(any(feature = "wgpu-31", feature = "cuda"))]
-    pub(crate) fn adopt(backend: Backend, open: impl FnOnce() -> Result<(DeviceInfo, Executor)>) -> Result<Self> {
-        let (info, executor) = start(backend).and_then(|()| open())?;
-        Self::with_defaults(info, executor)
     }
 
     /// Locks the device and lends its executor, if that is a `T`.
@@ -340,12 +257,6 @@ impl Device {
         named(op, || self.atomically(steps))
     }
 
-    /// The blocking form of an op that may wait for the device: a [`call`](Self::call) that completes its future.
-    #[track_caller]
-    pub(crate) fn block_on<T>(&self, op: &'static str, steps: impl Future<Output = Result<T>>) -> Result<T> {
-        self.call(op, || future::complete(steps))
-    }
-
     /// What the planner needs to know about this device.
     pub(crate) fn target(&self) -> Target {
         self.0.target
@@ -388,22 +299,6 @@ impl Eq for Device {}
 impl Hash for Device {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
-    }
-}
-
-/// Opens the device that a name such as `cpu`, `cuda` or `wgpu:1` stands for. `best` stands for [`Device::best`].
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        named("Device::from_str", || match name.split_once(':') {
-            None if name == "best" => Self::best(),
-            None => Self::new(name.parse()?),
-            Some((backend, index)) => match index.parse() {
-                Ok(index) => Self::with_index(backend.parse()?, index),
-                Err(_) => bail!(Argument, "{name:?} must have a device's index after its colon, as `wgpu:1` has"),
-            },
-        })
     }
 }
 

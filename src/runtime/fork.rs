@@ -3,7 +3,7 @@
 
 use std::{any::Any, cell::Cell, sync::Once};
 
-use super::device::{OPENED, OPENING};
+use super::open::{OPENED, OPENING};
 use crate::{backends::Backend, base::process, observe::call};
 
 thread_local! {

@@ -6,8 +6,10 @@ use std::{
     cell::{Cell, RefCell},
     fmt,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use web_time::Instant;
 
 use super::Device;
 use crate::{

@@ -49,11 +49,7 @@ impl Stamp {
                 Gradient,
                 "the gradient of `{reader}` at {read_at} needs a tensor, and {} has written to its storage since. Write after \
                  `backward`, or to a `copy`",
-                buffer
-                    .usage()
-                    .writer
-                    .lock()
-                    .map_or("a call".into(), |(writer, written_at)| format!("`{writer}` at {written_at}"))
+                last_writer(buffer)
             ),
             Self::Number(_, then) => {
                 bail!(
@@ -63,6 +59,10 @@ impl Stamp {
             }
         }
     }
+}
+
+fn last_writer(buffer: &Buffer) -> String {
+    buffer.usage().writer.lock().map_or("a call".into(), |(writer, written_at)| format!("`{writer}` at {written_at}"))
 }
 
 /// The storages that one closure has met so far, and the stamps of those that it did not allocate.
@@ -85,14 +85,34 @@ fn each_watched(visit: impl FnMut(&mut Inputs)) {
 /// Runs `body`, and gives its result with a stamp of each `Scalar` and each storage that it used and did not allocate. Each was
 /// taken before that use.
 pub(crate) fn of_inputs<T>(body: impl FnOnce() -> T) -> (T, Vec<Stamp>) {
-    let mut inputs = None;
-    let _ = WATCHED.try_with(|watched| watched.borrow_mut().push(Inputs::default()));
-    let end = OnExit(|| inputs = WATCHED.try_with(|watched| watched.borrow_mut().pop()).ok().flatten());
-    let result = body();
-    drop(end);
-    (result, inputs.unwrap_or_default().stamps)
+    let mut inputs = Inputs::default();
+    (inputs.watch(body), inputs.stamps)
 }
 
+/// The storages that a waiting op has used so far and did not allocate, as they were when it last yielded.
+#[derive(Default)]
+pub(super) struct Operands(Inputs);
+
+impl Operands {
+    /// Runs the op's next steps, unless an operand has been written to since the last ones.
+    pub(super) fn watch<T>(&mut self, steps: impl FnOnce() -> Result<T>) -> Result<T> {
+        if let Some(Stamp::Storage(buffer, _)) = self.0.stamps.iter().find(|stamp| !stamp.is_current()) {
+            let writer = last_writer(buffer);
+            bail!(InUse, "{writer} wrote to an operand while this call was waiting. Await it before that write");
+        }
+        let result = self.0.watch(steps);
+        self.0.stamps.retain_mut(|stamp| match stamp {
+            Stamp::Storage(buffer, writes) => {
+                *writes = buffer.usage().writes.load(Relaxed);
+                true
+            }
+            Stamp::Number(..) => false,
+        });
+        result
+    }
+}
+
+/// Notes a storage that is the library's own, and so is no input.
 pub(super) fn note_allocation(buffer: &Buffer) {
     each_watched(|inputs| _ = inputs.known.insert(buffer.identity()));
 }
@@ -111,6 +131,14 @@ pub(super) fn note_op(op: &Op<'_>) {
 }
 
 impl Inputs {
+    fn watch<T>(&mut self, body: impl FnOnce() -> T) -> T {
+        let _ = WATCHED.try_with(|watched| watched.borrow_mut().push(std::mem::take(self)));
+        let _end = OnExit(|| {
+            *self = WATCHED.try_with(|watched| watched.borrow_mut().pop()).ok().flatten().unwrap_or_default()
+        });
+        body()
+    }
+
     fn add(&mut self, buffer: &Buffer) {
         if buffer.bytes() > 0 && self.known.insert(buffer.identity()) {
             self.stamps.push(Stamp::of(buffer));

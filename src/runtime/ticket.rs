@@ -4,7 +4,7 @@ use std::{
     fmt,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -17,8 +17,10 @@ use crate::{
     backends::executor::Fence,
     base::{
         error::{Result, error},
+        future::{complete, would_block},
         sync::Mutex,
     },
+    ir::Buffer,
     observe::call::named,
 };
 
@@ -48,6 +50,25 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 pub struct Ticket {
     progress: Arc<Progress>,
     checks: Vec<Arc<Check>>,
+    /// It takes the place of the fence and the checks on a device that cannot block.
+    promise: Option<Mutex<Promise>>,
+}
+
+/// The work of a device that tells of its progress only through futures.
+enum Promise {
+    Pending(Pin<Box<dyn Future<Output = Result<()>> + Send>>),
+    Settled(Result<()>),
+}
+
+impl Promise {
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        let result = match self {
+            Self::Pending(future) => ready!(future.as_mut().poll(context)),
+            Self::Settled(result) => result.clone(),
+        };
+        *self = Self::Settled(result.clone());
+        Poll::Ready(result)
+    }
 }
 
 /// What a ticket shares with its helper thread.
@@ -55,7 +76,7 @@ struct Progress {
     device: Device,
     /// `None` on the host, which has no queue.
     fence: Option<Fence>,
-    /// The task to wake, for as long as a helper is watching the fence.
+    /// The task to wake, for as long as a helper or a promise is watching the work.
     waker: Mutex<Option<Waker>>,
 }
 
@@ -84,9 +105,17 @@ impl Device {
         named("ticket", || {
             capture::refuse_waiting()?;
             let checks = self.atomically(|| checks::snapshots(self))?;
+            let progress = |fence| Arc::new(Progress { device: self.clone(), fence, waker: Mutex::default() });
+            if !self.0.properties.can_block {
+                let done = self.with_kernels(|executor| executor.start_read(Buffer::none(), 0..0))?;
+                let promise = Promise::Pending(Box::pin(async move {
+                    done.await?;
+                    checks::report(&checks).await
+                }));
+                return Ok(Ticket { progress: progress(None), checks: Vec::new(), promise: Some(Mutex::new(promise)) });
+            }
             let fence = self.target().limits().map(|_| self.with_kernels(|executor| executor.fence())).transpose()?;
-            let progress = Arc::new(Progress { device: self.clone(), fence, waker: Mutex::default() });
-            Ok(Ticket { progress, checks })
+            Ok(Ticket { progress: progress(fence), checks, promise: None })
         })
     }
 }
@@ -113,9 +142,17 @@ impl Ticket {
 
     fn settle(&self, waits: bool) -> Result<bool> {
         capture::refuse_waiting()?;
+        if let Some(promise) = &self.promise {
+            let waker = self.progress.waker.lock().clone().unwrap_or_else(|| Waker::noop().clone());
+            return match promise.lock().poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(result) => result.map(|()| true),
+                Poll::Pending if waits => Err(would_block()),
+                Poll::Pending => Ok(false),
+            };
+        }
         let is_done = self.progress.has_passed(waits)?;
         if is_done {
-            checks::report(&self.checks)?;
+            complete(checks::report(&self.checks))?;
         }
         Ok(is_done)
     }
@@ -126,6 +163,10 @@ impl Future for Ticket {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.promise.is_some() {
+            *self.progress.waker.lock() = Some(context.waker().clone());
+            return if self.is_done()? { Poll::Ready(Ok(())) } else { Poll::Pending };
+        }
         if self.is_done()? {
             return Poll::Ready(Ok(()));
         }

@@ -11,10 +11,9 @@ use crate::{
     backends::executor::Driver,
     base::{
         error::{ErrorKind, Result},
-        host,
+        future, host,
     },
     ir::Buffer,
-    observe::call,
     plan::Target,
 };
 
@@ -42,12 +41,48 @@ impl Device {
         Ok(())
     }
 
-    /// Completes when the queued work is done, so that a read after it does not block. It is the only point at which an
-    /// op's future yields.
+    /// Completes when the queued work is done, so that a read after it does not block.
     ///
-    /// Inside a public blocking call it is ready at once, and the following read does the waiting.
+    /// Inside a blocking call it is ready at once, and the following read does the waiting.
     pub(crate) async fn idle(&self) -> Result<()> {
-        if call::current().is_some() { Ok(()) } else { self.ticket()?.await }
+        if future::is_blocking() { Ok(()) } else { self.ticket()?.await }
+    }
+
+    /// Waits until `bytes` of `buffer` can be read without blocking, and gives the function that reads them. An op's future yields
+    /// only here and in [`idle`](Self::idle).
+    pub(crate) async fn reader(
+        &self,
+        buffer: &Buffer,
+        bytes: Range<usize>,
+    ) -> Result<impl FnOnce(&mut [u8]) -> Result<()>> {
+        stamps::note_read(buffer);
+        if !bytes.is_empty() && (self.0.properties.can_block || checks::are_pending(self)) {
+            self.idle().await?;
+        }
+        let (start, arrived) = (bytes.start, self.arrival(buffer, bytes).await?);
+        Ok(move |data: &mut [u8]| match arrived {
+            Some(arrived) => {
+                data.copy_from_slice(&arrived);
+                Ok(())
+            }
+            None => self.read(buffer, start, data),
+        })
+    }
+
+    /// Fails where a read would, for an op that writes before it reads.
+    pub(crate) fn refuse_blocking_in_a_browser(&self) -> Result<()> {
+        if future::is_blocking() && !self.0.properties.can_block { Err(future::would_block()) } else { Ok(()) }
+    }
+
+    /// Downloads bytes from a device that cannot block. It gives `None` where a plain read must follow instead.
+    pub(super) async fn arrival(&self, buffer: &Buffer, bytes: Range<usize>) -> Result<Option<Vec<u8>>> {
+        if self.0.properties.can_block || future::is_blocking() || bytes.is_empty() {
+            return Ok(None);
+        }
+        capture::refuse_waiting().and_then(|()| capture::admit(self, || [buffer]))?;
+        let download = self.with_kernels(|executor| executor.start_read(buffer, bytes.clone()))?;
+        self.0.allocator.with(|state| state.stats.downloaded += bytes.len() as u64);
+        download.await.map(Some)
     }
 
     /// Waits for queued work, then reads.
@@ -64,7 +99,7 @@ impl Device {
     }
 
     /// Moves `bytes` of `buffer` to `offset` in `target`, which is on another `device`.
-    pub(crate) fn send(
+    pub(crate) async fn send(
         &self,
         buffer: &Buffer,
         bytes: Range<usize>,
@@ -75,10 +110,12 @@ impl Device {
         if bytes.is_empty() {
             return Ok(());
         }
-        if self.0.properties.is_stand_in || device.0.properties.is_stand_in {
+        if self.0.properties.is_stand_in || device.0.properties.is_stand_in || !self.0.properties.can_block {
             let mut whole = host::zeroed(bytes.len())?;
-            return self.read(buffer, bytes.start, &mut whole).and_then(|()| device.write(target, offset, &whole));
+            return self.reader(buffer, bytes).await?(&mut whole).and_then(|()| device.write(target, offset, &whole));
         }
+        stamps::note_read(buffer);
+        self.idle().await?;
         self.before_waiting()?;
         // Lock both in address order, so that transfers in opposite directions cannot deadlock.
         let mut both = [self, device];
@@ -89,7 +126,8 @@ impl Device {
         })
     }
 
-    /// Runs before every wait in a public call: it fails inside a capture, and otherwise reports the deferred checks.
+    /// Runs before every wait in a public call: it fails inside a capture and on WebGPU, and otherwise reports the deferred
+    /// checks.
     pub(super) fn before_waiting(&self) -> Result<()> {
         capture::refuse_waiting().and_then(|()| checks::report_pending(self))
     }

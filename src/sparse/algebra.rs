@@ -10,10 +10,10 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, PerDim},
     },
     ir::Func,
-    observe::call::named,
     tensor::{
         Tensor,
         expr::Expr,
@@ -57,26 +57,40 @@ impl SparseTensor {
     /// It waits for the device, unless the two [share their pattern](Self::with_values).
     #[track_caller]
     pub fn add(&self, other: &Self) -> Result<Self> {
-        self.device().block_on("add", self.add_async(other))
+        complete(self.add_async(other))
     }
 
-    pub(crate) async fn add_async(&self, other: &Self) -> Result<Self> {
-        let both = [self, other];
-        check_parts(&both)?;
-        check_shapes(both.map(Self::shape))?;
-        if self.shares_entries(other) {
-            // As for duplicates, the sum starts from +0.
-            return Ok(self.holding((&self.values.stored + 0 + &other.values.stored).packed()?));
-        }
-        let list = |dim| joined(&both, index::dtype_for(self.shape[dim]), |_, part| Ok(part.coordinates(dim).into()));
-        let values = joined(&both, self.dtype(), |_, part| Ok(part.values.stored.expr()))?;
-        Self::merged(&self.shape, (0..self.rank()).map(list).collect::<Result<_>>()?, &values).await
+    /// The `async` form of [`add`](Self::add).
+    #[track_caller]
+    pub fn add_async(&self, other: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("add", async move {
+            let both = [self, other];
+            check_parts(&both)?;
+            check_shapes(both.map(Self::shape))?;
+            if self.shares_entries(other) {
+                // As for duplicates, the sum starts from +0.
+                return Ok(self.holding((&self.values.stored + 0 + &other.values.stored).packed()?));
+            }
+            let list =
+                |dim| joined(&both, index::dtype_for(self.shape[dim]), |_, part| Ok(part.coordinates(dim).into()));
+            let values = joined(&both, self.dtype(), |_, part| Ok(part.values.stored.expr()))?;
+            Self::merged(&self.shape, (0..self.rank()).map(list).collect::<Result<_>>()?, &values).await
+        })
     }
 
     /// The [sum](Self::add) with the negation of `other`.
     #[track_caller]
     pub fn sub(&self, other: &Self) -> Result<Self> {
-        named("sub", || check_parts(&[self, other]).and_then(|()| self.add(&other.neg()?)))
+        complete(self.sub_async(other))
+    }
+
+    /// The `async` form of [`sub`](Self::sub).
+    #[track_caller]
+    pub fn sub_async(&self, other: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("sub", async move {
+            check_parts(&[self, other])?;
+            self.add_async(&other.neg()?).await
+        })
     }
 
     /// As [`Tensor::diagonal`], into a new dense tensor.

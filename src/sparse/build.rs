@@ -9,6 +9,7 @@ use crate::{
         args::{Int, Ints},
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     observe::copies::Reason,
@@ -33,37 +34,42 @@ impl SparseTensor {
     #[doc(alias = "sparse_coo_tensor")]
     #[track_caller]
     pub fn from_coo(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        values.device().block_on("from_coo", Self::from_coo_async(indices, values, shape))
+        complete(Self::from_coo_async(indices, values, shape))
     }
 
-    pub(crate) async fn from_coo_async(indices: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        let shape = layout::extents(&shape.list())?;
-        indices.device().check_same(values.device())?;
-        if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
-            bail!(
-                Shape,
-                "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
-                shape.len(),
-                indices.shape(),
-                values.shape()
-            );
-        }
-        check_count(values.numel(), "entries")?;
-        index::check_dtype(indices, "indices")?;
-        if let Some((word, is_ordered)) = order::linearised(indices, &shape).await? {
-            let at = |places: Option<&Tensor>| {
-                let indices = places.map_or(Ok(indices.alias()), |places| indices.taken(1, places))?;
-                let list = |dim: usize| indices.select(0, dim)?.expr().to_dtype(index::dtype_for(shape[dim])).packed();
-                (0..shape.len()).map(list).collect()
-            };
-            let merged = Self::merged_by(&shape, (!is_ordered).then(|| vec![word]), at, values);
-            return copying_async(values.dtype(), values.numel(), merged).await;
-        }
-        let mut coordinates = Vec::new();
-        for dim in 0..shape.len() {
-            coordinates.push(checked(&indices.select(0, dim)?, dim, &shape).await?);
-        }
-        copying_async(values.dtype(), values.numel(), Self::merged(&shape, coordinates, values)).await
+    /// The `async` form of [`from_coo`](Self::from_coo).
+    #[track_caller]
+    pub fn from_coo_async(indices: &Tensor, values: &Tensor, shape: impl Ints) -> impl Future<Output = Result<Self>> {
+        values.device().call_async("from_coo", async move {
+            let shape = layout::extents(&shape.list())?;
+            indices.device().check_same(values.device())?;
+            if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
+                bail!(
+                    Shape,
+                    "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
+                    shape.len(),
+                    indices.shape(),
+                    values.shape()
+                );
+            }
+            check_count(values.numel(), "entries")?;
+            index::check_dtype(indices, "indices")?;
+            if let Some((word, is_ordered)) = order::linearised(indices, &shape).await? {
+                let at = |places: Option<&Tensor>| {
+                    let indices = places.map_or(Ok(indices.alias()), |places| indices.taken(1, places))?;
+                    let list =
+                        |dim: usize| indices.select(0, dim)?.expr().to_dtype(index::dtype_for(shape[dim])).packed();
+                    (0..shape.len()).map(list).collect()
+                };
+                let merged = Self::merged_by(&shape, (!is_ordered).then(|| vec![word]), at, values);
+                return copying_async(values.dtype(), values.numel(), merged).await;
+            }
+            let mut coordinates = Vec::new();
+            for dim in 0..shape.len() {
+                coordinates.push(checked(&indices.select(0, dim)?, dim, &shape).await?);
+            }
+            copying_async(values.dtype(), values.numel(), Self::merged(&shape, coordinates, values)).await
+        })
     }
 
     /// One-hot encodes a tensor of codes. The result has one more dimension, with a 1 of `dtype` at each code.
@@ -83,38 +89,51 @@ impl SparseTensor {
     /// [`Index`](crate::ErrorKind::Index), with the place and the value, for any other code, NaN included.
     #[track_caller]
     pub fn one_hot(codes: &Tensor, classes: impl Int, dtype: DType) -> Result<Self> {
-        codes.device().block_on("one_hot", Self::one_hot_async(codes, classes, dtype))
+        complete(Self::one_hot_async(codes, classes, dtype))
     }
 
-    pub(crate) async fn one_hot_async(codes: &Tensor, classes: impl Int, dtype: DType) -> Result<Self> {
-        let (device, count) = (codes.device(), codes.numel());
-        let sizes: PerDim<_> = codes.shape().iter().map(|&size| size as i128).chain([classes.wide()]).collect();
-        let (shape, classes) = (layout::extents(&sizes)?, classes.wide() as usize);
-        if codes.dtype() == DType::Bool {
-            bail!(DType, "codes are integers or whole floats, not bool; cast them with `to_dtype`");
-        }
-        check_count(count, "entries")?;
-        let code = codes.expr().to_dtype(DType::I64);
-        let is_whole = code.clone().to_dtype(codes.dtype()).eq(codes);
-        let is_valid = is_whole.logical_and(code.clone().ge(0)).logical_and(code.clone().lt(classes));
-        let last = is_valid.where_cond(code, -1).to_dtype(index::dtype_for(classes)).packed()?;
-        if let Some(Outlier { place, .. }) = Outlier::first(&last, classes).await? {
-            let code = index::number_at(codes, &place).await?;
-            bail!(Index, "the code {code}, at {place:?}, is not a whole number from 0 and below {classes}");
-        }
-        let along = |dim: usize| {
-            let dims = (0..codes.rank()).map(|at| (sizes[at], i128::from(at == dim))).collect::<PerDim<_>>();
-            let places = Expr::position(Layout::from_dims(&dims, 0)?).to_dtype(DType::I32);
-            Tensor::generate(codes.shape(), device, |_| Ok(places))?.view(count)
-        };
-        let coordinates = (0..codes.rank()).map(along).chain([last.view(count)]).collect::<Result<_>>()?;
-        Ok(Self::new(Pattern::new(&shape, count, coordinates, device)?, Tensor::ones(count, dtype, device)?))
+    /// The `async` form of [`one_hot`](Self::one_hot).
+    #[track_caller]
+    pub fn one_hot_async(codes: &Tensor, classes: impl Int, dtype: DType) -> impl Future<Output = Result<Self>> {
+        codes.device().call_async("one_hot", async move {
+            let (device, count) = (codes.device(), codes.numel());
+            let sizes: PerDim<_> = codes.shape().iter().map(|&size| size as i128).chain([classes.wide()]).collect();
+            let (shape, classes) = (layout::extents(&sizes)?, classes.wide() as usize);
+            if codes.dtype() == DType::Bool {
+                bail!(DType, "codes are integers or whole floats, not bool; cast them with `to_dtype`");
+            }
+            check_count(count, "entries")?;
+            let code = codes.expr().to_dtype(DType::I64);
+            let is_whole = code.clone().to_dtype(codes.dtype()).eq(codes);
+            let is_valid = is_whole.logical_and(code.clone().ge(0)).logical_and(code.clone().lt(classes));
+            let last = is_valid.where_cond(code, -1).to_dtype(index::dtype_for(classes)).packed()?;
+            if let Some(Outlier { place, .. }) = Outlier::first(&last, classes).await? {
+                let code = index::number_at(codes, &place).await?;
+                bail!(Index, "the code {code}, at {place:?}, is not a whole number from 0 and below {classes}");
+            }
+            let along = |dim: usize| {
+                let dims = (0..codes.rank()).map(|at| (sizes[at], i128::from(at == dim))).collect::<PerDim<_>>();
+                let places = Expr::position(Layout::from_dims(&dims, 0)?).to_dtype(DType::I32);
+                Tensor::generate(codes.shape(), device, |_| Ok(places))?.view(count)
+            };
+            let coordinates = (0..codes.rank()).map(along).chain([last.view(count)]).collect::<Result<_>>()?;
+            Ok(Self::new(Pattern::new(&shape, count, coordinates, device)?, Tensor::ones(count, dtype, device)?))
+        })
     }
 
     /// The identity matrix with `n` rows, such as a graph's self loops.
     #[track_caller]
     pub fn eye(n: impl Int, dtype: DType, device: &Device) -> Result<Self> {
-        device.call("eye", || Self::one_hot(&Tensor::arange(n, DType::I64, device)?, n, dtype))
+        complete(Self::eye_async(n, dtype, device))
+    }
+
+    /// The `async` form of [`eye`](Self::eye).
+    #[track_caller]
+    pub fn eye_async(n: impl Int, dtype: DType, device: &Device) -> impl Future<Output = Result<Self>> {
+        device.call_async(
+            "eye",
+            async move { Self::one_hot_async(&Tensor::arange(n, DType::I64, device)?, n, dtype).await },
+        )
     }
 
     /// The same tensor, stored in its own row-major order. It does not wait.
@@ -182,13 +201,17 @@ impl Tensor {
     /// The elements that are not zero, as a sparse tensor. It waits for the device, to learn how many there are.
     #[track_caller]
     pub fn to_sparse(&self) -> Result<SparseTensor> {
-        self.device().block_on("to_sparse", self.to_sparse_async())
+        complete(self.to_sparse_async())
     }
 
-    pub(crate) async fn to_sparse_async(&self) -> Result<SparseTensor> {
-        let (count, coordinates) = self.support().await?;
-        let values = copying(Reason::Requested, self.dtype(), count, || self.taken_at(&coordinates, count))?;
-        Ok(SparseTensor::new(Pattern::new(self.shape(), count, coordinates, self.device())?, values))
+    /// The `async` form of [`to_sparse`](Self::to_sparse).
+    #[track_caller]
+    pub fn to_sparse_async(&self) -> impl Future<Output = Result<SparseTensor>> {
+        self.device().call_async("to_sparse", async move {
+            let (count, coordinates) = self.support().await?;
+            let values = copying(Reason::Requested, self.dtype(), count, || self.taken_at(&coordinates, count))?;
+            Ok(SparseTensor::new(Pattern::new(self.shape(), count, coordinates, self.device())?, values))
+        })
     }
 }
 

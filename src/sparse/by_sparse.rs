@@ -3,8 +3,10 @@
 use super::{Pattern, SparseTensor, join::expanded, product::check_factors};
 use crate::{
     base::{
+        args::Int,
         dtype::DType::{I32, I64},
         error::{Result, bail},
+        future::complete,
         layout::{self, PerDim},
     },
     ir::{Buffer, CompressedRows, Entries, Op, SparseBySparse},
@@ -43,7 +45,13 @@ impl SparseTensor {
     #[doc(alias = "spgemm", alias = "spspmm")]
     #[track_caller]
     pub fn sparse_matmul(&self, other: &Self) -> Result<Self> {
-        self.device().block_on("sparse_matmul", self.by_sparse(other))
+        complete(self.sparse_matmul_async(other))
+    }
+
+    /// The `async` form of [`sparse_matmul`](Self::sparse_matmul).
+    #[track_caller]
+    pub fn sparse_matmul_async(&self, other: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("sparse_matmul", self.by_sparse(other))
     }
 
     async fn by_sparse(&self, other: &Self) -> Result<Self> {
@@ -128,8 +136,7 @@ async fn in_one_op([left, right]: &[Rows; 2], width: usize) -> Result<Found> {
     };
     let counts = index::list(rows, I32, device)?;
     run(&counts, Buffer::none(), [Buffer::none(); 2])?;
-    let total = counts.sum((), false)?.item_async::<i64>().await? as usize;
-    check_count(total, "entries")?;
+    let total = counts.total_count("entries").await?;
     let starts = index::offsets(&counts)?;
     let [rows, columns, values] = [I32, I32, left.values.dtype()].map(|dtype| index::list(total, dtype, device));
     let (rows, columns, values) = (rows?, columns?, values?);
@@ -146,20 +153,20 @@ async fn by_merging([left, right]: &[Rows; 2], width: usize) -> Result<Found> {
     let (starts, ends, owners) = (starts?, ends?, count_below(&left.starts.neighbours()?[1], 1, left.columns.numel())?);
     // The number of terms up to and with each entry of the left factor.
     let passed = (&ends - &starts).to_dtype(I64).cumsum(0)?;
-    let read = async |list: &Tensor, at: usize| {
-        list.select(0, at)?.to_dtype(I64)?.item_async::<i64>().await.map(|number| number as usize)
-    };
+    async fn read(list: &Tensor, at: impl Int) -> Result<i64> {
+        list.select(0, at)?.to_dtype(I64)?.item_async().await
+    }
     let (mut parts, mut first) = ([const { Vec::new() }; 3], 0);
     while first < passed.numel() {
         let before = if first == 0 { 0 } else { read(&passed, first - 1).await? };
         let mut end = passed.numel();
-        let limit = before + device.target().samples_at_once();
+        let limit = before + device.target().samples_at_once() as i64;
         if read(&passed, end - 1).await? > limit {
-            let within = passed.le(limit)?.sum((), false)?.item_async::<i64>().await? as usize;
+            let within = passed.le(limit)?.sum((), false)?.item_async::<i64>().await?;
             let row = read(&owners, within).await?;
-            end = Some(read(&left.starts, row).await?)
+            end = Some(read(&left.starts, row).await? as usize)
                 .filter(|&start| start > first)
-                .unwrap_or(read(&left.starts, row + 1).await?);
+                .unwrap_or(read(&left.starts, row + 1).await? as usize);
         }
         let part = |list: &Tensor| list.narrow(0, first, end - first);
         let [own, theirs] = expanded(&part(&starts)?, &part(&ends)?).await?;
@@ -172,7 +179,7 @@ async fn by_merging([left, right]: &[Rows; 2], width: usize) -> Result<Found> {
         {
             parts.push(list.alias());
         }
-        check_count(parts[0].iter().map(Tensor::numel).sum(), "entries")?;
+        check_count(parts[0].iter().map(Tensor::numel).sum::<usize>(), "entries")?;
         first = end;
     }
     let [rows, columns, values] = parts.map(|parts| copies::ignore(|| Tensor::cat(&parts, 0)));

@@ -6,6 +6,7 @@ use crate::{
         args::Ints,
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     observe::{
@@ -57,14 +58,40 @@ impl SparseTensor {
     #[doc(alias = "sparse_csr_tensor")]
     #[track_caller]
     pub fn from_csr(pointers: &Tensor, columns: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        values.device().block_on("from_csr", Self::decompress([pointers, columns, values], shape, false))
+        complete(Self::from_csr_async(pointers, columns, values, shape))
+    }
+
+    /// The `async` form of [`from_csr`](Self::from_csr).
+    #[track_caller]
+    pub fn from_csr_async(
+        pointers: &Tensor,
+        columns: &Tensor,
+        values: &Tensor,
+        shape: impl Ints,
+    ) -> impl Future<Output = Result<Self>> {
+        values
+            .device()
+            .call_async("from_csr", async move { Self::decompress([pointers, columns, values], shape, false).await })
     }
 
     /// As [`from_csr`](Self::from_csr), from CSC.
     #[doc(alias = "sparse_csc_tensor")]
     #[track_caller]
     pub fn from_csc(pointers: &Tensor, rows: &Tensor, values: &Tensor, shape: impl Ints) -> Result<Self> {
-        values.device().block_on("from_csc", Self::decompress([pointers, rows, values], shape, true))
+        complete(Self::from_csc_async(pointers, rows, values, shape))
+    }
+
+    /// The `async` form of [`from_csc`](Self::from_csc).
+    #[track_caller]
+    pub fn from_csc_async(
+        pointers: &Tensor,
+        rows: &Tensor,
+        values: &Tensor,
+        shape: impl Ints,
+    ) -> impl Future<Output = Result<Self>> {
+        values
+            .device()
+            .call_async("from_csc", async move { Self::decompress([pointers, rows, values], shape, true).await })
     }
 
     /// Converts to CSR, in new tensors.

@@ -8,6 +8,7 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     observe::{call::named, copies::Reason},
@@ -23,30 +24,46 @@ impl SparseTensor {
     /// Fixes `dim` at `index` and removes it, as when taking one matrix out of a batch. It waits for the device.
     #[track_caller]
     pub fn select(&self, dim: impl Int, index: impl Int) -> Result<Self> {
-        self.device().block_on("select", self.select_async(dim, index))
+        complete(self.select_async(dim, index))
     }
 
-    pub(crate) async fn select_async(&self, dim: impl Int, index: impl Int) -> Result<Self> {
-        let (dim, index) = (layout::dim_of(dim.wide(), &self.shape)?, index.wide());
-        let Some(&size) = self.shape.get(dim) else { bail!(Dim, "a tensor of shape [] has no dimension") };
-        if !(-(size as i128)..size as i128).contains(&index) {
-            bail!(Index, "index {index} is outside dimension {dim} of shape {:?}, whose size is {size}", self.shape);
-        }
-        let marks = Marks::of(self.coordinates(dim).expr().eq(index.rem_euclid(size as i128) as i64)).await?;
-        let (places, gone) = (marks.places()?, self.order[dim]);
-        let kept = || (0..self.rank()).filter(|&own| own != gone);
-        let shape: PerDim<_> = kept().map(|own| self.pattern.shape[own]).collect();
-        let coordinates = kept().map(|own| self.pattern.coordinates[own].taken(0, &places)).collect::<Result<_>>()?;
-        let values = copying(Reason::Requested, self.dtype(), marks.count, || self.values.stored.taken(0, &places))?;
-        let order = self.order.iter().filter(|&&own| own != gone).map(|&own| own - usize::from(own > gone));
-        Ok(Self::new(Pattern::new(&shape, marks.count, coordinates, self.device())?, values).reordered(order))
+    /// The `async` form of [`select`](Self::select).
+    #[track_caller]
+    pub fn select_async(&self, dim: impl Int, index: impl Int) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("select", async move {
+            let (dim, index) = (layout::dim_of(dim.wide(), &self.shape)?, index.wide());
+            let Some(&size) = self.shape.get(dim) else { bail!(Dim, "a tensor of shape [] has no dimension") };
+            if !(-(size as i128)..size as i128).contains(&index) {
+                bail!(
+                    Index,
+                    "index {index} is outside dimension {dim} of shape {:?}, whose size is {size}",
+                    self.shape
+                );
+            }
+            let marks = Marks::of(self.coordinates(dim).expr().eq(index.rem_euclid(size as i128) as i64)).await?;
+            let (places, gone) = (marks.places()?, self.order[dim]);
+            let kept = || (0..self.rank()).filter(|&own| own != gone);
+            let shape: PerDim<_> = kept().map(|own| self.pattern.shape[own]).collect();
+            let coordinates =
+                kept().map(|own| self.pattern.coordinates[own].taken(0, &places)).collect::<Result<_>>()?;
+            let values =
+                copying(Reason::Requested, self.dtype(), marks.count, || self.values.stored.taken(0, &places))?;
+            let order = self.order.iter().filter(|&&own| own != gone).map(|&own| own - usize::from(own > gone));
+            Ok(Self::new(Pattern::new(&shape, marks.count, coordinates, self.device())?, values).reordered(order))
+        })
     }
 
     /// The slices along `dim` that a vector of indices names, such as the rows of a mini-batch of nodes. The indices are as for
     /// [`Tensor::index_select`], and may repeat. It waits for the device.
     #[track_caller]
     pub fn index_select(&self, dim: impl Int, index: &Tensor) -> Result<Self> {
-        self.device().block_on("index_select", self.slices(dim.wide(), index))
+        complete(self.index_select_async(dim, index))
+    }
+
+    /// The `async` form of [`index_select`](Self::index_select).
+    #[track_caller]
+    pub fn index_select_async(&self, dim: impl Int, index: &Tensor) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("index_select", self.slices(dim.wide(), index))
     }
 
     async fn slices(&self, dim: i128, index: &Tensor) -> Result<Self> {
@@ -148,8 +165,7 @@ impl SparseTensor {
 /// are i32, and it waits for the device.
 pub(super) async fn expanded(starts: &Tensor, ends: &Tensor) -> Result<[Tensor; 2]> {
     let lengths = (ends - starts).packed()?;
-    let total = lengths.sum((), false)?.item_async::<i64>().await? as usize;
-    check_count(total, "entries")?;
+    let total = lengths.total_count("entries").await?;
     let after = lengths.running_count(0, false)?;
     let owners = index::count_below(&after, 1, total)?;
     let numbers =

@@ -31,13 +31,14 @@ use crate::{
         args::{Int, Ints},
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     observe::{
         call::named,
         copies::{self, Reason},
     },
-    runtime::{Device, capture},
+    runtime::{Device, capture, named_async},
     tensor::{Tensor, expr::Expr, index},
 };
 
@@ -110,13 +111,22 @@ impl SparseTensor {
     /// The same tensor on `device`. Compressed forms are built there anew.
     #[track_caller]
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        if device == self.device() {
-            return Ok(self.clone());
-        }
-        named("to_device", || {
-            let moved = self.pattern.coordinates.iter().map(|list| list.to_device(device)).collect::<Result<_>>()?;
+        if device == self.device() { Ok(self.clone()) } else { complete(self.to_device_async(device)) }
+    }
+
+    /// The `async` form of [`to_device`](Self::to_device).
+    #[track_caller]
+    pub fn to_device_async(&self, device: &Device) -> impl Future<Output = Result<Self>> {
+        named_async("to_device", async move {
+            if device == self.device() {
+                return Ok(self.clone());
+            }
+            let mut moved = Vec::new();
+            for list in &self.pattern.coordinates {
+                moved.push(list.to_device_async(device).await?);
+            }
             let pattern = Arc::new(Pattern::new(&self.pattern.shape, self.nnz(), moved, device)?);
-            Ok(Self { pattern, ..self.holding(self.values.stored.to_device(device)?) })
+            Ok(Self { pattern, ..self.holding(self.values.stored.to_device_async(device).await?) })
         })
     }
 

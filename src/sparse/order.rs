@@ -20,7 +20,11 @@ pub(super) struct Coordinates<'a> {
 /// One word of a sort key: the row-major indices over some neighbouring dimensions, which are all below `bound`.
 pub(super) struct Word {
     pub numbers: Tensor,
-    pub bound: usize,
+    pub bound: u64,
+}
+
+fn dtype_below(bound: i64) -> DType {
+    index::dtype_for(usize::try_from(bound).unwrap_or(usize::MAX))
 }
 
 impl Coordinates<'_> {
@@ -40,9 +44,9 @@ impl Coordinates<'_> {
         let word = |(terms, bound): (Vec<_>, i64)| {
             let numbers = match terms[..] {
                 [(list, _)] => Tensor::alias(list),
-                _ => index::linear(&terms, 0, self.count, index::dtype_for(bound as usize), self.device)?,
+                _ => index::linear(&terms, 0, self.count, dtype_below(bound), self.device)?,
             };
-            Ok(Word { numbers, bound: bound as usize })
+            Ok(Word { numbers, bound: bound as u64 })
         };
         groups.into_iter().map(word).collect()
     }
@@ -84,11 +88,11 @@ pub(super) async fn linearised(indices: &Tensor, shape: &[usize]) -> Result<Opti
         spare = spare.minimum(&own).minimum(Expr::wrapped(size as i64 - 1, DType::I64) - &own);
         number = number * size + own;
     }
-    let numbers = spare.lt(0).where_cond(-1, number).to_dtype(index::dtype_for(bound as usize)).packed()?;
+    let numbers = spare.lt(0).where_cond(-1, number).to_dtype(dtype_below(bound)).packed()?;
     let [earlier, later] = numbers.neighbours()?;
     let rises = later.expr().gt(&earlier).to_dtype(DType::I32);
     let worst = earlier.expr().minimum(later).lt(0).where_cond(-1, rises).amin((), false)?.item_async::<i32>().await?;
-    Ok((worst >= 0).then_some((Word { numbers, bound: bound as usize }, worst > 0)))
+    Ok((worst >= 0).then_some((Word { numbers, bound: bound as u64 }, worst > 0)))
 }
 
 /// For each entry after the first, whether it comes strictly after the one before.

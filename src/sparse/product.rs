@@ -9,7 +9,6 @@ use crate::{
         layout::{self, Layout, PerDim, Product},
     },
     ir::{Entries, Op, Primitive, Sampled, View},
-    observe::call::named,
     runtime::Device,
     tensor::{
         MatmulOptions, Tensor,
@@ -37,7 +36,16 @@ impl SparseTensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
     #[track_caller]
     pub fn bmm(&self, dense: &Tensor) -> Result<Tensor> {
-        named("bmm", || Product::check_batched(self.shape(), dense.shape()).and_then(|()| self.matmul(dense)))
+        complete(self.bmm_async(dense))
+    }
+
+    /// The `async` form of [`bmm`](Self::bmm).
+    #[track_caller]
+    pub fn bmm_async(&self, dense: &Tensor) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("bmm", async move {
+            Product::check_batched(self.shape(), dense.shape())?;
+            self.product(Side::Left, dense, None, Reduce::Sum).await
+        })
     }
 
     /// `[.., M, K] × [.., K, N] → [.., M, N]`, contiguous. The leading dimensions of either side broadcast, uncopied.
@@ -46,7 +54,13 @@ impl SparseTensor {
     #[doc(alias = "mm", alias = "mv", alias = "spmm", alias = "spmv")]
     #[track_caller]
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
-        self.device().block_on("matmul", self.product(Side::Left, dense, None, Reduce::Sum))
+        complete(self.matmul_async(dense))
+    }
+
+    /// The `async` form of [`matmul`](Self::matmul).
+    #[track_caller]
+    pub fn matmul_async(&self, dense: &Tensor) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("matmul", self.product(Side::Left, dense, None, Reduce::Sum))
     }
 
     /// As [`matmul`](Self::matmul), where each row's products are combined by `reduce` and not summed. A mean divides by the row's number
@@ -62,22 +76,20 @@ impl SparseTensor {
     /// ```
     #[track_caller]
     pub fn matmul_reduce(&self, dense: &Tensor, reduce: Reduce) -> Result<Tensor> {
-        self.device().block_on("matmul_reduce", async {
+        complete(self.matmul_reduce_async(dense, reduce))
+    }
+
+    /// The `async` form of [`matmul_reduce`](Self::matmul_reduce).
+    #[track_caller]
+    pub fn matmul_reduce_async(&self, dense: &Tensor, reduce: Reduce) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("matmul_reduce", async move {
             reduce.check(check_factors([(self.dtype(), self.device()), (dense.dtype(), dense.device())])?)?;
             if reduce == Reduce::Mean && dense.dtype().is_narrow() {
                 // The sums must not be rounded before they are divided, and could overflow f16.
                 let (this, dense) = (self.to_dtype(DType::F32)?, dense.to_dtype(DType::F32)?);
-                return this.matmul_reduce(&dense, reduce)?.to_dtype(self.dtype());
+                return this.reduced_product(&dense, reduce).await?.to_dtype(self.dtype());
             }
-            let totals = self.product(Side::Left, dense, None, reduce).await?;
-            if reduce == Reduce::Sum || totals.numel() == 0 {
-                return Ok(totals);
-            }
-            let last = self.rank() - 1;
-            let counts = self.pattern.lengths(&self.order, last)?.view(&self.shape[..last])?;
-            let counts = if dense.rank() > 1 { counts.unsqueeze(-1)? } else { counts }.expr();
-            let result = reduce.finish(reduce.term(totals.expr(), dense.dtype()), counts.clone(), dense.dtype());
-            totals.assign(counts.gt(0).where_cond(result, 0)).map(|()| totals)
+            self.reduced_product(dense, reduce).await
         })
     }
 
@@ -86,7 +98,15 @@ impl SparseTensor {
     /// As in any write, a dense operand that overlaps `out` is copied first, and `out` must not overlap itself.
     #[track_caller]
     pub fn matmul_into(&self, dense: &Tensor, out: &Tensor) -> Result<()> {
-        self.device().block_on("matmul_into", self.product(Side::Left, dense, Some(out), Reduce::Sum)).map(drop)
+        complete(self.matmul_into_async(dense, out))
+    }
+
+    /// The `async` form of [`matmul_into`](Self::matmul_into).
+    #[track_caller]
+    pub fn matmul_into_async(&self, dense: &Tensor, out: &Tensor) -> impl Future<Output = Result<()>> {
+        self.device().call_async("matmul_into", async move {
+            self.product(Side::Left, dense, Some(out), Reduce::Sum).await.map(drop)
+        })
     }
 
     /// Computes `left × right` only at this tensor's entries, and returns it on the same pattern. This tensor's values
@@ -203,6 +223,18 @@ impl SparseTensor {
             }
         }
         Ok(out)
+    }
+
+    async fn reduced_product(&self, dense: &Tensor, reduce: Reduce) -> Result<Tensor> {
+        let totals = self.product(Side::Left, dense, None, reduce).await?;
+        if reduce == Reduce::Sum || totals.numel() == 0 {
+            return Ok(totals);
+        }
+        let last = self.rank() - 1;
+        let counts = self.pattern.lengths(&self.order, last)?.view(&self.shape[..last])?;
+        let counts = if dense.rank() > 1 { counts.unsqueeze(-1)? } else { counts }.expr();
+        let result = reduce.finish(reduce.term(totals.expr(), dense.dtype()), counts.clone(), dense.dtype());
+        totals.assign(counts.gt(0).where_cond(result, 0)).map(|()| totals)
     }
 
     /// `out = self × dense`. `dense` and `out` already have every batch dimension of the result.

@@ -5,6 +5,7 @@ use crate::{
     base::{
         args::{Int, Ints},
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     ir::Primitive,
@@ -33,17 +34,27 @@ impl SparseTensor {
     /// The sum. Bool and integers give i64.
     #[track_caller]
     pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.device().block_on("sum", self.sum_async(dims, keepdim))
+        complete(self.sum_async(dims, keepdim))
     }
 
-    pub(crate) async fn sum_async(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.reduced(Reduce::Sum, &Reduction::dims_of(dims, &self.shape)?, keepdim).await
+    /// The `async` form of [`sum`](Self::sum).
+    #[track_caller]
+    pub fn sum_async(&self, dims: impl Ints, keepdim: bool) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("sum", async move {
+            self.reduced(Reduce::Sum, &Reduction::dims_of(dims, &self.shape)?, keepdim).await
+        })
     }
 
     /// The sum of floats, divided by the number of stored entries.
     #[track_caller]
     pub fn mean(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.device().block_on("mean", async {
+        complete(self.mean_async(dims, keepdim))
+    }
+
+    /// The `async` form of [`mean`](Self::mean).
+    #[track_caller]
+    pub fn mean_async(&self, dims: impl Ints, keepdim: bool) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("mean", async move {
             self.reduced(Reduce::Mean, &Reduction::dims_of(dims, &self.shape)?, keepdim).await
         })
     }
@@ -51,7 +62,13 @@ impl SparseTensor {
     /// The greatest stored entry.
     #[track_caller]
     pub fn amax(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.device().block_on("amax", async {
+        complete(self.amax_async(dims, keepdim))
+    }
+
+    /// The `async` form of [`amax`](Self::amax).
+    #[track_caller]
+    pub fn amax_async(&self, dims: impl Ints, keepdim: bool) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("amax", async move {
             self.reduced(Reduce::Amax, &Reduction::dims_of(dims, &self.shape)?, keepdim).await
         })
     }
@@ -59,7 +76,13 @@ impl SparseTensor {
     /// The least stored entry.
     #[track_caller]
     pub fn amin(&self, dims: impl Ints, keepdim: bool) -> Result<Tensor> {
-        self.device().block_on("amin", async {
+        complete(self.amin_async(dims, keepdim))
+    }
+
+    /// The `async` form of [`amin`](Self::amin).
+    #[track_caller]
+    pub fn amin_async(&self, dims: impl Ints, keepdim: bool) -> impl Future<Output = Result<Tensor>> {
+        self.device().call_async("amin", async move {
             self.reduced(Reduce::Amin, &Reduction::dims_of(dims, &self.shape)?, keepdim).await
         })
     }
@@ -67,13 +90,25 @@ impl SparseTensor {
     /// The [softmax](Tensor::softmax) of the stored floats along `dim`, on the same pattern. An absent entry counts as -∞.
     #[track_caller]
     pub fn softmax(&self, dim: impl Int) -> Result<Self> {
-        self.device().block_on("softmax", self.normalised(dim.wide(), false))
+        complete(self.softmax_async(dim))
+    }
+
+    /// The `async` form of [`softmax`](Self::softmax).
+    #[track_caller]
+    pub fn softmax_async(&self, dim: impl Int) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("softmax", self.normalised(dim.wide(), false))
     }
 
     /// The logarithm of [`softmax`](Self::softmax), which stays finite where that rounds to 0.
     #[track_caller]
     pub fn log_softmax(&self, dim: impl Int) -> Result<Self> {
-        self.device().block_on("log_softmax", self.normalised(dim.wide(), true))
+        complete(self.log_softmax_async(dim))
+    }
+
+    /// The `async` form of [`log_softmax`](Self::log_softmax).
+    #[track_caller]
+    pub fn log_softmax_async(&self, dim: impl Int) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("log_softmax", self.normalised(dim.wide(), true))
     }
 
     /// The same tensor with `dims` last.

@@ -8,6 +8,7 @@ use crate::{
     base::{
         dtype::{Element, with_dtype},
         error::{Error, Result, bail},
+        future::complete,
     },
     observe::{call::named, copies},
     tensor::Tensor,
@@ -80,11 +81,18 @@ impl Tensor {
     ///
     /// # Errors
     /// If the device fails.
+    #[track_caller]
     pub fn digest(&self) -> Result<Digest> {
-        copies::ignore(|| self.device().block_on("digest", self.digest_async()))
+        complete(self.digest_async())
     }
 
-    pub(crate) async fn digest_async(&self) -> Result<Digest> {
+    /// The `async` form of [`digest`](Self::digest).
+    #[track_caller]
+    pub fn digest_async(&self) -> impl Future<Output = Result<Digest>> {
+        self.device().call_async("digest", copies::ignore_async(self.hash()))
+    }
+
+    async fn hash(&self) -> Result<Digest> {
         let shape: Vec<_> = self.shape().iter().map(usize::to_string).collect();
         let mut hash = Sha256::new_with_prefix(format!("{}[{}]\n", self.dtype(), shape.join(",")));
         // The tensor is read in pieces, so that any size takes little memory. This is a stack, with the next piece on

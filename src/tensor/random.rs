@@ -63,11 +63,16 @@ impl Generator {
     /// Runs `call` with the next draw, and advances the generator unless the call fails.
     #[track_caller]
     pub(crate) fn draw<T>(&mut self, op: &'static str, call: impl FnOnce(&Draw) -> Result<T>) -> Result<T> {
-        let drawn = named(op, || {
-            let constants = || [self.draws, self.seed].map(|word| Expr::element(word as i64));
-            call(&Draw(capture::draw(self.state())?.map_or_else(constants, |variables| variables.map(Expr::variable))))
-        });
-        drawn.inspect(|_| self.draws = self.draws.wrapping_add(1))
+        named(op, || call(&self.next_draw()?)).inspect(|_| self.advance())
+    }
+
+    pub(super) fn next_draw(&self) -> Result<Draw> {
+        let constants = || [self.draws, self.seed].map(|word| Expr::element(word as i64));
+        Ok(Draw(capture::draw(self.state())?.map_or_else(constants, |variables| variables.map(Expr::variable))))
+    }
+
+    pub(super) fn advance(&mut self) {
+        self.draws = self.draws.wrapping_add(1);
     }
 
     fn state(&self) -> GeneratorState {

@@ -7,9 +7,10 @@ use super::{
     random::{Draw, Generator},
 };
 use crate::base::{
-    args::Int,
+    args::{Int, usize_or_max},
     dtype::DType::I64,
     error::{Result, bail},
+    future::complete,
     layout::Layout,
 };
 
@@ -33,9 +34,22 @@ impl Tensor {
     /// positive ones.
     #[track_caller]
     pub fn multinomial(&self, count: impl Int, replacement: bool, generator: &mut Generator) -> Result<Self> {
+        complete(self.multinomial_async(count, replacement, generator))
+    }
+
+    /// The `async` form of [`multinomial`](Self::multinomial).
+    #[track_caller]
+    pub fn multinomial_async(
+        &self,
+        count: impl Int,
+        replacement: bool,
+        generator: &mut Generator,
+    ) -> impl Future<Output = Result<Self>> {
         let count = count.wide();
-        generator
-            .draw("multinomial", |draw| self.device().block_on("multinomial", self.sample(count, replacement, draw)))
+        self.device().call_async("multinomial", async move {
+            let drawn = self.sample(count, replacement, &generator.next_draw()?).await;
+            drawn.inspect(|_| generator.advance())
+        })
     }
 
     async fn sample(&self, count: i128, replacement: bool, draw: &Draw) -> Result<Self> {
@@ -61,7 +75,7 @@ impl Tensor {
                 number_at(self, &place).await?
             );
         }
-        let needed = if replacement { 1 } else { (count as usize).max(1) };
+        let needed = if replacement { 1 } else { usize_or_max(count).max(1) };
         if let Some(row) = first_where(self.count_nonzero(-1, false)?.expr().lt(needed), rows).await? {
             let whose = if row.is_empty() { "the vector".into() } else { format!("row {row:?}") };
             bail!(Argument, "{whose} has too few positive weights, of which it needs {needed}");

@@ -3,7 +3,7 @@
 use super::Tensor;
 use crate::{
     base::{
-        args::Int,
+        args::{Int, usize_or_max},
         dtype::DType,
         error::{Result, bail},
         host,
@@ -78,7 +78,8 @@ impl Tensor {
             if size < 0 || (size == 0 && whole > 0) {
                 bail!(Argument, "parts of size {size} cannot make up {whole}");
             }
-            self.parts(dim, size as usize, whole.div_ceil(size.max(1) as usize).max(1))
+            let size = usize_or_max(size);
+            self.parts(dim, size, whole.div_ceil(size.max(1)).max(1))
         })
     }
 
@@ -86,8 +87,8 @@ impl Tensor {
     pub fn chunk(&self, chunks: impl Int, dim: impl Int) -> Result<Vec<Self>> {
         named("chunk", || match (chunks.wide(), self.size(dim)?) {
             (chunks @ ..=0, _) => bail!(Argument, "the number of chunks is {chunks}, and must be positive"),
-            (chunks, 0) => self.parts(dim, 0, chunks as usize),
-            (chunks, whole) => self.split(whole.div_ceil(chunks as usize), dim),
+            (chunks, 0) => self.parts(dim, 0, usize_or_max(chunks)),
+            (chunks, whole) => self.split(whole.div_ceil(usize_or_max(chunks)), dim),
         })
     }
 

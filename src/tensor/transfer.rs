@@ -15,7 +15,7 @@ use crate::{
         call::named,
         copies::{self, Reason},
     },
-    runtime::Device,
+    runtime::{Device, named_async},
 };
 
 /// Transfers. They take any layout, and move no more elements than the view has. The repeated elements of an expanded
@@ -27,14 +27,18 @@ impl Tensor {
     /// The elements in row-major order.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        named("to_vec", || complete(self.to_vec_async()))
+        complete(self.to_vec_async())
     }
 
-    pub(crate) async fn to_vec_async<T: Element>(&self) -> Result<Vec<T>> {
-        self.check_host::<T>(self.numel())?;
-        let mut elements = T::zeroed(self.numel())?;
-        self.copy_to_slice_async(&mut elements).await?;
-        Ok(elements)
+    /// The `async` form of [`to_vec`](Self::to_vec).
+    #[track_caller]
+    pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> {
+        named_async("to_vec", async move {
+            self.check_host::<T>(self.numel())?;
+            let mut elements = T::zeroed(self.numel())?;
+            self.read_elements(&mut elements).await?;
+            Ok(elements)
+        })
     }
 
     /// The only element.
@@ -43,14 +47,18 @@ impl Tensor {
     /// [`Shape`](crate::ErrorKind::Shape) if there are more or none.
     #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
-        named("item", || complete(self.item_async()))
+        complete(self.item_async())
     }
 
-    pub(crate) async fn item_async<T: Element>(&self) -> Result<T> {
-        match self.numel() {
-            1 => Ok(self.to_vec_async().await?[0]),
-            numel => bail!(Shape, "shape {:?} holds {numel} elements, not 1; `to_vec` reads them", self.shape()),
-        }
+    /// The `async` form of [`item`](Self::item).
+    #[track_caller]
+    pub fn item_async<T: Element>(&self) -> impl Future<Output = Result<T>> {
+        named_async("item", async move {
+            match self.numel() {
+                1 => Ok(self.to_vec_async().await?[0]),
+                numel => bail!(Shape, "shape {:?} holds {numel} elements, not 1; `to_vec` reads them", self.shape()),
+            }
+        })
     }
 
     /// Reads the elements into `out` in row-major order.
@@ -59,30 +67,13 @@ impl Tensor {
     /// [`Shape`](crate::ErrorKind::Shape) if `out` has another number of elements.
     #[track_caller]
     pub fn copy_to_slice<T: Element>(&self, out: &mut [T]) -> Result<()> {
-        named("copy_to_slice", || complete(self.copy_to_slice_async(out)))
+        complete(self.copy_to_slice_async(out))
     }
 
-    async fn copy_to_slice_async<T: Element>(&self, out: &mut [T]) -> Result<()> {
-        self.check_host::<T>(out.len())?;
-        if self.is_contiguous() {
-            return self.read(out).await;
-        }
-        let packed = self.layout.to_row_major();
-        if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
-            return self.copy_as(packed, Reason::Transfer)?.read(out).await;
-        }
-        // The view repeats elements, so download a compact form and expand it on the host.
-        let compact = self.compact()?;
-        copies::make_async(Reason::Transfer, T::DTYPE, [&compact.layout, &packed], async {
-            let (mut run, layout) = (T::zeroed(compact.layout.span().len())?, compact.layout.rebased());
-            compact.read(&mut run).await?;
-            let (len, stride) = (self.shape()[self.rank() - 1], layout.strides()[self.rank() - 1]);
-            for (row, start) in out.chunks_exact_mut(len).zip(layout.select(-1, 0)?.positions()) {
-                (0..).zip(row).for_each(|(at, element)| *element = run[start.wrapping_add_signed(at * stride)]);
-            }
-            Ok(())
-        })
-        .await
+    /// The `async` form of [`copy_to_slice`](Self::copy_to_slice).
+    #[track_caller]
+    pub fn copy_to_slice_async<T: Element>(&self, out: &mut [T]) -> impl Future<Output = Result<()>> {
+        named_async("copy_to_slice", self.read_elements(out))
     }
 
     /// Writes `data`, which is in row-major order, through this view.
@@ -119,13 +110,19 @@ impl Tensor {
     #[doc(alias = "to", alias = "cpu", alias = "cuda")]
     #[track_caller]
     pub fn to_device(&self, device: &Device) -> Result<Self> {
-        if device == self.device() {
-            return Ok(self.alias());
-        }
-        named("to_device", || {
+        if device == self.device() { Ok(self.alias()) } else { complete(self.to_device_async(device)) }
+    }
+
+    /// The `async` form of [`to_device`](Self::to_device).
+    #[track_caller]
+    pub fn to_device_async(&self, device: &Device) -> impl Future<Output = Result<Self>> {
+        named_async("to_device", async move {
+            if device == self.device() {
+                return Ok(self.alias());
+            }
             let compact = self.compact()?;
             let layouts = [&compact.layout, &compact.layout.rebased()];
-            copies::make(Reason::Requested, self.dtype(), layouts, || compact.sent_to(device))
+            copies::make_async(Reason::Requested, self.dtype(), layouts, compact.sent_to(device)).await
         })
     }
 
@@ -137,9 +134,9 @@ impl Tensor {
         }
         let source = source.compact()?.expand(self.shape())?;
         if self.can_receive(&source.layout) {
-            return source.send(self);
+            return complete(source.send(self));
         }
-        self.through_temporary(&source.layout.rebased(), || source.sent_to(self.device()))
+        self.through_temporary(&source.layout.rebased(), || complete(source.sent_to(self.device())))
     }
 
     fn check_host<T: Element>(&self, len: usize) -> Result<()> {
@@ -158,9 +155,31 @@ impl Tensor {
         span.start * size..span.end * size
     }
 
+    async fn read_elements<T: Element>(&self, out: &mut [T]) -> Result<()> {
+        self.check_host::<T>(out.len())?;
+        if self.is_contiguous() {
+            return self.read(out).await;
+        }
+        let packed = self.layout.to_row_major();
+        if self.layout.unexpanded().numel().min(self.layout.span().len()) == self.numel() {
+            return self.copy_as(packed, Reason::Transfer)?.read(out).await;
+        }
+        // The view repeats elements, so download a compact form and expand it on the host.
+        let compact = self.compact()?;
+        copies::make_async(Reason::Transfer, T::DTYPE, [&compact.layout, &packed], async {
+            let (mut run, layout) = (T::zeroed(compact.layout.span().len())?, compact.layout.rebased());
+            compact.read(&mut run).await?;
+            let (len, stride) = (self.shape()[self.rank() - 1], layout.strides()[self.rank() - 1]);
+            for (row, start) in out.chunks_exact_mut(len).zip(layout.select(-1, 0)?.positions()) {
+                (0..).zip(row).for_each(|(at, element)| *element = run[start.wrapping_add_signed(at * stride)]);
+            }
+            Ok(())
+        })
+        .await
+    }
+
     async fn read<T: Element>(&self, out: &mut [T]) -> Result<()> {
-        self.device().idle().await?;
-        T::fill(out, |bytes| self.device().read(&self.buffer, self.bytes().start, bytes))
+        T::fill(out, self.device().reader(&self.buffer, self.bytes()).await?)
     }
 
     /// The same values in a view that spans no more positions than it has distinct elements. It gathers them if need
@@ -188,14 +207,14 @@ impl Tensor {
         copies::make(Reason::Transfer, self.dtype(), [layout, &self.layout], || self.assign(arrive()?))
     }
 
-    fn sent_to(&self, device: &Device) -> Result<Self> {
+    async fn sent_to(&self, device: &Device) -> Result<Self> {
         let buffer = device.allocate(self.bytes().len(), 1)?;
         let sent = Self::from_buffer(buffer, self.layout.rebased(), self.dtype(), device);
-        self.send(&sent).map(|()| sent)
+        self.send(&sent).await.map(|()| sent)
     }
 
     /// Copies this view's bytes over those of `other`, which is on another device.
-    fn send(&self, other: &Self) -> Result<()> {
-        self.device().send(&self.buffer, self.bytes(), other.device(), &other.buffer, other.bytes().start)
+    async fn send(&self, other: &Self) -> Result<()> {
+        self.device().send(&self.buffer, self.bytes(), other.device(), &other.buffer, other.bytes().start).await
     }
 }

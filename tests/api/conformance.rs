@@ -18,6 +18,8 @@ pub const COMMAND: &[crate::Test] = &[
     ("api::conformance::a_failure_is_reported_and_saved", a_failure_is_reported_and_saved),
     ("api::conformance::an_absent_backend_is_no_pass", an_absent_backend_is_no_pass),
     ("api::conformance::reports_compare", reports_compare),
+    ("api::conformance::reports_merge", reports_merge),
+    ("api::conformance::the_readme_has_the_table_of_the_reports", the_readme_has_the_table_of_the_reports),
     ("api::conformance::releases_compare_op_by_op", releases_compare_op_by_op),
     ("api::conformance::a_failure_that_a_release_saved_replays", a_failure_that_a_release_saved_replays),
     ("api::conformance::bad_arguments", bad_arguments),
@@ -58,10 +60,10 @@ pub fn matrix(backend: Backend, is_absent: bool, arguments: &Arguments) -> Vec<T
             let (flags, shared) = (flags.clone(), Arc::clone(&shared));
             let trial = Trial::test(name(&suite), move || {
                 let (report, printed) = shared.get_or_init(|| {
-                    let file = tempfile::NamedTempFile::new().unwrap();
-                    let (status, printed) = conform(scratch, &format!("{flags} --json {}", file.path().display()));
+                    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+                    let (status, printed) = conform(scratch, &format!("{flags} --json {}", file.display()));
                     assert!(status < 2, "{printed}");
-                    (report(file.path()), printed)
+                    (report(&file), printed)
                 });
                 let row = report["suites"].as_array().unwrap().iter().find(|row| row["name"] == suite).unwrap();
                 let passed = row["results"].as_array().unwrap().iter().all(|cell| cell["passed"] == row["cases"]);
@@ -85,8 +87,9 @@ fn a_failure_is_reported_and_saved(_: &Device) -> Outcome {
         json!({"name": name, "steps": steps, "show": ["x"], "expect": {"values": {"x": {"data": [0, last]}}}})
     };
     let hostile = "<script>\"&\u{1b}[2J";
-    std::fs::write(folder.path().join("<b>.jsonl"), format!("{}\n{}", case("right", 1.0), case(hostile, 1.0000001)))?;
-    let done = conform(folder.path(), "<b>.jsonl --device cpu --json r.json --html r.html");
+    let file = if cfg!(windows) { "&b.jsonl" } else { "<b>.jsonl" };
+    std::fs::write(folder.path().join(file), format!("{}\n{}", case("right", 1.0), case(hostile, 1.0000001)))?;
+    let done = conform(folder.path(), &format!("{file} --device cpu --json r.json --html r.html"));
     assert!(!done.1.contains('\u{1b}'));
     assert_says(done, 1, &["1 FAILED", "element [1] is 0x3f800000 (1.0), not 0x3f800001 (1.0000001): 1 ulp apart"]);
 
@@ -153,6 +156,61 @@ fn reports_compare(_: &Device) -> Outcome {
         0,
         &["casts        the same", "release-0.1  cannot be compared: only one side", "agree on 1 of 2"],
     );
+    Ok(())
+}
+
+fn reports_merge(_: &Device) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let (here, path) = (folder.path(), |name| folder.path().join(name));
+    let run = "--device cpu --quick --filter sum/";
+    assert_says(conform(here, &format!("{run} --json real.json")), 0, &["seed 0, quick"]);
+    assert_says(conform(here, &format!("LOCKSTRIDE_EMULATOR=qemu {run} --json emulated.json")), 0, &["under qemu"]);
+    // A report tells `--compare` which cases it has.
+    assert_says(conform(here, "--device cpu --filter sum/ --compare real.json"), 0, &["The machines agree"]);
+    std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/releases/0.1/report-format-1.json"), path("old.json"))?;
+    let edit = |name, change: &dyn Fn(&mut Value)| {
+        let mut edited = report(&path("real.json"));
+        change(&mut edited);
+        std::fs::write(path(name), edited.to_string())
+    };
+    edit("gpu.json", &|gpu| gpu["devices"][1] = json!({"id": "wgpu:0", "description": "a|<b>\u{1b}", "kind": "gpu"}))?;
+
+    let merged = conform(here, "--merge emulated.json old.json real.json gpu.json --markdown all.md --json all.json");
+    assert!(!merged.1.contains('\u{1b}'));
+    assert_says(merged, 0, &["4/wgpu:0, 2/cpu:0, 3/cpu:0, 1/cpu:0 have the reference's bits", "simulated: "]);
+    let table = std::fs::read_to_string(path("all.md"))?;
+    let kinds: Vec<_> = table.lines().skip(2).map(|line| line.split('|').nth(1).unwrap().trim()).collect();
+    assert_eq!(kinds, ["real GPU", "real CPU", "real CPU", "simulated"]);
+    assert!(table.contains(r"a\|\<b>") && table.matches("not all run").count() == 4, "{table}");
+    assert_says(conform(here, "--merge all.json"), 0, &[]);
+
+    // This machine passes by its own reference, whose results are not the others'.
+    edit("other.json", &|other| (0..2).for_each(|at| other["suites"][0]["results"][at]["digest"] = json!("0")))?;
+    assert_says(conform(here, "--merge real.json other.json"), 1, &["FAILED on 2/cpu:0", "have the digest 0"]);
+    // A reference that skipped a case has no digest, and the devices' are still compared.
+    edit("deep.json", &|deep| deep["suites"][0]["results"][0]["digest"] = Value::Null)?;
+    assert_says(conform(here, "--merge deep.json other.json"), 1, &["have the digest 0"]);
+    assert_says(conform(here, "--merge real.json old.json"), 2, &["as another report: real, old."]);
+    edit("markup.json", &|markup| markup["suites"][0]["results"][0]["digest"] = json!("<b>"))?;
+    assert_says(conform(here, "--merge markup.json --html all.html"), 0, &[]);
+    assert!(std::fs::read_to_string(path("all.html"))?.contains("<code>&lt;b&gt;"));
+    edit("short.json", &|short| short["suites"][0]["results"] = json!([]))?;
+    assert_says(conform(here, "--merge real.json short.json"), 2, &["short.json: the report is damaged"]);
+    assert_says(conform(here, "--merge real.json --json real.json"), 2, &["would be overwritten"]);
+    Ok(())
+}
+
+fn the_readme_has_the_table_of_the_reports(_: &Device) -> Outcome {
+    let (root, table) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::NamedTempFile::new()?.into_temp_path());
+    let mut reports =
+        std::fs::read_dir(root.join("reports"))?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    reports.sort();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lockstride"));
+    let done = command.args(["conform", "--markdown"]).arg(&table).arg("--merge").args(reports).output()?;
+    assert!(done.status.success(), "{done:?}");
+    let [readme, table] = [root.join("README.md"), table.to_path_buf()].map(std::fs::read_to_string);
+    let table = table?;
+    assert!(readme?.contains(&format!("\n\n{table}\n")), "README.md must have this table:\n{table}");
     Ok(())
 }
 

@@ -117,7 +117,9 @@ impl Matrix {
                     // A narrow row is widened first.
                     let from = self.block([row, 0], [1, columns]).rows::<T>(staging.cast(), staging);
                     prefetch(
-                        self.start.wrapping_offset((row as isize + 4) * self.strides[0] * self.size as isize),
+                        self.start.wrapping_offset(
+                            (row as isize + 4).wrapping_mul(self.strides[0]).wrapping_mul(self.size as isize),
+                        ),
                         columns * self.size,
                     );
                     deal(to.add(row * width).cast(), step * size_of::<T>(), from.start.cast(), done);

@@ -30,8 +30,9 @@ pub(in crate::backends::cpu) fn run<T: Lane>(op: &Accumulate<'_>, cpu: &Cpu) -> 
     };
     seam!(path(format_args!("accumulate, single numbers: {}", width == 1)));
     let row_bytes = width * size_of::<T>();
-    let tasks =
-        (row_bytes / ROW_BYTES_PER_THREAD).min(count * row_bytes / BYTES_PER_THREAD).clamp(1, cpu.pool.threads());
+    let tasks = (row_bytes / ROW_BYTES_PER_THREAD)
+        .min(count.saturating_mul(row_bytes) / BYTES_PER_THREAD)
+        .clamp(1, cpu.pool.threads());
     let (each, neutral, mut levels) = (size.div_ceil(tasks), totals::neutral(op.combine), Vec::new());
     // Only a sum or a product of floats depends on its order.
     let is_ordered = T::IS_FLOAT && matches!(op.combine, Primitive::Add | Primitive::Mul);

@@ -72,7 +72,7 @@ impl Case {
     }
 
     /// Writes the case with one step per line, and with absolute paths, so that the file works from any folder.
-    pub(super) fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
+    pub fn write(&self, folder: &Path, out: &mut impl Write) -> io::Result<()> {
         let step = |step: &Value| {
             let mut step = step.clone();
             if let Some(path) = step["path"].as_str() {

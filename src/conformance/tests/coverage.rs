@@ -11,9 +11,10 @@ use crate::{
         executor::Executor,
     },
     conformance::{
+        quick::quick,
         reference::Reference,
         subject::{Setting, Subject},
-        suites::built_in,
+        suites::{Suite, built_in},
     },
     ir::{Builder, Func, Node, Primitive, Program},
     plan::gpu::{KernelKey, Limits, Pattern},
@@ -102,10 +103,14 @@ fn variants(kernel: &KernelKey) -> Vec<String> {
     found
 }
 
-fn required() -> BTreeSet<String> {
+fn families() -> impl Iterator<Item = String> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels")).unwrap();
+    files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned()))
+}
+
+fn required() -> BTreeSet<String> {
     let mut all = BTreeSet::new();
-    for family in files.filter_map(|file| Some(file.ok()?.file_name().to_str()?.strip_suffix(".cu")?.to_owned())) {
+    for family in families() {
         for dtype in ["i32", "i64", "f32", "f64"] {
             let sums = sums_in(&family).iter().any(|own| own.name() == dtype);
             all.extend(sums.then(|| format!("{family} in {dtype}")));
@@ -187,6 +192,28 @@ fn every_kernel_variant_has_a_case_on_a_gpu_and_on_a_software_driver() {
         let reached: BTreeSet<_> = log.lock().kernels.iter().flat_map(|kernel| variants(kernel)).collect();
         assert_eq!(required().difference(&reached).collect::<Vec<_>>(), [""; 0], "with gpu_shaped: {gpu_shaped}");
     });
+}
+
+#[test]
+fn the_quick_run_has_every_op_and_every_family_of_kernels() {
+    let ops = |suites: &[Suite]| {
+        let steps = suites
+            .iter()
+            .filter(|suite| suite.name != "pytorch")
+            .flat_map(|suite| &suite.cases)
+            .flat_map(|case| &case.steps);
+        BTreeSet::from_iter(steps.filter_map(|step| step["op"].as_str()).map(String::from))
+    };
+    let (suites, info) = (quick(0), Device::list(Backend::Cpu).unwrap().remove(0));
+    assert_eq!(ops(&built_in(0, false)).difference(&ops(&suites)).collect::<Vec<_>>(), [""; 0]);
+
+    // These are the limits of a browser's software driver, which also runs a GPU's kernels for some cases.
+    let limits = Limits { gpu_shaped: false, has_subgroups: false, ..ROOMY };
+    let (executor, log) = watched(Executor::Host(Box::new(Reference)), limits);
+    let subject = Subject::new(&info, executor);
+    suites.iter().for_each(|suite| suite.cases.iter().for_each(|case| drop(subject.judge(case, &suite.folder, None))));
+    let reached: BTreeSet<_> = log.lock().kernels.iter().map(|kernel| kernel.family().to_owned()).collect();
+    assert_eq!(BTreeSet::from_iter(families()).difference(&reached).collect::<Vec<_>>(), [""; 0]);
 }
 
 /// The CPU has the same primitives and cases as the kernels, so this checks only its own paths.

@@ -99,7 +99,7 @@ mod wgpu {
         let (Some(faulty), Some(sound)) = (subject(Backend::Wgpu), subject(Backend::Wgpu)) else { return };
         let folder = tempfile::tempdir().unwrap();
         let mut matrix = Matrix::new(1, Some(folder.path().into()));
-        matrix.add_subject("wgpu:0".into(), String::new(), faulty.clone());
+        matrix.add_subject(faulty.clone());
         let row = seam::with(IgnoredOffset, || matrix.fuzz(2, Duration::from_secs(600), &|_| ()));
         let finding = &row.results[1].findings[0];
         let small = case::read(Path::new(finding.file.as_ref().unwrap())).unwrap().remove(0);

@@ -31,7 +31,7 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub(super) fn read(lines: &mut Lines, dtype: Option<DType>) -> Result<Self> {
+    pub(super) fn read(lines: &mut Lines<'_>, dtype: Option<DType>) -> Result<Self> {
         let (coordinate, field, symmetry) = banner(lines.next_text()?.unwrap_or_default())?;
         let line = lines.next_data()?.ok_or_else(|| error!(Format, "the file ends before its line of sizes"))?;
         let names: &[_] = if coordinate { &["rows", "columns", "entries"] } else { &["rows", "columns"] };

@@ -11,7 +11,7 @@ use crate::{
         error::{Result, bail},
         file,
     },
-    io::stream::{MAX_RATIO, Source, unreadable},
+    io::stream::{Input, MAX_RATIO, Source, unreadable},
 };
 
 /// The longest line accepted, in bytes. The format's own limit is 1,024. A comment may be of any length.
@@ -20,8 +20,8 @@ const MAX_LINE: usize = 1 << 16;
 /// No bzip2 file unpacks to more than this many times its length.
 const MAX_BZIP2_RATIO: u64 = 46_000_000;
 
-pub(super) struct Lines {
-    reader: Box<dyn BufRead>,
+pub(super) struct Lines<'a> {
+    reader: Box<dyn BufRead + 'a>,
     /// The current line, without its line ending.
     bytes: Vec<u8>,
     after_return: bool,
@@ -32,10 +32,10 @@ pub(super) struct Lines {
     pub max_len: u64,
 }
 
-impl Lines {
-    pub(super) fn new(Source { mut reader, left }: Source) -> Result<Self> {
+impl<'a> Lines<'a> {
+    pub(super) fn new(Source { mut reader, left }: Source<Input<'a>>) -> Result<Self> {
         // The first bytes decide, since a browser may unpack a download and keep `.gz` in its name.
-        let (bytes, max_len): (Box<dyn Read>, _) = match reader.fill_buf().map_err(unreadable)? {
+        let (bytes, max_len): (Box<dyn Read + 'a>, _) = match reader.fill_buf().map_err(unreadable)? {
             [0x1f, 0x8b, ..] => (Box::new(MultiGzDecoder::new(reader)), left.saturating_mul(MAX_RATIO)),
             [b'B', b'Z', b'h', ..] => (Box::new(MultiBzDecoder::new(reader)), left.saturating_mul(MAX_BZIP2_RATIO)),
             _ => (Box::new(reader), left),

@@ -15,15 +15,19 @@ use crate::{
         layout::Layout,
         literal::Literal,
     },
-    io::{Loaded, content, quoted, stream::Source, upload::Upload},
+    io::{
+        Loaded, content, quoted,
+        stream::{Input, Source},
+        upload::Upload,
+    },
     runtime::Device,
     sparse::SparseTensor,
     tensor::{Tensor, index::dtype_for},
 };
 
-pub(in crate::io) fn read(source: Source, dtype: Option<DType>, device: &Device) -> Result<Loaded> {
+pub(in crate::io) fn read(source: Source<Input<'_>>, dtype: Option<DType>, device: &Device) -> Result<Loaded> {
     let mut lines = Lines::new(source)?;
-    let at_line = |lines: &Lines, error: Error| error.at(format_args!("line {}", lines.number));
+    let at_line = |lines: &Lines<'_>, error: Error| error.at(format_args!("line {}", lines.number));
     let header = Header::read(&mut lines, dtype).map_err(|error| at_line(&lines, error))?;
     if !header.coordinate {
         return array(&mut lines, &header, device).map(Loaded::Dense).map_err(|error| at_line(&lines, error));
@@ -34,7 +38,7 @@ pub(in crate::io) fn read(source: Source, dtype: Option<DType>, device: &Device)
 
 /// Passes each data line to `take`. There must be as many as the header promises.
 fn each_line(
-    lines: &mut Lines,
+    lines: &mut Lines<'_>,
     &Header { count, .. }: &Header,
     mut take: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
@@ -51,7 +55,7 @@ fn each_line(
 }
 
 /// Reads a file in array format, which lists its columns in turn.
-fn array(lines: &mut Lines, header: &Header, device: &Device) -> Result<Tensor> {
+fn array(lines: &mut Lines<'_>, header: &Header, device: &Device) -> Result<Tensor> {
     let (&Header { symmetry, dtype, .. }, layout) = (header, content::column_major(&header.shape)?);
     let (mut upload, mut places) =
         (Upload::new(layout.numel(), dtype, device)?, symmetry.places(header.shape[0], header.shape[1]));
@@ -113,7 +117,7 @@ impl Tops {
 }
 
 /// Reads a file in coordinate format, and gives the indices and the values of its entries.
-fn coordinates(lines: &mut Lines, header: &Header, device: &Device) -> Result<[Tensor; 2]> {
+fn coordinates(lines: &mut Lines<'_>, header: &Header, device: &Device) -> Result<[Tensor; 2]> {
     let per_line = if header.symmetry == Symmetry::General { 1 } else { 2 };
     let capacity = usize::try_from(header.count).unwrap_or(usize::MAX).saturating_mul(per_line);
     let mut places = Upload::new(capacity.saturating_mul(2), dtype_for(header.shape[0].max(header.shape[1])), device)?;

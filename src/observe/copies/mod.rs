@@ -84,6 +84,11 @@ pub(crate) fn ignore<T>(body: impl FnOnce() -> T) -> T {
     under(Policy::Ignore, body)
 }
 
+/// [`ignore`], for a future.
+pub(crate) async fn ignore_async<T>(body: impl Future<Output = T>) -> T {
+    scoped(|| set_for_scope(&POLICY, Policy::Ignore), body).await
+}
+
 fn under<T>(policy: Policy, body: impl FnOnce() -> T) -> T {
     let _scope = set_for_scope(&POLICY, policy);
     body()

@@ -62,8 +62,8 @@ impl<'a> Planner<'a, '_> {
             terms: match pattern {
                 Pattern::Histogram => nest.terms(),
                 // A binary search looks at up to 32 elements.
-                Pattern::Search => nest.results().saturating_mul(32),
-                _ => nest.results(),
+                Pattern::Search => (nest.results() as u64).saturating_mul(32),
+                _ => nest.results() as u64,
             },
             nest,
             flags,

@@ -29,7 +29,10 @@ pub(crate) struct Capacity {
     slowdown: [usize; 2],
 }
 
-#[cfg_attr(not(all(feature = "wgpu", feature = "cuda")), allow(dead_code, reason = "each backend uses some"))]
+#[cfg_attr(
+    not(all(feature = "wgpu", feature = "cuda", not(target_family = "wasm"))),
+    allow(dead_code, reason = "each backend uses some")
+)]
 impl Capacity {
     /// For a device with no watchdog.
     pub(crate) const UNLIMITED: Self = Self::of(f64::INFINITY);
@@ -51,7 +54,7 @@ impl Capacity {
     }
 
     /// The share of the capacity that a kernel takes, if it computes this many `terms`.
-    pub(super) fn load(self, kernel: &KernelKey, terms: usize) -> f64 {
+    pub(super) fn load(self, kernel: &KernelKey, terms: u64) -> f64 {
         let nodes = &kernel.term.nodes;
         let steps = |(node, dtype): &(Node, DType)| match node {
             Node::Apply(Primitive::Maths(function), _) => function.program(*dtype).nodes.len(),

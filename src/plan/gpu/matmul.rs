@@ -76,7 +76,7 @@ fn arranged(limits: &Limits, is_fused: bool, operands: &Operands<'_, '_>, nest: 
         | params::shift(across);
     let items = n.div_ceil(across) * m.div_ceil(down) * others;
     // An item takes as long where it hangs over the edge.
-    let terms = items.saturating_mul(across * k * if method == Method::Thin { 1 } else { down });
+    let terms = (items as u64).saturating_mul((across * k * if method == Method::Thin { 1 } else { down }) as u64);
     Work {
         kernel: operands.kernel(Pattern::Matmul { method, patch, is_fused }, 1, |_| false),
         nest,

@@ -145,7 +145,7 @@ pub(crate) fn wgsl() -> String {
 }
 
 /// The declaration of `Params` in CUDA, where it starts with the windows and the first workgroup.
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", not(target_family = "wasm")))]
 pub(crate) fn cuda() -> String {
     let member = |&(name, shape): &(&str, Shape)| match shape {
         Shape::One => format!("    i64 {name};\n"),

@@ -123,7 +123,7 @@ pub(super) struct Work {
     pub items: usize,
     pub per_group: usize,
     /// How many times the kernel computes its term in all, for the estimate of its time.
-    pub terms: usize,
+    pub terms: u64,
     pub flags: usize,
 }
 

@@ -237,7 +237,7 @@ impl<'a> Planner<'a, '_> {
             nest,
             items: shared_out.div_ceil(per_group) * tiles,
             per_group: 1,
-            terms: (part.terms.len() + pieces).saturating_mul(columns),
+            terms: ((part.terms.len() + pieces) as u64).saturating_mul(columns as u64),
             flags: if round.pieces.is_split() { SPLIT } else { 0 }
                 | if is_shared { SHARED } else { 0 }
                 | if is_unweighted { UNWEIGHTED } else { 0 }

@@ -6,6 +6,7 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     tensor::{Tensor, expr::Expr},
@@ -46,8 +47,17 @@ impl Tensor {
     #[doc(alias = "take", alias = "getitem")]
     #[track_caller]
     pub fn index<'a>(&self, indices: &[impl Into<Option<&'a Self>> + Copy]) -> Result<Self> {
+        complete(self.index_async(indices))
+    }
+
+    /// The `async` form of [`index`](Self::index).
+    #[track_caller]
+    pub fn index_async<'a>(
+        &self,
+        indices: &[impl Into<Option<&'a Self>> + Copy],
+    ) -> impl Future<Output = Result<Self>> {
         let indices: Vec<_> = indices.iter().map(|&index| index.into()).collect();
-        self.device().block_on("index", self.selected(&indices))
+        self.device().call_async("index", async move { self.selected(&indices).await })
     }
 
     /// Writes `values`, which broadcast to the shape that [`index`](Self::index) would give, to the elements that `indices` select.
@@ -62,8 +72,19 @@ impl Tensor {
         values: impl Into<Expr>,
         accumulate: bool,
     ) -> Result<()> {
-        let indices: Vec<_> = indices.iter().map(|&index| index.into()).collect();
-        self.device().block_on("index_put_", self.put_selected(&indices, values.into(), accumulate))
+        complete(self.index_put_async_(indices, values, accumulate))
+    }
+
+    /// The `async` form of [`index_put_`](Self::index_put_).
+    #[track_caller]
+    pub fn index_put_async_<'a>(
+        &self,
+        indices: &[impl Into<Option<&'a Self>> + Copy],
+        values: impl Into<Expr>,
+        accumulate: bool,
+    ) -> impl Future<Output = Result<()>> {
+        let (indices, values) = (Vec::from_iter(indices.iter().map(|&index| index.into())), values.into());
+        self.device().call_async("index_put_", async move { self.put_selected(&indices, values, accumulate).await })
     }
 
     /// [`index_put_`](Self::index_put_) on a contiguous copy of this tensor.
@@ -74,17 +95,34 @@ impl Tensor {
         values: impl Into<Expr>,
         accumulate: bool,
     ) -> Result<Self> {
+        complete(self.index_put_async(indices, values, accumulate))
+    }
+
+    /// The `async` form of [`index_put`](Self::index_put).
+    #[track_caller]
+    pub fn index_put_async<'a>(
+        &self,
+        indices: &[impl Into<Option<&'a Self>> + Copy],
+        values: impl Into<Expr>,
+        accumulate: bool,
+    ) -> impl Future<Output = Result<Self>> {
         let (indices, values) = (Vec::from_iter(indices.iter().map(|&index| index.into())), values.into());
-        self.device().call("index_put", || {
+        self.device().call_async("index_put", async move {
             let result = self.expr().packed()?;
-            result.index_put_(&indices, values, accumulate).map(|()| result)
+            result.put_selected(&indices, values, accumulate).await.map(|()| result)
         })
     }
 
     /// The elements where a bool `mask` is true, as a vector in row-major order. The two broadcast together.
     #[track_caller]
     pub fn masked_select(&self, mask: &Self) -> Result<Self> {
-        self.device().block_on("masked_select", async {
+        complete(self.masked_select_async(mask))
+    }
+
+    /// The `async` form of [`masked_select`](Self::masked_select).
+    #[track_caller]
+    pub fn masked_select_async(&self, mask: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("masked_select", async move {
             if mask.dtype() != DType::Bool {
                 bail!(DType, "the mask is {}, not bool; make one by comparing, as with `ne(0)`", mask.dtype());
             }
@@ -97,8 +135,14 @@ impl Tensor {
     #[doc(alias = "take_along_axis")]
     #[track_caller]
     pub fn take_along_dim(&self, index: &Self, dim: impl Int) -> Result<Self> {
+        complete(self.take_along_dim_async(index, dim))
+    }
+
+    /// The `async` form of [`take_along_dim`](Self::take_along_dim).
+    #[track_caller]
+    pub fn take_along_dim_async(&self, index: &Self, dim: impl Int) -> impl Future<Output = Result<Self>> {
         let dim = dim.wide();
-        self.device().block_on("take_along_dim", async {
+        self.device().call_async("take_along_dim", async move {
             let dim = layout::dim_of(dim, self.shape())?;
             if index.rank() != self.rank() || self.rank() == 0 {
                 bail!(Shape, "shapes {:?} and {:?} must have one rank, above 0", self.shape(), index.shape());

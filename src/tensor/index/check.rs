@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::MAX_COUNT;
 use crate::{
     base::{
+        args::Int,
         dtype::{DType, Element, with_dtype},
         error::{Result, bail},
         layout::{Layout, PerDim},
@@ -18,8 +19,9 @@ use crate::{
     },
 };
 
-pub(crate) fn check_count(count: usize, what: &str) -> Result<()> {
-    if count > MAX_COUNT {
+pub(crate) fn check_count(count: impl Int, what: &str) -> Result<()> {
+    let count = count.wide();
+    if count > MAX_COUNT as i128 {
         bail!(Limit, "{count} {what} pass the limit of {MAX_COUNT}");
     }
     Ok(())

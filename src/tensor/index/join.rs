@@ -17,6 +17,7 @@ use crate::{
         copies::{self, Reason},
     },
     runtime::Device,
+    runtime::named_async,
     tensor::{Tensor, expr::Expr},
 };
 
@@ -99,17 +100,26 @@ impl Tensor {
     /// count for each slice. A vector makes the call wait for the device, to learn the total.
     #[track_caller]
     pub fn repeat_interleave(&self, repeats: impl Into<Expr>, dim: impl Int) -> Result<Self> {
+        complete(self.repeat_interleave_async(repeats, dim))
+    }
+
+    /// The `async` form of [`repeat_interleave`](Self::repeat_interleave).
+    #[track_caller]
+    pub fn repeat_interleave_async(
+        &self,
+        repeats: impl Into<Expr>,
+        dim: impl Int,
+    ) -> impl Future<Output = Result<Self>> {
         let repeats = repeats.into();
-        named("repeat_interleave", || {
+        named_async("repeat_interleave", async move {
             let (dim, this) = (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?);
             let count = match repeats.as_literal() {
                 Some(Literal::Integer(count @ 0..)) => count,
                 Some(other) => bail!(Argument, "{other} is no count: it must be an integer from 0"),
                 // The counts are evaluated outside this device's lock, since they may lie on another device.
                 None => {
-                    return repeats
-                        .into_tensor()
-                        .and_then(|counts| self.device().atomically(|| complete(this.repeat_each(&counts, dim))));
+                    let counts = repeats.into_tensor()?;
+                    return self.device().call_async("repeat_interleave", this.repeat_each(&counts, dim)).await;
                 }
             };
             let dims = this.layout().dims().into_iter().enumerate();
@@ -141,8 +151,7 @@ impl Tensor {
             bail!(Argument, "the count {value}, at {place:?}, is not from 0 to {MAX_COUNT}");
         }
         let repeats = repeats.expand(size)?;
-        let total = repeats.sum((), false)?.item_async::<i64>().await? as usize;
-        check_count(total, "slices")?;
+        let total = repeats.total_count("slices").await?;
         let slices = count_below(&repeats.to_dtype(DType::I32)?.running_count(0, false)?, 1, total)?;
         let mut shape = PerDim::from_slice(self.shape());
         shape[dim] = total;

@@ -64,6 +64,25 @@ impl Tensor {
         Ok(list.with_layout(Layout::from_dims(&dims, list.offset() as i128)?))
     }
 
+    /// [`gathered`](Self::gathered) from a table that lacks the dimensions before `dim`, and serves all of them.
+    pub(crate) fn gathered_by_all(&self, dim: usize, index: &Self) -> Result<Self> {
+        let result = Self::unwritten(Layout::of(index.shape())?, self.dtype(), self.device())?;
+        self.exchange_with_all(dim, index, &result, false).map(|()| result)
+    }
+
+    /// [`exchange`](Self::exchange) with such a table. Where `usize` has 32 bits, a view that repeats it often has too many elements,
+    /// and the work is then halved.
+    pub(super) fn exchange_with_all(&self, dim: usize, index: &Self, other: &Self, scatters: bool) -> Result<()> {
+        let leading = &index.shape()[..dim];
+        match (self.expand([leading, self.shape()].concat()), leading.iter().position(|&size| size > 1)) {
+            (Err(_), Some(cut)) => {
+                let mut halves = index.chunk(2, cut)?.into_iter().zip(other.chunk(2, cut)?);
+                halves.try_for_each(|(index, other)| self.exchange_with_all(dim, &index, &other, scatters))
+            }
+            (table, _) => table?.exchange(dim, index, other, scatters),
+        }
+    }
+
     /// Gathers into `other`, or scatters from it. An index that is out of range moves nothing.
     pub(super) fn exchange(&self, dim: usize, index: &Self, other: &Self, scatters: bool) -> Result<()> {
         if index.numel() == 0 || self.numel() == 0 {

@@ -52,6 +52,12 @@ impl Tensor {
         Ok([self.slice(0, None, -1, 1)?, self.slice(0, 1, None, 1)?])
     }
 
+    /// Reads the sum of a list of counts of `what`, which must be within [`MAX_COUNT`].
+    pub(crate) async fn total_count(&self, what: &str) -> Result<usize> {
+        let total = self.sum((), false)?.item_async::<i64>().await?;
+        check_count(total, what).map(|()| total as usize)
+    }
+
     /// Reads the last element of an i32 vector as an unsigned count, or gives 0 if the vector is empty.
     pub(crate) async fn last_count(&self) -> Result<usize> {
         Ok(if self.numel() == 0 { 0 } else { self.select(0, -1)?.item_async::<i32>().await? as u32 as usize })

@@ -10,6 +10,7 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout, PerDim},
     },
     ir::{Accumulate, Op},
@@ -108,7 +109,13 @@ impl PreparedIndex {
     /// [`Index`](crate::ErrorKind::Index), with the value and its place, if an index is negative or not below `size`.
     #[track_caller]
     pub fn new(index: &Tensor, size: impl Int) -> Result<Self> {
-        index.device().block_on("PreparedIndex::new", async {
+        complete(Self::new_async(index, size))
+    }
+
+    /// The `async` form of [`new`](Self::new).
+    #[track_caller]
+    pub fn new_async(index: &Tensor, size: impl Int) -> impl Future<Output = Result<Self>> {
+        index.device().call_async("PreparedIndex::new", async move {
             let (list, size) = (vector(index)?, layout::extents(&[size.wide()])?[0]);
             check_dtype(&list, "indices")?;
             check_count(list.numel(), "indices")?;
@@ -183,19 +190,31 @@ impl Tensor {
     /// Also as for [`assign`](Self::assign), except that nothing broadcasts.
     #[track_caller]
     pub fn index_add_(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
-        self.device().block_on("index_add_", self.index_add_async(dim, index, source))
+        complete(self.index_add_async_(dim, index, source))
+    }
+
+    /// The `async` form of [`index_add_`](Self::index_add_).
+    #[track_caller]
+    pub fn index_add_async_(&self, dim: impl Int, index: &Self, source: &Self) -> impl Future<Output = Result<()>> {
+        self.device().call_async("index_add_", self.add_slices(dim, index, source))
     }
 
     /// [`index_add_`](Self::index_add_) on a contiguous copy of this tensor.
     #[track_caller]
     pub fn index_add(&self, dim: impl Int, index: &Self, source: &Self) -> Result<Self> {
-        self.device().call("index_add", || {
+        complete(self.index_add_async(dim, index, source))
+    }
+
+    /// The `async` form of [`index_add`](Self::index_add).
+    #[track_caller]
+    pub fn index_add_async(&self, dim: impl Int, index: &Self, source: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("index_add", async move {
             let result = self.expr().packed()?;
-            result.index_add_(dim, index, source).map(|()| result)
+            result.add_slices(dim, index, source).await.map(|()| result)
         })
     }
 
-    pub(crate) async fn index_add_async(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
+    async fn add_slices(&self, dim: impl Int, index: &Self, source: &Self) -> Result<()> {
         let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
         let [dst, source] = self.slices_to_add(dim, list.numel(), source)?;
         check_count(list.numel(), "indices")?;
@@ -223,7 +242,18 @@ impl Tensor {
     /// `index_add_`.
     #[track_caller]
     pub fn index_add_prepared_(&self, dim: impl Int, index: &PreparedIndex, source: &Self) -> Result<()> {
-        self.device().block_on("index_add_prepared_", self.update_prepared(dim.wide(), index, source, Update::ADD))
+        complete(self.index_add_prepared_async_(dim, index, source))
+    }
+
+    /// The `async` form of [`index_add_prepared_`](Self::index_add_prepared_).
+    #[track_caller]
+    pub fn index_add_prepared_async_(
+        &self,
+        dim: impl Int,
+        index: &PreparedIndex,
+        source: &Self,
+    ) -> impl Future<Output = Result<()>> {
+        self.device().call_async("index_add_prepared_", self.update_prepared(dim.wide(), index, source, Update::ADD))
     }
 
     pub(super) async fn update_prepared(
@@ -275,5 +305,5 @@ fn vector(index: &Tensor) -> Result<Tensor> {
 
 /// Sorts valid indices for a dimension of this `size`. Returns the permutation, and the indices in their new order.
 fn sort(list: &Tensor, size: usize) -> Result<(Tensor, Tensor)> {
-    Keys::below(&linear(&[(list, 1)], 0, list.numel(), dtype_for(size), list.device())?, size)?.sorted()
+    Keys::below(&linear(&[(list, 1)], 0, list.numel(), dtype_for(size), list.device())?, size as u64)?.sorted()
 }

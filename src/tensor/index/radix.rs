@@ -34,8 +34,8 @@ pub(crate) struct Keys {
 
 impl Keys {
     /// One row of keys, from numbers that are all below `bound`.
-    pub(crate) fn below(words: &Tensor, bound: usize) -> Result<Self> {
-        let bits = usize::BITS - bound.saturating_sub(1).leading_zeros();
+    pub(crate) fn below(words: &Tensor, bound: u64) -> Result<Self> {
+        let bits = u64::BITS - bound.saturating_sub(1).leading_zeros();
         Ok(Self { words: words.view((1, words.numel()))?, least: 0, bits: 0..bits })
     }
 
@@ -110,20 +110,23 @@ impl Keys {
         if layout.offset() == 0 && device.target().has_radix_pass(len, layout.numel() * self.words.dtype().size()) {
             return self.sort_by_tiles(carried, needs_words);
         }
-        let (passes, digit, chunk) = device.target().radix_sort(len, self.bits.len() as u32);
+        // Comparing every pair takes a view of all pairs, which may have too many elements where `usize` has 32 bits.
+        let is_short = len <= SHORT_SORT && isize::try_from(layout.numel().saturating_mul(len)).is_ok();
+        let (passes, digit, chunk) =
+            device.target().radix_sort(if is_short { len } else { len.max(SHORT_SORT + 1) }, self.bits.len() as u32);
 
         let mut order = carried.map_or_else(|| Tensor::arange(len, I32, &device), Ok)?.expand((rows, len))?;
         for pass in 0..passes {
-            let ranks = if len <= SHORT_SORT {
-                self.rank_pairs()?
-            } else {
-                self.rank(self.bits.start + pass * digit, digit, chunk)?
-            };
+            let ranks =
+                if is_short { self.rank_pairs()? } else { self.rank(self.bits.start + pass * digit, digit, chunk)? };
             let moved = |data: &Tensor| {
                 let result = Tensor::unwritten(layout.clone(), data.dtype(), &device)?;
                 // Radix ranks are numbered across all rows, and those of a short sort within each row.
-                let table = if len <= SHORT_SORT { result.alias() } else { result.view(-1)?.expand((rows, -1))? };
-                table.scatter_distinct_(1, &ranks, data).map(|()| result)
+                match is_short {
+                    true => result.scatter_distinct_(1, &ranks, data)?,
+                    false => result.view(-1)?.exchange_with_all(1, &ranks, data, true)?,
+                }
+                Result::<_>::Ok(result)
             };
             order = moved(&order)?;
             if needs_words || pass + 1 < passes {

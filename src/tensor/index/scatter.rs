@@ -8,6 +8,7 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Error, Result, bail, error},
+        future::complete,
         layout::{self, Layout},
     },
     ir::Primitive,
@@ -91,21 +92,41 @@ impl Reduce {
     }
 }
 
-/// Defines each op in place, and again on a copy.
+/// Defines each op in place and again on a copy, with their `async` forms.
 macro_rules! in_place_and_on_a_copy {
-    ($($(#[$doc:meta])* $in_place:ident, $name:ident($source:ty $(, $argument:ident: $type:ty)*) = $method:ident($update:expr);)+) => {$(
+    ($(
+        $(#[$doc:meta])* $in_place:ident, $in_place_async:ident, $name:ident, $name_async:ident
+        ($source:ty $(, $argument:ident: $type:ty)*) = $method:ident($update:expr);
+    )+) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $in_place(&self, dim: impl Int, index: &Self, source: $source, $($argument: $type),*) -> Result<()> {
-            self.device().block_on(stringify!($in_place), self.$method(dim.wide(), index, source.into(), $update))
+            complete(self.$in_place_async(dim, index, source, $($argument),*))
+        }
+
+        #[doc = concat!("The `async` form of [`", stringify!($in_place), "`](Self::", stringify!($in_place), ").")]
+        #[track_caller]
+        pub fn $in_place_async(
+            &self, dim: impl Int, index: &Self, source: $source, $($argument: $type),*
+        ) -> impl Future<Output = Result<()>> {
+            self.device().call_async(stringify!($in_place), self.$method(dim.wide(), index, source.into(), $update))
         }
 
         #[doc = concat!("[`", stringify!($in_place), "`](Self::", stringify!($in_place), ") on a contiguous copy of this tensor.")]
         #[track_caller]
         pub fn $name(&self, dim: impl Int, index: &Self, source: $source, $($argument: $type),*) -> Result<Self> {
-            self.device().block_on(stringify!($name), async {
+            complete(self.$name_async(dim, index, source, $($argument),*))
+        }
+
+        #[doc = concat!("The `async` form of [`", stringify!($name), "`](Self::", stringify!($name), ").")]
+        #[track_caller]
+        pub fn $name_async(
+            &self, dim: impl Int, index: &Self, source: $source, $($argument: $type),*
+        ) -> impl Future<Output = Result<Self>> {
+            let (dim, source) = (dim.wide(), source.into());
+            self.device().call_async(stringify!($name), async move {
                 let result = self.expr().packed()?;
-                result.$method(dim.wide(), index, source.into(), $update).await.map(|()| result)
+                result.$method(dim, index, source, $update).await.map(|()| result)
             })
         }
     )+};
@@ -134,13 +155,17 @@ impl Tensor {
         ///
         /// All three have one rank. `index` is no larger than `source`, nor than this tensor outside `dim`. The source may also
         /// be a number, or an expression, which is evaluated first.
-        scatter_, scatter(impl Into<Expr>) = update_elements(Update::Replace);
+        scatter_, scatter_async_, scatter, scatter_async
+        (impl Into<Expr>) = update_elements(Update::Replace);
         /// As [`scatter_`](Self::scatter_), adding. The values for one element are summed, and then added to it.
-        scatter_add_, scatter_add(impl Into<Expr>) = update_elements(Update::ADD);
+        scatter_add_, scatter_add_async_, scatter_add, scatter_add_async
+        (impl Into<Expr>) = update_elements(Update::ADD);
         /// As [`scatter_`](Self::scatter_), combining. With `include_self`, the element itself is combined with the values' result.
-        scatter_reduce_, scatter_reduce(impl Into<Expr>, reduce: Reduce, include_self: bool) = update_elements(Update::Combine { reduce, include_self });
+        scatter_reduce_, scatter_reduce_async_, scatter_reduce, scatter_reduce_async
+        (impl Into<Expr>, reduce: Reduce, include_self: bool) = update_elements(Update::Combine { reduce, include_self });
         /// As [`scatter_reduce_`](Self::scatter_reduce_) for whole slices: slice `i` of `source` goes to slice `index[i]`.
-        index_reduce_, index_reduce(&Self, reduce: Reduce, include_self: bool) = update_slices(Update::Combine { reduce, include_self });
+        index_reduce_, index_reduce_async_, index_reduce, index_reduce_async
+        (&Self, reduce: Reduce, include_self: bool) = update_slices(Update::Combine { reduce, include_self });
     }
 
     /// [`index_reduce_`](Self::index_reduce_) by indices that are already checked and sorted. It does not wait.
@@ -153,8 +178,21 @@ impl Tensor {
         reduce: Reduce,
         include_self: bool,
     ) -> Result<()> {
+        complete(self.index_reduce_prepared_async_(dim, index, source, reduce, include_self))
+    }
+
+    /// The `async` form of [`index_reduce_prepared_`](Self::index_reduce_prepared_).
+    #[track_caller]
+    pub fn index_reduce_prepared_async_(
+        &self,
+        dim: impl Int,
+        index: &PreparedIndex,
+        source: &Self,
+        reduce: Reduce,
+        include_self: bool,
+    ) -> impl Future<Output = Result<()>> {
         let update = Update::Combine { reduce, include_self };
-        self.device().block_on("index_reduce_prepared_", self.update_prepared(dim.wide(), index, source, update))
+        self.device().call_async("index_reduce_prepared_", self.update_prepared(dim.wide(), index, source, update))
     }
 
     async fn update_slices(&self, dim: i128, index: &Self, source: &Self, update: Update) -> Result<()> {

@@ -40,11 +40,12 @@ impl Tensor {
                 );
             };
             // `passed` counts the elements that are known to lie before each value. Each step tries to pass a power of two more.
-            let (rows, passed) =
-                (self.expand([outer, &[len]].concat())?, Self::zeros(wanted.shape(), DType::I64, self.device())?);
+            let passed = Self::zeros(wanted.shape(), DType::I64, self.device())?;
             for step in (0..usize::BITS - len.leading_zeros()).rev().map(|bit| 1usize << bit) {
                 let probes = (&passed + (step - 1)).minimum(len - 1).packed()?;
-                let (found, sought) = (Keys::ascending(&rows.gathered(last, &probes)?), Keys::ascending(&wanted));
+                let found =
+                    if self.rank() == 1 { self.gathered_by_all(last, &probes)? } else { self.gathered(last, &probes)? };
+                let (found, sought) = (Keys::ascending(&found), Keys::ascending(&wanted));
                 passed
                     .assign(if right { found.le(sought) } else { found.lt(sought) }.where_cond(probes + 1, &passed))?;
             }
@@ -55,12 +56,12 @@ impl Tensor {
     /// Whether each element equals any of `others`, as bool. NaN equals nothing.
     #[track_caller]
     pub fn isin(&self, others: &Self) -> Result<Self> {
-        self.device().block_on("isin", async {
+        self.device().call("isin", || {
             check_alike([self, others].map(|tensor| (tensor.dtype(), tensor.device())))?;
             if others.numel() == 0 {
                 return Self::zeros(self.shape(), DType::Bool, self.device());
             }
-            let (sorted, _) = others.expr().packed()?.view(-1)?.sort_async(0, false).await?;
+            let (sorted, _) = others.expr().packed()?.view(-1)?.sort(0, false)?;
             let places = sorted.searchsorted(self, false)?.minimum(sorted.numel() - 1)?.view(self.numel())?;
             sorted.taken(0, &places)?.with_layout(Layout::of(self.shape())?).eq(self)
         })

@@ -191,16 +191,19 @@ impl Segments {
         let allocate = |round: &Pieces| device.allocate(round.slots.saturating_mul(columns), dtype.working().size());
         let (rounds, partials) = (&self.rounds[..], &self.rounds.iter().map(allocate).collect::<Result<Vec<_>>>()?);
         let (dst, dense) = (dst.operand(), dense.operand());
-        let op =
-            Op::sparse_product(SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish, combine });
-        while !device.try_run(&op)? {
+        let product = || SparseProduct { dst, dense, dim, entries, rounds, partials, widen, finish, combine };
+        while !device.try_run(&Op::sparse_product(product()))? {
             // The product must be split to fit a binding, and for that the planner needs the pieces on the host.
-            device.idle().await?;
-            let read = |buffer: &Buffer, data: &mut [u8]| device.read(buffer, 0, data);
-            let fetch = || {
-                rounds.iter().try_for_each(|round| round.starts.fetch(read).and(round.targets.fetch(read)).map(drop))
+            let fetch = async {
+                for Pieces { starts, targets, .. } in rounds {
+                    let read = device.reader(&starts.buffer, 0..starts.buffer.bytes()).await?;
+                    starts.fetch(|_, data| read(data))?;
+                    let read = device.reader(&targets.buffer, 0..targets.buffer.bytes()).await?;
+                    targets.fetch(|_, data| read(data))?;
+                }
+                Result::<()>::Ok(())
             };
-            if self.is_constant { capture::making_constants(fetch)? } else { fetch()? }
+            if self.is_constant { capture::making_constants_async(fetch).await? } else { fetch.await? }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use crate::{
         args::Int,
         dtype::DType,
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout},
     },
     tensor::Tensor,
@@ -29,14 +30,18 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn index_select(&self, dim: impl Int, index: &Self) -> Result<Self> {
-        self.device().block_on("index_select", self.index_select_async(dim, index))
+        complete(self.index_select_async(dim, index))
     }
 
-    pub(crate) async fn index_select_async(&self, dim: impl Int, index: &Self) -> Result<Self> {
-        let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
-        let list = Checked::new(self, dim, &list).await?.indices;
-        let taken = self.at_least_1d()?.taken(dim, &list)?;
-        if self.rank() == 0 { taken.view(()) } else { Ok(taken) }
+    /// The `async` form of [`index_select`](Self::index_select).
+    #[track_caller]
+    pub fn index_select_async(&self, dim: impl Int, index: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("index_select", async move {
+            let (dim, list) = (layout::dim_of(dim.wide(), self.shape())?, self.index_list(index)?);
+            let list = Checked::new(self, dim, &list).await?.indices;
+            let taken = self.at_least_1d()?.taken(dim, &list)?;
+            if self.rank() == 0 { taken.view(()) } else { Ok(taken) }
+        })
     }
 
     /// `result[i][j] = self[index[i][j]][j]` for `dim` 0, and likewise for any other.
@@ -44,24 +49,29 @@ impl Tensor {
     /// `index` has this tensor's rank and gives the result its shape. It is no larger in any other dimension.
     #[track_caller]
     pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
-        self.device().block_on("gather", self.gather_async(dim, index))
+        complete(self.gather_async(dim, index))
     }
 
-    pub(crate) async fn gather_async(&self, dim: impl Int, index: &Self) -> Result<Self> {
-        let (dim, table, indices) =
-            (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?, index.at_least_1d()?);
-        let others = || (0..table.rank()).filter(|&other| other != dim);
-        if table.rank() != indices.rank() || others().any(|other| indices.shape()[other] > table.shape()[other]) {
-            bail!(
-                Shape,
-                "an index of shape {:?} must have the rank of shape {:?}, and be no larger outside dimension {dim}",
-                index.shape(),
-                self.shape()
-            );
-        }
-        let indices = Checked::new(self, dim, index).await?.indices.at_least_1d()?;
-        let table = others().try_fold(table.alias(), |table, other| table.narrow(other, 0, indices.shape()[other]))?;
-        table.gathered(dim, &indices)?.view(index.shape())
+    /// The `async` form of [`gather`](Self::gather).
+    #[track_caller]
+    pub fn gather_async(&self, dim: impl Int, index: &Self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("gather", async move {
+            let (dim, table, indices) =
+                (layout::dim_of(dim.wide(), self.shape())?, self.at_least_1d()?, index.at_least_1d()?);
+            let others = || (0..table.rank()).filter(|&other| other != dim);
+            if table.rank() != indices.rank() || others().any(|other| indices.shape()[other] > table.shape()[other]) {
+                bail!(
+                    Shape,
+                    "an index of shape {:?} must have the rank of shape {:?}, and be no larger outside dimension {dim}",
+                    index.shape(),
+                    self.shape()
+                );
+            }
+            let indices = Checked::new(self, dim, index).await?.indices.at_least_1d()?;
+            let table =
+                others().try_fold(table.alias(), |table, other| table.narrow(other, 0, indices.shape()[other]))?;
+            table.gathered(dim, &indices)?.view(index.shape())
+        })
     }
 
     /// The indices of the elements that are not zero, as i64 `[count, rank]` in row-major order. NaN is not zero.
@@ -69,16 +79,20 @@ impl Tensor {
     /// It waits for the device, to learn the count.
     #[track_caller]
     pub fn nonzero(&self) -> Result<Self> {
-        self.device().block_on("nonzero", self.nonzero_async())
+        complete(self.nonzero_async())
     }
 
-    pub(crate) async fn nonzero_async(&self) -> Result<Self> {
-        let (count, coordinates) = self.support().await?;
-        let result = Self::unwritten(Layout::of(&[count, self.rank()])?, DType::I64, self.device())?;
-        for (dim, list) in coordinates.iter().enumerate() {
-            result.select(1, dim)?.assign(list.expr().to_dtype(DType::I64))?;
-        }
-        Ok(result)
+    /// The `async` form of [`nonzero`](Self::nonzero).
+    #[track_caller]
+    pub fn nonzero_async(&self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("nonzero", async move {
+            let (count, coordinates) = self.support().await?;
+            let result = Self::unwritten(Layout::of(&[count, self.rank()])?, DType::I64, self.device())?;
+            for (dim, list) in coordinates.iter().enumerate() {
+                result.select(1, dim)?.assign(list.expr().to_dtype(DType::I64))?;
+            }
+            Ok(result)
+        })
     }
 
     /// How many elements are not zero, and their coordinates.

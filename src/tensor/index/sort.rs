@@ -2,7 +2,7 @@
 
 use super::{Keys, Marks, list, unravel};
 use crate::{
-    base::{args::Int, dtype::DType::I64, error::Result, layout},
+    base::{args::Int, dtype::DType::I64, error::Result, future::complete, layout},
     tensor::Tensor,
 };
 
@@ -36,7 +36,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sort(&self, dim: impl Int, descending: bool) -> Result<(Self, Self)> {
-        self.device().block_on("sort", self.sort_async(dim, descending))
+        self.device().call("sort", || complete(self.sort_async(dim, descending)))
     }
 
     pub(crate) async fn sort_async(&self, dim: impl Int, descending: bool) -> Result<(Self, Self)> {
@@ -47,7 +47,7 @@ impl Tensor {
     /// The indices of [`sort`](Self::sort) alone.
     #[track_caller]
     pub fn argsort(&self, dim: impl Int, descending: bool) -> Result<Self> {
-        self.device().block_on("argsort", self.argsort_async(dim, descending))
+        self.device().call("argsort", || complete(self.argsort_async(dim, descending)))
     }
 
     pub(crate) async fn argsort_async(&self, dim: impl Int, descending: bool) -> Result<Self> {
@@ -64,12 +64,16 @@ impl Tensor {
     /// As in PyTorch, each NaN is distinct. Of the two zeros, the one that comes first stands for both.
     #[track_caller]
     pub fn unique(&self) -> Result<Self> {
-        self.device().block_on("unique", self.unique_async())
+        complete(self.unique_async())
     }
 
-    pub(crate) async fn unique_async(&self) -> Result<Self> {
-        let (order, runs) = self.equal_runs().await?;
-        self.elements(order.taken(0, &runs.places()?)?)
+    /// The `async` form of [`unique`](Self::unique).
+    #[track_caller]
+    pub fn unique_async(&self) -> impl Future<Output = Result<Self>> {
+        self.device().call_async("unique", async move {
+            let (order, runs) = self.equal_runs().await?;
+            self.elements(order.taken(0, &runs.places()?)?)
+        })
     }
 
     /// [`unique`](Self::unique), with the first indices, the inverse and the counts.
@@ -85,17 +89,21 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn unique_all(&self) -> Result<Unique> {
-        self.device().block_on("unique_all", self.unique_all_async())
+        complete(self.unique_all_async())
     }
 
-    pub(crate) async fn unique_all_async(&self) -> Result<Unique> {
-        let (order, runs) = self.equal_runs().await?;
-        let (firsts, counts) = (order.taken(0, &runs.places()?)?, runs.lengths()?.to_dtype(I64).packed()?);
-        let ordinals = list(self.numel(), runs.ordinals.dtype(), self.device())?;
-        ordinals.put_(0, &order, &runs.ordinals)?;
-        drop((order, runs));
-        let inverse = (ordinals - 1).to_dtype(I64).packed()?.view(self.shape())?;
-        Ok(Unique { indices: firsts.to_dtype(I64)?, values: self.elements(firsts)?, inverse, counts })
+    /// The `async` form of [`unique_all`](Self::unique_all).
+    #[track_caller]
+    pub fn unique_all_async(&self) -> impl Future<Output = Result<Unique>> {
+        self.device().call_async("unique_all", async move {
+            let (order, runs) = self.equal_runs().await?;
+            let (firsts, counts) = (order.taken(0, &runs.places()?)?, runs.lengths()?.to_dtype(I64).packed()?);
+            let ordinals = list(self.numel(), runs.ordinals.dtype(), self.device())?;
+            ordinals.put_(0, &order, &runs.ordinals)?;
+            drop((order, runs));
+            let inverse = (ordinals - 1).to_dtype(I64).packed()?.view(self.shape())?;
+            Ok(Unique { indices: firsts.to_dtype(I64)?, values: self.elements(firsts)?, inverse, counts })
+        })
     }
 
     /// The permutation that sorts all elements, and the runs of equal elements in that order.

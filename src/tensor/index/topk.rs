@@ -6,6 +6,7 @@ use crate::{
         args::Int,
         dtype::DType::{I32, I64, U16},
         error::{Result, bail},
+        future::complete,
         layout::{self, Layout},
     },
     ir::{Least, Op},
@@ -28,7 +29,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn topk(&self, k: impl Int, dim: impl Int, largest: bool) -> Result<(Self, Self)> {
-        self.device().block_on("topk", self.topk_async(k.wide(), dim.wide(), largest))
+        self.device().call("topk", || complete(self.topk_async(k.wide(), dim.wide(), largest)))
     }
 
     pub(crate) async fn topk_async(&self, k: i128, dim: i128, largest: bool) -> Result<(Self, Self)> {

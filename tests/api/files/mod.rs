@@ -52,6 +52,10 @@ fn every_format_on_this_device(device: &Device) -> Outcome {
         let back = LoadOptions::new().dtype(x.dtype()).load(path(name), device)?.into_dense()?;
         assert_eq!((back.device(), back.to_vec::<f32>()?), (device, vec![1., 4., 2., 5., 3., 6.]));
     }
+    for name in ["x.npz", "x.safetensors"] {
+        let all = LoadOptions::new().load_all_bytes(name, &std::fs::read(path(name))?, device)?;
+        assert_eq!((all.len(), &all[0].0[..], all[0].1.digest()?), (1, "x", x.digest()?));
+    }
     let matrix = sparse(&[0, 1, 2, 0], &[5., 6.], &[2, 3], device)?;
     io::save_sparse_npz(path("m.npz"), &matrix, SparseFormat::Csc)?;
     io::save_sparse_mtx(path("m.mtx"), &matrix)?;
@@ -63,8 +67,17 @@ fn every_format_on_this_device(device: &Device) -> Outcome {
 
 fn load_as(options: LoadOptions, name: &str, content: impl AsRef<[u8]>, device: &Device) -> Result<Loaded> {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(name), content).unwrap();
-    options.load(folder.path().join(name), device)
+    std::fs::write(folder.path().join(name), &content).unwrap();
+    // Every file that these tests read must also load from its bytes, with the same outcome.
+    let [from_bytes, from_file] =
+        [options.load_bytes(name, content.as_ref(), device), options.load(folder.path().join(name), device)];
+    let outcome = |loaded: &Result<Loaded>| match loaded {
+        Ok(Loaded::Dense(tensor)) => Ok((tensor.shape().to_vec(), tensor.digest().unwrap())),
+        Ok(Loaded::Sparse(tensor)) => Ok((tensor.shape().to_vec(), tensor.values().unwrap().digest().unwrap())),
+        other => Err(other.as_ref().unwrap_err().kind()),
+    };
+    assert_eq!(outcome(&from_bytes), outcome(&from_file), "{name}");
+    from_file
 }
 
 fn load(name: &str, content: impl AsRef<[u8]>, device: &Device) -> Result<Loaded> {

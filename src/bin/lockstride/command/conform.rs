@@ -9,15 +9,15 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressStyle};
 use lockstride::{
-    Backend, Device, NUMERICS_VERSION,
-    conformance::internal::{Agreement, FORMAT, Matrix, Report, Suite, built_in, of_matrix, read_cases, released},
+    Backend, Device,
+    conformance::internal::{Agreement, Kind, Matrix, Report, Suite, built_in, of_matrix, quick, read_cases, released},
     internal::save,
 };
 
 use crate::command::{
     Fatal,
     flags::{Choice, check_outputs, passes},
-    html, table,
+    html, merge, table,
 };
 
 /// The default limit on workers. Cases fall into only a few groups that share no kernels, so more would mostly wait.
@@ -51,6 +51,17 @@ pub struct Args {
     /// Sweep every op over every size in every dtype, and exceed the devices' real limits
     #[arg(long)]
     deep: bool,
+    /// Run one case for each op and each family of kernels, as the conformance page does
+    #[arg(long, conflicts_with = "deep")]
+    quick: bool,
+    /// Draw one matrix of these reports, compare their digests, and run nothing
+    #[arg(long, value_name = "REPORT", num_args = 1.., conflicts_with_all = [
+        "files", "matrix", "fuzz", "suite", "filter", "device", "require", "seed", "deep", "quick", "compare", "list", "export",
+    ])]
+    merge: Vec<PathBuf>,
+    /// With `--merge`, write a Markdown table with a line for each device
+    #[arg(long, value_name = "FILE", requires = "merge")]
+    markdown: Option<PathBuf>,
     /// Tell whether this machine agrees with the one that wrote this report
     #[arg(long, value_name = "REPORT")]
     compare: Option<PathBuf>,
@@ -76,13 +87,25 @@ pub struct Args {
 
 pub fn run(args: &Args, out: &mut impl Write) -> Result<u8, Fatal> {
     check_outputs(
-        args.files.iter().chain(&args.matrix).chain(&args.compare),
-        args.json.iter().chain(&args.html).chain(&args.export),
+        args.files.iter().chain(&args.matrix).chain(&args.compare).chain(&args.merge),
+        args.json.iter().chain(&args.html).chain(&args.export).chain(&args.markdown),
     )?;
+    if !args.merge.is_empty() {
+        let merge::Merged { report, markdown, alone } = merge::read(&args.merge)?;
+        args.markdown.iter().try_for_each(|path| save(path, &markdown))?;
+        publish(&report, args, out)?;
+        if args.merge.len() > 1 && !alone.is_empty() {
+            writeln!(out, "These have no suite with the same cases as another report: {}.", alone.join(", "))?;
+        }
+        let has_passed = (1..report.devices.len()).any(|column| report.totals(column)[0] > 0);
+        let is_empty = !has_passed || (args.merge.len() > 1 && alone.len() == args.merge.len());
+        return Ok(if report.has_failed() { 1 } else { 2 * u8::from(is_empty) });
+    }
     let other = args.compare.as_deref().map(Report::read).transpose()?;
     let seed = args.seed.or(other.as_ref().map(|other| other.seed)).unwrap_or(0);
     let deep = args.deep || other.as_ref().is_some_and(|other| other.deep);
-    let suites = suites(args, seed, deep)?;
+    let is_quick = !deep && (args.quick || other.as_ref().is_some_and(|other| other.quick));
+    let suites = suites(args, seed, deep, is_quick)?;
     if args.list {
         suites.iter().try_for_each(|suite| writeln!(out, "{} {}", suite.name, suite.cases.len()))?;
         return Ok(0);
@@ -113,23 +136,15 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<u8, Fatal> {
         time.finish_and_clear();
     }
 
-    let mut report = Report {
-        format: FORMAT,
-        lockstride: env!("CARGO_PKG_VERSION").into(),
-        numerics: NUMERICS_VERSION,
-        platform: format!("{} {}", std::env::consts::ARCH, std::env::consts::OS),
-        seed,
-        deep,
-        devices: matrix.columns().into(),
-        suites: rows,
-        comparison: None,
-    };
+    let platform = format!("{} {}", std::env::consts::ARCH, std::env::consts::OS);
+    let mut report = Report { seed, deep, quick: is_quick, ..Report::new(platform, matrix.columns().into(), rows) };
+    // A program cannot tell that it is emulated, so `scripts/run-on` says so.
+    if let Ok(emulator) = std::env::var("LOCKSTRIDE_EMULATOR") {
+        report.platform += &format!(" under {emulator}");
+        report.devices.iter_mut().filter_map(|column| column.kind.as_mut()).for_each(|kind| *kind = Kind::Simulated);
+    }
     report.comparison = other.map(|other| report.compare(&other));
-    // Try every file before reporting an error, so that one failed write does not lose the run.
-    let files = [(&args.json, serde_json::to_string_pretty(&report)? + "\n"), (&args.html, html::page(&report))];
-    let saved = files.map(|(path, text)| path.iter().try_for_each(|path| save(path, &text)));
-    table::print(&report, out)?;
-    saved.into_iter().try_for_each(|saved| saved)?;
+    publish(&report, args, out)?;
 
     let compared = |agreement| report.comparison.as_ref().map(|comparison| comparison.count(agreement));
     if report.has_failed() || compared(Agreement::Different) > Some(0) {
@@ -146,11 +161,18 @@ pub fn run(args: &Args, out: &mut impl Write) -> Result<u8, Fatal> {
     Ok(if checked().count() == 0 || compared(Agreement::Same) == Some(0) { 2 } else { 0 })
 }
 
-fn suites(args: &Args, seed: u64, deep: bool) -> Result<Vec<Suite>, Fatal> {
+/// Prints the report and writes its files. It tries every file before it fails, so that one failed write does not lose the run.
+fn publish(report: &Report, args: &Args, out: &mut impl Write) -> Result<(), Fatal> {
+    let files = [(&args.json, serde_json::to_string_pretty(report)? + "\n"), (&args.html, html::page(report))];
+    let saved = files.map(|(path, text)| path.iter().try_for_each(|path| save(path, &text)));
+    table::print(report, out)?;
+    Ok(saved.into_iter().try_for_each(|saved| saved)?)
+}
+
+fn suites(args: &Args, seed: u64, deep: bool, is_quick: bool) -> Result<Vec<Suite>, Fatal> {
     let mut suites = Vec::new();
     if !args.suite.is_empty() || (args.files.is_empty() && args.matrix.is_empty() && args.fuzz.is_none()) {
-        suites = built_in(seed, deep);
-        suites.extend(released());
+        suites = if is_quick { quick(seed) } else { built_in(seed, deep).into_iter().chain(released()).collect() };
         if let Some(name) = args.suite.iter().find(|&name| suites.iter().all(|suite| suite.name != *name)) {
             let known: Vec<_> = suites.iter().map(|suite| &suite.name[..]).collect();
             return Err(format!("{name:?} is none of the suites {}", known.join(", ")).into());

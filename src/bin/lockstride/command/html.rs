@@ -35,7 +35,7 @@ pub fn page(report: &Report) -> String {
             }
             body += &format!("<td class=\"{class}\">{label}");
         }
-        body += &format!("<td><code>{}</code>\n", suite.results[0].digest.as_deref().unwrap_or(""));
+        body += &format!("<td><code>{}</code>\n", text(suite.results[0].digest.as_deref().unwrap_or("")));
     }
     body += "<tr class=\"times\"><th>Seconds<td>";
     body.extend(seconds(report).map(|seconds| format!("<td>{seconds}")));
@@ -68,7 +68,7 @@ fn comparison_of(comparison: &Comparison) -> String {
     )
 }
 
-fn finding_of(Finding { case, skipped, message, file }: &Finding, device: &str) -> String {
+fn finding_of(Finding { case, skipped, message, file, .. }: &Finding, device: &str) -> String {
     let class = if *skipped { "skipped" } else { "failed" };
     let replay = file
         .as_ref()

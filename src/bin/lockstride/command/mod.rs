@@ -5,6 +5,7 @@ mod conform;
 mod devices;
 mod flags;
 mod html;
+mod merge;
 mod run;
 mod table;
 

@@ -16,6 +16,7 @@ pub fn plain(text: &str) -> String {
 pub fn verdict(cell: &Cell) -> (&'static str, String) {
     match *cell {
         Cell { failed: failed @ 1.., .. } => ("failed", format!("{failed} FAILED")),
+        Cell { passed: 0, skipped: 0, .. } => ("absent", "-".into()),
         Cell { skipped: 0, .. } => ("passed", "ok".into()),
         Cell { passed: 0, .. } => ("skipped", "skipped".into()),
         Cell { passed, skipped, .. } => ("skipped", format!("{passed} ok, {skipped} skipped")),
@@ -56,14 +57,14 @@ pub fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{}\n", report.heading())?;
     for column in &report.devices {
         let absence = column.unavailable.as_ref().map(|why| format!(" skipped: {why}")).unwrap_or_default();
-        writeln!(out, "{:<10} {}", column.id, plain((column.description.clone() + &absence).trim_start()))?;
+        writeln!(out, "{:<10} {}", plain(&column.id), plain((column.description.clone() + &absence).trim_start()))?;
     }
 
     let line = |name: &str, cases: String, cells: &mut dyn Iterator<Item = String>| {
         [plain(name), cases].into_iter().chain(cells).collect()
     };
     let mut lines: Vec<Vec<String>> =
-        vec![line("suite", "cases".into(), &mut report.devices.iter().map(|column| column.id.clone()))];
+        vec![line("suite", "cases".into(), &mut report.devices.iter().map(|column| plain(&column.id)))];
     lines.extend(report.suites.iter().map(|suite| {
         line(&suite.name, suite.cases.to_string(), &mut suite.results.iter().map(|cell| verdict(cell).1))
     }));
@@ -79,13 +80,13 @@ pub fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     }
 
     for cell in report.suites.iter().flat_map(|suite| &suite.results) {
-        for Finding { case, skipped, message, file } in cell.findings.iter().take(SHOWN) {
+        for Finding { case, skipped, message, file, .. } in cell.findings.iter().take(SHOWN) {
             let (word, message) = (if *skipped { "skipped" } else { "FAILED" }, plain(message).replace('\n', "\n    "));
-            writeln!(out, "\n{word} on {}: {}\n    {message}", cell.device, plain(case))?;
+            writeln!(out, "\n{word} on {}: {}\n    {message}", plain(&cell.device), plain(case))?;
             file.iter().try_for_each(|file| writeln!(out, "    replay: {}", plain(&replay(file, &cell.device))))?;
         }
     }
-    writeln!(out, "\n{}", conclusion(report).1)?;
+    writeln!(out, "\n{}", plain(&conclusion(report).1))?;
     report.comparison.iter().try_for_each(|comparison| print_comparison(comparison, out))
 }
 
