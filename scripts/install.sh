@@ -32,6 +32,11 @@ apt_install() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
+# What the feature `mpi` builds with, and what its tests run.
+install_mpi() {
+    apt_install libmpich-dev mpich libclang-dev iproute2
+}
+
 # install_once NAME INSTALLER ARGUMENT...: calls `INSTALLER FOLDER ARGUMENT...` unless that has succeeded before.
 install_once() {
     local folder=$tools/$1 installer=$2

@@ -46,7 +46,7 @@ def lines(page: str) -> Iterator[str]:
 
 
 def main() -> None:
-    cargo("doc", "--quiet", "--locked", "--no-deps", "--features", "ndarray,wgpu-31")
+    cargo("doc", "--quiet", "--locked", "--no-deps", "--features", "mpi,ndarray,wgpu-31")
     about = json.loads(cargo("metadata", "--no-deps", "--format-version", "1"))
     package = next(package for package in about["packages"] if package["name"] == "lockstride")
     found = {f"feature {name}" for name in package["features"]}

@@ -3,7 +3,7 @@
 //! Open a [`Device`], put a [`Tensor`] or a [`SparseTensor`] on it, and call methods that have
 //! PyTorch's names and meanings. Work is queued, and reading a result waits for it.
 //! The ops that wait have `async` forms too, which is what a browser needs.
-//! [`autograd`] computes gradients, and [`train`] has optimisers and checkpoints.
+//! [`autograd`] computes gradients, [`train`] has optimisers and checkpoints, and [`distributed`] splits tensors among processes.
 //!
 //! ```
 //! use lockstride::{Device, SparseTensor, Tensor};
@@ -21,7 +21,7 @@
 //!
 //! # Cargo features
 //!
-//! No feature needs a toolkit or an SDK to build. To leave out the command and its dependencies, set
+//! No feature but `mpi` needs a toolkit or an SDK to build. To leave out the command and its dependencies, set
 //! `default-features = false` and list the features that you need.
 //!
 //! | Feature | Adds | Default |
@@ -30,6 +30,7 @@
 //! | `cuda` | [`Backend::Cuda`] | yes |
 //! | `conformance` | the `conformance` module, which checks your own code | yes |
 //! | `cli` | the `lockstride` command | yes |
+//! | `mpi` | `distributed::Group::mpi`. Building it takes an MPI library and libclang. | no |
 //! | `ndarray` | `Tensor::from_ndarray` and `Tensor::to_ndarray` | no |
 //! | `wgpu-31` | `interop::wgpu_31`, which shares an application's own device and buffers of that version of wgpu | no |
 //!
@@ -54,6 +55,7 @@ mod backends;
 mod base;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+pub mod distributed;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod internal;
@@ -100,6 +102,7 @@ pub use tensor::{
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/networks.md")]
 #[doc = include_str!("../docs/training.md")]
+#[doc = include_str!("../docs/distributed.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/interop.md")]
 #[doc = include_str!("../docs/replay.md")]

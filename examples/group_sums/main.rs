@@ -6,10 +6,15 @@
 //! cargo run --release --example group_sums census.csv       # your own table
 //! ```
 //!
+//! Built with `--features mpi`, it also runs under `mpiexec`, on the CPU or the given backend.
+//!
 //! A table has `B` categorical columns and then numeric ones. `unique_all` numbers the `K` categories, and their
 //! one-hot encoding is a sparse batch `G` of shape `[B, N, K]`. `Gᵀ × x` then sums every numeric column within every
 //! group at once.
 
+mod sharded;
+#[path = "../shared/mod.rs"]
+mod shared;
 mod table;
 
 use std::{error::Error, process::ExitCode, time::Instant};
@@ -29,12 +34,20 @@ fn main() -> ExitCode {
 fn run() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let source = arguments.next().unwrap_or("4125".into());
-    let table = source.parse().map_or_else(
-        |_| Table::read(&source).map_err(|why| format!("{source}: {why}")),
-        |rows| Ok(Table::random(rows)),
-    )?;
-    let devices = match arguments.next() {
-        Some(backend) => vec![Device::new(backend.parse()?)?],
+    let read = || {
+        source.parse().map_or_else(
+            |_| Table::read(&source).map_err(|why| format!("{source}: {why}")),
+            |rows| Ok(Table::random(rows)),
+        )
+    };
+    let backend = arguments.next();
+    let open = || Device::new(backend.as_ref().map_or(Ok(Backend::Cpu), |backend| backend.parse())?);
+    if let Some(group) = shared::processes(open)? {
+        return group.together(|| Ok(sharded::report(&read()?, &group)?));
+    }
+    let table = read()?;
+    let devices = match backend {
+        Some(_) => vec![open()?],
         None => Backend::ALL
             .iter()
             .filter_map(|&backend| {
@@ -65,9 +78,7 @@ fn report(table: &Table, device: &Device, shows_sums: bool) -> Result<Digest> {
     // The first run of each step also compiles its kernels, and the first product compresses `Gᵀ`.
     let ((categories, groups), building) = timed(device, || groups(&categorical))?;
     let (sums, first) = timed(device, || groups.matmul(&numeric))?;
-    let mut times =
-        (0..5).map(|_| Ok(timed(device, || groups.matmul_into(&numeric, &sums))?.1)).collect::<Result<Vec<_>>>()?;
-    times.sort_by(f64::total_cmp);
+    let repeated = median(device, || groups.matmul_into(&numeric, &sums))?;
 
     if shows_sums {
         println!("group sums of f64, B={b} N={} K={}. In the first column:", cells.shape()[0], categories.numel());
@@ -79,15 +90,24 @@ fn report(table: &Table, device: &Device, shows_sums: bool) -> Result<Digest> {
         }
     }
     let digest = sums.digest()?;
+    print_line(device, digest, [building, first, repeated]);
+    Ok(digest)
+}
+
+fn print_line(device: &Device, digest: Digest, [building, first, repeated]: [f64; 3]) {
     println!(
-        "{:<4}  digest {:.16}  build {building:8.1} ms  first {first:8.2} ms  repeated {:8.3} ms  peak {} MiB  {}",
+        "{:<4}  digest {digest:.16}  build {building:8.1} ms  first {first:8.2} ms  repeated {repeated:8.3} ms  peak {} MiB  {}",
         device.backend(),
-        digest.to_string(),
-        times[times.len() / 2],
         device.memory_stats().peak >> 20,
         device.info().name
     );
-    Ok(digest)
+}
+
+/// The median of five runs, in milliseconds.
+fn median(device: &Device, work: impl Fn() -> Result<()>) -> Result<f64> {
+    let mut times = (0..5).map(|_| Ok(timed(device, &work)?.1)).collect::<Result<Vec<_>>>()?;
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
 }
 
 /// Returns the result of `work`, and the milliseconds until the device had finished it.

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, error::Error};
 
-use lockstride::{DType, Device, Generator, Result, Tensor};
+use lockstride::{
+    DType, Device, Generator, Result, Tensor,
+    distributed::{Group, Sharded},
+};
 
 pub struct Table {
     rows: usize,
@@ -69,9 +72,21 @@ impl Table {
             return Tensor::from_slice(&self.cells, [self.rows, self.cells.len() / self.rows], device);
         }
         let cells = Tensor::rand([self.rows, self.categorical + 2], DType::F64, &mut Generator::new(1), device)?;
-        let categories = cells.narrow(1, 0, self.categorical)?;
-        categories.assign((&categories * 100).floor() * 10)?;
-        Ok(cells)
+        self.make_categories(&cells).map(|()| cells)
+    }
+
+    /// The table split by rows. Of a random one, each process draws only its own.
+    pub fn shard(&self, group: &Group) -> Result<Sharded> {
+        if !self.cells.is_empty() {
+            return Sharded::from_whole(&self.upload(group.device())?, 0, group);
+        }
+        let cells = Sharded::rand([self.rows, self.categorical + 2], 0, DType::F64, &mut Generator::new(1), group)?;
+        self.make_categories(cells.local()).map(|()| cells)
+    }
+
+    fn make_categories(&self, random: &Tensor) -> Result<()> {
+        let categories = random.narrow(1, 0, self.categorical)?;
+        categories.assign((&categories * 100).floor() * 10)
     }
 
     pub fn name(&self, category: f64) -> String {

@@ -5,9 +5,14 @@
 //! cargo run --release --example train_gnn -- cora.npz --model gat --device cpu --seed 1
 //! cargo run --release --example train_gnn -- --device wgpu --checkpoint run.safetensors
 //! ```
+//!
+//! Built with `--features mpi`, it also runs under `mpiexec`, and a checkpoint resumes on any number of processes.
 
 mod data;
 mod model;
+mod sharded;
+#[path = "../shared/mod.rs"]
+mod shared;
 
 use std::{
     io::{self, Write},
@@ -16,9 +21,18 @@ use std::{
 };
 
 use clap::Parser;
-use lockstride::{Device, Generator, Result, Tensor, train::Checkpoint};
+use lockstride::{
+    Device, Generator, Result, Tensor,
+    autograd::TensorLike,
+    distributed::Group,
+    train::{Checkpoint, Parameters},
+};
 
-use self::{data::Data, model::Model};
+use self::{
+    data::Data,
+    model::{Graph, Model},
+    sharded::ShardedGraph,
+};
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -31,7 +45,7 @@ struct Args {
     model: Model,
     /// Such as `cpu`, `cuda` or `wgpu:1`
     #[arg(long, default_value = "best")]
-    device: Device,
+    device: String,
     #[arg(long, default_value = "0")]
     seed: u64,
     /// How many epochs the whole run has [default: 200 for gcn, 600 for gat]
@@ -42,9 +56,40 @@ struct Args {
     checkpoint: Option<PathBuf>,
 }
 
-fn run(args: &Args, out: &mut impl Write) -> Result<(), Failure> {
-    let (model, device, mut generator) = (args.model, &args.device, Generator::new(args.seed));
+enum Network {
+    Whole(Graph),
+    Sharded(ShardedGraph),
+}
+
+impl Network {
+    fn forward<T: TensorLike>(
+        &self,
+        model: Model,
+        parameters: &Parameters<T>,
+        generator: Option<&mut Generator>,
+    ) -> Result<T> {
+        match self {
+            Self::Whole(graph) => model.forward(parameters, graph, generator),
+            Self::Sharded(graph) => graph.forward(model, parameters, generator),
+        }
+    }
+}
+
+fn run(args: &Args) -> Result<(), Failure> {
+    match shared::processes(|| args.device.parse())? {
+        None => train(args, None, &mut io::stdout()),
+        Some(group) if group.rank() == 0 => group.together(|| train(args, Some(&group), &mut io::stdout())),
+        Some(group) => group.together(|| train(args, Some(&group), &mut io::sink())),
+    }
+}
+
+fn train(args: &Args, group: Option<&Group>, out: &mut dyn Write) -> Result<(), Failure> {
+    let (model, device, mut generator) = (args.model, &args.device.parse::<Device>()?, Generator::new(args.seed));
     let Data { graph, sizes, train, validation, test } = Data::new(args.graph.as_deref(), device)?;
+    let network = match group {
+        Some(group) => Network::Sharded(ShardedGraph::new(&graph, group)?),
+        None => Network::Whole(graph),
+    };
     let parameters = model.parameters(sizes, &mut generator.clone(), device)?;
     let (optimizer, weights) = (model.optimizer(&parameters)?, parameters.detach());
     // The weights of the best epoch so far. The same seed starts them equal to the others.
@@ -70,11 +115,11 @@ fn run(args: &Args, out: &mut impl Write) -> Result<(), Failure> {
     }
 
     for epoch in done + 1..=epochs {
-        let loss = train.loss(&model.forward(&parameters, &graph, Some(&mut generator))?)?;
+        let loss = train.loss(&network.forward(model, &parameters, Some(&mut generator))?)?;
         optimizer.step(&loss.backward()?)?;
 
         // As in the code of the attention paper, the best epoch leads in both the loss and the accuracy of the validation nodes.
-        let logits = model.forward(&weights, &graph, None)?;
+        let logits = network.forward(model, &weights, None)?;
         let (held_out, accuracy) = (validation.loss(&logits)?, validation.accuracy(&logits)?);
         let is_best = held_out.expr().le(&least_loss).logical_and(accuracy.expr().ge(&top_accuracy)).eval()?;
         for ((_, best), (_, weight)) in best.iter().zip(weights.iter()) {
@@ -84,17 +129,17 @@ fn run(args: &Args, out: &mut impl Write) -> Result<(), Failure> {
         top_accuracy.assign(top_accuracy.expr().maximum(&accuracy))?;
 
         if epoch % 10 == 0 || epoch == epochs {
-            args.checkpoint.iter().try_for_each(|path| checkpoint.save(path, &generator))?;
+            // All processes have the same state, so the first one saves it.
+            let path = args.checkpoint.as_ref().filter(|_| group.is_none_or(|group| group.rank() == 0));
+            path.iter().try_for_each(|path| checkpoint.save(path, &generator))?;
             writeln!(out, "epoch {epoch:4} loss {:.4} validation {:.3}", loss.item::<f32>()?, accuracy.item::<f32>()?)?;
         }
     }
     writeln!(out, "the last epoch's weights have the digest {}", parameters.digest()?)?;
-    let accuracy = test.accuracy(&model.forward(&best, &graph, None)?)?.item::<f32>()?;
+    let accuracy = test.accuracy(&network.forward(model, &best, None)?)?.item::<f32>()?;
     Ok(writeln!(out, "accuracy {accuracy:.3} digest {}", best.digest()?)?)
 }
 
 fn main() -> ExitCode {
-    run(&Args::parse(), &mut io::stdout())
-        .inspect_err(|why| eprintln!("{why}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    run(&Args::parse()).inspect_err(|why| eprintln!("{why}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

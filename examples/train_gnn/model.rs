@@ -23,7 +23,7 @@ pub enum Features {
 
 pub struct Graph {
     /// The adjacency matrix with self loops, each entry divided by the square roots of both its nodes' degrees.
-    links: SparseTensor,
+    pub links: SparseTensor,
     /// For each of its entries, the node that receives and the node that sends.
     ends: Vec<Tensor>,
     pub features: Features,
@@ -90,6 +90,11 @@ impl Model {
         Optimizer::adam(parameters, Adam::new(if self == Self::Gcn { 0.01 } else { 0.005 }).weight_decay(5e-4))
     }
 
+    /// The probability with which training drops a value.
+    pub fn dropout(self) -> f64 {
+        if self == Self::Gcn { 0.5 } else { 0.6 }
+    }
+
     /// Each node's logits. With a generator, this is a pass of training, with dropout.
     pub fn forward<T: TensorLike>(
         self,
@@ -97,7 +102,7 @@ impl Model {
         graph: &Graph,
         generator: Option<&mut Generator>,
     ) -> Result<T> {
-        let mut dropout = Dropout(if self == Self::Gcn { 0.5 } else { 0.6 }, generator);
+        let mut dropout = Dropout(self.dropout(), generator);
         let weight = parameters.get("0.weight")?;
         let x = match &graph.features {
             Features::Dense(rows) => dropout.dense(T::constant(rows))?.matmul(weight)?,

@@ -20,7 +20,7 @@ use crate::{
     device::{Choice, Device},
     dlpack,
     dtype::{self, DType},
-    elementwise::{Binary, binary, floor_division},
+    elementwise::{Binary, binary, comparison, floor_division},
     indexing::Key,
     lists,
     operand::{Operand, check_untracked},
@@ -331,14 +331,7 @@ impl Array {
     }
 
     fn __richcmp__<'py>(&self, other: &Bound<'py, PyAny>, op: CompareOp) -> PyResult<Bound<'py, PyAny>> {
-        let function = match op {
-            CompareOp::Lt => binary::less,
-            CompareOp::Le => binary::less_equal,
-            CompareOp::Eq => binary::equal,
-            CompareOp::Ne => binary::not_equal,
-            CompareOp::Gt => binary::greater,
-            CompareOp::Ge => binary::greater_equal,
-        };
+        let function = comparison(op);
         let py = other.py();
         match other.extract() {
             Ok(other) => self.with(py, function, other)?.into_bound_py_any(py),

@@ -3,7 +3,10 @@
 //!
 //! No thread may wait for a device's lock while it holds the GIL, since the check for signals takes the two in the other order.
 
-use std::cell::{Cell, RefCell};
+use std::{
+    cell::{Cell, RefCell},
+    fmt,
+};
 
 use lockstride::{Error, ErrorKind, copies};
 use pyo3::{exceptions as exception, prelude::*, types::PyTuple};
@@ -21,6 +24,29 @@ pub type Outcome<T> = Result<T, Failure>;
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Library(error)
+    }
+}
+
+impl Failure {
+    /// The error with which a closure fails the library's call. An exception is raised again when that ends.
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Library(error) => error,
+            Self::Python(exception) => {
+                let error = Error::custom(&exception);
+                raise_later(exception);
+                error
+            }
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Library(error) => error.fmt(f),
+            Self::Python(exception) => exception.fmt(f),
+        }
     }
 }
 
@@ -121,14 +147,14 @@ pub fn raise_later(error: PyErr) {
 /// Runs Python code from inside a call. An exception in it fails that call, which raises it again.
 pub fn callback<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> lockstride::Result<T> {
     CALLBACKS.set(CALLBACKS.get() + 1);
-    Python::attach(body).map_err(|error| {
-        raise_later(error);
-        Error::custom("a Python function raised an exception")
-    })
+    Python::attach(body).map_err(|error| Failure::Python(error).into_error())
 }
 
 /// What Python calls the things that the library's messages name.
-const NAMES: [(&str, &str); 9] = [
+const NAMES: [(&str, &str); 12] = [
+    ("Group::new", "Group"),
+    ("ShardedSparse::load", "load_sparse"),
+    ("`matmul_across`", "a sharded right factor"),
     ("to_dtype", "astype"),
     ("backward_with", "backward"),
     ("copies::", "copies."),

@@ -6,6 +6,7 @@ use lockstride::{
     DType, Expr, Tensor,
     autograd::{ExprLike, Var, VarExpr},
 };
+use pyo3::pyclass::CompareOp;
 
 use crate::{
     array::Array,
@@ -245,5 +246,16 @@ pub fn floor_division(dtype: DType) -> Binary {
         lazy: of_floats,
         tracked_eager: |a, b| of_floats(a.expr(), b).eval(),
         tracked_lazy: of_floats,
+    }
+}
+
+pub fn comparison(op: CompareOp) -> Binary {
+    match op {
+        CompareOp::Lt => binary::less,
+        CompareOp::Le => binary::less_equal,
+        CompareOp::Eq => binary::equal,
+        CompareOp::Ne => binary::not_equal,
+        CompareOp::Gt => binary::greater,
+        CompareOp::Ge => binary::greater_equal,
     }
 }

@@ -41,7 +41,7 @@ impl<'py> IntoPyObject<'py> for Named {
     }
 }
 
-fn options(dtype: Option<DType>) -> LoadOptions {
+pub fn options(dtype: Option<DType>) -> LoadOptions {
     dtype.into_iter().fold(LoadOptions::new().widen_integers(false), |options, dtype| options.dtype(dtype.0))
 }
 

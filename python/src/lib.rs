@@ -10,6 +10,7 @@ mod call;
 #[path = "../../src/bin/lockstride/command/mod.rs"]
 mod command;
 mod device;
+mod distributed;
 mod dlpack;
 mod dtype;
 mod elementwise;
@@ -45,6 +46,9 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<array::Array>()?;
     module.add_class::<autograd::Gradients>()?;
     module.add_class::<device::Device>()?;
+    module.add_class::<distributed::Group>()?;
+    module.add_class::<distributed::ShardedArray>()?;
+    module.add_class::<distributed::ShardedSparseArray>()?;
     module.add_class::<random::Generator>()?;
     module.add_class::<replay::Profile>()?;
     module.add_class::<replay::Recording>()?;
@@ -60,6 +64,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let parts = [
         autograd::register,
         device::register,
+        distributed::register,
         dtype::register,
         elementwise::register,
         files::register,

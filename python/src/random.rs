@@ -72,6 +72,14 @@ impl Generator {
         }
     }
 
+    /// As [`with`](Self::with), for a draw that waits for other threads, which may share this generator. They then draw alike.
+    pub fn unlocked<T>(&self, draw: impl FnOnce(&mut lockstride::Generator) -> T) -> T {
+        let mut copy = self.with(|state| state.clone());
+        let drawn = draw(&mut copy);
+        self.with(|state| *state = copy);
+        drawn
+    }
+
     /// Runs `body`, in which this thread's draws from this object go to `stand_in`. The library passes a closure the generator that
     /// it must use, and a Python function uses the object that it already has.
     pub fn replaced_by<T>(&self, stand_in: &mut lockstride::Generator, body: impl FnOnce() -> T) -> T {

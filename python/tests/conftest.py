@@ -1,6 +1,7 @@
 import os
 
 import hypothesis
+import numpy as np
 import pytest
 
 import lockstride as ls
@@ -49,3 +50,13 @@ def cuda():
 def examples():
     """The folder of the built Rust examples."""
     return os.environ.get("LOCKSTRIDE_EXAMPLES") or pytest.skip("LOCKSTRIDE_EXAMPLES is not set")
+
+
+@pytest.fixture
+def graph(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(90) % 3
+    pairs = np.argwhere(np.triu(rng.random((90, 90)) < np.where(labels == labels[:, None], 0.1, 0.005), 1)).T
+    features = rng.random((90, 12)) < np.where(labels[:, None] == np.arange(12) % 3, 0.5, 0.15)
+    parts = dict(zip(["train", "validation", "test"], np.split(np.arange(90), 3)))
+    np.savez(tmp_path / "graph.npz", features=features, labels=labels, edges=np.hstack([pairs, pairs[::-1]]), **parts)
+    return tmp_path / "graph.npz"

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 MODULES = [
     "lockstride",
-    *(f"lockstride.{name}" for name in ("autograd", "copies", "io", "nn", "sparse", "torch", "train")),
+    *(f"lockstride.{name}" for name in ("autograd", "copies", "distributed", "io", "nn", "sparse", "torch", "train")),
 ]
 
 
@@ -20,7 +20,10 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("code", blocks("docs/python.md"), ids=range(len(blocks("docs/python.md"))))
+MANUAL = blocks("docs/python.md") + blocks("docs/distributed.md")
+
+
+@pytest.mark.parametrize("code", MANUAL, ids=range(len(MANUAL)))
 def test_the_manual(code):
     exec(code, {})  # noqa: S102
 

@@ -225,12 +225,16 @@ fn added(sum: Option<Expr>, share: Share, node: &Node) -> Result<Expr> {
     })
 }
 
+/// The dimensions of `wide` that broadcasting has added to `shape`, or widened.
+pub(crate) fn broadcast_dims(shape: &[usize], wide: &[usize]) -> PerDim<usize> {
+    let own = |dim: usize| Some(shape[(dim + shape.len()).checked_sub(wide.len())?]);
+    (0..wide.len()).filter(|&dim| own(dim) != Some(wide[dim])).collect()
+}
+
 /// Sums a share over the dimensions along which the value was broadcast, and rounds it to the value's dtype.
 fn fitted(mut share: Expr, node: &Node) -> Result<Expr> {
     let compiled = share.compile(None)?;
-    let leading = compiled.shape.len() - node.shape.len();
-    let is_broadcast = |&dim: &usize| dim < leading || compiled.shape[dim] != node.shape[dim - leading];
-    let dims: PerDim<_> = (0..compiled.shape.len()).filter(is_broadcast).collect();
+    let dims = broadcast_dims(&node.shape, &compiled.shape);
     if !dims.is_empty() {
         share = share.sum(&dims[..], false)?.view(&node.shape[..])?.into();
     }

@@ -327,7 +327,8 @@ pub trait ExprLike<T>:
 }
 
 /// The sparse form of a [`TensorLike`]: a [`SparseTensor`] or a [`SparseVar`].
-pub trait SparseLike<T: TensorLike>: FactorOf<T> + Clone + Debug + Send + Sync + 'static {
+#[allow(private_bounds, reason = "it is sealed")]
+pub trait SparseLike<T: TensorLike>: Holds + FactorOf<T> + Clone + Debug + Send + Sync + 'static {
     /// A sparse tensor that gets no gradient.
     fn constant(value: &SparseTensor) -> Self;
 
@@ -354,6 +355,13 @@ pub(crate) trait Records: Sized {
 
     /// The result `out` of an op. For tensors, `rules` is not called.
     fn recorded(out: Tensor, rules: impl FnOnce(&Tensor) -> Result<Step>) -> Result<Self>;
+}
+
+/// As [`Records`], for the stored values of a sparse tensor.
+pub(crate) trait Holds {
+    fn stored_input(&self) -> Input<'_>;
+
+    fn recorded(out: SparseTensor, rules: Step) -> Self;
 }
 
 pub(crate) trait Tagged {
@@ -437,6 +445,26 @@ impl Records for Var {
 
     fn recorded(out: Tensor, rules: impl FnOnce(&Tensor) -> Result<Step>) -> Result<Self> {
         Ok(rules(&out)?.giving(out))
+    }
+}
+
+impl Holds for SparseTensor {
+    fn stored_input(&self) -> Input<'_> {
+        self.stored().input()
+    }
+
+    fn recorded(out: Self, _: Step) -> Self {
+        out
+    }
+}
+
+impl Holds for SparseVar {
+    fn stored_input(&self) -> Input<'_> {
+        self.stored.input()
+    }
+
+    fn recorded(out: SparseTensor, rules: Step) -> Self {
+        rules.giving_sparse(out)
     }
 }
 

@@ -38,6 +38,7 @@ mod custom;
 mod expr;
 mod generic;
 mod gradcheck;
+mod placement;
 mod recompute;
 mod rules;
 mod sparse;
@@ -52,6 +53,13 @@ use std::{
 #[cfg(feature = "conformance")]
 pub(crate) use self::generic::Tagged;
 use self::tape::{Kind, Node};
+pub(crate) use self::{
+    backward::broadcast_dims,
+    generic::Holds,
+    placement::Placement,
+    rules::{ReductionKind, as_rows, positions, product, wide},
+    tape::{Input, Share, Step},
+};
 pub use self::{
     backward::{BackwardOptions, Gradients},
     custom::custom,
@@ -60,10 +68,6 @@ pub use self::{
     gradcheck::{GradcheckOptions, gradcheck},
     recompute::{recompute, recompute_with},
     sparse::SparseVar,
-};
-pub(crate) use self::{
-    rules::{as_rows, positions, product, wide},
-    tape::{Input, Share, Step},
 };
 use crate::{
     base::{

@@ -10,7 +10,7 @@ use std::{
 
 use smallvec::SmallVec;
 
-use super::{Var, recompute::Saved};
+use super::{Placement, Var, recompute::Saved};
 use crate::{
     base::{dtype::DType, error::Result, layout::PerDim, sync::Mutex},
     observe::call::{self, Call, OnExit},
@@ -36,6 +36,7 @@ pub(crate) struct Node {
     pub(super) device: Device,
     pub(super) kind: Kind,
     pub(super) is_retained: AtomicBool,
+    pub(super) placement: Mutex<Option<Placement>>,
     /// `None` once a backward pass has used them up.
     pub(super) edges: Mutex<Option<Vec<Arc<Edge>>>>,
 }
@@ -153,6 +154,7 @@ impl Node {
             device: device.clone(),
             kind,
             is_retained: AtomicBool::new(false),
+            placement: Mutex::new(None),
             edges: Mutex::new(Some(step.0)),
         })
     }

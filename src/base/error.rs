@@ -74,6 +74,9 @@ pub enum ErrorKind {
     Interrupted,
     /// The call would wait for WebGPU, and a browser cannot block. Its form that ends in `_async` can be awaited.
     WouldBlock,
+    /// Another member of a [`Group`](crate::distributed::Group) has failed, has left or disagrees about the call, or the transport
+    /// between them has failed.
+    Distributed,
 }
 
 /// The most bytes that a message keeps, whatever input it quotes. It leaves room for a compiler's log.
@@ -183,6 +186,7 @@ impl fmt::Display for ErrorKind {
             Self::ReadOnly => "read_only",
             Self::Interrupted => "interrupted",
             Self::WouldBlock => "would_block",
+            Self::Distributed => "distributed",
         })
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod host;
 pub(crate) mod layout;
 pub(crate) mod literal;
 pub(crate) mod numerics;
+pub(crate) mod portion;
 pub(crate) mod process;
 pub(crate) mod seam;
 pub(crate) mod sync;

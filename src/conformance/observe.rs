@@ -8,6 +8,7 @@ use super::{
     case::{Case, Failure, Item, Located, Scope},
     replay,
     snapshot::Snapshot,
+    subject::Setting,
     watch::Watched,
 };
 use crate::{
@@ -33,7 +34,7 @@ pub(super) struct Observation {
     pub values: Vec<Value>,
     /// The step, the reason and the bytes of each copy.
     copies: Vec<(usize, Reason, u64)>,
-    is_replayed: bool,
+    setting: Setting,
     pub error: Option<Located>,
     /// A failure that needs no comparison with another device, such as a stray write or a panic.
     pub fault: Option<String>,
@@ -48,8 +49,8 @@ pub(super) struct Observation {
 impl Observation {
     /// Runs a case. It waits only at the end, so that work is batched as in a real program. With `audit`, it also takes
     /// snapshots to check that no step changes a storage that it should not.
-    pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool, is_replayed: bool) -> Self {
-        let (mut this, mut scope) = (Self { is_replayed, ..Self::default() }, Scope::new(&watched.device, folder));
+    pub(super) fn of(case: &Case, folder: &Path, watched: &Watched, audit: bool, setting: Setting) -> Self {
+        let (mut this, mut scope) = (Self { setting, ..Self::default() }, Scope::new(&watched.device, folder));
         if let Err(why) = this.run(case, &mut scope, audit).and_then(|()| this.collect(case, &scope, watched)) {
             this.fault = Some(format!("the results cannot be read: {why}"));
         }
@@ -84,7 +85,9 @@ impl Observation {
     fn run(&mut self, case: &Case, scope: &mut Scope<'_>, audit: bool) -> Result<()> {
         let mut kept: Vec<(Tensor, Snapshot)> = Vec::new();
         for (at, step) in case.steps.iter().enumerate() {
-            let replayed = self.is_replayed.then(|| replay::run(scope, step)).flatten();
+            let shards = self.setting.shards.filter(|_| cfg!(not(target_family = "wasm")));
+            let sharded = shards.and_then(|count| scope.in_shards(step, count.get().into()));
+            let replayed = self.setting.replay.then(|| replay::run(scope, step)).flatten();
             let (result, report) = replayed.unwrap_or_else(|| copies::record(|| scope.run(step).map(drop)));
             // Leave out `BindingLimit` copies, which only some devices make.
             let copies = report.records().iter().filter(|record| record.reason != Reason::BindingLimit);
@@ -92,6 +95,9 @@ impl Observation {
             if let Err(failure) = result {
                 self.error = Some(Located { step: at, failure });
                 break;
+            }
+            if let (Some(sharded), Some((name, Item::Dense(want)))) = (sharded, scope.items.last()) {
+                self.fault = self.fault.take().or(unlike(sharded, want)?.map(|why| format!("`{name}`: {why}")));
             }
             if audit && let Some(target) = scope.written_by(step) {
                 kept.retain(|(tensor, _)| !tensor.shares_storage(target));
@@ -159,7 +165,7 @@ impl Observation {
         }
         // A replayed run has extra `Compress` copies: each capture compresses again the values that an earlier capture
         // made, since a replay may have changed them.
-        let is_compared = |(_, reason, _): &&(usize, Reason, u64)| !self.is_replayed || *reason != Reason::Compress;
+        let is_compared = |(_, reason, _): &&(usize, Reason, u64)| !self.setting.replay || *reason != Reason::Compress;
         if !self.copies.iter().filter(is_compared).eq(want.copies.iter().filter(is_compared)) {
             return Some((None, format!("its copies, by step, are {:?}, not {:?}", self.copies, want.copies)));
         }
@@ -197,4 +203,22 @@ impl Observation {
         self.ending().into_iter().for_each(|(step, kind)| hash.update(format!("error {step} {kind}\n")));
         hash.finalize().into()
     }
+}
+
+/// How the results that the members of a group got differ from the one of a single device.
+fn unlike(sharded: Result<Vec<Tensor>>, want: &Tensor) -> Result<Option<String>> {
+    let Ok(results) = sharded else { return Ok(sharded.err().map(|why| why.to_string())) };
+    let snapshot = Snapshot::of(want)?;
+    for (rank, got) in results.iter().enumerate() {
+        let [form, wanted] = [got, want].map(|tensor| (tensor.dtype(), tensor.shape()));
+        let why = if form == wanted {
+            Snapshot::of(got)?.differs_in_value(&snapshot)
+        } else {
+            Some(format!("it is {form:?}, not {wanted:?}"))
+        };
+        if let Some(why) = why {
+            return Ok(Some(format!("in rank {rank}, {why}")));
+        }
+    }
+    Ok(None)
 }

@@ -8,7 +8,14 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{case::Case, expect, observe::Observation, reference::Reference, rerun::unblocked, watch::Watched};
+use super::{
+    case::{Case, shards::has_sharded_form},
+    expect,
+    observe::Observation,
+    reference::Reference,
+    rerun::unblocked,
+    watch::Watched,
+};
 use crate::{
     backends::{
         Backend, DeviceInfo, DeviceKind,
@@ -44,7 +51,10 @@ pub struct Setting {
     pub(super) simd: Option<Level>,
     /// Each step that can be captured gets its results from a replay.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    replay: bool,
+    pub(super) replay: bool,
+    /// Each step that has a sharded form also runs with this many shards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) shards: Option<std::num::NonZeroU8>,
 }
 
 impl Setting {
@@ -82,6 +92,7 @@ impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let threads = self.threads.map(|threads| format!("{threads} threads"));
         let simd = self.simd.map(|level| format!("{level} instructions"));
+        let shards = self.shards.map(|shards| format!("{shards} shards"));
         let parts = [
             self.binding.map(|_| "small limits"),
             self.gpu_kernels.then_some("a GPU's kernels"),
@@ -89,6 +100,7 @@ impl fmt::Display for Setting {
             threads.as_deref(),
             simd.as_deref(),
             self.replay.then_some("replays"),
+            shards.as_deref(),
         ];
         match parts.into_iter().flatten().collect::<Vec<_>>().join(" and ") {
             parts if parts.is_empty() => Ok(()),
@@ -155,7 +167,7 @@ impl Subject {
     ) -> (Observation, Option<usize>) {
         let observe = || {
             let watched = setting.watch(device)?;
-            let found = Observation::of(case, folder, &watched, self.is_reference, setting.replay);
+            let found = Observation::of(case, folder, &watched, self.is_reference, setting);
             let log = watched.log.lock();
             let would_split = log.widest_window > SMALL_WINDOW / 2 || log.most_groups > FEW_GROUPS;
             Ok((found, would_split.then(|| SMALL_WINDOW.max(log.least_binding()))))
@@ -169,8 +181,16 @@ impl Subject {
 
     /// Whether a case is also replayed. That waits at every step, so a device with a queue replays one case in four.
     fn replays(&self, case: &Case) -> bool {
-        let is_sampled = case.name.bytes().map(usize::from).sum::<usize>().is_multiple_of(4);
-        !case.is_huge && (is_sampled || self.device.target().limits().is_none())
+        !case.is_huge && (lot(case).is_multiple_of(4) || self.device.target().limits().is_none())
+    }
+
+    /// The setting in which a case also runs in shards, if it does. That compiles other kernels, so a device with a queue takes one case
+    /// in sixteen. A browser has no threads for it.
+    fn in_shards(&self, case: &Case) -> Option<Setting> {
+        let is_sampled = lot(case) % 16 == 1 || self.device.target().limits().is_none();
+        let is_run =
+            cfg!(not(target_family = "wasm")) && is_sampled && !case.is_huge && case.steps.iter().any(has_sharded_form);
+        is_run.then(|| Setting { shards: [2, 3, 5][lot(case) % 3].try_into().ok(), ..Setting::default() })
     }
 
     #[cfg(test)]
@@ -203,6 +223,8 @@ impl Subject {
                 settings.extend(narrower.map(|level| Setting { simd: Some(level), ..own }));
             }
         }
+        // It goes before others, so that the last setting stays the one with the tightest limits.
+        settings.splice(1..1, self.in_shards(case));
         settings.extend(case.setting.filter(|setting| !settings.contains(setting)));
         let (mut digest, mut next) = (None, 0);
         while let Some(&setting) = settings.get(next) {
@@ -213,7 +235,7 @@ impl Subject {
                 Verdict::Passed => {}
                 other => return (other, digest),
             }
-            if binding.is_some() && setting.binding.is_none() && !case.is_huge {
+            if binding.is_some() && setting.binding.is_none() && setting.shards.is_none() && !case.is_huge {
                 settings.push(Setting { binding, ..setting });
             }
             // Replay last, under the tightest limits so far, where a step has the most launches.
@@ -229,6 +251,11 @@ impl Subject {
         }
         (Verdict::Passed, digest.unwrap_or_default())
     }
+}
+
+/// A number that decides in which further settings a case runs.
+fn lot(case: &Case) -> usize {
+    case.name.bytes().map(usize::from).sum()
 }
 
 /// Runs `work`, and turns a panic into an error with its message.

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 
 use super::{
+    portion::Slices,
     stream::{Source, unreadable},
     upload::{PIECE, Upload},
 };
@@ -17,12 +18,13 @@ use crate::{
     tensor::Tensor,
 };
 
-/// Which dtype a file's elements load as.
+/// Which of a file's elements are loaded, and as which dtype.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Wanted {
     pub dtype: Option<DType>,
     /// Unless this is set, five integer dtypes are widened, as released programs expect.
     pub keeps_integers: bool,
+    pub slices: Option<Slices>,
 }
 
 impl Wanted {
@@ -71,21 +73,28 @@ pub(super) fn column_major(shape: &[usize]) -> Result<Layout> {
 
 impl Array {
     /// Allocates the tensor, which a memory limit can refuse, and then reads the elements into it piece by piece.
-    pub(super) fn load(self, source: Source<&mut dyn Read>, dtype: Wanted, device: &Device) -> Result<Tensor> {
-        let Self { layout, stored, big_endian } = self;
-        let (count, size, dtype) = (layout.numel(), stored.size(), dtype.given(stored));
-        let len = count as u128 * size as u128;
+    pub(super) fn load(self, source: Source<&mut dyn Read>, wanted: Wanted, device: &Device) -> Result<Tensor> {
+        let Self { layout: whole, stored, big_endian } = self;
+        let (size, dtype) = (stored.size(), wanted.given(stored));
+        let len = whole.numel() as u128 * size as u128;
         let ends_early =
-            || error!(Format, "the file ends early: {stored} of shape {:?} takes {len} bytes", layout.shape());
+            || error!(Format, "the file ends early: {stored} of shape {:?} takes {len} bytes", whole.shape());
         if len > source.left.into() {
             return Err(ends_early());
         }
+        let (layout, mut reader): (_, Box<dyn Read>) = match wanted.slices {
+            Some(slices) => {
+                slices.of(&whole, stored, source.reader).map(|(layout, runs)| (layout, Box::new(runs) as _))?
+            }
+            None => (whole.clone(), Box::new(source.reader)),
+        };
+        let count = layout.numel();
         let (mut upload, mut piece) = (Upload::new(count, dtype, device)?, Vec::new());
         for first in (0..count).step_by(PIECE / size) {
             let wanted = PIECE.min((count - first).saturating_mul(size));
             piece.clear();
             piece.reserve_exact(wanted);
-            if source.reader.take(wanted as u64).read_to_end(&mut piece).map_err(unreadable)? < wanted {
+            if reader.by_ref().take(wanted as u64).read_to_end(&mut piece).map_err(unreadable)? < wanted {
                 return Err(ends_early());
             }
             if big_endian {

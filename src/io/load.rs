@@ -7,6 +7,7 @@ use super::{
     content::Wanted,
     mtx, npy,
     npz::Npz,
+    portion::{Listed, Slices},
     quoted,
     safetensors::Safetensors,
     scipy,
@@ -16,6 +17,7 @@ use crate::{
     base::{
         dtype::DType,
         error::{Error, ErrorKind, Result, bail},
+        portion::Portion,
     },
     observe::call::named,
     runtime::Device,
@@ -150,17 +152,42 @@ impl LoadOptions {
         named("load_all_bytes", || self.all(name.as_ref(), &open, device).map_err(|error| error.at(name)))
     }
 
+    /// One process's slices along `dim` of a dense array.
+    pub(crate) fn load_slices(&self, path: &Path, dim: i128, portion: Portion, device: &Device) -> Result<Tensor> {
+        let slices = Some(Slices { dim, portion, used: None });
+        Self { dtype: Wanted { slices, ..self.dtype }, ..self.clone() }.load(path, device)?.into_dense()
+    }
+
+    /// One process's part of the entries of a sparse tensor.
+    pub(crate) fn load_entries(&self, path: &Path, portion: Portion, device: &Device) -> Result<Listed> {
+        let read = || match (Format::of(path)?, &self.key) {
+            (_, Some(key)) => bail!(Argument, "a sparse tensor has no name, so it has no key {}", quoted(key)),
+            (Format::Mtx, None) => mtx::read_portion(&|| Source::open(path), self.dtype.dtype, portion, device),
+            (Format::Npz, None) => {
+                scipy::read_portion(&mut Npz::open(Source::open(path)?)?, self.dtype, portion, device)
+            }
+            _ => bail!(Format, "a file of this format holds no sparse tensor"),
+        };
+        read().map_err(|error| error.at(path.display()))
+    }
+
     fn one<'a>(&self, path: &Path, open: &dyn Fn() -> Result<Source<Input<'a>>>, device: &Device) -> Result<Loaded> {
         let (format, mut source) = (Format::of(path)?, open()?);
         let mut archive: Box<dyn Archive> = match (format, &self.key) {
             (Format::Mtx | Format::Npy, Some(key)) => {
                 bail!(Argument, "the file holds one tensor without a name, so it has no key {}", quoted(key))
             }
+            (Format::Mtx, None) if self.dtype.slices.is_some() => {
+                bail!(Unsupported, "only a sparse Matrix Market file can be loaded in parts, by `ShardedSparse::load`")
+            }
             (Format::Mtx, None) => return mtx::read(source, self.dtype.dtype, device),
             (Format::Npy, None) => return npy::read(source.lend(), self.dtype, device).map(Loaded::Dense),
             (Format::Npz, key) => {
                 let mut npz = Npz::open(source)?;
                 if let (None, Some(format)) = (key, scipy::format(&mut npz)?) {
+                    if self.dtype.slices.is_some() {
+                        bail!(Format, "the file holds a sparse tensor, which `ShardedSparse::load` reads");
+                    }
                     return scipy::read(&mut npz, &format, self.dtype, device).map(Loaded::Sparse);
                 }
                 Box::new(npz)

@@ -23,6 +23,7 @@ mod load;
 mod mtx;
 mod npy;
 mod npz;
+mod portion;
 mod safetensors;
 mod scipy;
 mod stream;

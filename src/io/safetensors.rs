@@ -137,7 +137,7 @@ pub(crate) fn load_with_notes<T>(
     check: impl FnOnce(&Notes) -> Result<T>,
 ) -> Result<(T, Vec<(String, Tensor)>)> {
     let mut file = Safetensors::open(Source::open(path)?)?;
-    let (checked, as_stored) = (check(&file.notes)?, Wanted { dtype: None, keeps_integers: true });
+    let (checked, as_stored) = (check(&file.notes)?, Wanted { dtype: None, keeps_integers: true, slices: None });
     let tensors = (0..file.names.len()).map(|at| Ok((file.names[at].clone(), file.tensor(at, as_stored, device)?)));
     Ok((checked, tensors.collect::<Result<_>>()?))
 }

@@ -9,6 +9,7 @@ use super::{
     archive::{self, Archive},
     npy,
     npz::{Npz, Writer},
+    portion::{Listed, Slices},
     quoted, stream,
 };
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
         error::{Error, ErrorKind, Result, bail, error},
         host,
         layout::{self, Layout, PerDim},
+        portion::Portion,
     },
     observe::call::named,
     runtime::Device,
@@ -113,29 +115,82 @@ pub(super) fn read(npz: &mut Npz<'_>, format: &str, dtype: Wanted, device: &Devi
         _ => bail!(Unsupported, "SciPy's {} format is unsupported; save the matrix after `tocsr()`", quoted(format)),
     };
     let has_coords = npz.find("coords").is_some();
-    let mut array = |name: &str, rank: usize, dtype| {
-        let at = npz.find(name).ok_or_else(|| error!(Format, "SciPy's {format} format needs an array {name:?}"))?;
-        match npz.tensor(at, dtype, device)? {
-            array if array.rank() == rank => Ok(array),
-            array => bail!(Format, "array {name:?} must have rank {rank}, not shape {:?}", array.shape()),
-        }
-    };
+    let mut array = |name: &str, rank, dtype| member(npz, format, (name, rank), dtype, device);
     let values = array("data", data_rank, dtype)?;
     let mut integers = |name, rank| array(name, rank, DType::I64.into());
-    let sizes = host::collect(integers("shape", 1)?.to_vec::<i64>()?.into_iter().map(i128::from))?;
-    let tensor = layout::extents(&sizes).and_then(|shape| match format {
+    let tensor = shape_of(&integers("shape", 1)?).and_then(|shape| match format {
         "coo" if has_coords => SparseTensor::from_coo(&integers("coords", 2)?, &values, &shape[..]),
-        "coo" => match [integers("row", 1)?, integers("col", 1)?] {
-            [rows, columns] if rows.numel() != columns.numel() => {
-                bail!(Format, "there are {} row indices and {} column indices", rows.numel(), columns.numel())
-            }
-            both => SparseTensor::from_coo(&Tensor::stack(&both, 0)?, &values, &shape[..]),
-        },
+        "coo" => SparseTensor::from_coo(&paired([integers("row", 1)?, integers("col", 1)?])?, &values, &shape[..]),
         "dia" => diagonals(&integers("offsets", 1)?, &values, &shape),
         "bsr" => blocks(&integers("indptr", 1)?, &integers("indices", 1)?, &values, &shape),
         _ => compressed(format, &integers("indptr", 1)?, &integers("indices", 1)?, &values, &shape),
     });
     tensor.map_err(blame_file)
+}
+
+/// Reads one process's run of the listed entries.
+pub(super) fn read_portion(npz: &mut Npz<'_>, dtype: Wanted, portion: Portion, device: &Device) -> Result<Listed> {
+    let format = format(npz)?.ok_or_else(|| error!(Format, "the file holds no sparse tensor of SciPy's"))?;
+    let (has_coords, integers) = (npz.find("coords").is_some(), Wanted::from(DType::I64));
+    let mut array = |name: &str, rank, dtype| member(npz, &format, (name, rank), dtype, device);
+    let part = |wanted, used| Wanted { slices: Some(Slices { dim: -1, portion, used }), ..wanted };
+    let shape = shape_of(&array("shape", 1, integers)?).map_err(blame_file)?;
+    let (indices, used) = match (&format[..], &shape[..]) {
+        ("coo", _) if has_coords => (array("coords", 2, part(integers, None))?, None),
+        ("coo", _) => (paired([array("row", 1, part(integers, None))?, array("col", 1, part(integers, None))?])?, None),
+        ("csr", &[lines, _]) | ("csc", &[_, lines]) => {
+            let pointers = array("indptr", 1, integers)?;
+            let [starts, ends] = pointers.neighbours()?;
+            if pointers.numel() != lines + 1
+                || pointers.select(0, 0)?.item::<i64>()? != 0
+                || starts.gt(&ends)?.any((), false)?.item()?
+            {
+                bail!(Format, "\"indptr\" must have {} numbers, which start at 0 and never fall", lines + 1);
+            }
+            let used = usize::try_from(pointers.select(0, -1)?.item::<i64>()?).unwrap_or(usize::MAX);
+            let inner = array("indices", 1, part(integers, Some(used)))?;
+            let places = Tensor::arange(inner.numel(), DType::I64, device)?.add(portion.range(used).start)?;
+            let mut lists = [ends.searchsorted(&places, true)?, inner];
+            lists.rotate_left(usize::from(format == "csc"));
+            (paired(lists)?, Some(used))
+        }
+        _ => bail!(
+            Unsupported,
+            "SciPy's {} format of shape {shape:?} cannot be loaded in parts; save it after `tocoo()`",
+            quoted(&format)
+        ),
+    };
+    let values = array("data", 1, part(dtype, used))?;
+    SparseTensor::check_listed(&indices, &values, &shape).map_err(blame_file).map(|()| Listed {
+        indices,
+        values,
+        shape,
+    })
+}
+
+fn member(
+    npz: &mut Npz<'_>,
+    format: &str,
+    (name, rank): (&str, usize),
+    dtype: Wanted,
+    device: &Device,
+) -> Result<Tensor> {
+    let at = npz.find(name).ok_or_else(|| error!(Format, "SciPy's {format} format needs an array {name:?}"))?;
+    match npz.tensor(at, dtype, device)? {
+        array if array.rank() == rank => Ok(array),
+        array => bail!(Format, "array {name:?} must have rank {rank}, not shape {:?}", array.shape()),
+    }
+}
+
+fn shape_of(sizes: &Tensor) -> Result<PerDim<usize>> {
+    layout::extents(&host::collect(sizes.to_vec::<i64>()?.into_iter().map(i128::from))?)
+}
+
+fn paired([rows, columns]: [Tensor; 2]) -> Result<Tensor> {
+    if rows.numel() != columns.numel() {
+        bail!(Format, "there are {} row indices and {} column indices", rows.numel(), columns.numel());
+    }
+    Tensor::stack(&[rows, columns], 0)
 }
 
 fn compressed(

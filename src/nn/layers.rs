@@ -13,7 +13,7 @@ use crate::{
         Tensor,
         expr::{Expr, Reduction},
         index::Checked,
-        random::Generator,
+        random::{Draw, Generator},
     },
 };
 
@@ -129,16 +129,18 @@ fn normalised(
 /// one draw.
 #[track_caller]
 pub fn dropout<T: TensorLike>(x: &T, p: f64, generator: &mut Generator) -> Result<T> {
+    generator.draw("dropout", |draw| dropped(x, p, draw, Expr::position(x.value().layout().to_row_major())))
+}
+
+/// [`dropout`], where `numbers` gives each element's place in the draw.
+pub(crate) fn dropped<T: TensorLike>(x: &T, p: f64, draw: &Draw, numbers: Expr) -> Result<T> {
     const STEPS: u64 = 1 << 53;
-    generator.draw("dropout", |draw| {
-        check_float(x.value())?;
-        if !(0.0..=1.0).contains(&p) {
-            bail!(Argument, "the probability is {p:?}, and must be from 0 to 1");
-        }
-        // The gradient draws the mask again, so it is never stored.
-        let is_kept =
-            draw.below(Expr::position(x.value().layout().to_row_major()), STEPS).ge((p * STEPS as f64).ceil() as i64);
-        let scaled = x.expr().to_dtype(x.dtype().working()) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
-        T::Expr::from(is_kept).where_cond(scaled, 0).to_dtype(x.dtype()).eval()
-    })
+    check_float(x.value())?;
+    if !(0.0..=1.0).contains(&p) {
+        bail!(Argument, "the probability is {p:?}, and must be from 0 to 1");
+    }
+    // The gradient draws the mask again, so it is never stored.
+    let is_kept = draw.below(numbers, STEPS).ge((p * STEPS as f64).ceil() as i64);
+    let scaled = x.expr().to_dtype(x.dtype().working()) * if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
+    T::Expr::from(is_kept).where_cond(scaled, 0).to_dtype(x.dtype()).eval()
 }

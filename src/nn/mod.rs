@@ -28,6 +28,7 @@ mod pad;
 mod pool;
 mod window;
 
+pub(crate) use self::layers::dropped;
 pub use self::{
     attention::{AttentionOptions, scaled_dot_product_attention},
     conv::{ConvOptions, conv1d, conv2d},

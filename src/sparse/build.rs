@@ -42,18 +42,7 @@ impl SparseTensor {
     pub fn from_coo_async(indices: &Tensor, values: &Tensor, shape: impl Ints) -> impl Future<Output = Result<Self>> {
         values.device().call_async("from_coo", async move {
             let shape = layout::extents(&shape.list())?;
-            indices.device().check_same(values.device())?;
-            if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
-                bail!(
-                    Shape,
-                    "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
-                    shape.len(),
-                    indices.shape(),
-                    values.shape()
-                );
-            }
-            check_count(values.numel(), "entries")?;
-            index::check_dtype(indices, "indices")?;
+            Self::check_listed(indices, values, &shape)?;
             if let Some((word, is_ordered)) = order::linearised(indices, &shape).await? {
                 let at = |places: Option<&Tensor>| {
                     let indices = places.map_or(Ok(indices.alias()), |places| indices.taken(1, places))?;
@@ -70,6 +59,22 @@ impl SparseTensor {
             }
             copying_async(values.dtype(), values.numel(), Self::merged(&shape, coordinates, values)).await
         })
+    }
+
+    /// Checks all about the arguments of [`from_coo`](Self::from_coo) but the values of the indices.
+    pub(crate) fn check_listed(indices: &Tensor, values: &Tensor, shape: &[usize]) -> Result<()> {
+        indices.device().check_same(values.device())?;
+        if values.rank() != 1 || indices.shape() != [shape.len(), values.numel()] {
+            bail!(
+                Shape,
+                "shape {shape:?} needs indices of shape [{}, n] and values of shape [n], not {:?} and {:?}",
+                shape.len(),
+                indices.shape(),
+                values.shape()
+            );
+        }
+        check_count(values.numel(), "entries")?;
+        index::check_dtype(indices, "indices")
     }
 
     /// One-hot encodes a tensor of codes. The result has one more dimension, with a 1 of `dtype` at each code.

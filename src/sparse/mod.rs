@@ -16,7 +16,7 @@ mod product;
 mod reduce;
 
 pub use self::convert::Compressed;
-pub(crate) use self::operators::operators;
+pub(crate) use self::{operators::operators, product::check_factors};
 use std::{
     fmt,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -281,6 +281,21 @@ impl SparseTensor {
     /// The same pattern with new values, which are in its own order and fill their storage.
     pub(crate) fn holding(&self, values: Tensor) -> Self {
         Self { values: Values::new(values), ..self.clone() }
+    }
+
+    /// A pattern of another `shape`, with this tensor's order of dimensions. Its `coordinates` must be those of some of these entries
+    /// in their stored order, renumbered in a way that keeps it. Its values mean nothing until [`holding`](Self::holding) replaces them.
+    pub(crate) fn on_entries(&self, shape: &[usize], coordinates: Vec<Tensor>) -> Result<Self> {
+        let count = coordinates[0].numel();
+        if count == self.nnz() && shape == self.shape() {
+            return Ok(self.clone());
+        }
+        let mut stored = Vec::from_iter(self.order.iter().zip(shape.iter().copied().zip(coordinates)));
+        stored.sort_by_key(|(dim, _)| **dim);
+        let (sizes, lists): (PerDim<_>, _) = stored.into_iter().map(|(_, along)| along).unzip();
+        let (pattern, none) =
+            (Pattern::new(&sizes, count, lists, self.device())?, index::list(0, self.dtype(), self.device())?);
+        Ok(Self::new(pattern, none).reordered(self.order.iter().copied()))
     }
 
     fn reordered(&self, dims: impl IntoIterator<Item = usize>) -> Self {

@@ -273,7 +273,7 @@ impl sealed::Factor for SparseTensor {
     }
 }
 
-pub(super) fn check_factors(factors: [(DType, &Device); 2]) -> Result<DType> {
+pub(crate) fn check_factors(factors: [(DType, &Device); 2]) -> Result<DType> {
     match check_alike(factors)?.0 {
         dtype if !dtype.is_float() && dtype != dtype.working() => {
             bail!(DType, "a sparse product does not take {dtype}; cast with `to_dtype`")

@@ -6,7 +6,7 @@ use sha2::{Digest as _, Sha256};
 
 use crate::{
     base::{
-        dtype::{Element, with_dtype},
+        dtype::{DType, Element, with_dtype},
         error::{Error, Result, bail},
         future::complete,
     },
@@ -93,21 +93,43 @@ impl Tensor {
     }
 
     async fn hash(&self) -> Result<Digest> {
-        let shape: Vec<_> = self.shape().iter().map(usize::to_string).collect();
-        let mut hash = Sha256::new_with_prefix(format!("{}[{}]\n", self.dtype(), shape.join(",")));
-        // The tensor is read in pieces, so that any size takes little memory. This is a stack, with the next piece on
-        // top.
-        let mut pieces = vec![self.alias()];
+        let mut hasher = Hasher::new(self.dtype(), self.shape());
+        hasher.add(self).await.map(|()| hasher.finish())
+    }
+}
+
+/// Computes a digest from consecutive parts of a tensor.
+pub(crate) struct Hasher(Sha256);
+
+impl Hasher {
+    pub(crate) fn new(dtype: DType, shape: &[usize]) -> Self {
+        let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
+        Self(Sha256::new_with_prefix(format!("{dtype}[{}]\n", shape.join(","))))
+    }
+
+    /// If a part of this shape is too large to read at once, the dimension and the index at which to halve it.
+    pub(crate) fn cut(shape: &[usize]) -> Option<(usize, usize)> {
+        let is_large = shape.iter().fold(1, |count: usize, &size| count.saturating_mul(size)) > PIECE;
+        shape.iter().position(|&size| size > 1).filter(|_| is_large).map(|dim| (dim, shape[dim] / 2))
+    }
+
+    /// Reads a part in pieces, so that any size takes little memory.
+    pub(crate) async fn add(&mut self, part: &Tensor) -> Result<()> {
+        // This is a stack, with the next piece on top.
+        let mut pieces = vec![part.alias()];
         while let Some(piece) = pieces.pop() {
-            match piece.shape().iter().position(|&size| size > 1).filter(|_| piece.numel() > PIECE) {
-                Some(dim) => {
-                    let half = piece.shape()[dim] / 2;
-                    pieces.extend([piece.slice(dim, half, None, 1)?, piece.slice(dim, None, half, 1)?]);
+            match Self::cut(piece.shape()) {
+                Some((dim, half)) => {
+                    pieces.extend([piece.slice(dim, half, None, 1)?, piece.slice(dim, None, half, 1)?])
                 }
-                None => with_dtype!(self.dtype(), T => hash.update(bytes_of(&piece.to_vec_async::<T>().await?))),
+                None => with_dtype!(piece.dtype(), T => self.0.update(bytes_of(&piece.to_vec_async::<T>().await?))),
             }
         }
-        Ok(Digest(hash.finalize().into()))
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Digest {
+        Digest(self.0.finalize().into())
     }
 }
 

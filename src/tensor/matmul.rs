@@ -105,7 +105,7 @@ impl MatmulOptions {
     }
 
     /// Checks the factors' dtypes. Returns the one that must be widened, if either must, and that of the result.
-    fn dtypes(self, [left, right]: [DType; 2]) -> Result<[DType; 2]> {
+    pub(crate) fn dtypes(self, [left, right]: [DType; 2]) -> Result<[DType; 2]> {
         let (narrow, other) = if left.is_narrow() { (left, right) } else { (right, left) };
         match self.out_dtype {
             _ if narrow == DType::Bool => {

@@ -136,7 +136,7 @@ impl Draw {
     }
 
     /// Multiples of 2^-p in [0, 1), in the working dtype, where `dtype` has p bits of precision.
-    fn unit(&self, index: Expr, dtype: DType) -> Result<Expr> {
+    pub(crate) fn unit(&self, index: Expr, dtype: DType) -> Result<Expr> {
         let Some(fraction_bits) = dtype.fraction_bits() else {
             bail!(DType, "this makes floats, not {dtype}; `randint` and `random_` make integers");
         };
@@ -145,7 +145,7 @@ impl Draw {
     }
 
     /// Standard normal numbers in the working dtype, by Box and Muller's method.
-    fn normal(&self, index: Expr, dtype: DType) -> Result<Expr> {
+    pub(crate) fn normal(&self, index: Expr, dtype: DType) -> Result<Expr> {
         let working = dtype.working();
         let angle = self.unit(index.clone().bit_xor(i64::MIN), if dtype.is_float() { working } else { dtype })?;
         // Floats are dense near 0, so the tails reach 9.2 standard deviations even in f32.
@@ -153,7 +153,7 @@ impl Draw {
         Ok((survival.log() * -2.0).sqrt() * (angle * std::f64::consts::TAU).cos())
     }
 
-    fn integers(&self, index: Expr, low: i128, high: i128, dtype: DType) -> Result<Expr> {
+    pub(crate) fn integers(&self, index: Expr, low: i128, high: i128, dtype: DType) -> Result<Expr> {
         if dtype.is_float() {
             bail!(DType, "this makes integers, not {dtype}; `rand` and `uniform_` make floats");
         }

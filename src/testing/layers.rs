@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 /// The layers, from the bottom. A layer may use those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "base",
     "observe",
     "ir",
@@ -19,6 +19,7 @@ const LAYERS: [&str; 16] = [
     "interop",
     "io",
     "train",
+    "distributed",
     "conformance",
 ];
 

@@ -11,6 +11,7 @@ mod copies;
 mod copy_scopes;
 mod custom;
 mod deferred;
+mod distributed;
 mod errors;
 mod exact;
 mod expressions;
@@ -106,6 +107,7 @@ fn main() {
         profile::TESTS,
         shorthands::TESTS,
         deferred::TESTS,
+        distributed::TESTS,
         interop::TESTS,
         replay::TESTS,
         replay::fusion::TESTS,
@@ -132,6 +134,11 @@ fn main() {
                 files::robustness::TESTS,
                 files::scipy::TESTS,
                 printing::TESTS,
+                distributed::ON_THE_CPU,
+                distributed::faults::TESTS,
+                if std::env::var_os("LOCKSTRIDE_DEEP").is_some() { distributed::faults::DEEP } else { &[] },
+                distributed::files::TESTS,
+                distributed::traffic::TESTS,
                 custom::ON_THE_CPU,
                 conformance::COMMAND,
                 bench::ON_THE_CPU,

@@ -14,6 +14,7 @@ pub(super) use self::{elementwise::elementwise, scatters::Scatter};
 pub(crate) use self::{
     indexing::positions,
     products::{as_rows, product},
+    reductions::Kind as ReductionKind,
 };
 use super::{Step, Var};
 use crate::{

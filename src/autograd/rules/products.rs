@@ -2,7 +2,10 @@
 
 use super::wide;
 use crate::{
-    autograd::{FactorOf, Step, Var, VarExpr, generic::multiply},
+    autograd::{
+        FactorOf, Input, Step, Var, VarExpr,
+        generic::{Records, multiply},
+    },
     base::{
         args::{Held, Int, Ints, held},
         error::Result,
@@ -24,8 +27,9 @@ pub(crate) fn as_rows(tensor: &Tensor) -> Result<Tensor> {
 }
 
 impl Step {
-    /// The rules of `left × right`.
-    fn of_product(left: &Var, right: &Var, fused: bool) -> Result<Self> {
+    /// The rules of `x × y`.
+    pub(crate) fn of_product(x: Input<'_>, y: Input<'_>, fused: bool) -> Result<Self> {
+        let (left, right) = (x.value, y.value);
         let shapes @ Product { m, k, n, .. } = Product::of(left.shape(), right.shape())?;
         let (matrices, ranks) = (shapes.batch_of([m, n]), [left.rank(), right.rank()]);
         let (same, is_by_columns) = (matrices.clone(), ranks[1] == 2 && right.strides()[0] < right.strides()[1]);
@@ -44,7 +48,7 @@ impl Step {
                 _ => product(&x.transpose(-2, -1)?, &g, fused),
             }
         };
-        Ok(Self::default().rule(left.source(), [&right.value], of_left).rule(right.source(), [&left.value], of_right))
+        Ok(Self::default().rule(x.source, [right], of_left).rule(y.source, [left], of_right))
     }
 }
 
@@ -53,7 +57,7 @@ impl Var {
     pub(in crate::autograd) fn times(&self, right: &Self, options: MatmulOptions) -> Result<Self> {
         self.device().atomically(|| {
             let out = self.value.matmul_with(&right.value, options)?;
-            Ok(Step::of_product(self, right, options.fused)?.giving(out))
+            Ok(Step::of_product(self.input(), right.input(), options.fused)?.giving(out))
         })
     }
 

@@ -1,9 +1,11 @@
 //! Reductions, running sums and softmax, of variables and of their expressions.
 
+use std::sync::Arc;
+
 use super::{groups, wide};
 use crate::{
     autograd::{
-        Share, Step, Var, VarExpr,
+        Input, Share, Step, Var, VarExpr,
         trace::{self, Traced},
     },
     base::{
@@ -12,16 +14,17 @@ use crate::{
         error::Result,
         layout::PerDim,
     },
+    ir::Primitive,
     observe::call::named,
     tensor::{
         Tensor,
-        expr::{Expr, Reduction},
+        expr::{Across, Expr, Reduction},
         index::Reduce,
     },
 };
 
 #[derive(Clone, Copy)]
-enum Kind {
+pub(crate) enum Kind {
     Combine(Reduce),
     LogSumExp,
     /// These two have their correction.
@@ -40,6 +43,7 @@ struct Along {
     shape: PerDim<usize>,
     dims: PerDim<usize>,
     working: DType,
+    across: Option<Arc<Across>>,
 }
 
 impl Kind {
@@ -57,15 +61,17 @@ impl Kind {
 
 impl Along {
     fn share(&self, g: &Tensor, x: Expr, out: Option<Tensor>) -> Result<Expr> {
-        let (dims, count) = (&self.dims[..], self.dims.iter().map(|&dim| self.shape[dim]).product::<usize>());
+        let (dims, across) = (&self.dims[..], self.across.as_ref());
+        let count = across.map_or_else(|| dims.iter().map(|&dim| self.shape[dim]).product(), |across| across.count);
+        let over = |terms: Expr| Reduction::new(terms, dims, true).map(|reduction| reduction.across(across));
         let (g, out) = (self.spread(g)?, out.map_or(Ok(0.into()), |out| self.spread(&out))?);
-        let sum = |terms: Expr| terms.to_dtype(self.working).sum(dims, true);
-        let deviation = || Result::<_>::Ok(&x - x.clone().mean(dims, true)?);
+        let sum = |terms: Expr| over(terms.to_dtype(self.working))?.accumulate(Primitive::Add);
+        let deviation = || Result::<_>::Ok(&x - over(x.clone())?.mean()?);
         Ok(match self.kind {
             Kind::Combine(Reduce::Mean) => g / count,
             Kind::Combine(reduce) => {
                 let total = |term: groups::Term, by| match term(x.clone(), out.clone()) {
-                    terms if by == Reduce::Prod => terms.prod(dims, true),
+                    terms if by == Reduce::Prod => over(terms)?.accumulate(Primitive::Mul),
                     terms => sum(terms),
                 };
                 let totals = groups::totals(reduce, total)?;
@@ -112,6 +118,36 @@ impl Along {
     }
 }
 
+impl Step {
+    /// The rule of a reduction of which `terms` are one shard.
+    pub(crate) fn of_reduction_across(
+        kind: Kind,
+        terms: Input<'_>,
+        dims: &[usize],
+        out: &Tensor,
+        across: Arc<Across>,
+    ) -> Self {
+        let (x, [needs_x, needs_out]) = (terms.value, kind.needs());
+        let along = Along {
+            kind,
+            shape: x.shape().into(),
+            dims: dims.into(),
+            working: x.dtype().working(),
+            across: Some(across),
+        };
+        let rule = move |g: &Tensor, saved: &[Tensor], _: &[bool]| {
+            Ok(vec![Some(
+                along.share(g, saved.first().map_or(0.into(), wide), saved.get(1).map(Tensor::alias))?.into(),
+            )])
+        };
+        Self::default().joint(
+            &[terms.source],
+            &[x, out][..usize::from(needs_x) + usize::from(needs_out)],
+            Box::new(rule),
+        )
+    }
+}
+
 impl VarExpr {
     /// Runs `forward` on the expression with the dimensions that the user's `dims` stand for.
     #[track_caller]
@@ -143,7 +179,7 @@ impl VarExpr {
             let Some(node) = terms.node.clone() else { return Ok(Step::default().giving(out)) };
             let ([needs_x, needs_out], working) = (kind.needs(), node.dtype.working());
             let x = if needs_x { terms.for_saving(&node)?.to_dtype(working) } else { 0.into() };
-            let along = Along { kind, shape: terms.shape, dims, working };
+            let along = Along { kind, shape: terms.shape, dims, working, across: None };
             let rule = move |g: &Expr, saved: &[Expr], _: &[bool]| {
                 let out = saved.get(1).map(|out| out.clone().into_tensor()).transpose()?;
                 Ok(vec![Some(Share::Whole(along.share(&g.clone().into_tensor()?, saved[0].clone(), out)?))])

@@ -52,7 +52,7 @@ pub struct SparseVar {
 
 impl Step {
     /// The result of an op whose rules take the gradient of its stored values.
-    fn giving_sparse(self, value: SparseTensor) -> SparseVar {
+    pub(super) fn giving_sparse(self, value: SparseTensor) -> SparseVar {
         SparseVar { stored: self.giving(value.stored().alias()), value }
     }
 }

@@ -10,6 +10,7 @@ pub(super) mod json;
 mod networks;
 mod ops;
 mod scope;
+pub(super) mod shards;
 mod sparse;
 mod writes;
 
@@ -69,6 +70,11 @@ impl Case {
     /// The op that it tests, which is the first part of its name.
     pub(super) fn op(&self) -> &str {
         self.name.split('/').next().unwrap_or_default()
+    }
+
+    /// Has the case also run with its operands in `count` shards.
+    pub fn add_shards(&mut self, count: std::num::NonZeroU8) {
+        self.setting.get_or_insert_default().shards = Some(count);
     }
 
     /// Writes the case with one step per line, and with absolute paths, so that the file works from any folder.

@@ -5,7 +5,7 @@ mod lines;
 mod read;
 mod write;
 
-pub(super) use self::read::read;
+pub(super) use self::read::{read, read_portion};
 pub use self::write::{MtxOptions, save_mtx, save_sparse_mtx};
 use crate::base::literal::Literal;
 

@@ -10,13 +10,16 @@ use super::{
 use crate::{
     base::{
         dtype::DType,
-        error::{Error, Result, bail},
+        error::{Error, Result, bail, error},
         host,
         layout::Layout,
         literal::Literal,
+        portion::Portion,
     },
     io::{
-        Loaded, content, quoted,
+        Loaded, content,
+        portion::Listed,
+        quoted,
         stream::{Input, Source},
         upload::Upload,
     },
@@ -26,14 +29,48 @@ use crate::{
 };
 
 pub(in crate::io) fn read(source: Source<Input<'_>>, dtype: Option<DType>, device: &Device) -> Result<Loaded> {
-    let mut lines = Lines::new(source)?;
-    let at_line = |lines: &Lines<'_>, error: Error| error.at(format_args!("line {}", lines.number));
-    let header = Header::read(&mut lines, dtype).map_err(|error| at_line(&lines, error))?;
+    let (mut lines, header) = start(source, dtype)?;
     if !header.coordinate {
         return array(&mut lines, &header, device).map(Loaded::Dense).map_err(|error| at_line(&lines, error));
     }
-    let [indices, values] = coordinates(&mut lines, &header, device).map_err(|error| at_line(&lines, error))?;
+    let [indices, values] =
+        coordinates(&mut lines, &header, header.count, &|_| true, device).map_err(|error| at_line(&lines, error))?;
     SparseTensor::from_coo(&indices, &values, &header.shape[..]).map(Loaded::Sparse)
+}
+
+/// Reads one process's part of the entries, after a first pass that counts them.
+///
+/// A hash of each place picks its process. It is the same for the mirror image, so one process sees all entries that may clash.
+pub(in crate::io) fn read_portion<'a>(
+    open: &dyn Fn() -> Result<Source<Input<'a>>>,
+    dtype: Option<DType>,
+    portion: Portion,
+    device: &Device,
+) -> Result<Listed> {
+    let mixed = |bits: u64, index: i64| (bits ^ index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+    let is_own = |[row, column]: [i64; 2]| {
+        mixed(mixed(0, row.min(column)), row.max(column)) as u32 as usize % portion.size == portion.rank
+    };
+    let ((mut lines, header), mut count) = (start(open()?, dtype)?, 0);
+    if !header.coordinate {
+        bail!(Format, "the file holds a dense array");
+    }
+    let counted =
+        each_line(&mut lines, &header, |line| entry(line, &header).map(|(place, _)| count += u64::from(is_own(place))));
+    counted.map_err(|error| at_line(&lines, error))?;
+    let (mut lines, header) = start(open()?, dtype)?;
+    let [indices, values] =
+        coordinates(&mut lines, &header, count, &is_own, device).map_err(|error| at_line(&lines, error))?;
+    Ok(Listed { indices, values, shape: header.shape[..].into() })
+}
+
+fn start(source: Source<Input<'_>>, dtype: Option<DType>) -> Result<(Lines<'_>, Header)> {
+    let mut lines = Lines::new(source)?;
+    Header::read(&mut lines, dtype).map_err(|error| at_line(&lines, error)).map(|header| (lines, header))
+}
+
+fn at_line(lines: &Lines<'_>, error: Error) -> Error {
+    error.at(format_args!("line {}", lines.number))
 }
 
 /// Passes each data line to `take`. There must be as many as the header promises.
@@ -116,16 +153,31 @@ impl Tops {
     }
 }
 
-/// Reads a file in coordinate format, and gives the indices and the values of its entries.
-fn coordinates(lines: &mut Lines<'_>, header: &Header, device: &Device) -> Result<[Tensor; 2]> {
+/// The row and the column on a line of a file in coordinate format, and the text of its value.
+fn entry<'a>(line: &'a str, header: &Header) -> Result<([i64; 2], &'a str)> {
+    let names: &[_] = if header.field == Field::Pattern { &["row", "column"] } else { &["row", "column", "value"] };
+    let [row, column, value] = fields(line, names)?;
+    Ok(([index(row, "row", header.shape[0])?, index(column, "column", header.shape[1])?], value))
+}
+
+/// Reads a file in coordinate format, and gives the indices and the values of the entries on the `count` lines that it `keeps`.
+fn coordinates(
+    lines: &mut Lines<'_>,
+    header: &Header,
+    mut count: u64,
+    keeps: &dyn Fn([i64; 2]) -> bool,
+    device: &Device,
+) -> Result<[Tensor; 2]> {
     let per_line = if header.symmetry == Symmetry::General { 1 } else { 2 };
-    let capacity = usize::try_from(header.count).unwrap_or(usize::MAX).saturating_mul(per_line);
+    let capacity = usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(per_line);
     let mut places = Upload::new(capacity.saturating_mul(2), dtype_for(header.shape[0].max(header.shape[1])), device)?;
     let (mut values, mut triangles) = (Upload::new(capacity, header.dtype, device)?, Triangles::default());
-    let names: &[_] = if header.field == Field::Pattern { &["row", "column"] } else { &["row", "column", "value"] };
     each_line(lines, header, |line| {
-        let [row, column, value] = fields(line, names)?;
-        let (row, column) = (index(row, "row", header.shape[0])?, index(column, "column", header.shape[1])?);
+        let (place @ [row, column], value) = entry(line, header)?;
+        if !keeps(place) {
+            return Ok(());
+        }
+        count = count.checked_sub(1).ok_or_else(|| error!(Format, "the file changed while it was read"))?;
         let value = header.value(value)?;
         // As in SciPy, a value on the diagonal stays even in a skew-symmetric file.
         let mirrored = header.symmetry.mirror(value).filter(|_| row != column);

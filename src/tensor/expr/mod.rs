@@ -21,7 +21,8 @@ use std::{collections::hash_map::Entry, fmt, sync::Arc};
 pub use self::scalar::{Scalar, ScalarValue};
 pub(crate) use self::{
     graph::{Tag, Term},
-    reduce::{Reduction, widen_and_finish},
+    reduce::{Across, Reduction, widen_and_finish},
+    scan::scanned_in,
     statistics::summed,
 };
 use crate::{

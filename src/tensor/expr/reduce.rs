@@ -1,7 +1,7 @@
 //! Runs a reduction in rounds: it reduces the expression's values in chunks, then the chunks' results, until each
 //! output has one value. The public reductions, `cumsum` and long dense products use it.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::{Expr, compile::Compiled};
 use crate::{
@@ -27,6 +27,18 @@ pub(crate) struct Reduction {
     pub(super) dims: PerDim<usize>,
     pub(super) keepdim: bool,
     pub(super) device: Device,
+    /// It is set if the expression is one shard of the terms.
+    pub(super) across: Option<Arc<Across>>,
+}
+
+/// How a reduction reaches the terms that other processes hold.
+pub(crate) struct Across {
+    /// The number of terms in each result, in all shards together.
+    pub count: usize,
+    /// Its positions are the numbers that this shard's terms have among those.
+    pub numbers: Layout,
+    /// Combines all shards' terms, which are in a working dtype, and gives the results as a vector.
+    pub total: Box<dyn Fn(Expr, Primitive) -> Result<Tensor> + Send + Sync>,
 }
 
 impl Reduction {
@@ -43,7 +55,17 @@ impl Reduction {
             shape: compiled.shape,
             dims,
             keepdim,
+            across: None,
         })
+    }
+
+    pub(crate) fn across(self, across: Option<&Arc<Across>>) -> Self {
+        Self { across: across.cloned(), ..self }
+    }
+
+    /// Runs the steps of a formula under the device's lock, unless they wait for threads that may need it.
+    pub(super) fn atomically<T>(&self, steps: impl FnOnce() -> T) -> T {
+        if self.across.is_some() { steps() } else { self.device.atomically(steps) }
     }
 
     /// The dimensions that a user's list stands for, in ascending order.
@@ -58,7 +80,9 @@ impl Reduction {
 
     /// The number of terms in each result.
     pub(super) fn count(&self) -> usize {
-        self.dims.iter().map(|&dim| self.shape[dim]).product()
+        self.across
+            .as_ref()
+            .map_or_else(|| self.dims.iter().map(|&dim| self.shape[dim]).product(), |across| across.count)
     }
 
     /// The shape with `size` in place of each reduced dimension's, or without that dimension.
@@ -89,6 +113,9 @@ impl Reduction {
             return finish(Expr::literal(combine.neutral(dtype)).to_dtype(dtype))
                 .compile(None)?
                 .produce(layout, &self.device);
+        }
+        if let Some(across) = &self.across {
+            return Ok(finish((across.total)(terms, combine)?.into()).packed()?.with_layout(layout));
         }
         let finish = finishing(dtype, finish)?;
         let (mut terms, mut dims, mut count) = (compiled, self.dims.clone(), self.count());

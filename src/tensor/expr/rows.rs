@@ -54,7 +54,7 @@ impl Reduction {
         formula: impl FnOnce(Expr) -> Result<Expr>,
     ) -> Result<Option<Tensor>> {
         let (target, len) = (self.device.target(), self.count());
-        let dim = self.dims.iter().copied().find(|&dim| self.shape[dim] == len);
+        let dim = self.dims.iter().copied().find(|&dim| self.shape[dim] == len && self.across.is_none());
         let (Some(dim), true) = (dim, target.has_rows(len, self.dtype.working().size(), 0) && layout.numel() > 0)
         else {
             return Ok(None);

@@ -14,6 +14,12 @@ use crate::{
     tensor::Tensor,
 };
 
+/// The dtype in which running sums or products of `dtype` are computed.
+pub(crate) fn scanned_in(dtype: DType, combine: Primitive) -> DType {
+    // Each block is multiplied apart from the earlier ones, and in f32 its product could overflow where no result does.
+    if combine == Primitive::Mul && dtype.is_float() { DType::F64 } else { summed(dtype).working() }
+}
+
 impl Expr {
     /// [`Tensor::cumsum`] of the expression's values.
     #[track_caller]
@@ -30,8 +36,7 @@ impl Expr {
     fn running(self, dim: impl Int, combine: Primitive) -> Result<Tensor> {
         let Reduction { expr, dtype, dims, device, .. } = Reduction::new(self, dim, true)?;
         let result = summed(dtype);
-        // Each block is multiplied apart from the earlier ones, and in f32 its product could overflow where no result does.
-        let working = if combine == Primitive::Mul && dtype.is_float() { DType::F64 } else { result.working() };
+        let working = scanned_in(dtype, combine);
         let terms = expr.to_dtype(working);
         let Some(&dim) = dims.first() else {
             return if combine == Primitive::Add { terms + 0 } else { terms * 1 }.to_dtype(result).eval();

@@ -31,19 +31,27 @@ impl Folds<'_> {
     fn are_equal(&self, x: Expr) -> Result<Expr> {
         match self {
             Self::Fused => Ok((x.clone().row_max() + (-x).row_max()).eq(0)),
+            // A shard may lack the first term.
+            Self::InPasses(reduction) if reduction.across.is_some() => {
+                let greatest = |terms| reduction.run(terms, Primitive::Max, |greatest| greatest);
+                Ok((greatest(x.clone())? + greatest(-x)?).eq(0))
+            }
             Self::InPasses(reduction) => Ok(reduction.spread()?.expr().eq(0)),
         }
     }
 
-    /// False if `mask` is known to be all false, so that a pass can be left out. Only a device with no queue finds out.
+    /// False if `mask` is known to be all false, so that a pass can be left out. Only a device with no queue finds out,
+    /// and not for a shard, since all processes must take the same passes.
     fn may_hold(&self, mask: Expr) -> Result<bool> {
-        Ok(!matches!(self, Self::InPasses(reduction) if reduction.device.may_peek()) || mask.any((), false)?.item()?)
+        let may_peek =
+            matches!(self, Self::InPasses(reduction) if reduction.device.may_peek() && reduction.across.is_none());
+        Ok(!may_peek || mask.any((), false)?.item()?)
     }
 }
 
 impl Reduction {
     /// The corrected two-pass formula of Chan, Golub and LeVeque (1983), followed by `finish`.
-    pub(super) fn variance(self, correction: usize, finish: fn(Expr) -> Expr) -> Result<Tensor> {
+    pub(crate) fn variance(self, correction: usize, finish: fn(Expr) -> Expr) -> Result<Tensor> {
         let count = self.count();
         self.evaluate(|x, folds| {
             let deviation = x.clone() - folds.sum(x.clone(), |sum| sum / count)?;
@@ -123,7 +131,7 @@ impl Reduction {
             return Ok(result);
         }
         let this = Self { keepdim: true, ..self };
-        let result = this.device.atomically(|| match formula(terms, &Folds::InPasses(&this))? {
+        let result = this.atomically(|| match formula(terms, &Folds::InPasses(&this))? {
             sums if this.dtype == this.dtype.working() && sums.as_tensor().is_some() => sums.into_tensor(),
             result => result.to_dtype(this.dtype).packed(),
         });

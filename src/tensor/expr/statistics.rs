@@ -30,49 +30,40 @@ impl Reduction {
         Ok(self.terms(self.dtype.working()))
     }
 
-    fn accumulate(&self, combine: Primitive) -> Result<Tensor> {
+    pub(crate) fn accumulate(&self, combine: Primitive) -> Result<Tensor> {
         let result = summed(self.dtype);
         self.run(self.terms(result.working()), combine, |total| total.to_dtype(result))
     }
 
-    fn mean(&self, result: DType) -> Result<Tensor> {
-        self.run(self.float_terms()?, Primitive::Add, |sum| (sum / self.count()).to_dtype(result))
+    pub(crate) fn mean(&self) -> Result<Tensor> {
+        self.run(self.float_terms()?, Primitive::Add, |sum| (sum / self.count()).to_dtype(self.dtype))
     }
 
-    fn extreme(&self, combine: Primitive) -> Result<Tensor> {
+    pub(crate) fn count_nonzero(&self) -> Result<Tensor> {
+        self.run(self.terms(DType::Bool).to_dtype(DType::I64), Primitive::Add, |count| count)
+    }
+
+    pub(crate) fn extreme(&self, combine: Primitive) -> Result<Tensor> {
         self.check_not_empty()?;
         self.run(self.expr.clone().ordered(self.dtype), combine, |extreme| extreme.unordered(self.dtype))
     }
 
-    /// Runs `first` with the dimensions kept, so that `second` can broadcast its result.
-    fn in_two_passes(
-        mut self,
-        first: impl FnOnce(&Self) -> Result<Tensor>,
-        second: impl FnOnce(&Self, Tensor) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        self.device.clone().atomically(|| {
-            let keepdim = std::mem::replace(&mut self.keepdim, true);
-            let found = first(&self)?;
-            second(&Self { keepdim, ..self }, found)
+    /// `argmax` or `argmin`: the least index among the elements that equal the extreme, or among the NaNs if there are
+    /// any.
+    pub(crate) fn index_of(self, combine: Primitive) -> Result<Tensor> {
+        let reduced: PerDim<_> =
+            (0..self.shape.len()).map(|dim| if self.dims.contains(&dim) { self.shape[dim] } else { 1 }).collect();
+        let numbers = self.across.as_ref().map_or_else(|| Layout::of(&reduced), |across| Ok(across.numbers.clone()))?;
+        let (layout, this) = (Layout::of(&self.shape_with(self.keepdim.then_some(1)))?, Self { keepdim: true, ..self });
+        this.atomically(|| {
+            let wins = this.expr.clone().eq(this.extreme(combine)?).logical_or(this.expr.clone().isnan());
+            Ok(this
+                .run(wins.where_cond(Expr::position(numbers), i64::MAX), Primitive::Min, |least| least)?
+                .with_layout(layout))
         })
     }
 
-    /// `argmax` or `argmin`: the least index among the elements that equal the extreme, or among the NaNs if there are
-    /// any.
-    fn index_of(self, combine: Primitive) -> Result<Tensor> {
-        let reduced: PerDim<_> =
-            (0..self.shape.len()).map(|dim| if self.dims.contains(&dim) { self.shape[dim] } else { 1 }).collect();
-        let index = Expr::position(Layout::of(&reduced)?);
-        self.in_two_passes(
-            |this| this.extreme(combine),
-            |this, extreme| {
-                let wins = this.expr.clone().eq(extreme).logical_or(this.expr.clone().isnan());
-                this.run(wins.where_cond(index, i64::MAX), Primitive::Min, |least| least)
-            },
-        )
-    }
-
-    fn norm(self, p: f64) -> Result<Tensor> {
+    pub(crate) fn norm(self, p: f64) -> Result<Tensor> {
         let (terms, narrow) = (self.float_terms()?, |result: Expr| result.to_dtype(self.dtype));
         match p {
             1.0 => self.run(terms.abs(), Primitive::Add, narrow),
@@ -83,7 +74,7 @@ impl Reduction {
     }
 
     /// `log(sum(exp(x - m))) + m`, where `m` is the greatest term, or 0 if that is infinite.
-    fn logsumexp(self) -> Result<Tensor> {
+    pub(crate) fn logsumexp(self) -> Result<Tensor> {
         let (terms, layout) = (self.float_terms()?, Layout::of(&self.shape_with(self.keepdim.then_some(1)))?);
         let shift = |greatest: Expr| greatest.clone().abs().eq(f64::INFINITY).where_cond(0, greatest);
         let formula = |x: Expr| Ok((x.clone() - shift(x.clone().row_max())).exp().row_sum().log() + shift(x.row_max()));
@@ -91,7 +82,7 @@ impl Reduction {
             return Ok(result);
         }
         let this = Self { keepdim: true, ..self };
-        this.device.atomically(|| {
+        this.atomically(|| {
             let shift = this.run(terms.clone(), Primitive::Max, shift)?;
             let logarithm = this.run((terms - &shift).exp(), Primitive::Add, Expr::log)?;
             Ok((logarithm + shift).to_dtype(this.dtype).packed()?.with_layout(layout))
@@ -99,7 +90,7 @@ impl Reduction {
     }
 
     /// `any` if `combine` is `Max`, and `all` if it is `Min`. With no terms, the neutral elements give false and true.
-    fn truth(&self, combine: Primitive) -> Result<Tensor> {
+    pub(crate) fn truth(&self, combine: Primitive) -> Result<Tensor> {
         self.run(self.terms(DType::Bool).to_dtype(DType::I32), combine, |result| result.gt(0))
     }
 }
@@ -140,7 +131,7 @@ reductions! {
     /// The product, in the dtypes of [`sum`](Self::sum).
     prod(;) = |this| this.accumulate(Primitive::Mul);
     /// The sum of floats, divided by their number.
-    mean(;) = |this| this.mean(this.dtype);
+    mean(;) = |this| this.mean();
     /// The greatest element. Over no element it is an error.
     amax(;) = |this| this.extreme(Primitive::Max);
     /// The least element. Over no element it is an error.
@@ -154,7 +145,7 @@ reductions! {
     /// Whether every element is not zero, as bool.
     all(;) = |this| this.truth(Primitive::Min);
     /// The number of elements that are not zero, as i64.
-    count_nonzero(;) = |this| this.run(this.terms(DType::Bool).to_dtype(DType::I64), Primitive::Add, |count| count);
+    count_nonzero(;) = |this| this.count_nonzero();
     /// The logarithm of the sum of the exponentials of floats, without overflow. Over no element it is -∞.
     logsumexp(;) = |this| this.logsumexp();
     /// The sum of squared deviations from the mean, divided by `n - correction`. PyTorch's default is 1.

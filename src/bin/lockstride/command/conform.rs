@@ -54,9 +54,12 @@ pub struct Args {
     /// Run one case for each op and each family of kernels, as the conformance page does
     #[arg(long, conflicts_with = "deep")]
     quick: bool,
+    /// Also run every case with its operands split into this many shards
+    #[arg(long, value_name = "N", conflicts_with = "fuzz")]
+    shards: Option<NonZero<u8>>,
     /// Draw one matrix of these reports, compare their digests, and run nothing
     #[arg(long, value_name = "REPORT", num_args = 1.., conflicts_with_all = [
-        "files", "matrix", "fuzz", "suite", "filter", "device", "require", "seed", "deep", "quick", "compare", "list", "export",
+        "files", "matrix", "fuzz", "suite", "filter", "device", "require", "seed", "deep", "quick", "shards", "compare", "list", "export",
     ])]
     merge: Vec<PathBuf>,
     /// With `--merge`, write a Markdown table with a line for each device
@@ -185,6 +188,9 @@ fn suites(args: &Args, seed: u64, deep: bool, is_quick: bool) -> Result<Vec<Suit
     }
     for path in &args.matrix {
         suites.push(of_matrix(path, seed)?);
+    }
+    if let Some(count) = args.shards {
+        suites.iter_mut().flat_map(|suite| &mut suite.cases).for_each(|case| case.add_shards(count));
     }
     // Files with the same name from different folders get distinct names in the report.
     for at in 0..suites.len() {

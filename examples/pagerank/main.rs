@@ -4,7 +4,12 @@
 //! cargo run --release --example pagerank graph.mtx [cpu|wgpu|cuda]
 //! ```
 //!
-//! An entry in row `i` and column `j` is a link from node `i` to node `j`. Its value is ignored.
+//! An entry in row `i` and column `j` is a link from node `i` to node `j`. Its value is ignored. Built with `--features mpi`,
+//! it also runs under `mpiexec`.
+
+mod sharded;
+#[path = "../shared/mod.rs"]
+mod shared;
 
 use std::{error::Error, process::ExitCode};
 
@@ -21,12 +26,14 @@ fn main() -> ExitCode {
 fn run() -> Result<(), Box<dyn Error>> {
     let mut arguments = std::env::args().skip(1);
     let path = arguments.next().ok_or("usage: pagerank FILE.mtx [cpu|wgpu|cuda]")?;
-    let device = arguments.next().map_or_else(Device::best, |backend| Device::new(backend.parse()?))?;
+    let backend = arguments.next();
+    let open = || backend.as_ref().map_or_else(Device::best, |backend| Device::new(backend.parse()?));
+    if let Some(group) = shared::processes(open)? {
+        return group.together(|| sharded::run(&path, &group));
+    }
+    let device = open()?;
     let links = io::load(&path, &device)?.into_sparse()?.to_dtype(DType::F64)?.with_values(1)?;
-    let nodes = match *links.shape() {
-        [rows, columns] if rows == columns && rows > 0 => rows,
-        _ => return Err(format!("{path}: a graph's matrix is square and has nodes, unlike {:?}", links.shape()).into()),
-    };
+    let nodes = count_nodes(&path, links.shape())?;
 
     // Each node shares its rank among its links, or among all nodes if it has none.
     let degrees = links.sum(1, true)?;
@@ -53,6 +60,17 @@ fn run() -> Result<(), Box<dyn Error>> {
         "{nodes} nodes and {} links on {device}: {steps} steps with {allocations} device allocations",
         links.nnz()
     );
+    Ok(print_ranks(&rank)?)
+}
+
+fn count_nodes(path: &str, shape: &[usize]) -> Result<usize, String> {
+    match *shape {
+        [rows, columns] if rows == columns && rows > 0 => Ok(rows),
+        _ => Err(format!("{path}: a graph's matrix is square and has nodes, unlike {shape:?}")),
+    }
+}
+
+fn print_ranks(rank: &Tensor) -> Result<()> {
     let (ranks, order) = rank.sort(0, true)?;
     for (node, rank) in
         order.slice(0, 0, 5, 1)?.to_vec::<i64>()?.into_iter().zip(ranks.slice(0, 0, 5, 1)?.to_vec::<f64>()?)
