@@ -142,6 +142,8 @@ fn empty_inputs_cost_nothing(device: &Device) -> Outcome {
     let options = PoolOptions::new().padding(1).count_include_pad(false);
     assert_eq!(nn::avg_pool2d(&empty(&[0, 1, 1 << 20, 1 << 20])?, 3, options)?.numel(), 0);
     assert_eq!(nn::pad_with(&empty(&[0, 3])?, [1i64 << 40, 0], PadMode::Replicate)?.shape(), [0, 3 + (1 << 40)]);
+    let (none, table) = (Tensor::zeros([1i64 << 60, 0], DType::I64, device)?, empty(&[1, 1])?.expand([1i64 << 60, 1])?);
+    assert_eq!(nn::embedding(&none, &table)?.shape(), [1 << 60, 0, 1]);
     assert_eq!(empty(&[0, 1 << 40])?.diff(1i64 << 39, 1)?.shape(), [0, 1 << 39]);
     Ok(())
 }

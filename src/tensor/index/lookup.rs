@@ -73,6 +73,10 @@ impl Tensor {
     /// [`exchange`](Self::exchange) with such a table. Where `usize` has 32 bits, a view that repeats it often has too many elements,
     /// and the work is then halved.
     pub(super) fn exchange_with_all(&self, dim: usize, index: &Self, other: &Self, scatters: bool) -> Result<()> {
+        // An empty index may have any number of rows, so halving it need not end soon.
+        if index.numel() == 0 {
+            return Ok(());
+        }
         let leading = &index.shape()[..dim];
         match (self.expand([leading, self.shape()].concat()), leading.iter().position(|&size| size > 1)) {
             (Err(_), Some(cut)) => {
