@@ -17,6 +17,9 @@ crate::tests![
     what_is_refused
 ];
 
+/// Under OpenGL the devices of one instance share a context, so the tests take turns.
+static CONTEXT: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 struct Application {
     gpu: wgpu::Device,
     queue: wgpu::Queue,
@@ -52,6 +55,7 @@ impl Application {
 const SHARED: BufferUsages = BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 fn the_default_limits_give_the_same_bits(own: &Device) -> Outcome {
+    let _turn = CONTEXT.lock();
     // So small a binding makes the ops split their work.
     let limits = wgpu::Limits { max_storage_buffer_binding_size: 1 << 14, ..Default::default() };
     let adopted = Application::new(limits).device()?;
@@ -65,6 +69,7 @@ fn the_default_limits_give_the_same_bits(own: &Device) -> Outcome {
 }
 
 fn work_runs_in_queue_order(_: &Device) -> Outcome {
+    let _turn = CONTEXT.lock();
     let application = Application::new(Default::default());
     let (device, buffer) = (application.device()?, application.buffer(16, SHARED, false));
     let write = |values: [i32; 4]| {
@@ -95,6 +100,7 @@ fn work_runs_in_queue_order(_: &Device) -> Outcome {
 }
 
 fn one_buffer_may_be_two_tensors(_: &Device) -> Outcome {
+    let _turn = CONTEXT.lock();
     let device = Application::new(Default::default()).device()?;
     let whole = Tensor::zeros([9, 8], DType::F32, &device)?;
     let loan = wgpu_31::lend(&whole)?;
@@ -104,6 +110,7 @@ fn one_buffer_may_be_two_tensors(_: &Device) -> Outcome {
 }
 
 fn what_is_refused(own: &Device) -> Outcome {
+    let _turn = CONTEXT.lock();
     let why = Application::new(wgpu::Limits::downlevel_defaults()).device().unwrap_err();
     assert!(why.kind() == ErrorKind::Unsupported && why.to_string().contains("max_storage_buffers"), "{why}");
 
