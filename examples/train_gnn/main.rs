@@ -56,6 +56,7 @@ struct Args {
     checkpoint: Option<PathBuf>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 enum Network {
     Whole(Graph),
     Sharded(ShardedGraph),

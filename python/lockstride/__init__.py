@@ -11,7 +11,15 @@ PyTorch's functions, and must be imported by that name.
 
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from . import autograd as autograd, copies as copies, distributed as distributed, io as io, nn as nn, sparse as sparse, train as train
+from . import (
+    autograd as autograd,
+    copies as copies,
+    distributed as distributed,
+    io as io,
+    nn as nn,
+    sparse as sparse,
+    train as train,
+)
 from ._core import (
     NUMERICS_VERSION as NUMERICS_VERSION,
     Array as Array,

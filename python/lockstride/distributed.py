@@ -18,13 +18,13 @@ from ._core import (
     ShardedArray,
     ShardedSparseArray,
     from_local,
+    from_whole,
     load_sparse,
     sharded_from_coo as from_coo,
     sharded_load as load,
     sharded_rand as rand,
     sharded_randint as randint,
     sharded_randn as randn,
-    from_whole,
 )
 
 __all__ = [
@@ -36,12 +36,12 @@ __all__ = [
     "from_local",
     "from_mpi4py",
     "from_torch",
+    "from_whole",
     "load",
     "load_sparse",
     "rand",
     "randint",
     "randn",
-    "from_whole",
 ]
 
 _Choice = Device | str | Callable[[int], Device | str] | None

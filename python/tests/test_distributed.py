@@ -21,10 +21,20 @@ def launch(engine, count, *arguments):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--rdzv-backend", "c10d"]
     start = {
         "mpi": ["mpiexec", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", str(count), sys.executable],
-        "torch": [*torchrun, "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1", "--nproc-per-node", str(count)],
+        "torch": [
+            *torchrun,
+            "--rdzv-endpoint",
+            "127.0.0.1:0",
+            "--local-addr",
+            "127.0.0.1",
+            "--nproc-per-node",
+            str(count),
+        ],
     }
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    return subprocess.run([*start[engine], *arguments], env=environment, capture_output=True, text=True, timeout=600, check=False)
+    return subprocess.run(
+        [*start[engine], *arguments], env=environment, capture_output=True, text=True, timeout=600, check=False
+    )
 
 
 def first_digest(*command):
@@ -111,11 +121,22 @@ def test_a_narrower_whole_operand_gets_the_gradient_of_one_device():
 
 
 def test_methods_have_the_bits_and_the_dtypes_of_the_functions():
-    x, small = ls.randn((3000, 3), ls.Generator(1), dtype=ls.float32), ls.randint(0, 9, 50, ls.Generator(2), dtype=ls.uint8)
+    x, small = (
+        ls.randn((3000, 3), ls.Generator(1), dtype=ls.float32),
+        ls.randint(0, 9, 50, ls.Generator(2), dtype=ls.uint8),
+    )
     names = ["sum", "prod", "mean", "max", "min", "var", "std", "argmax", "argmin", "any", "all", "count_nonzero"]
     weight, a = ls.ones((3, 2)), ls.sparse.from_dense(ls.tril(x[:50] @ x[:50].T))
     want = [getattr(ls, name)(x, axis=0) for name in names]
-    want += [ls.sum(small), ls.cumulative_sum(small), x.T @ x, x @ weight, 1 - x / x[0], ls.take(x, small, axis=0), a.T @ x[:50]]
+    want += [
+        ls.sum(small),
+        ls.cumulative_sum(small),
+        x.T @ x,
+        x @ weight,
+        1 - x / x[0],
+        ls.take(x, small, axis=0),
+        a.T @ x[:50],
+    ]
     want += [-x > 0, ls.mean(small), x[ls.asarray([-1, 0])]]
 
     def member(group):

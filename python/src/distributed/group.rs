@@ -26,10 +26,7 @@ impl distributed::Transport for Transport {
 
     fn exchange(&mut self, sends: &[(usize, &[u8])], receives: &mut [(usize, &mut [u8])]) -> lockstride::Result<()> {
         let exchanged = Python::attach(|py| {
-            let filled = |rank, bytes: &[u8]| {
-                Ok((rank, PyByteArray::new_with(py, bytes.len(), |new| Ok(new.copy_from_slice(bytes)))?))
-            };
-            let outgoing = sends.iter().map(|&(rank, bytes)| filled(rank, bytes)).collect::<PyResult<Vec<_>>>()?;
+            let outgoing = Vec::from_iter(sends.iter().map(|&(rank, bytes)| (rank, PyByteArray::new(py, bytes))));
             let incoming =
                 receives.iter().map(|(rank, buffer)| Ok((*rank, PyByteArray::new_with(py, buffer.len(), |_| Ok(()))?)));
             let incoming = incoming.collect::<PyResult<Vec<_>>>()?;
