@@ -12,9 +12,9 @@
 //! one-hot encoding is a sparse batch `G` of shape `[B, N, K]`. `Gᵀ × x` then sums every numeric column within every
 //! group at once.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod sharded;
-#[path = "../shared/mod.rs"]
-mod shared;
 mod table;
 
 use std::{error::Error, process::ExitCode, time::Instant};
@@ -42,7 +42,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     };
     let backend = arguments.next();
     let open = || Device::new(backend.as_ref().map_or(Ok(Backend::Cpu), |backend| backend.parse())?);
-    if let Some(group) = shared::processes(open)? {
+    if let Some(group) = common::processes(open)? {
         return group.together(|| Ok(sharded::report(&read()?, &group)?));
     }
     let table = read()?;

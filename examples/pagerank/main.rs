@@ -7,9 +7,9 @@
 //! An entry in row `i` and column `j` is a link from node `i` to node `j`. Its value is ignored. Built with `--features mpi`,
 //! it also runs under `mpiexec`.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod sharded;
-#[path = "../shared/mod.rs"]
-mod shared;
 
 use std::{error::Error, process::ExitCode};
 
@@ -28,7 +28,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     let path = arguments.next().ok_or("usage: pagerank FILE.mtx [cpu|wgpu|cuda]")?;
     let backend = arguments.next();
     let open = || backend.as_ref().map_or_else(Device::best, |backend| Device::new(backend.parse()?));
-    if let Some(group) = shared::processes(open)? {
+    if let Some(group) = common::processes(open)? {
         return group.together(|| sharded::run(&path, &group));
     }
     let device = open()?;

@@ -8,11 +8,11 @@
 //!
 //! Built with `--features mpi`, it also runs under `mpiexec`, and a checkpoint resumes on any number of processes.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod data;
 mod model;
 mod sharded;
-#[path = "../shared/mod.rs"]
-mod shared;
 
 use std::{
     io::{self, Write},
@@ -56,7 +56,7 @@ struct Args {
     checkpoint: Option<PathBuf>,
 }
 
-#[allow(clippy::large_enum_variant, reason = "there is only one")]
+#[allow(clippy::large_enum_variant, reason = "a run holds only one network")]
 enum Network {
     Whole(Graph),
     Sharded(ShardedGraph),
@@ -77,7 +77,7 @@ impl Network {
 }
 
 fn run(args: &Args) -> Result<(), Failure> {
-    match shared::processes(|| args.device.parse())? {
+    match common::processes(|| args.device.parse())? {
         None => train(args, None, &mut io::stdout()),
         Some(group) if group.rank() == 0 => group.together(|| train(args, Some(&group), &mut io::stdout())),
         Some(group) => group.together(|| train(args, Some(&group), &mut io::sink())),
