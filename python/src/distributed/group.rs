@@ -26,7 +26,15 @@ impl distributed::Transport for Transport {
 
     fn exchange(&mut self, sends: &[(usize, &[u8])], receives: &mut [(usize, &mut [u8])]) -> lockstride::Result<()> {
         let exchanged = Python::attach(|py| {
-            let outgoing = Vec::from_iter(sends.iter().map(|&(rank, bytes)| (rank, PyByteArray::new(py, bytes))));
+            // `PyByteArray::new` would panic when memory runs out.
+            let copy_of = |bytes: &[u8]| {
+                PyByteArray::new_with(py, bytes.len(), |new| {
+                    new.copy_from_slice(bytes);
+                    Ok(())
+                })
+            };
+            let outgoing = sends.iter().map(|&(rank, bytes)| Ok((rank, copy_of(bytes)?)));
+            let outgoing = outgoing.collect::<PyResult<Vec<_>>>()?;
             let incoming =
                 receives.iter().map(|(rank, buffer)| Ok((*rank, PyByteArray::new_with(py, buffer.len(), |_| Ok(()))?)));
             let incoming = incoming.collect::<PyResult<Vec<_>>>()?;
