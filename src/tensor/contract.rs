@@ -51,7 +51,7 @@ impl Tensor {
                 Layout::of(&[&rows[..], &columns].concat())?,
                 [rows, columns, terms].map(|sizes| sizes.iter().product::<usize>()),
             );
-            Ok(left.reshape([m, k])?.matmul(right.reshape([n, k])?.t()?)?.with_layout(layout))
+            Ok(left.reshape([m, k])?.matmul(&right.reshape([n, k])?.t()?)?.with_layout(layout))
         })
     }
 
@@ -63,7 +63,7 @@ impl Tensor {
             let from_the_end = layout::wrap_dim(dim.wide(), rank)? as i64 - rank as i64;
             let [left, right] =
                 [self, other].map(|tensor| tensor.size(from_the_end).and_then(|_| tensor.movedim(from_the_end, -1)));
-            left?.unsqueeze(-2)?.matmul(right?.unsqueeze(-1)?)?.squeeze([-2, -1])
+            left?.unsqueeze(-2)?.matmul(&right?.unsqueeze(-1)?)?.squeeze([-2, -1])
         })
     }
 

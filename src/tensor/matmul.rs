@@ -15,6 +15,8 @@ use crate::{
 
 /// The right operand of [`Tensor::matmul`]: a [`Tensor`], a [`SparseTensor`](crate::SparseTensor), an [`Expr`], or a reference to one.
 /// An expression is evaluated first.
+///
+/// `matmul`, `bmm` and `matmul_into` borrow it, as in `x.matmul(&y.t()?)`. If they took it by value, they would move a caller's `&mut Tensor`.
 #[diagnostic::on_unimplemented(note = "a factor is a `Tensor`, a `SparseTensor` or an `Expr`")]
 #[allow(private_bounds, reason = "it is sealed")]
 pub trait Factor: sealed::Factor {}
@@ -144,7 +146,7 @@ impl MatmulOptions {
 impl Tensor {
     /// `[B, M, K] × [B, K, N] → [B, M, N]`, one product per batch.
     #[track_caller]
-    pub fn bmm(&self, other: impl Factor) -> Result<Self> {
+    pub fn bmm(&self, other: &impl Factor) -> Result<Self> {
         named("bmm", || self.bmm_with(other, MatmulOptions::new()))
     }
 
@@ -160,7 +162,7 @@ impl Tensor {
     ///
     /// A vector stands for a row on the left and for a column on the right, and the result lacks that dimension.
     #[track_caller]
-    pub fn matmul(&self, other: impl Factor) -> Result<Self> {
+    pub fn matmul(&self, other: &impl Factor) -> Result<Self> {
         self.device().call("matmul", || other.multiplied(self, None, MatmulOptions::new()))
     }
 
@@ -185,7 +187,7 @@ impl Tensor {
     /// # Ok::<(), lockstride::Error>(())
     /// ```
     #[track_caller]
-    pub fn matmul_into(&self, other: impl Factor, out: &Self) -> Result<()> {
+    pub fn matmul_into(&self, other: &impl Factor, out: &Self) -> Result<()> {
         named("matmul_into", || self.matmul_into_with(other, out, MatmulOptions::new()))
     }
 
@@ -219,7 +221,7 @@ impl Expr {
     /// [`Tensor::matmul`] of the expression's values, which are stored first.
     #[track_caller]
     pub fn matmul(self, other: impl Factor) -> Result<Tensor> {
-        named("matmul", || self.into_tensor()?.matmul(other))
+        named("matmul", || self.into_tensor()?.matmul(&other))
     }
 }
 

@@ -73,16 +73,23 @@ fn any_kind_of_factor(device: &Device) -> Outcome {
     fn generic(x: &Tensor, y: &impl Factor) -> Result<Tensor> {
         x.matmul(y)
     }
+    /// Release 0.1 takes a mutable reference without moving it, and has a method that fits this pointer.
+    fn in_place(x: &Tensor, y: &mut Tensor) -> Result<Tensor> {
+        let product: fn(&Tensor, &Tensor) -> Result<Tensor> = Tensor::matmul;
+        x.matmul_into(y, &x.matmul(y)?)?;
+        *y = product(x, y)?;
+        Ok(y.alias())
+    }
     let x = Tensor::arange(4, DType::I32, device)?.view([2, 2])?;
     let (mut own, sparse, borrowed) = (x.copy()?, x.to_sparse()?, &&x);
     let products = [
         x.matmul(borrowed),
-        x.matmul(&mut own),
-        x.matmul(x.copy()?),
-        x.matmul(&x + 0),
-        (&x * 1).matmul(&x),
+        in_place(&x, &mut own),
+        x.matmul(&(&x + 0)),
+        x.matmul_with(x.copy()?, Default::default()),
+        (&x * 1).matmul(&x + 0),
         generic(&x, &sparse),
-        x.matmul(sparse.clone()),
+        x.expr().matmul(sparse.clone()),
     ];
     for product in products {
         assert_eq!(product?.to_vec::<i32>()?, [2, 3, 6, 11]);

@@ -81,7 +81,7 @@ fn any_strides_are_read_in_place(device: &Device) -> Outcome {
         assert!(report.is_empty() && !foreign.shares_storage(&view));
         assert_eq!(foreign.data_ptr()?, view.data_ptr()?);
         assert_eq!(foreign.add(1)?.digest()?, view.add(1)?.digest()?);
-        assert_eq!(foreign.matmul(foreign.t()?)?.digest()?, view.matmul(view.t()?)?.digest()?);
+        assert_eq!(foreign.matmul(&foreign.t()?)?.digest()?, view.matmul(&view.t()?)?.digest()?);
     }
     let foreign = imported(&x, false)?;
     assert_eq!(foreign.as_strided(12 * 16, 1, foreign.offset())?.digest()?, x.view(-1)?.digest()?);
@@ -263,7 +263,12 @@ fn no_op_reads_past_foreign_memory(device: &Device) -> Outcome {
                     ]);
                     if dtype.is_float() {
                         let sparse = x.t()?.to_sparse()?;
-                        all.extend([x.matmul(x.t()?)?, x.t()?.matmul(x)?, x.matmul(x.select(0, -1)?)?, x.softmax(1)?]);
+                        all.extend([
+                            x.matmul(&x.t()?)?,
+                            x.t()?.matmul(x)?,
+                            x.matmul(&x.select(0, -1)?)?,
+                            x.softmax(1)?,
+                        ]);
                         all.extend([sparse.matmul(x)?, x.matmul(&sparse)?, x.var(1, 0, false)?]);
                     }
                     all.iter().map(Tensor::digest).collect()
