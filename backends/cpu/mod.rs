@@ -15,6 +15,7 @@ mod memory;
 mod normalise;
 mod pool;
 mod primitives;
+mod sampled;
 mod simd;
 mod small;
 mod softmax;
@@ -168,7 +169,8 @@ impl HostExecutor for Cpu {
                 with_number!(op.widen.program.result(), T => matmul::run::<T>(op, self, &scratch));
                 self.scratch = Some(scratch);
             }
-            Op::Rows(_) | Op::RadixPass(_) | Op::Sampled(_) => unreachable!("only a GPU is given these"),
+            Op::Sampled(op) => with_dtype!(op.dst.dtype(), T => sampled::run::<T>(op, self); F32 f32, F64 f64),
+            Op::Rows(_) | Op::RadixPass(_) => unreachable!("only a GPU is given these"),
             Op::Indexed(op) => indexed::run(op, self),
             Op::Search(op) => indexed::search(op, self),
             Op::DigitHistogram(op) => indexed::histogram(op, self),

@@ -138,8 +138,8 @@ impl<'a> SparseProduct<'a> {
     }
 }
 
-/// `dst[e] = Σ term(left[rows[0][e], k], right[rows[1][e], k])` over `k`, in the order of a reduction. Only a GPU is given
-/// this op, and each operand fits one binding.
+/// `dst[e] = Σ term(left[rows[0][e], k], right[rows[1][e], k])` over `k`, in the order of a reduction. On a GPU each operand fits
+/// one binding. The CPU is given it only in f32 and f64, where `term` is a plain product.
 pub(crate) struct Sampled<'a> {
     pub dst: View<'a>,
     /// Two matrices whose rows have the same length.

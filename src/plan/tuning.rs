@@ -2,7 +2,7 @@
 
 use super::gpu::{BINS, LONGEST_ROW_BYTES, Limits};
 use crate::{
-    base::numerics::SCAN_BLOCK,
+    base::{dtype::DType, numerics::SCAN_BLOCK},
     ir::{Normalise, split::Cost},
 };
 
@@ -146,6 +146,14 @@ impl Target {
         matches!(self, Self::Host) && width <= entries.max(1 << 16)
     }
 
+    /// Whether a sampled product in this dtype runs as one op, given an operand of this many `elements`.
+    pub(crate) fn has_sampled(self, dtype: DType, elements: usize) -> bool {
+        match self {
+            Self::Host => matches!(dtype, DType::F32 | DType::F64),
+            Self::Kernels(_) => self.is_gpu_that_binds(elements * dtype.working().size()),
+        }
+    }
+
     /// The most elements that an op such as a sampled product or a convolution gathers at a time: enough to fill a GPU, or few
     /// enough to stay in a CPU's cache.
     pub(crate) fn samples_at_once(self) -> usize {
@@ -155,6 +163,6 @@ impl Target {
 
 #[test]
 fn the_largest_budget_holds_16_powers() {
-    let pow = crate::ir::Maths::Pow.program(crate::base::dtype::DType::F64);
+    let pow = crate::ir::Maths::Pow.program(DType::F64);
     assert!(16 * 2 * pow.nodes.len() <= LARGEST_BUDGET.inlined_steps);
 }

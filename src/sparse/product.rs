@@ -174,8 +174,7 @@ impl SparseTensor {
     /// The values of a sampled product of factors `[.., M, K]` and `[.., N, K]`, if the device can take it as one op.
     fn sampled_in_one_op(&self, factors: [&Tensor; 2]) -> Result<Option<Tensor>> {
         let (device, dtype, count, last) = (self.device(), factors[0].dtype(), self.nnz(), self.rank() - 1);
-        let fits =
-            |len: usize| len <= index::MAX_COUNT && device.target().is_gpu_that_binds(len * dtype.working().size());
+        let fits = |len: usize| len <= index::MAX_COUNT && device.target().has_sampled(dtype, len);
         let depth = factors[0].shape()[factors[0].rank() - 1];
         let sizes = factors.map(|factor| factor.layout().span().len());
         if count == 0 || !(1..=Sampled::LONGEST).contains(&depth) || !fits(count) || !sizes.into_iter().all(fits) {

@@ -236,6 +236,16 @@ fn sums_and_samples_follow_the_written_orders(device: &Device) -> Outcome {
     assert_same_bits(&sparse.sampled_matmul(&left, &right)?.values()?.to_vec()?, &want, "sampled");
     let swapped = sparse.transpose(1, 2)?.sampled_matmul(&right.transpose(0, 1)?, &left.transpose(1, 2)?)?;
     assert_same_bits(&swapped.transpose(1, 2)?.values()?.to_vec()?, &want, "sampled and transposed");
+
+    // Both factors have packed rows, of each length that changes how their terms are summed.
+    let pattern = Tensor::ones([37, 5], DType::F64, device)?.to_sparse()?;
+    for depth in [1, 32, 33, 1025] {
+        let factor =
+            |rows: usize| Tensor::from_slice(&random_values::<f64>(rows * depth, rows as u64), [rows, depth], device);
+        let (left, right) = (factor(37)?, factor(5)?);
+        let want = (left.unsqueeze(1)? * &right).sum(2, false)?.to_vec::<f64>()?;
+        assert_same_bits(&pattern.sampled_matmul(&left, &right.t()?)?.values()?.to_vec()?, &want, "packed rows");
+    }
     Ok(())
 }
 

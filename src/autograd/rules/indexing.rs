@@ -7,6 +7,7 @@ use crate::{
     autograd::{Share, Step, Var, tape::Source},
     base::{
         args::{Int, Ints, held},
+        dtype::DType,
         error::Result,
         layout::{self, Layout},
     },
@@ -101,7 +102,22 @@ impl Var {
     #[track_caller]
     pub fn index<'a>(&self, indices: &[impl Into<Option<&'a Tensor>> + Copy]) -> Result<Self> {
         let indices: Vec<Option<&Tensor>> = indices.iter().map(|&index| index.into()).collect();
-        self.moved("index", &|x| x.index(&indices))
+        let mut given = indices.iter().enumerate().filter_map(|(dim, index)| Some((dim, (*index)?)));
+        match (given.next(), given.next()) {
+            // One list selects whole slices, so its rule needs no position for each element of a large table.
+            (Some((dim, index)), None) if index.dtype() != DType::Bool && self.requires_grad() => {
+                self.device().call("index", || {
+                    let out = self.value.index(&indices)?;
+                    let list = copies::ignore(|| self.value.wrapped(dim, index)?.reshape(-1))?;
+                    let mut shape = self.shape().to_vec();
+                    shape[dim] = list.numel();
+                    let rule =
+                        move |g: &Tensor, [list]: [&Tensor; 1]| Ok(Share::slices(dim, list, g.reshape(&shape[..])?));
+                    Ok(Step::default().rule(self.source(), [&list], rule).giving(out))
+                })
+            }
+            _ => self.moved("index", &|x| x.index(&indices)),
+        }
     }
 
     /// As [`Tensor::masked_select`].

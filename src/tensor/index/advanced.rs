@@ -158,7 +158,7 @@ impl Tensor {
     }
 
     /// The indices with those from the end of `dim` made positive. Any that is out of range keeps its value, for the message.
-    fn wrapped(&self, dim: usize, index: &Self) -> Result<Self> {
+    pub(crate) fn wrapped(&self, dim: usize, index: &Self) -> Result<Self> {
         self.device().check_same(index.device())?;
         check_dtype(index, "indices that are no bool mask")?;
         let wide = index.with_layout(index.layout().unexpanded()).expr().to_dtype(DType::I64);

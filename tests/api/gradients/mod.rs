@@ -35,6 +35,7 @@ pub const ON_THE_CPU: &[crate::Test] = &[
     ("api::gradients::empty_and_scalar_operands", empty_and_scalar_operands),
     ("api::gradients::a_bound_is_rounded_as_in_the_op", a_bound_is_rounded_as_in_the_op),
     ("api::gradients::gradients_accumulate", gradients_accumulate),
+    ("api::gradients::one_index_has_the_gradient_of_its_elements", one_index_has_the_gradient_of_its_elements),
     ("api::gradients::refusals", refusals),
 ];
 
@@ -364,6 +365,20 @@ fn gradients_accumulate(device: &Device) -> Outcome {
     let mut gradients = x.square()?.backward()?;
     gradients.accumulate(x.mul(&y)?.backward()?)?;
     assert_eq!([&x, &y].map(|variable| gradients.get(variable).unwrap().item::<f32>().unwrap()), [7., 2.]);
+    Ok(())
+}
+
+/// A second index that selects every element of a dimension of size 1 changes the rule, and must not change a bit.
+fn one_index_has_the_gradient_of_its_elements(device: &Device) -> Outcome {
+    let (x, zero) = (random(&[2, 3, 1, 4], 1, device)?, Tensor::zeros((), DType::I64, device)?);
+    for shape in [&[][..], &[0], &[700], &[5, 60]] {
+        let index = Tensor::randint(-3, 3, shape, DType::I32, &mut Generator::new(2), device)?;
+        let [alone, paired] = [x.index(&[None, Some(&index)])?, x.index(&[None, Some(&index), Some(&zero)])?];
+        index.fill_(0)?;
+        let weights = random(&[alone.numel()], 3, device)?.detach();
+        let loss = |taken: Var| taken.reshape(-1)?.dot(&weights);
+        assert_eq!(bits(loss(alone)?, &[&x])?, bits(loss(paired)?, &[&x])?, "{shape:?}");
+    }
     Ok(())
 }
 
