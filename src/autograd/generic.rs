@@ -279,8 +279,10 @@ pub trait TensorLike: Records + FactorOf<Self> + Debug + Send + Sync + 'static {
 }
 
 /// The operators `+ - * /` with a right operand of type `R`.
+#[allow(private_bounds, reason = "it is sealed")]
 pub trait Operators<R>:
-    ops::Add<R, Output = Self>
+    Tagged
+    + ops::Add<R, Output = Self>
     + ops::Sub<R, Output = Self>
     + ops::Mul<R, Output = Self>
     + ops::Div<R, Output = Self>

@@ -12,6 +12,8 @@ use sha2::{Digest, Sha256};
 use crate::base::error::{Error, Result, error, shortened};
 
 /// An engine that moves bytes between the members of a [`Group`](super::Group). It never sees what they mean.
+///
+/// Any method that a later release adds will have a default.
 pub trait Transport: Send {
     /// This member's number, from 0.
     fn rank(&self) -> usize;

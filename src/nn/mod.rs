@@ -34,7 +34,7 @@ pub use self::{
     conv::{ConvOptions, conv1d, conv2d},
     layers::{dropout, embedding, embedding_async, layer_norm, linear, rms_norm},
     loss::{CrossEntropyOptions, LossReduction, cross_entropy, cross_entropy_async},
-    pad::{PadMode, pad, pad_with},
+    pad::{PadMode, Padding, pad},
     pool::{PoolOptions, avg_pool1d, avg_pool2d, max_pool1d, max_pool2d},
 };
 use crate::{

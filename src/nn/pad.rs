@@ -11,7 +11,7 @@ use crate::{
     tensor::{Tensor, expr::Expr},
 };
 
-/// Where [`pad_with`] takes its new elements from. The examples pad `a b c` by two on the left.
+/// Where [`pad`] takes its new elements from. The examples pad `a b c` by two on the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PadMode {
@@ -23,34 +23,62 @@ pub enum PadMode {
     Circular,
 }
 
-/// A contiguous copy with a Rust number or a [`Scalar`](crate::Scalar) around it.
+/// What [`pad`] puts around a tensor: a Rust number, a [`Scalar`](crate::Scalar), or the tensor's own elements by a [`PadMode`].
+#[allow(private_bounds, reason = "it is sealed")]
+pub trait Padding: IntoFill {}
+
+impl<T: IntoFill> Padding for T {}
+
+enum Fill {
+    Value(Expr),
+    Elements(PadMode),
+}
+
+trait IntoFill {
+    fn into_fill(self) -> Fill;
+}
+
+impl<T: Into<Expr>> IntoFill for T {
+    fn into_fill(self) -> Fill {
+        Fill::Value(self.into())
+    }
+}
+
+impl IntoFill for PadMode {
+    fn into_fill(self) -> Fill {
+        Fill::Elements(self)
+    }
+}
+
+/// A contiguous copy with padding around it, as in `pad(&x, [1, 1], 0)` or `pad(&x, [1, 1], PadMode::Reflect)`.
 ///
 /// As in PyTorch, `pads` has what to add before and after the last dimension, then the one before it, and so on. A negative amount cuts.
 #[track_caller]
-pub fn pad<T: TensorLike>(x: &T, pads: impl Ints, value: impl Into<Expr>) -> Result<T> {
-    let (pads, value, tensor) = (pads.list(), value.into(), x.value());
-    x.device().call("pad", || {
-        let (amounts, layout) = amounts(tensor, &pads)?;
-        let out =
-            copies::make(Reason::Requested, x.dtype(), [tensor.layout(), &layout], || padded(tensor, &amounts, value))?;
-        T::recorded(out, |_| Ok(cut(x.input(), &amounts)))
+pub fn pad<T: TensorLike>(x: &T, pads: impl Ints, padding: impl Padding) -> Result<T> {
+    filled(x, &pads.list(), padding.into_fill())
+}
+
+#[track_caller]
+fn filled<T: TensorLike>(x: &T, pads: &[i128], fill: Fill) -> Result<T> {
+    let tensor = x.value();
+    x.device().call("pad", || match fill {
+        Fill::Value(value) => {
+            let (amounts, layout) = amounts(tensor, pads)?;
+            let copy = || padded(tensor, &amounts, value);
+            let out = copies::make(Reason::Requested, x.dtype(), [tensor.layout(), &layout], copy)?;
+            T::recorded(out, |_| Ok(cut(x.input(), &amounts)))
+        }
+        Fill::Elements(mode) => {
+            let op = |x: &Tensor| surrounded(x, pads, mode);
+            T::recorded(op(tensor)?, |_| Step::default().moving(x.input().source, (x.shape(), x.device()), &op))
+        }
     })
 }
 
-/// The rule of [`pad`], which is padding by the opposite amounts.
+/// The rule of padding with a value, which is padding by the opposite amounts.
 fn cut(x: Input<'_>, amounts: &[[i128; 2]]) -> Step {
     let opposite = Vec::from_iter(amounts.iter().map(|pair| pair.map(|amount| -amount)));
     Step::default().rule(x.source, [], move |g, []| padded(g, &opposite, 0.into()))
-}
-
-/// As [`pad`], with the tensor's own elements around it.
-#[track_caller]
-pub fn pad_with<T: TensorLike>(x: &T, pads: impl Ints, mode: PadMode) -> Result<T> {
-    let pads = pads.list();
-    x.device().call("pad_with", || {
-        let op = |x: &Tensor| surrounded(x, &pads, mode);
-        T::recorded(op(x.value())?, |_| Step::default().moving(x.input().source, (x.shape(), x.device()), &op))
-    })
 }
 
 fn surrounded(x: &Tensor, pads: &[i128], mode: PadMode) -> Result<Tensor> {

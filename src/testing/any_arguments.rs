@@ -276,9 +276,9 @@ const CALLS: &[Call] = &calls! { |p|
     p.x().cumsum(p.int());
     p.x().softmax(p.int());
     p.expr().log_softmax(p.int());
-    p.x().matmul(p.x());
+    p.x().matmul(&p.x());
     p.x().matmul_with(p.x(), crate::MatmulOptions::new().fused(true));
-    p.x().bmm(p.x());
+    p.x().bmm(&p.x());
 
     Tensor::cat(&[p.x(), p.x()][..p.random.below(3)], p.int());
     Tensor::stack(&[p.x(), p.x()][..p.random.below(3)], p.int());
@@ -343,7 +343,7 @@ const CALLS: &[Call] = &calls! { |p|
     p.with_generator(|p, from| nn::dropout(&p.x(), p.float(), from));
     { let x = p.x(); nn::cross_entropy(&x, &p.indices_for(&x)?.select(-1, 0)?, nn::CrossEntropyOptions::new().ignore_index(p.int())) };
     nn::pad(&p.x(), [p.ints(), p.ints()].concat(), p.expr());
-    nn::pad_with(&p.x(), [p.int(), p.int()], p.pick(&[nn::PadMode::Reflect, nn::PadMode::Replicate, nn::PadMode::Circular]));
+    nn::pad(&p.x(), [p.int(), p.int()], p.pick(&[nn::PadMode::Reflect, nn::PadMode::Replicate, nn::PadMode::Circular]));
     nn::conv1d(&p.x(), &p.x(), None, nn::ConvOptions::new().stride(p.setting()).padding(p.setting()).dilation(p.setting()).groups(p.setting()));
     nn::conv2d(&p.x(), &p.x().unsqueeze(0)?, None, nn::ConvOptions::new().stride(p.setting()).padding([p.setting(), p.setting()]));
     nn::max_pool1d(&p.x(), p.int(), nn::PoolOptions::new().stride(p.setting()).dilation(p.setting()).ceil_mode(p.flag()));
@@ -384,10 +384,10 @@ const CALLS: &[Call] = &calls! { |p|
     p.s().sparse_matmul(&p.s());
     p.s().matmul(&p.x());
     p.s().bmm(&p.x());
-    p.x().matmul(p.s());
+    p.x().matmul(&p.s());
     p.s().matmul_into(&p.x(), &p.x());
-    p.x().matmul_into(p.s(), &p.x());
-    p.x().matmul_into(p.x(), &p.x());
+    p.x().matmul_into(&p.s(), &p.x());
+    p.x().matmul_into(&p.x(), &p.x());
     p.s().sampled_matmul(&p.x(), &p.x());
 
     p.differentiated(|p, x| x.movedim(p.int(), p.int())?.narrow(p.int(), p.int(), 1)?.expand([p.int(), -1, -1]));

@@ -46,6 +46,9 @@ fn devices_lists_it(device: &Device) -> Outcome {
         line.contains(&device.info().name) && line.contains(&format!("f32 {}", device.arithmetic(DType::F32))),
         "{line}"
     );
+    let best = Device::best()?;
+    let done = lockstride().args(["conform", "--device", "best", "--filter", "flatten/f32"]).output()?;
+    assert!(String::from_utf8(done.stdout)?.contains(&format!("Only one device ran, {}:", best.backend())));
     Ok(())
 }
 

@@ -64,7 +64,7 @@ fn convolutions(device: &Device) -> Outcome {
 fn attention(device: &Device) -> Outcome {
     let len = 140;
     let [query, key, value] = [1, 2, 3].map(|seed| normal([2, len, 4], seed, device).unwrap());
-    let scores = query.matmul(key.transpose(1, 2)?)?.mul(0.5)?;
+    let scores = query.matmul(&key.transpose(1, 2)?)?.mul(0.5)?;
     let is_later = Tensor::ones([len, len], DType::Bool, device)?.triu(1)?;
     let causal = scores.masked_fill(&is_later, f32::NEG_INFINITY)?.softmax(-1)?.matmul(&value)?;
     let attend = |query: &Tensor, options| nn::scaled_dot_product_attention(query, &key, &value, options)?.digest();
@@ -141,7 +141,7 @@ fn empty_inputs_cost_nothing(device: &Device) -> Outcome {
     assert_eq!(nn::conv1d(&empty(&[1 << 60, 0, 1])?, &empty(&[0, 0, 1])?, None, ConvOptions::new())?.numel(), 0);
     let options = PoolOptions::new().padding(1).count_include_pad(false);
     assert_eq!(nn::avg_pool2d(&empty(&[0, 1, 1 << 20, 1 << 20])?, 3, options)?.numel(), 0);
-    assert_eq!(nn::pad_with(&empty(&[0, 3])?, [1i64 << 40, 0], PadMode::Replicate)?.shape(), [0, 3 + (1 << 40)]);
+    assert_eq!(nn::pad(&empty(&[0, 3])?, [1i64 << 40, 0], PadMode::Replicate)?.shape(), [0, 3 + (1 << 40)]);
     let (none, table) = (Tensor::zeros([1i64 << 60, 0], DType::I64, device)?, empty(&[1, 1])?.expand([1i64 << 60, 1])?);
     assert_eq!(nn::embedding(&none, &table)?.shape(), [1 << 60, 0, 1]);
     assert_eq!(empty(&[0, 1 << 40])?.diff(1i64 << 39, 1)?.shape(), [0, 1 << 39]);
@@ -153,7 +153,7 @@ fn refusals(device: &Device) -> Outcome {
     refused(nn::linear(&x, &x.t()?, None), Kind::Shape, "linear", "[2, 3] and [3, 2]");
     refused(nn::linear(&x, &x, &x), Kind::Shape, "linear", "the bias has shape [2, 3]");
     refused(nn::linear(&x, &x.to_dtype(DType::F64)?, None), Kind::DType, "linear", "the weight is f64");
-    refused(x.matmul(x.t()?.to_dtype(DType::F16)?), Kind::DType, "matmul", "out_dtype");
+    refused(x.matmul(&x.t()?.to_dtype(DType::F16)?), Kind::DType, "matmul", "out_dtype");
     refused(nn::embedding(&vector(&[2], device)?, &x), Kind::Index, "embedding", "index 2");
     refused(nn::layer_norm(&x, 2, None, None, 1e-5), Kind::Shape, "layer_norm", "[2]");
     refused(nn::dropout(&x, 1.5, &mut Generator::new(1)), Kind::Argument, "dropout", "1.5");
@@ -171,7 +171,7 @@ fn refusals(device: &Device) -> Outcome {
     );
     refused(nn::conv2d(&image, &image, None, ConvOptions::new().groups(2)), Kind::Shape, "conv2d", "2 groups");
     refused(nn::max_pool2d(&image, 4, PoolOptions::new()), Kind::Shape, "max_pool2d", "covers 4");
-    refused(nn::pad_with(&x, [3, 0], PadMode::Reflect), Kind::Argument, "pad_with", "too short");
+    refused(nn::pad(&x, [3, 0], PadMode::Reflect), Kind::Argument, "pad", "too short");
     let (name, ranges) = ("scaled_dot_product_attention", [0..1, 2..4]);
     let heads = image.select(0, 0)?;
     refused(

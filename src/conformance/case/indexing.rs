@@ -36,10 +36,7 @@ impl<T: TensorLike> Scope<'_, T> {
             "index_put" => x()?.index_put(&self.indices(step)?, source("values")?, step.or_default("accumulate")?)?,
             "masked_select" => x()?.masked_select(self.constant(step, "mask")?)?,
             "take_along_dim" => x()?.take_along_dim(self.constant(step, step.second("indices"))?, dim()?)?,
-            "searchsorted" => constant(x()?.value().searchsorted(
-                y()?.value(),
-                step.or_default::<bool>("right")? | step.choice("side", &[("left", false), ("right", true)])?,
-            )?),
+            "searchsorted" => constant(x()?.value().searchsorted(y()?.value(), step.or_default("right")?)?),
             "isin" => constant(x()?.value().isin(y()?.value())?),
             "topk" => {
                 // A sorted result also serves where any order would do.

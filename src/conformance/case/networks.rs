@@ -65,7 +65,7 @@ impl<T: TensorLike> Scope<'_, T> {
                 ];
                 let (x, pads) = (x()?, step.ints("pad")?);
                 match step.choice("mode", &modes)? {
-                    Some(mode) => nn::pad_with(x, pads, mode)?,
+                    Some(mode) => nn::pad(x, pads, mode)?,
                     None => nn::pad(
                         x,
                         pads,

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     autograd::{Holds, Placement, SparseLike, Step, TensorLike},
     base::{
-        args::{Int, Ints},
+        args::{Held, Int, Ints},
         dtype::DType,
         error::{Result, bail},
         layout,
@@ -216,6 +216,22 @@ impl<T: TensorLike> ShardedSparse<T> {
     /// As [`Sharded::map`], with a dense result, such as the sums of the rows.
     pub fn map_to_dense(&self, function: impl FnOnce(&T::Sparse) -> Result<T>) -> Result<Sharded<T>> {
         Sharded::mapped(&self.matrix.split, &format!("map_to_dense {self:?}"), || function(&self.local))
+    }
+
+    /// A [diagonal](SparseTensor::diagonal) of each matrix, such as a preconditioner needs. Each element stays with the member that has it.
+    #[track_caller]
+    pub fn diagonal(&self, offset: impl Int) -> Result<Sharded<T>> {
+        let offset = offset.wide();
+        self.group().call("diagonal", &(self, offset), || {
+            let (rows, start) = (self.shape().len() - 2, self.matrix.split.own().start as i128);
+            let shift = match self.split_dim().checked_sub(rows) {
+                None => 0,
+                Some(0) => start,
+                Some(_) => -start,
+            };
+            let own = self.local.diagonal(Held(offset + shift), -2, -1)?;
+            Sharded::from_local(&own, self.split_dim().min(rows), self.group())
+        })
     }
 
     fn moved(&self, swapped: [usize; 2], cuts: &Cuts) -> Result<Self> {

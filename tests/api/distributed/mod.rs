@@ -22,6 +22,7 @@ pub const ON_THE_CPU: &[crate::Test] = crate::listed![
     a_large_product_goes_in_bands,
     dense_gradients_are_those_of_one_device,
     sparse_products_and_their_gradients,
+    diagonals_and_their_gradients,
     entries_are_balanced_and_duplicates_keep_their_order,
     a_digest_is_that_of_the_whole,
     moving_copies_even_in_a_group_of_one,
@@ -199,6 +200,23 @@ fn sparse_products_and_their_gradients(device: &Device) -> Outcome {
                 products.iter().map(|out| with_gradients(&out.to_whole()?, &inputs)).collect::<Result<Vec<_>>>()
             })?;
             assert_eq!(found, vec![vec![want; 2]; members], "{whole:?} × {shape:?} along {dim}");
+        }
+    }
+    Ok(())
+}
+
+fn diagonals_and_their_gradients(device: &Device) -> Outcome {
+    for shape in [&[9, 9][..], &[9, 4], &[2, 9], &[3, 5, 7]] {
+        let whole = normal(shape, 1, device)?.relu()?.to_sparse()?;
+        let values = [Var::new(whole.values()?)?];
+        for (dim, offset) in (0..shape.len()).flat_map(|dim| [0, 2, -3, i64::MAX].map(|offset| (dim, offset))) {
+            let want = SparseVar::constant(&whole).with_values(&values[0])?.diagonal(offset, -2, -1)?;
+            let found = on(3, device, |group| {
+                let pattern = ShardedSparse::<Var>::constant(&ShardedSparse::from_whole(&whole, 0, group)?);
+                let a = pattern.with_values(&Sharded::from_whole(&values[0], 0, group)?)?.reshard(dim)?;
+                with_gradients(&a.diagonal(offset)?.to_whole()?, &values)
+            })?;
+            assert_eq!(found, vec![with_gradients(&want, &values)?; 3], "{shape:?} along {dim}, at {offset}");
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use lockstride::{Backend, Device};
 
 use crate::command::Fatal;
 
-/// A backend, or one of its devices.
+/// A backend, or one of its devices. `best` names the one that `Device::best` opens.
 #[derive(Clone, Copy)]
 pub struct Choice(pub Backend, pub Option<usize>);
 
@@ -20,6 +20,7 @@ impl FromStr for Choice {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         Ok(match text.split_once(':') {
             Some((backend, index)) => Self(backend.parse()?, Some(index.parse()?)),
+            None if text == "best" => Device::best().map(|best| Self(best.info().backend, Some(best.info().index)))?,
             None => Self(text.parse()?, None),
         })
     }
