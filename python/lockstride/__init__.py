@@ -199,7 +199,7 @@ from ._reductions import (
     var as var,
     vecdot as vecdot,
 )
-from ._scopes import defer_checks as defer_checks
+from ._scopes import ProfileEntry as ProfileEntry, defer_checks as defer_checks
 from ._searching import (
     argsort as argsort,
     isin as isin,

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from . import _core
 from ._core import Device
@@ -59,14 +59,15 @@ def defer_checks() -> AbstractContextManager[None]:
     return entered(Scope(defers=True))
 
 
-class ProfileEntry(NamedTuple):
+@dataclass(frozen=True)
+class ProfileEntry:
     """A row of a profile. `seconds` is None on a device that has no clock."""
 
     device: Device
     kind: str
     name: str
     op: str
-    calls: int
+    count: int
     launches: int
     bytes: int
     seconds: float | None

@@ -8,6 +8,7 @@ True
 """
 
 import importlib
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -47,6 +48,9 @@ __all__ = [
 _Choice = Device | str | Callable[[int], Device | str] | None
 _Messages = Sequence[tuple[int, bytearray]]
 
+# On Linux even `time.sleep(0)` takes 50 µs. On Windows, which has no `sched_yield`, it only yields.
+_yield_processor: Callable[[], None] = getattr(os, "sched_yield", lambda: time.sleep(0))
+
 
 class Transport(Protocol):
     """An engine that moves bytes between the members of a `Group`."""
@@ -72,7 +76,10 @@ class _Mpi:
         start = time.monotonic()
         for request in self.requests:
             while not request.Test():
-                time.sleep(0 if time.monotonic() < start + 0.02 else 1e-4)
+                if time.monotonic() < start + 0.02:
+                    _yield_processor()
+                else:
+                    time.sleep(1e-4)
 
 
 class _Torch:

@@ -1,4 +1,4 @@
-"""The layers of neural networks, as functions with the arguments of `torch.nn.functional`. All have gradients."""
+"""The layers of neural networks, as functions like those of `torch.nn.functional`. All have gradients."""
 
 from ._core import (
     avg_pool1d as avg_pool1d,

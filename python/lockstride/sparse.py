@@ -1,6 +1,7 @@
 """Sparse arrays: matrices, and batches of them, whose products have the same bits on every device."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from ._core import Array, Device, DType, SparseArray, block_diag, from_coo, from
 from ._creation import arange, asarray, from_dlpack
 from ._manipulation import concat, repeat, reshape
 from ._reductions import diff
+from ._searching import nonzero
 
 __all__ = [
     "SparseArray",
@@ -57,6 +59,41 @@ def from_torch(tensor: Any, /, *, device: Device | str | None = None) -> SparseA
     return _from_listed(
         indices, reshape(from_dlpack(values.detach().resolve_neg(), device=device), -1), tuple(tensor.shape)
     )
+
+
+def _indexed(array: SparseArray, key: Any) -> Array | SparseArray:
+    """`array[key]`, where each axis takes an integer or a slice, and one may take a vector of indices or a mask."""
+    keys = list(key) if isinstance(key, tuple) else [key]
+    for at in [at for at, part in enumerate(keys) if part is ...][:1]:
+        keys[at : at + 1] = [slice(None)] * (array.ndim + 1 - len(keys))
+    if len(keys) > array.ndim:
+        raise IndexError(f"{len(keys)} indices are too many for shape {array.shape}")
+    if any(part is None or part is ... or isinstance(part, bool) for part in keys):
+        raise IndexError("a sparse array takes no `None`, no bool and at most one `...` as an index")
+    lists = [axis for axis, part in enumerate(keys) if isinstance(part, Sequence) or getattr(part, "ndim", 0) > 0]
+    advanced = [axis for axis, part in enumerate(keys) if not isinstance(part, slice)]
+    # NumPy would pair two lists, and move the axis of one that is apart from an integer.
+    if len(lists) > 1 or (lists and advanced[-1] - advanced[0] >= len(advanced)):
+        raise NotImplementedError("index a sparse array by one vector at a time, as in `a[rows][:, columns]`")
+    for axis, part in reversed(list(enumerate(keys))):
+        size = array.shape[axis]
+        if axis in lists:
+            array = array.take(_positions(asarray(part, device=array.device), size), axis=axis)
+        elif not isinstance(part, slice):
+            array = array.take(operator.index(part), axis=axis)
+        elif part.indices(size) != (0, size, 1):
+            array = array.take(arange(*part.indices(size), device=array.device), axis=axis)
+    return array if array.ndim > 0 else array.to_dense()
+
+
+def _positions(vector: Array, size: int) -> Array:
+    """The positions along an axis of this size that a mask or a vector of indices selects."""
+    if vector.ndim != 1 or (vector.dtype == _core.bool and vector.size != size):
+        raise IndexError(f"an index of shape {vector.shape} does not suit an axis of size {size}")
+    if vector.dtype == _core.bool:
+        return nonzero(vector)[0]
+    signed = _core.cast(vector, _core.int64) if vector.size == 0 else vector + asarray(0, device=vector.device)
+    return _core.where((signed < 0) & (signed >= -size), signed + size, signed)
 
 
 def _from_listed(indices: Array, values: Array, shape: tuple[int, ...]) -> SparseArray:

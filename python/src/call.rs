@@ -126,7 +126,8 @@ fn run_erased(py: Python<'_>, body: &mut (dyn FnMut() -> Outcome<()> + Send)) ->
     let outcome = finish(outcome);
     for copy in report.records().iter().filter(|_| CALLBACKS.get() == callbacks) {
         let (dtype, shape) = (DType(copy.dtype), PyTuple::new(py, copy.source.shape())?);
-        recorder.call1(py, (copy.op, copy.reason.to_string(), dtype, shape, copy.bytes_each, copy.count))?;
+        let reason = (format!("{:?}", copy.reason), copy.reason.to_string());
+        recorder.call1(py, (copy.op, reason, dtype, shape, copy.bytes_each, copy.count))?;
     }
     outcome
 }
@@ -166,11 +167,12 @@ const NAMES: [(&str, &str); 12] = [
     ("; `Var::constant` takes any tensor", ""),
 ];
 
+/// The exception of Python's that is nearest to the error's kind, which it keeps as the attribute `kind`.
 fn exception_for(error: &Error) -> PyErr {
     use ErrorKind::*;
     let message =
         NAMES.iter().fold(without_rust_lines(&error.to_string()), |text, (rust, own)| text.replace(rust, own));
-    match error.kind() {
+    let exception: PyErr = match error.kind() {
         Shape | Argument | View | Overlap | Copy | ReadOnly | Device | Limit | Format => {
             exception::PyValueError::new_err(message)
         }
@@ -180,7 +182,8 @@ fn exception_for(error: &Error) -> PyErr {
         OutOfMemory => exception::PyMemoryError::new_err(message),
         Io => std::io::Error::new(error.io_kind().unwrap_or(std::io::ErrorKind::Other), message).into(),
         _ => exception::PyRuntimeError::new_err(message),
-    }
+    };
+    Python::attach(|py| exception.value(py).setattr("kind", error.kind().to_string())).err().unwrap_or(exception)
 }
 
 /// Removes each ` at FILE.rs:LINE:COLUMN`, which would name a line of this module. The traceback has the user's.

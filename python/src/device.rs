@@ -78,6 +78,7 @@ impl Device {
 #[pymethods]
 impl Device {
     #[new]
+    #[pyo3(signature = (name, /))]
     fn new(py: Python<'_>, name: Choice) -> PyResult<Self> {
         call::run(py, || Ok(Self::from(&name.open()?)))
     }
@@ -140,11 +141,13 @@ impl Device {
     }
 
     /// Caps the reserved bytes, past which an allocation raises `MemoryError`. `None` lifts the cap.
+    #[pyo3(signature = (bytes, /))]
     fn set_memory_limit(&self, py: Python<'_>, bytes: Option<usize>) -> PyResult<()> {
         call::run(py, || Ok(self.choice().open().map(|device| device.set_memory_limit(bytes))?))
     }
 
     /// Caps the bytes that are kept for reuse. `None` lifts the cap.
+    #[pyo3(signature = (bytes, /))]
     fn set_cache_limit(&self, py: Python<'_>, bytes: Option<usize>) -> PyResult<()> {
         call::run(py, || Ok(self.choice().open().map(|device| device.set_cache_limit(bytes))?))
     }

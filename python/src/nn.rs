@@ -1,4 +1,4 @@
-//! The layers of neural networks, which `lockstride.nn` exports. Their arguments are those of `torch.nn.functional`.
+//! The layers of neural networks, which `lockstride.nn` exports.
 
 use lockstride::{
     autograd::Var,
@@ -45,31 +45,33 @@ functions! {
     fn log_softmax(x: &Array, axis: i64) -> Array { x.log_softmax(axis) }
 
     /// `x @ weight.T + bias`. The weight may be in float16 or bfloat16 for a float32 `x`.
-    #[pyo3(signature = (x, weight, bias = None))]
+    #[pyo3(signature = (x, /, weight, bias = None))]
     fn linear(x: &Array, weight: &Array, bias: Option<&Array>) -> Array { nn::linear(&x.0, weight, var(bias)) }
 
     /// The rows of `weight` that `indices` names.
+    #[pyo3(signature = (indices, /, weight))]
     fn embedding(indices: &Array, weight: &Array) -> Array { nn::embedding(&index(indices)?, &weight.0) }
 
     /// Zeroes each element with the probability `p`, and scales the others by `1 / (1 - p)`.
+    #[pyo3(signature = (x, /, p, generator))]
     fn dropout(x: &Array, p: f64, generator: &Generator) -> Array { generator.with(|state| nn::dropout(&x.0, p, state)) }
 
     /// Gives the last axes, which have `normalized_shape`, a mean of 0 and a variance of 1, and then scales and shifts them.
-    #[pyo3(signature = (x, normalized_shape, weight = None, bias = None, eps = 1e-5))]
+    #[pyo3(signature = (x, /, normalized_shape, weight = None, bias = None, eps = 1e-5))]
     fn layer_norm(x: &Array, normalized_shape: Ints, weight: Option<&Array>, bias: Option<&Array>, eps: f64) -> Array {
         nn::layer_norm(&x.0, &normalized_shape.0[..], var(weight), var(bias), eps)
     }
 
     /// Divides the last axes, which have `normalized_shape`, by their root mean square, and then scales them.
-    #[pyo3(signature = (x, normalized_shape, weight = None, *, eps))]
+    #[pyo3(signature = (x, /, normalized_shape, weight = None, *, eps))]
     fn rms_norm(x: &Array, normalized_shape: Ints, weight: Option<&Array>, eps: f64) -> Array {
         nn::rms_norm(&x.0, &normalized_shape.0[..], var(weight), eps)
     }
 
     /// The loss of `logits` against `target`. `reduction` is `"mean"`, `"sum"` or `"none"`.
     #[pyo3(
-        signature = (logits, target, weight = None, *, ignore_index = -100, reduction = "mean", label_smoothing = 0.0),
-        text_signature = "(logits, target, weight=None, *, ignore_index=-100, reduction='mean', label_smoothing=0.0)"
+        signature = (logits, target, /, weight = None, *, ignore_index = -100, reduction = "mean", label_smoothing = 0.0),
+        text_signature = "(logits, target, /, weight=None, *, ignore_index=-100, reduction='mean', label_smoothing=0.0)"
     )]
     fn cross_entropy(
         logits: &Array, target: &Array, weight: Option<&Array>, ignore_index: i64, reduction: &str, label_smoothing: f64,
@@ -86,7 +88,7 @@ functions! {
     }
 
     /// The convolution of `x`, of shape `[batch, channels, length]`. The stride and the dilation default to 1, and the padding to 0.
-    #[pyo3(signature = (x, weight, bias = None, stride = None, padding = None, dilation = None, groups = 1, *, fused = false))]
+    #[pyo3(signature = (x, /, weight, bias = None, stride = None, padding = None, dilation = None, groups = 1, *, fused = false))]
     fn conv1d(
         x: &Array, weight: &Array, bias: Option<&Array>, stride: Option<Ints>, padding: Option<Ints>, dilation: Option<Ints>,
         groups: i64, fused: bool,
@@ -95,7 +97,7 @@ functions! {
     }
 
     /// The maximum of each window over the last axis. The stride defaults to the window's size.
-    #[pyo3(signature = (x, kernel_size, stride = None, padding = None, dilation = None, ceil_mode = false))]
+    #[pyo3(signature = (x, /, kernel_size, stride = None, padding = None, dilation = None, ceil_mode = false))]
     fn max_pool1d(
         x: &Array, kernel_size: Ints, stride: Option<Ints>, padding: Option<Ints>, dilation: Option<Ints>, ceil_mode: bool,
     ) -> Array {
@@ -103,7 +105,7 @@ functions! {
     }
 
     /// The mean of each window over the last axis. The stride defaults to the window's size.
-    #[pyo3(signature = (x, kernel_size, stride = None, padding = None, ceil_mode = false, count_include_pad = true))]
+    #[pyo3(signature = (x, /, kernel_size, stride = None, padding = None, ceil_mode = false, count_include_pad = true))]
     fn avg_pool1d(
         x: &Array, kernel_size: Ints, stride: Option<Ints>, padding: Option<Ints>, ceil_mode: bool, count_include_pad: bool,
     ) -> Array {
@@ -111,7 +113,7 @@ functions! {
     }
 
     /// The convolution of `x`, of shape `[batch, channels, height, width]`. The stride and the dilation default to 1, and the padding to 0.
-    #[pyo3(signature = (x, weight, bias = None, stride = None, padding = None, dilation = None, groups = 1, *, fused = false))]
+    #[pyo3(signature = (x, /, weight, bias = None, stride = None, padding = None, dilation = None, groups = 1, *, fused = false))]
     fn conv2d(
         x: &Array, weight: &Array, bias: Option<&Array>, stride: Option<Ints>, padding: Option<Ints>, dilation: Option<Ints>,
         groups: i64, fused: bool,
@@ -120,7 +122,7 @@ functions! {
     }
 
     /// The maximum of each window over the last two axes. The stride defaults to the window's size.
-    #[pyo3(signature = (x, kernel_size, stride = None, padding = None, dilation = None, ceil_mode = false))]
+    #[pyo3(signature = (x, /, kernel_size, stride = None, padding = None, dilation = None, ceil_mode = false))]
     fn max_pool2d(
         x: &Array, kernel_size: Ints, stride: Option<Ints>, padding: Option<Ints>, dilation: Option<Ints>, ceil_mode: bool,
     ) -> Array {
@@ -128,7 +130,7 @@ functions! {
     }
 
     /// The mean of each window over the last two axes. The stride defaults to the window's size.
-    #[pyo3(signature = (x, kernel_size, stride = None, padding = None, ceil_mode = false, count_include_pad = true))]
+    #[pyo3(signature = (x, /, kernel_size, stride = None, padding = None, ceil_mode = false, count_include_pad = true))]
     fn avg_pool2d(
         x: &Array, kernel_size: Ints, stride: Option<Ints>, padding: Option<Ints>, ceil_mode: bool, count_include_pad: bool,
     ) -> Array {
@@ -137,13 +139,13 @@ functions! {
 
     /// Pads the last axes, by a pair of `pads` each from the last one on. `mode` is `"constant"`, `"reflect"`, `"replicate"` or
     /// `"circular"`.
-    #[pyo3(signature = (x, pads, mode = "constant", value = None))]
+    #[pyo3(signature = (x, pads, /, mode = "constant", value = None))]
     fn pad(x: &Array, pads: Ints, mode: &str, value: Option<Number>) -> Array {
         match (mode, value) {
             ("constant", _) => nn::pad(&x.0, &pads.0[..], value.unwrap_or(Number::Int(0)).literal(x.dtype())),
-            ("reflect", None) => nn::pad_with(&x.0, &pads.0[..], PadMode::Reflect),
-            ("replicate", None) => nn::pad_with(&x.0, &pads.0[..], PadMode::Replicate),
-            ("circular", None) => nn::pad_with(&x.0, &pads.0[..], PadMode::Circular),
+            ("reflect", None) => nn::pad(&x.0, &pads.0[..], PadMode::Reflect),
+            ("replicate", None) => nn::pad(&x.0, &pads.0[..], PadMode::Replicate),
+            ("circular", None) => nn::pad(&x.0, &pads.0[..], PadMode::Circular),
             _ => raise!(PyValueError, "the mode must be \"constant\", or with no value \"reflect\", \"replicate\" or \"circular\""),
         }
     }
@@ -152,7 +154,7 @@ functions! {
     ///
     /// With `causal`, which is the position of the first query among the keys, a query sees no later key. `key_ranges` has the start and
     /// the end of each sequence's keys, so that padding changes no bit.
-    #[pyo3(signature = (query, key, value, mask = None, *, causal = None, scale = None, key_ranges = None))]
+    #[pyo3(signature = (query, key, value, /, mask = None, *, causal = None, scale = None, key_ranges = None))]
     fn scaled_dot_product_attention(
         query: &Array, key: &Array, value: &Array, mask: Option<&Array>, causal: Option<Position>, scale: Option<f64>,
         key_ranges: Option<Vec<[usize; 2]>>,

@@ -4,7 +4,7 @@ use lockstride::{
     Compressed, DType as Inner, MatmulOptions, Result, SparseTensor, Tensor,
     autograd::{SparseVar, Var},
 };
-use pyo3::{IntoPyObjectExt, prelude::*, types::PyTuple};
+use pyo3::{IntoPyObjectExt, prelude::*, pyclass::CompareOp, types::PyTuple};
 
 use crate::{
     array::Array,
@@ -89,7 +89,7 @@ pub fn sparse_times(a: &SparseVar, b: Factor<'_>) -> Outcome<Either> {
 /// An immutable array that stores only some of its entries, with duplicates summed. It may be a batch of matrices.
 ///
 /// What a product needs of its pattern is built on first use, and shared with its transposes and with new values on that pattern.
-#[pyclass(frozen, weakref, module = "lockstride.sparse")]
+#[pyclass(frozen, mapping, weakref, module = "lockstride.sparse")]
 pub struct SparseArray(pub SparseVar);
 
 impl From<SparseVar> for SparseArray {
@@ -148,6 +148,11 @@ impl SparseArray {
 
 fn with(other: Inner) -> impl FnOnce(Inner) -> Outcome<Inner> {
     move |own| dtype::promote(own, other)
+}
+
+/// Without this, Python would compare the objects' identities, and take every sparse array for true.
+pub fn refuse_comparison<T>() -> PyResult<T> {
+    raise!(PyTypeError, "a sparse array has no comparisons and no truth value; use its `indices` and `values`")
 }
 
 /// Calls a function of the module that converts to and from other libraries.
@@ -210,6 +215,7 @@ impl SparseArray {
     }
 
     /// Reorders the axes. It touches no entry.
+    #[pyo3(signature = (axes, /))]
     fn permute_dims(&self, py: Python<'_>, axes: Ints) -> PyResult<Self> {
         self.map(py, |x| x.permute(&axes.0[..]))
     }
@@ -225,6 +231,7 @@ impl SparseArray {
     }
 
     /// The same pattern with other values, which are one number or in the order of `indices`. An array `[sets, nnz]` gives a batch.
+    #[pyo3(signature = (values, /))]
     fn with_values(&self, py: Python<'_>, values: Operand<'_>) -> PyResult<Self> {
         self.map(py, |x| match values {
             Operand::Array(values) if values.rank() > 1 => x.with_batched_values(values),
@@ -238,12 +245,19 @@ impl SparseArray {
         Self(self.0.detach())
     }
 
+    /// Has `backward` keep the gradient of this intermediate result.
+    fn retain_grad(&self) {
+        self.0.retain_grad();
+    }
+
     /// The same pattern with its values cast.
+    #[pyo3(signature = (dtype, /))]
     fn astype(&self, py: Python<'_>, dtype: DType) -> PyResult<Self> {
         self.map(py, |x| x.to_dtype(dtype.0))
     }
 
     /// The same array on `device`.
+    #[pyo3(signature = (device, /))]
     fn to_device(&self, py: Python<'_>, device: Choice) -> PyResult<Self> {
         self.map(py, |x| x.to_device(&device.open()?))
     }
@@ -320,11 +334,13 @@ impl SparseArray {
     }
 
     /// As `@`, but each row's terms are combined by `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`.
+    #[pyo3(signature = (dense, /, reduce))]
     fn matmul_reduce(&self, py: Python<'_>, dense: &Array, reduce: &str) -> PyResult<Array> {
         self.meeting(py, with(dense.dtype()), |x, dtype| x.matmul_reduce(&dense.to_dtype(dtype)?, reduce.parse()?))
     }
 
     /// The entries of `left @ right` that lie on this pattern.
+    #[pyo3(signature = (left, right, /))]
     fn sampled_matmul(&self, py: Python<'_>, left: &Array, right: &Array) -> PyResult<Self> {
         run(py, || {
             let both = promoted(&[left, right])?;
@@ -333,13 +349,27 @@ impl SparseArray {
     }
 
     /// `self @ x`. With it, SciPy's iterative solvers take this array as a linear operator.
+    #[pyo3(signature = (x, /))]
     fn matvec<'py>(this: &Bound<'py, Self>, x: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         this.matmul(x)
     }
 
     /// `self.T @ x`.
+    #[pyo3(signature = (x, /))]
     fn rmatvec<'py>(this: &Bound<'py, Self>, x: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         this.getattr("T")?.matmul(x)
+    }
+
+    fn __getitem__<'py>(this: &Bound<'py, Self>, key: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        call::from_python(this.py(), "sparse", "_indexed")?.call1((this, key))
+    }
+
+    fn __richcmp__(&self, _other: Py<PyAny>, _op: CompareOp) -> PyResult<()> {
+        refuse_comparison()
+    }
+
+    fn __bool__(&self) -> PyResult<bool> {
+        refuse_comparison()
     }
 
     fn __matmul__<'py>(this: &Bound<'py, Self>, other: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
@@ -395,7 +425,9 @@ impl SparseArray {
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        run(py, || Ok(self.0.to_string()))
+        let (shape, dtype, device) = (self.shape(py)?, dtype::name(self.0.dtype()), self.device().__str__());
+        let tracked = if self.0.requires_grad() { ", requires_grad=True" } else { "" };
+        Ok(format!("SparseArray(shape={shape}, nnz={}, dtype={dtype}, device='{device}'{tracked})", self.nnz()))
     }
 }
 

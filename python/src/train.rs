@@ -55,6 +55,11 @@ impl Parameters {
         self.0.iter().map(|(name, _)| name).collect()
     }
 
+    /// The variables, in the order of their names.
+    fn values(&self) -> Vec<Array> {
+        self.0.iter().map(|(_, variable)| Array(variable.clone())).collect()
+    }
+
     /// Each name with its variable.
     fn items(&self) -> Vec<(&str, Array)> {
         self.0.iter().map(|(name, variable)| (name, Array(variable.clone()))).collect()
@@ -132,7 +137,7 @@ impl Optimizer {
 
     /// As `adam`, but the weight decay shrinks the weights directly.
     #[staticmethod]
-    #[pyo3(signature = (parameters, learning_rate, *, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0))]
+    #[pyo3(signature = (parameters, learning_rate, *, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.01))]
     fn adamw(
         py: Python<'_>,
         parameters: &Parameters,

@@ -138,6 +138,7 @@ def test_methods_have_the_bits_and_the_dtypes_of_the_functions():
         a.T @ x[:50],
     ]
     want += [-x > 0, ls.mean(small), x[ls.asarray([-1, 0])]]
+    want += [abs(x) ** 0.5, 2**x, x.mT, ls.cumulative_prod(small), a.diagonal(-1)]
 
     def member(group):
         xs, smalls = dist.from_whole(x, group), dist.from_whole(small, group)
@@ -145,6 +146,8 @@ def test_methods_have_the_bits_and_the_dtypes_of_the_functions():
         found += [smalls.sum(), smalls.cumulative_sum(0), xs.T @ xs, xs @ weight, 1 - xs / x[0], xs.take(smalls)]
         found.append(dist.from_whole(a, group).matrix_transpose() @ dist.from_whole(x[:50], group))
         found += [-xs > 0, smalls.mean(), xs.take(dist.from_whole(ls.asarray([-1, 0]), group))]
+        found += [abs(xs) ** 0.5, 2**xs, xs.mT, smalls.cumulative_prod(0), dist.from_whole(a, group).diagonal(-1)]
+        assert (xs.ndim, xs.requires_grad) == (2, False)
         with pytest.raises(ValueError, match="as many axes"):
             xs + smalls
         with pytest.raises(TypeError, match="Array"):

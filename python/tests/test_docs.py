@@ -20,12 +20,13 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-MANUAL = blocks("docs/python.md") + blocks("docs/distributed.md")
+PAGES = sorted(str(page.relative_to(ROOT)) for page in (ROOT / "docs").rglob("*.md") if blocks(page))
 
 
-@pytest.mark.parametrize("code", MANUAL, ids=range(len(MANUAL)))
-def test_the_manual(code):
-    exec(code, {})  # noqa: S102
+@pytest.mark.parametrize("page", PAGES)
+def test_the_manual(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page)), {})  # noqa: S102
 
 
 def test_the_readme_gives_the_digest_of_the_rust_example(device, examples, capsys):

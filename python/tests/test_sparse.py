@@ -70,6 +70,44 @@ def test_arithmetic(device):
         assert isinstance(got, np.ndarray) and got.tolist() == want.tolist()
 
 
+MASK = np.arange(7) % 3 == 0
+KEYS = [
+    2,
+    -1,
+    (2, 3),
+    (..., -2),
+    np.s_[1:5],
+    np.s_[::-2, 1:],
+    np.s_[9:],
+    [6, -7, 6],
+    [],
+    MASK,
+    (MASK, 1),
+    (..., [4, 0]),
+]
+
+
+@pytest.mark.parametrize("key", [*KEYS, np.array([1], np.uint8), np.array([-1], np.int8), np.int64(3)], ids=repr)
+def test_indexing_is_numpys(key):
+    found = ls.sparse.from_dense(ls.asarray(matrix()))[key]
+    found = found if matrix()[key].ndim == 0 else found.to_dense()
+    assert (found.shape, found.tolist()) == (matrix()[key].shape, matrix()[key].tolist())
+
+
+def test_what_a_sparse_array_refuses():
+    a = ls.sparse.from_dense(ls.asarray(matrix((7, 5, 2))))
+    for key in [7, -8, [7], [-8], (0, 0, 0, 0), None, True, MASK[1:], [[0]], (..., ...)]:
+        with pytest.raises(IndexError):
+            a[key]
+    for key in [([0], [1]), (0, slice(None), [1])]:
+        with pytest.raises(NotImplementedError, match="one vector at a time"):
+            a[key]
+    for use in [lambda: a == a.mT, lambda: bool(a), lambda: a[[0.5]]]:
+        with pytest.raises(TypeError):
+            use()
+    assert repr(a) == f"SparseArray(shape=(7, 5, 2), nnz={a.nnz}, dtype=float64, device='cpu:0')"
+
+
 @pytest.mark.parametrize("solver", ["cg", "gmres", "bicgstab", "bicg", "minres", "lsqr", "lsmr"])
 def test_scipys_solvers_take_it_as_an_operator(solver):
     system = scipy.sparse.diags_array([-1.0, 4.0, -1.0], offsets=[-1, 0, 1], shape=(50, 50))

@@ -197,6 +197,32 @@ def test_optimisers_differ_and_checkpoints_resume(tmp_path, device):
     assert runs[0] == runs[1] and runs[0][1][1] == 4
 
 
+@pytest.mark.parametrize(("name", "theirs"), [("sgd", "SGD"), ("adam", "Adam"), ("adamw", "AdamW")])
+def test_optimisers_have_pytorchs_defaults(name, theirs):
+    parameters = train.Parameters({"w": ls.asarray([3.0, -2.0])})
+    (own,), other = parameters.values(), torch.tensor([3.0, -2.0], dtype=torch.float64, requires_grad=True)
+    ours, peer = getattr(train.Optimizer, name)(parameters, 0.1), getattr(torch.optim, theirs)([other], 0.1)
+    for _ in range(3):
+        ours.step(ls.sum(own**3).backward())
+        peer.zero_grad()
+        (other**3).sum().backward()
+        peer.step()
+    np.testing.assert_allclose(own.tolist(), other.tolist(), rtol=1e-12)
+
+
+def test_errors_have_a_kind_and_point_to_functions():
+    x = ls.zeros((2, 3)).T
+    with pytest.raises(ValueError) as forbidden, ls.copies.forbid():
+        ls.reshape(x, -1)
+    with pytest.raises(OSError) as absent:
+        ls.io.load("absent.npy")
+    assert (forbidden.value.kind, absent.value.kind) == ("copy", "io")
+    with pytest.raises(AttributeError, match=r"write `lockstride.mean\(x"):
+        x.mean()
+    with pytest.raises(AttributeError, match="no attribute 'sparse'"):
+        _ = x.sparse
+
+
 def test_capture_refuses_what_it_cannot_repeat():
     x = ls.zeros(3)
     recording = ls.capture(lambda: {"y": x * ls.asarray(2.0) + 1})
@@ -230,6 +256,10 @@ def test_copy_scopes_nest_and_name_the_users_line():
         2,
         [("reshape", f"{__file__}:{line}")],
     )
+    with ls.copies.record() as report:
+        for _ in range(3):
+            ls.contiguous(x)
+    assert [(copy.reason, copy.count) for copy in report.records] == [("not_contiguous", 3)]
 
 
 def test_blocks_may_end_in_any_order():

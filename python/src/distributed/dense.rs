@@ -7,9 +7,13 @@ use lockstride::{
     autograd::Var,
     distributed::{self, Sharded},
 };
-use pyo3::{prelude::*, pyclass::CompareOp, types::PyTuple};
+use pyo3::{
+    prelude::*,
+    pyclass::CompareOp,
+    types::{PyNone, PyTuple},
+};
 
-use super::Group;
+use super::{Group, check_constant};
 use crate::{
     array::Array,
     call::{Failure, callback, raise, run},
@@ -208,6 +212,18 @@ methods! {
         DType(self.0.dtype())
     }
 
+    /// The number of dimensions.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.0.shape().len()
+    }
+
+    /// Whether it depends on a variable.
+    #[getter]
+    fn requires_grad(&self) -> bool {
+        self.0.local().requires_grad()
+    }
+
     /// The axis that is split.
     #[getter]
     fn split_axis(&self) -> usize {
@@ -232,7 +248,14 @@ methods! {
         self.apply(py, Sharded::t)
     }
 
+    /// The transpose of each matrix in a batch, as a view.
+    #[getter(mT)]
+    fn each_transposed(&self, py: Python<'_>) -> PyResult<Self> {
+        self.apply(py, |x| x.transpose(-2, -1))
+    }
+
     /// A view with two axes swapped.
+    #[pyo3(signature = (axis1, axis2, /))]
     fn swapaxes(&self, py: Python<'_>, axis1: i64, axis2: i64) -> PyResult<Self> {
         self.apply(py, |x| x.transpose(axis1, axis2))
     }
@@ -290,6 +313,15 @@ methods! {
         self.apply(py, |x| x.cumsum(axis).and_then(|sums| cast(&sums, self.summed(sums.dtype()))))
     }
 
+    /// The running products along `axis`, with the same cuts. They have no gradient.
+    fn cumulative_prod(&self, py: Python<'_>, axis: i64) -> PyResult<Self> {
+        run(py, || {
+            check_constant(self.0.local().requires_grad(), self.0.group())?;
+            let products = Sharded::constant(&self.0.detach().cumprod(axis)?);
+            Ok(Self(cast(&products, self.summed(products.dtype()))?))
+        })
+    }
+
     /// The variance, as a whole array.
     #[pyo3(signature = (axis = None, *, correction = 0, keepdims = false))]
     fn var(&self, py: Python<'_>, axis: Option<Ints>, correction: usize, keepdims: bool) -> PyResult<Array> {
@@ -310,6 +342,18 @@ methods! {
 
     fn __neg__(&self, py: Python<'_>) -> PyResult<Self> {
         self.apply(py, |x| x.map(Var::neg))
+    }
+
+    fn __abs__(&self, py: Python<'_>) -> PyResult<Self> {
+        self.apply(py, |x| x.map(Var::abs))
+    }
+
+    fn __pow__(&self, py: Python<'_>, other: Other, _modulus: Option<Bound<'_, PyNone>>) -> PyResult<Self> {
+        self.with(py, binary::pow, other, false)
+    }
+
+    fn __rpow__(&self, py: Python<'_>, other: Other, _modulus: Option<Bound<'_, PyNone>>) -> PyResult<Self> {
+        self.with(py, binary::pow, other, true)
     }
 
     fn __richcmp__(&self, py: Python<'_>, other: Other, op: CompareOp) -> PyResult<Self> {

@@ -39,7 +39,7 @@ fn check_constant(requires_grad: bool, group: &lockstride::distributed::Group) -
         if requires_grad {
             raise!(
                 PyRuntimeError,
-                "this would lose the gradient of the values; call `detach()` first, or pass them to `with_values`"
+                "this would lose the gradient; call `detach()` first. A sparse array takes values with a gradient by `with_values`"
             );
         }
         Ok(())

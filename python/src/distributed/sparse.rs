@@ -1,7 +1,7 @@
 //! The class `ShardedSparseArray`.
 
 use lockstride::{Result, autograd::Var, distributed::ShardedSparse};
-use pyo3::{prelude::*, types::PyTuple};
+use pyo3::{prelude::*, pyclass::CompareOp, types::PyTuple};
 
 use super::{
     Group, ShardedArray, check_constant,
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     call::{callback, run},
     dtype::{self, DType},
-    sparse::SparseArray,
+    sparse::{SparseArray, refuse_comparison},
 };
 
 /// A sparse matrix or a batch of them, split along one axis among the members of a group. It follows the rules of `ShardedArray`.
@@ -59,6 +59,18 @@ impl ShardedSparseArray {
     #[getter]
     fn dtype(&self) -> DType {
         DType(self.0.dtype())
+    }
+
+    /// The number of dimensions.
+    #[getter]
+    fn ndim(&self) -> usize {
+        self.0.shape().len()
+    }
+
+    /// Whether it depends on a variable.
+    #[getter]
+    fn requires_grad(&self) -> bool {
+        self.0.local().requires_grad()
     }
 
     /// The axis that is split.
@@ -117,6 +129,12 @@ impl ShardedSparseArray {
         self.apply(py, |x| x.map_to_dense(|own| dense_result(&function, vec![own.clone().into()])))
     }
 
+    /// A diagonal of each matrix, as a dense array.
+    #[pyo3(signature = (offset = 0))]
+    fn diagonal(&self, py: Python<'_>, offset: i64) -> PyResult<ShardedArray> {
+        self.apply(py, |x| x.diagonal(offset))
+    }
+
     /// The entries' coordinates `[ndim, nnz]`, in row-major order. The array must be split along its first axis.
     fn indices(&self, py: Python<'_>) -> PyResult<ShardedArray> {
         self.apply(py, ShardedSparse::indices)
@@ -128,6 +146,7 @@ impl ShardedSparseArray {
     }
 
     /// The same pattern with other values, in the shape of `values`. For an array that is split along its first axis, `[sets, nnz]` gives a batch.
+    #[pyo3(signature = (values, /))]
     fn with_values(&self, py: Python<'_>, values: &ShardedArray) -> PyResult<Self> {
         self.apply(py, |x| {
             if x.split_dim() == 0 && values.0.shape().len() > 1 {
@@ -147,6 +166,20 @@ impl ShardedSparseArray {
                 Dense::Sharded(x) => a.matmul(&cast(&x.get().0, dtype)?)?,
             }))
         })
+    }
+
+    fn __richcmp__(&self, _other: Py<PyAny>, _op: CompareOp) -> PyResult<()> {
+        refuse_comparison()
+    }
+
+    fn __bool__(&self) -> PyResult<bool> {
+        refuse_comparison()
+    }
+
+    /// NumPy's functions and operators refuse these arrays.
+    #[classattr]
+    fn __array_ufunc__() -> Option<bool> {
+        None
     }
 
     fn __repr__(&self) -> String {
