@@ -38,7 +38,7 @@
 //!
 //! A program that works with one release works with every later one, and gets the same bits unless a wrong result was
 //! corrected. That covers the command's flags and JSON fields, and files that were saved. It does not cover the wording
-//! of messages and tables, the names of the library's own kernels, or hidden items. A limit such as [`MAX_RANK`] may
+//! of messages and tables, the names of the library's own kernels, the variable `LOCKSTRIDE_TILES`, or hidden items. A limit such as [`MAX_RANK`] may
 //! rise.
 //!
 //! The only types of other crates in the API are `half` 2's [`f16`](struct@f16) and [`bf16`], `ndarray` 0.17's
@@ -97,6 +97,7 @@ pub use tensor::{
 /// Runs the manual's code as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/tutorials/inference.md")]
 #[doc = include_str!("../docs/tensors.md")]
 #[doc = include_str!("../docs/pytorch.md")]
 #[doc = include_str!("../docs/sparse.md")]

@@ -101,6 +101,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to repeat each, in each round")
     parser.add_argument("--rounds", type=int, default=3, help="how often the sides take turns; the median counts")
     parser.add_argument("--burn", metavar="BINARY", help="time this build of benches/peers/burn, and no other peer")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here, for scripts/draw.py")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", message="Sparse")
     peer = "cuda" if not args.device.startswith("cpu") and torch.cuda.is_available() else "cpu"
@@ -120,7 +121,7 @@ def main() -> None:
     if not args.burn:
         print(f"PyTorch {torch.__version__} on {peer}, {torch.get_num_threads()} threads\n")
     print("| Workload | Ours, ms | Of copy | Peers, ms | Speed over the fastest |\n|---|---|---|---|---|", flush=True)
-    products, peaks = [], []
+    products, peaks, rows = [], [], []
     with tempfile.TemporaryDirectory() as folder:
         export, report = Path(folder, "workload.safetensors"), Path(folder, "report.json")
         for name in names:
@@ -159,9 +160,13 @@ def main() -> None:
                 f"| {name} | {seconds * 1e3:.3g} | {statistics.median(shares):.0%} | {listed} | {ratio:.2f} |",
                 flush=True,
             )
+            rows.append({"name": name, "seconds": seconds, "peers": medians, "ratio": ratio if medians else None})
             # The same pattern with ordinary values would count a matrix twice.
             if name.startswith(("product/", "group-sums/")) and not name.endswith("-ordinary") and medians:
                 products.append(ratio)
+    if args.json:
+        about = {"format": 1, "device": args.device, "torch": torch.__version__, "threads": torch.get_num_threads()}
+        args.json.write_text(json.dumps(about | {"workloads": rows}, indent=1) + "\n")
     if peaks:
         print("\n| Workload | Our peak, MiB | The peer's, MiB |\n|---|---|---|", *peaks, sep="\n")
     if products:

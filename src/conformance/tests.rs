@@ -36,10 +36,15 @@ fn the_reference_meets_every_expectation_and_has_the_committed_digests() {
         }
         lines += &row.pins;
     }
-    if lines != digests::COMMITTED {
-        let (_, path) = tempfile::NamedTempFile::with_prefix("digests-").unwrap().keep().unwrap();
-        std::fs::write(&path, lines).unwrap();
-        panic!("the cases have changed. If that is meant, copy {} to src/conformance/digests.txt", path.display());
+    assert_committed("src/conformance/digests.txt", &lines);
+}
+
+/// Fails unless this file of the repository has the `generated` text, and then says where a new one lies.
+pub(super) fn assert_committed(file: &str, generated: &str) {
+    if std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).unwrap() != generated {
+        let (_, path) = tempfile::NamedTempFile::with_prefix("generated-").unwrap().keep().unwrap();
+        std::fs::write(&path, generated).unwrap();
+        panic!("the cases have changed. If that is meant, copy {} to {file}", path.display());
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-const PROGRAMS: &str = include_str!("gradients.jsonl");
+pub(super) const PROGRAMS: &str = include_str!("gradients.jsonl");
 
 /// The ops that give a dense result for a sparse `x`.
 const DENSE_FROM_SPARSE: [&str; 7] = ["to_dense", "to_csc", "diagonal", "sum", "mean", "amax", "amin"];

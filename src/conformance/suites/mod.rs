@@ -11,6 +11,8 @@ mod gradients;
 mod graphs;
 mod indexing;
 mod invariance;
+#[cfg(test)]
+mod manual;
 mod networks;
 mod products;
 mod records;
