@@ -8,6 +8,7 @@ from typing import Any
 from . import _core
 from ._core import Array, Device, DType, SparseArray, block_diag, from_coo, from_csc, from_csr, from_dense, one_hot
 from ._creation import arange, asarray, from_dlpack
+from ._dtypes import isdtype
 from ._manipulation import concat, repeat, reshape
 from ._reductions import diff
 from ._searching import nonzero
@@ -81,9 +82,19 @@ def _indexed(array: SparseArray, key: Any) -> Array | SparseArray:
             array = array.take(_positions(asarray(part, device=array.device), size), axis=axis)
         elif not isinstance(part, slice):
             array = array.take(operator.index(part), axis=axis)
-        elif part.indices(size) != (0, size, 1):
-            array = array.take(arange(*part.indices(size), device=array.device), axis=axis)
+        elif range(size)[part] != range(size):
+            array = _sliced(array, axis, range(size)[part])
     return array if array.ndim > 0 else array.to_dense()
+
+
+def _sliced(array: SparseArray, axis: int, kept: range) -> SparseArray:
+    """The entries at a range of positions along an axis. Its memory follows the entries, however long the range is."""
+    indices, step = array.indices(), kept.step if len(kept) > 1 else 1
+    offsets = indices[axis] - kept.start
+    indices[axis] = offsets // step
+    is_kept = (offsets % step == 0) & (indices[axis] >= 0) & (indices[axis] < len(kept))
+    shape = (*array.shape[:axis], len(kept), *array.shape[axis + 1 :])
+    return from_coo(indices[:, is_kept], array.values()[is_kept], shape)
 
 
 def _positions(vector: Array, size: int) -> Array:
@@ -92,7 +103,9 @@ def _positions(vector: Array, size: int) -> Array:
         raise IndexError(f"an index of shape {vector.shape} does not suit an axis of size {size}")
     if vector.dtype == _core.bool:
         return nonzero(vector)[0]
-    signed = _core.cast(vector, _core.int64) if vector.size == 0 else vector + asarray(0, device=vector.device)
+    if vector.size > 0 and not isdtype(vector.dtype, "integral"):
+        raise TypeError(f"indices must be integers or bools, not {vector.dtype.name}")
+    signed = _core.cast(vector, _core.int64)
     return _core.where((signed < 0) & (signed >= -size), signed + size, signed)
 
 

@@ -277,7 +277,7 @@ impl Array {
     /// Points a user of NumPy's or PyTorch's methods to the standard's functions.
     fn __getattr__(&self, py: Python<'_>, name: &str) -> PyResult<()> {
         if !name.starts_with('_') && py.import("lockstride")?.getattr(name).is_ok_and(|found| found.is_callable()) {
-            raise!(PyAttributeError, "`{name}` is a function and not a method: write `lockstride.{name}(x, ...)`");
+            raise!(PyAttributeError, "an array has no method `{name}`, but there is `lockstride.{name}`");
         }
         raise!(PyAttributeError, "'lockstride.Array' object has no attribute '{name}'")
     }

@@ -87,11 +87,20 @@ KEYS = [
 ]
 
 
-@pytest.mark.parametrize("key", [*KEYS, np.array([1], np.uint8), np.array([-1], np.int8), np.int64(3)], ids=repr)
+@pytest.mark.parametrize(
+    "key", [*KEYS, np.s_[5 : 0 : -(10**30)], np.array([1], np.uint64), np.array([-1], np.int8), np.int64(3)], ids=repr
+)
 def test_indexing_is_numpys(key):
     found = ls.sparse.from_dense(ls.asarray(matrix()))[key]
     found = found if matrix()[key].ndim == 0 else found.to_dense()
     assert (found.shape, found.tolist()) == (matrix()[key].shape, matrix()[key].tolist())
+
+
+def test_a_slice_of_a_vast_array_keeps_its_gradient():
+    values = ls.autograd.variable(ls.asarray([2.0, 3.0]))
+    part = ls.sparse.from_coo(ls.asarray([[0, 4], [0, 2**39 + 1]]), values, (5, 2**40))[:, 1::2]
+    assert (part.shape, part.indices().tolist()) == ((5, 2**39), [[4], [2**38]])
+    assert ls.sum(part.values() ** 2).backward()[values].tolist() == [0, 6]
 
 
 def test_what_a_sparse_array_refuses():

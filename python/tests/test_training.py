@@ -217,7 +217,7 @@ def test_errors_have_a_kind_and_point_to_functions():
     with pytest.raises(OSError) as absent:
         ls.io.load("absent.npy")
     assert (forbidden.value.kind, absent.value.kind) == ("copy", "io")
-    with pytest.raises(AttributeError, match=r"write `lockstride.mean\(x"):
+    with pytest.raises(AttributeError, match="there is `lockstride.mean`"):
         x.mean()
     with pytest.raises(AttributeError, match="no attribute 'sparse'"):
         _ = x.sparse

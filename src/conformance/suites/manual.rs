@@ -12,11 +12,12 @@ const INTRODUCTION: &str = "\
 # All ops
 
 This page is generated from the records of the [conformance suites](conformance.md#the-suites), which run each op in the dtypes that are listed and
-require an error for any other. Every op runs on every backend, with the same bits. `cargo doc --open` has the signatures, and
+require an error for any other. Every op runs on every backend, with the same bits. The names are Rust's. `cargo doc --open` has the signatures, and
 [one table](pytorch.md#names-in-python-and-in-cases) has the names that differ in Python and in cases.
 
 - The *floats* are f16, bf16, f32 and f64. The *integers* have 8 to 64 bits, signed or unsigned. The *numbers* are both, and *all* adds bool.
-- A *gradient* is [checked against finite differences](gradients.md#how-they-are-checked). A call whose name ends in `_` writes in place, and a variable does not have it.
+- A *gradient* is [checked against finite differences](gradients.md#how-they-are-checked). A call whose name ends in `_` writes in place, and has none even where its row does.
+- Some calls have no record of their own: `eye`, [transfers](memory.md#transfers), and a few [conversions of sparse tensors](sparse.md#building-and-converting).
 ";
 
 /// Each heading, with the suites whose ops it lists.
