@@ -30,12 +30,12 @@ CHART = {
     "matmul/square": "Dense product, 1024³",
     "matmul/square-fused": "The same, with fused multiply-adds",
     "1000-tiny-ops": "1,000 tiny additions",
-    "gpt2/prompt": "distilgpt2: a prompt of 512 tokens",
-    "gpt2/token": "distilgpt2: the next token",
+    "gpt2/prompt/model": "distilgpt2: a prompt of 512 tokens",
+    "gpt2/token/model": "distilgpt2: the next token",
     "resnet-18": "ResNet-18 on one image",
-    "cg/50-steps": "Conjugate gradients",
-    "train/gcn": "Training a GCN on Cora",
-    "train/gat": "Training a GAT on Cora",
+    "cg/50-steps/bcsstk13": "Conjugate gradients",
+    "train/gcn/cora": "Training a GCN on Cora",
+    "train/gat/cora": "Training a GAT on Cora",
     "train/transformer": "Training a small transformer",
 }
 
@@ -83,7 +83,7 @@ def devices() -> Iterator[tuple[str, str, dict[str, Any], str]]:
 def conformance() -> str:
     rows = sorted(devices(), key=lambda row: list(KINDS).index(row[0]))
     first = {op["name"]: op["digests"][rows[0][3]] for op in rows[0][2]["ops"]}
-    left, parts = 450, []
+    left, parts = 480, []
     step = (WIDTH - left - 10) / len(first)
     for y, (kind, label, suite, device) in zip(range(0, len(rows) * LINE, LINE), rows):
         parts += [text(10, y + 11, KINDS[kind], style=f"fill='{FAINT}'"), text(110, y + 11, label)]
