@@ -14,9 +14,11 @@ need() {
     }
 }
 
-apt_update() {
+# Two runs of apt at once would fail on its lock, so they take turns.
+apt_get() {
     need apt-get "it installs Debian packages"
-    as_root apt-get update -qq >&2
+    mkdir -p "$tools"
+    as_root flock "$tools" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
 }
 
 # apt_install PACKAGE...: installs those that are missing.
@@ -28,8 +30,8 @@ apt_install() {
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     echo "installing ${missing[*]}" >&2
-    apt_update
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+    apt_get update
+    apt_get install -y --no-install-recommends "${missing[@]}"
 }
 
 # What the feature `mpi` builds with, and what its tests run.
