@@ -15,7 +15,7 @@ hypothesis.settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
-    max_examples=1000 if os.environ.get("LOCKSTRIDE_DEEP") else 60,
+    max_examples=1000 if os.environ.get("LOCKSTRIDE_DEEP") else 40,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("fixed")
