@@ -165,7 +165,7 @@ pub(crate) trait KernelExecutor: Driver {
 /// The error of a launch that could not be queued, when the plan's earlier ones may have been.
 #[cfg_attr(not(any(feature = "wgpu", feature = "cuda")), allow(dead_code, reason = "no backend launches"))]
 pub(crate) fn half_queued(why: Error) -> Error {
-    Error::new(ErrorKind::Driver, why.message().into())
+    Error::new(ErrorKind::Driver, format_args!("{}", why.message()))
 }
 
 /// [`Driver::stream`] for a backend that has no memory to lend.

@@ -11,7 +11,10 @@ use std::{
 use super::features::{self, check_limits};
 use crate::{
     backends::{DeviceInfo, search_path},
-    base::error::{Result, bail},
+    base::{
+        error::{Result, bail},
+        few::sort_few,
+    },
 };
 
 /// Set if DirectX 12's shaders go through FXC, Microsoft's old compiler, which is slow and has known faults.
@@ -56,7 +59,7 @@ static ADAPTERS: LazyLock<Vec<wgpu::Adapter>> = LazyLock::new(|| {
         }
         usable
     });
-    adapters.sort_by_key(|adapter| {
+    sort_few(&mut adapters, |adapter| {
         let info = adapter.get_info();
         let rank = match info.device_type {
             wgpu::DeviceType::DiscreteGpu => 0,

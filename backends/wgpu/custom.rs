@@ -13,6 +13,7 @@ use crate::{
     base::{
         dtype::{DType, Kind},
         error::{Error, ErrorKind, Result, error},
+        few::sort_few,
     },
     ir::custom::{Parameter, Text},
     plan::gpu::{
@@ -101,7 +102,7 @@ impl<'a> Source<'a> {
                     [why.message()].into_iter().chain(notes.filter(|note| !why.message().contains(note))).collect();
                 // Of a value and its use, or of two definitions, the later one is at fault.
                 let mut spans: Vec<_> = why.labels().map(|(span, _)| span).collect();
-                spans.sort_by_key(|span| Reverse(span.to_range().map(|range| range.start)));
+                sort_few(&mut spans, |span| Reverse(span.to_range().map(|range| range.start)));
                 (message.join("; "), spans)
             }
             Ok(module) => {

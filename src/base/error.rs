@@ -99,19 +99,21 @@ pub(crate) fn shortened(text: impl fmt::Display, most: usize) -> String {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
+    /// It is cold, so that the compiler spends little on the many paths that end in an error.
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
         Self { kind, op: "lockstride", message: shortened(message, LONGEST_MESSAGE), io_kind: None }
     }
 
     pub(crate) fn io(why: impl Into<io::Error>) -> Self {
         let why = why.into();
-        Self { io_kind: Some(why.kind()), ..Self::new(ErrorKind::Io, why.to_string()) }
+        Self { io_kind: Some(why.kind()), ..Self::new(ErrorKind::Io, format_args!("{why}")) }
     }
 
     /// An error of the kind [`Body`](ErrorKind::Body), for a closure of yours that must return this type, such as a
     /// [custom gradient](crate::autograd::custom).
     pub fn custom(message: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Body, message.to_string())
+        Self::new(ErrorKind::Body, format_args!("{message}"))
     }
 
     /// What went wrong.
@@ -193,7 +195,7 @@ impl fmt::Display for ErrorKind {
 
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::base::error::Error::new($crate::base::error::ErrorKind::$kind, format!($($message)+))
+        $crate::base::error::Error::new($crate::base::error::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 

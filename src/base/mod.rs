@@ -4,6 +4,7 @@ pub(crate) mod args;
 pub(crate) mod cache;
 pub(crate) mod dtype;
 pub(crate) mod error;
+pub(crate) mod few;
 pub(crate) mod file;
 pub(crate) mod float_mode;
 pub(crate) mod future;

@@ -169,7 +169,7 @@ impl Driver for Refusing {
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Buffer> {
-        if bytes > 4096 { Err(Error::new(self.kind, "no".into())) } else { Reference.allocate(bytes) }
+        if bytes > 4096 { Err(Error::new(self.kind, format_args!("no"))) } else { Reference.allocate(bytes) }
     }
 
     fn write(&mut self, buffer: &Buffer, offset: usize, data: &[u8]) -> Result<()> {
@@ -195,7 +195,7 @@ impl Driver for Refusing {
 
 impl HostExecutor for Refusing {
     fn run(&mut self, _: &Op<'_>) -> Result<()> {
-        Err(Error::new(self.kind, "no".into()))
+        Err(Error::new(self.kind, format_args!("no")))
     }
 }
 

@@ -231,7 +231,7 @@ impl LoadOptions {
                 }
                 Err(why) if is_unreadable(&why) && has_others => {
                     let way_out = "`LoadOptions::skip_unreadable` gives the other arrays, and `key` one of them";
-                    return Err(Error::new(why.kind(), format!("{}. {way_out}", why.message())));
+                    return Err(Error::new(why.kind(), format_args!("{}. {way_out}", why.message())));
                 }
                 tensor => tensors.push((archive.names()[at].clone(), tensor?)),
             }

@@ -18,6 +18,7 @@ use crate::{
     base::{
         dtype::DType,
         error::{Error, Result, bail, error},
+        few::sort_few,
         layout::Layout,
     },
     observe::call::named,
@@ -85,7 +86,7 @@ pub(super) fn read(mut source: Source<&mut dyn Read>, dtype: Wanted, device: &De
             _ => "",
         };
         let mut known: Vec<_> = codes().map(|(_, code)| code).collect();
-        known.sort_unstable();
+        sort_few(&mut known, |&code| code);
         let known = known.join(", ");
         bail!(Unsupported, "the {kind}dtype {} is unsupported; these can be read: {known}", quoted(&code));
     };

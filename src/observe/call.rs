@@ -47,23 +47,24 @@ pub(crate) fn named<T>(op: &'static str, body: impl FnOnce() -> Result<T>) -> Re
 
 /// [`named`], for a call that was made earlier, as that of a future was.
 pub(crate) fn within<T>(call @ (op, _): Call, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    if is_in_kernel() {
-        return Err(
-            error!(InUse, "the CPU body of a kernel cannot call lockstride, since its device waits for it").in_op(op)
-        );
-    }
-    let _outermost = enter(call);
+    let _outermost = enter(call)?;
     body().map_err(|error| error.in_op(op))
 }
 
 /// Makes `call` the current call until the returned guard is dropped, or returns `None` inside another call. The guard
 /// ends the span first, while the call is still current.
-fn enter(call: Call) -> Option<impl Sized> {
-    CURRENT.get().is_none().then(|| {
+#[inline(never)]
+fn enter(call @ (op, _): Call) -> Result<Option<impl Sized>> {
+    if is_in_kernel() {
+        return Err(
+            error!(InUse, "the CPU body of a kernel cannot call lockstride, since its device waits for it").in_op(op)
+        );
+    }
+    Ok(CURRENT.get().is_none().then(|| {
         CURRENT.set(Some(call));
         let mode = float_mode::standard();
         (observe(Span::Call), OnExit(|| CURRENT.set(None)), mode)
-    })
+    }))
 }
 
 pub(crate) fn is_in_kernel() -> bool {

@@ -3,6 +3,7 @@
 
 use crate::{
     base::{
+        few::sort_few,
         layout::{Layout, PerDim},
         numerics::MATMUL_CHUNK,
     },
@@ -116,7 +117,7 @@ impl Nest {
             start = start.step(axis.strides, axis.size - 1);
             axis.strides = Cursor(axis.strides.0.map(isize::wrapping_neg));
         }
-        outer.sort_by_key(|axis| axis.strides.0[DST]);
+        sort_few(&mut outer, |axis| axis.strides.0[DST]);
         Self::unchunked(start, merged(outer), merged([]))
     }
 
@@ -149,7 +150,7 @@ impl Nest {
             }
         }
         let per_chunk = Cursor::default().with(chunked, count(&outer) as isize);
-        outer.sort_by_key(|axis| axis.strides.distance());
+        sort_few(&mut outer, |axis| axis.strides.distance());
         Self { start: starts(fold.terms.sources), outer: merged(outer), inner: merged(inner), chunk, per_chunk }
     }
 
@@ -207,7 +208,7 @@ impl Nest {
             Axis { size, strides: if dim == op.dim { strides.with(table, 0) } else { strides } }
         };
         let mut outer: PerDim<_> = op.index.layout().shape().iter().enumerate().rev().map(axis).collect();
-        outer.sort_by_key(|axis| axis.strides.0[other].unsigned_abs().max(axis.strides.0[1].unsigned_abs()));
+        sort_few(&mut outer, |axis| axis.strides.0[other].unsigned_abs().max(axis.strides.0[1].unsigned_abs()));
         let (size, stride) = (op.table.layout().shape()[op.dim], op.table.layout().strides()[op.dim]);
         let indexed = Axis { size, strides: Cursor::default().with(table, stride).with(2, 1) };
         Self::unchunked(cursor(&|layout| layout.offset() as isize), merged(outer), merged([indexed]))
@@ -252,7 +253,7 @@ impl Nest {
         outer.retain(|batches| batches.size > 1);
         outer.insert(0, axis(op.dim));
         let mut inner: PerDim<_> = (op.dim + 1..dst.rank()).rev().map(axis).collect();
-        inner.sort_by_key(|axis| axis.strides.distance());
+        sort_few(&mut inner, |axis| axis.strides.distance());
         let mut inner = merged(inner);
         for at in 0..inner.len() {
             inner[at].strides.0[EXTRA] = count(&inner[..at]) as isize;

@@ -245,10 +245,15 @@ impl Device {
 
     /// Runs the steps of one public op with no other thread's op between them.
     pub(crate) fn atomically<T>(&self, steps: impl FnOnce() -> T) -> T {
-        // Inside a kernel's CPU body, taking the lock could deadlock. There, and where the lock is refused, each step is
-        // refused too.
-        let _held = (!call::is_in_kernel()).then(|| self.lock());
+        let _held = self.hold();
         steps()
+    }
+
+    /// Takes the lock, but not inside a kernel's CPU body, where that could deadlock. There, and where the lock is refused, each
+    /// step is refused too.
+    #[inline(never)]
+    fn hold(&self) -> Option<ReentrantGuard<'_, RefCell<Executor>>> {
+        if call::is_in_kernel() { None } else { self.lock().ok() }
     }
 
     /// Runs a public op of several steps, both [`named`] and [`atomically`](Self::atomically).

@@ -49,16 +49,27 @@ impl<T, F: Future<Output = Result<T>>> Future for Task<'_, F> {
     type Output = Result<T>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        let task = self.project();
-        let steps = || match task.steps.poll(context) {
-            Poll::Ready(result) => result.map(Some),
-            Poll::Pending => Ok(None),
-        };
-        let watched = || if is_blocking() { steps() } else { task.operands.get_or_insert_default().watch(steps) };
-        let polled = call::within(*task.call, || match task.device {
-            Some(device) => device.atomically(watched),
-            None => watched(),
-        });
-        polled.transpose().map_or(Poll::Pending, Poll::Ready)
+        let (mut task, mut output) = (self.project(), None);
+        advance(*task.call, *task.device, task.operands, &mut || {
+            if let Poll::Ready(result) = task.steps.as_mut().poll(context) {
+                output = Some(result?);
+            }
+            Ok(())
+        })?;
+        output.map(Ok).map_or(Poll::Pending, Poll::Ready)
     }
+}
+
+/// Runs the steps of one poll. It is not generic, so that it is compiled once for all ops.
+fn advance(
+    call: Call,
+    device: Option<&Device>,
+    operands: &mut Option<Operands>,
+    steps: &mut dyn FnMut() -> Result<()>,
+) -> Result<()> {
+    let mut watched = || if is_blocking() { steps() } else { operands.get_or_insert_default().watch(&mut *steps) };
+    call::within(call, || match device {
+        Some(device) => device.atomically(watched),
+        None => watched(),
+    })
 }

@@ -11,6 +11,7 @@ use crate::{
     backends::executor::Driver,
     base::{
         error::{ErrorKind, Result},
+        few::sort_few,
         future, host,
     },
     ir::Buffer,
@@ -119,7 +120,7 @@ impl Device {
         self.before_waiting()?;
         // Lock both in address order, so that transfers in opposite directions cannot deadlock.
         let mut both = [self, device];
-        both.sort_by_key(|device| Arc::as_ptr(&device.0));
+        sort_few(&mut both, |device| Arc::as_ptr(&device.0));
         let _held = (both[0].lock()?, both[1].lock()?);
         self.download(buffer, bytes.clone(), |driver| {
             driver.stream(buffer, bytes.clone(), &mut |done, piece| device.write(target, offset + done, piece))

@@ -31,6 +31,7 @@ use crate::{
         args::{Int, Ints},
         dtype::DType,
         error::{Result, bail},
+        few::sort_few,
         future::complete,
         layout::{self, Layout, PerDim},
     },
@@ -291,7 +292,7 @@ impl SparseTensor {
             return Ok(self.clone());
         }
         let mut stored = Vec::from_iter(self.order.iter().zip(shape.iter().copied().zip(coordinates)));
-        stored.sort_by_key(|(dim, _)| **dim);
+        sort_few(&mut stored, |(dim, _)| **dim);
         let (sizes, lists): (PerDim<_>, _) = stored.into_iter().map(|(_, along)| along).unzip();
         let (pattern, none) =
             (Pattern::new(&sizes, count, lists, self.device())?, index::list(0, self.dtype(), self.device())?);

@@ -9,6 +9,7 @@ use crate::{
     base::{
         args::{Held, Int, Ints, held},
         error::Result,
+        few::sort_few,
         layout::{self, PerDim, Product},
     },
     observe::call::named,
@@ -145,7 +146,7 @@ impl Var {
                 let (of_g, of_y) = (Vec::from_iter(first..first + kept[1 - own].len()), kept[1 - own].clone());
                 // The share has this operand's kept dimensions, and then its summed ones in the other operand's order.
                 let mut pairs = Vec::from_iter(summed[1 - own].iter().zip(&summed[own]));
-                pairs.sort();
+                sort_few(&mut pairs, |&pair| pair);
                 let order = Vec::from_iter(kept[own].iter().chain(pairs.into_iter().map(|(_, dim)| dim)).copied());
                 step = step.rule(x.source(), [&y.value], move |g, [y]| {
                     g.tensordot(y, &of_g, &of_y[..])?.movedim(Vec::from_iter(0..order.len()), &order)

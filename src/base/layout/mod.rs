@@ -14,7 +14,10 @@ use std::{fmt, ops::Range};
 use smallvec::SmallVec;
 
 pub(crate) use self::{overlap::gcd, product::Product};
-use crate::base::error::{Result, bail, shortened};
+use crate::base::{
+    error::{Result, bail, shortened},
+    few::sort_few,
+};
 
 /// The most dimensions that a tensor can have.
 pub const MAX_RANK: usize = 8;
@@ -82,7 +85,7 @@ impl Layout {
         // A broadcast dimension says nothing about order, so it stays where it is.
         let places: PerDim<usize> = (0..order.len()).filter(|&at| self.strides[order[at]] != 0).collect();
         let mut sorted: PerDim<usize> = places.iter().map(|&at| order[at]).collect();
-        sorted.sort_by_key(|&dim| key(dim));
+        sort_few(&mut sorted, |&dim| key(dim));
         for (at, dim) in places.into_iter().zip(sorted) {
             order[at] = dim;
         }

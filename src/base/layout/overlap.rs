@@ -1,14 +1,14 @@
 //! Whether elements share a position, within one layout or between two.
 
 use super::{Layout, PerDim};
-use crate::base::{error::Result, host};
+use crate::base::{error::Result, few::sort_few, host};
 
 impl Layout {
     /// The `(size, stride)` of each dimension larger than 1, sorted by absolute stride.
     fn rising(&self) -> PerDim<(usize, usize)> {
         let dims = self.shape.iter().zip(&self.strides).map(|(&size, stride)| (size, stride.unsigned_abs()));
         let mut dims: PerDim<_> = dims.filter(|&(size, _)| size > 1).collect();
-        dims.sort_by_key(|&(_, stride)| stride);
+        sort_few(&mut dims, |&(_, stride)| stride);
         dims
     }
 

@@ -10,7 +10,7 @@ use super::{
     parts::{Access, Arrange, Operands, split},
 };
 use crate::{
-    base::{dtype::DType, error::Result, layout::PerDim},
+    base::{dtype::DType, error::Result, few::sort_few, layout::PerDim},
     ir::{Function, View},
     plan::{Axis, Cursor, DST, Nest, count, locate},
 };
@@ -47,7 +47,7 @@ impl Stage<'_> {
         let axes: Vec<_> = tile.nest.outer.iter().copied().chain([terms]).collect();
         let last = axes.len() - 1;
         let mut order: Vec<_> = (0..=last).filter(|&at| at == last || self.distance(&axes[at]) > 0).collect();
-        order.sort_by_key(|&at| self.distance(&axes[at]));
+        sort_few(&mut order, |&at| self.distance(&axes[at]));
         let (mut strides, mut stride) = (vec![0; axes.len()], 1);
         for at in order {
             strides[at] = stride;

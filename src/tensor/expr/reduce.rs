@@ -106,6 +106,11 @@ impl Reduction {
 
     /// Combines `terms`, which are in a working dtype, and applies `finish` to each result.
     pub(crate) fn run(&self, terms: Expr, combine: Primitive, finish: impl FnOnce(Expr) -> Expr) -> Result<Tensor> {
+        self.run_boxed(terms, combine, Box::new(finish))
+    }
+
+    /// It is not generic, so that it is compiled once for all reductions.
+    fn run_boxed(&self, terms: Expr, combine: Primitive, finish: Box<dyn FnOnce(Expr) -> Expr + '_>) -> Result<Tensor> {
         let compiled = terms.compile(None)?;
         let dtype = compiled.dtype();
         let layout = Layout::of(&self.shape_with(self.keepdim.then_some(1)))?;

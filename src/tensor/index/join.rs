@@ -8,6 +8,7 @@ use crate::{
         args::{Int, Ints, dims_or_all},
         dtype::DType,
         error::{Result, bail, error},
+        few::sort_few,
         future::complete,
         layout::{self, Layout, MAX_RANK, PerDim},
         literal::Literal,
@@ -177,7 +178,7 @@ impl Tensor {
                 );
             }
             // A view has at most `MAX_RANK` dimensions, so the shortest loops beyond that run on the host.
-            loops.sort_by_key(|(own, _)| std::cmp::Reverse(own.0));
+            sort_few(&mut loops, |(own, _)| std::cmp::Reverse(own.0));
             let (inside, outside) = loops.split_at(loops.len().min(MAX_RANK));
             let sides = |loops: &[((i128, i128), i128)], [from, to]: [usize; 2]| -> Result<[Layout; 2]> {
                 let (source, dst): (Vec<_>, Vec<_>) = loops.iter().map(|&(own, stride)| (own, (own.0, stride))).unzip();
